@@ -1,0 +1,1 @@
+//! MPI-style one-sided windows over RDMA, TCP and shared memory.

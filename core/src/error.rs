@@ -1,0 +1,118 @@
+//! The one error type of every layer.
+
+use std::fmt;
+
+/// The result of a farwin call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong. Each is the MPI error class of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorClass {
+    /// An argument or setting is invalid in a way that no other class names.
+    Arg,
+    /// The call does not accept this assertion.
+    Assert,
+    /// The address is not one that `alloc_mem` returned or that was attached.
+    Base,
+    /// The communicator does not suit the call.
+    Comm,
+    /// A count is invalid or too large.
+    Count,
+    /// A displacement or displacement unit is invalid.
+    Disp,
+    /// The group does not suit the call.
+    Group,
+    /// A hint has a value that cannot be understood.
+    InfoValue,
+    /// The keyval belongs to another kind of object.
+    Keyval,
+    /// Memory, or a registration of it, cannot be had.
+    NoMem,
+    /// The operation is not defined for the datatype or the call.
+    Op,
+    /// The system or the coordinator failed.
+    Other,
+    /// A rank that the call depends on is gone.
+    ProcAborted,
+    /// A rank is outside its group.
+    Rank,
+    /// The memory cannot be attached.
+    RmaAttach,
+    /// The window's flavor does not allow the call.
+    RmaFlavor,
+    /// The access falls outside the target's memory.
+    RmaRange,
+    /// The ranks cannot share memory.
+    RmaShared,
+    /// The call is not allowed in the current epoch.
+    RmaSync,
+    /// The root of a collective is outside its group.
+    Root,
+    /// A size is invalid.
+    Size,
+    /// A message is longer than the buffer that receives it.
+    Truncate,
+    /// A datatype is invalid, or the two sides' datatypes do not match.
+    Type,
+    /// The window has been freed.
+    Win,
+}
+
+/// A failure: its class, and a message that names the cause.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+// Boxed so that `Result<()>` fits in a register on the data path.
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    class: ErrorClass,
+    message: String,
+}
+
+impl Error {
+    /// An error of `class`. Attribute callbacks use this to fail the call that ran them.
+    #[cold]
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { class, message }))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn class(&self) -> ErrorClass {
+        self.0.class
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `main` prints its error with `Debug`, so this reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0.message, self.0.class)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`] from the name of a class and a format string.
+#[macro_export]
+macro_rules! error {
+    ($class:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::ErrorClass::$class, format!($($format)+))
+    };
+}
+
+/// Returns an [`Error`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            return Err($crate::error!($($error)+));
+        }
+    };
+}

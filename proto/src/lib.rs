@@ -1,0 +1,1 @@
+//! The farwin.v1 gRPC schema and its generated code.

@@ -1,0 +1,1 @@
+//! Internal to farwin: the transport over TCP.
