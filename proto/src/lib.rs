@@ -1,1 +1,22 @@
-//! The farwin.v1 gRPC schema and its generated code.
+//! The `farwin.v1` gRPC schema, its generated code, and what both ends must agree on besides.
+
+pub mod limits;
+mod token;
+
+pub use token::{Token, TokenError};
+
+/// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The code generated from `farwin/v1/coordinator.proto`.
+#[allow(missing_docs, reason = "the generator leaves its own items undocumented")]
+pub mod v1 {
+    tonic::include_proto!("farwin.v1");
+
+    // A key gives access to memory, so it stays out of logs.
+    impl std::fmt::Debug for RemoteKey {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("RemoteKey(..)")
+        }
+    }
+}

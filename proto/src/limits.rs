@@ -1,0 +1,22 @@
+//! What a coordinator accepts. Each limit is far above real use.
+
+/// Bytes in a token.
+pub const TOKEN_BYTES: usize = 1024;
+
+/// Bytes in the name of a job, a host or a machine.
+pub const NAME_BYTES: usize = 1024;
+
+/// Ranks in a job.
+pub const RANKS: u32 = 65_536;
+
+/// Jobs on a coordinator.
+pub const JOBS: usize = 4096;
+
+/// Windows that one rank may be waiting to create at the same time.
+pub const OPEN_EXCHANGES: usize = 1024;
+
+/// Bytes in a rank's endpoints, in its descriptor of a window, or in its reason for having none.
+pub const PART_BYTES: usize = 64 << 10;
+
+/// Bytes in a message from a rank.
+pub const MESSAGE_BYTES: usize = 1 << 20;
