@@ -1,1 +1,12 @@
-//! Internal to farwin: the coordinator.
+//! The coordinator: it brings the ranks of a job together, carries their endpoints and window
+//! descriptors to each other, and tells them when one is gone.
+//!
+//! This crate is internal to farwin and may change in any release.
+
+mod coordinator;
+mod service;
+mod state;
+mod switchboard;
+
+pub use coordinator::Coordinator;
+pub use state::Departure;

@@ -1,0 +1,147 @@
+//! A coordinator that a program can embed: its socket, its thread and its controls.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use farwin_proto::Token;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio_stream::wrappers::TcpListenerStream;
+use tokio_stream::{Stream, StreamExt};
+
+use crate::switchboard::Switchboard;
+use crate::{Departure, service};
+
+/// The ranks of a large job all connect at once, and a dropped SYN costs a second.
+const BACKLOG: i32 = 4096;
+
+/// Without descriptors `accept` fails at once, and retrying at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A coordinator that serves on a thread of its own until it is stopped or dropped.
+pub struct Coordinator {
+    address: SocketAddr,
+    switchboard: Arc<Switchboard>,
+    serving: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Coordinator {
+    /// Listens on the first of `addresses` that can be bound, and starts serving.
+    pub fn bind(addresses: impl ToSocketAddrs, token: Token) -> io::Result<Self> {
+        let listener = listen_on_first(addresses)?;
+        let address = listener.local_addr()?;
+        let switchboard = Arc::new(Switchboard::new(random_seed()?));
+        let service = service::Service::new(Arc::clone(&switchboard));
+        let (stop, stopped) = oneshot::channel();
+        let (report, reported) = std::sync::mpsc::channel();
+
+        // The runtime is made and dropped on its own thread, as the caller may be inside another.
+        let thread = thread::Builder::new().name("farwin-serve".into()).spawn(move || {
+            let serve = || {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                runtime.block_on(async {
+                    let connections = accept(TcpListener::from_std(listener)?);
+                    let _ = report.send(Ok(()));
+                    tokio::select! {
+                        ended = service.serve(token, connections) => if let Err(cause) = ended {
+                            tracing::error!(%cause, "the coordinator stopped serving");
+                        },
+                        _ = stopped => {}
+                    }
+                    Ok(())
+                })
+            };
+            if let Err(cause) = serve() {
+                let _ = report.send(io::Result::Err(cause));
+            }
+        })?;
+        reported.recv().map_err(io::Error::other)??;
+        tracing::info!(%address, "listening");
+        Ok(Self { address, switchboard, serving: Some((stop, thread)) })
+    }
+
+    /// Where it listens, with the real port.
+    pub fn local_address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// How many messages it has received and sent on the ranks' streams, over all jobs.
+    pub fn grpc_messages(&self) -> u64 {
+        self.switchboard.inspect(|jobs| jobs.messages())
+    }
+
+    /// How many exchanges some rank is waiting in, over all jobs.
+    pub fn open_exchanges(&self) -> usize {
+        self.switchboard.inspect(|jobs| jobs.open_exchanges())
+    }
+
+    /// Starts to keep the [`departures`](Self::departures) of `job`, for the program that
+    /// launches its ranks.
+    pub fn supervise(&self, job: &str) {
+        self.switchboard.update(|jobs, _| jobs.supervise(job));
+    }
+
+    /// Says that the process of a rank of `job` has ended, so that nobody waits for it, now or
+    /// later.
+    pub fn process_ended(&self, job: &str, rank: u32) {
+        self.switchboard.update(|jobs, effects| jobs.process_ended(job, rank, effects));
+    }
+
+    /// The ranks that are gone from the latest run of a supervised job, earliest first.
+    pub fn departures(&self, job: &str) -> Vec<(u32, Departure)> {
+        self.switchboard.inspect(|jobs| jobs.departures(job).to_vec())
+    }
+
+    /// Closes every connection and frees the port. No rank is reported to another as gone.
+    pub fn stop(self) {}
+}
+
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.serving.take() {
+            drop(stop);
+            // A panic on that thread has already been printed.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn random_seed() -> io::Result<[u8; 16]> {
+    let mut seed = [0; 16];
+    getrandom::fill(&mut seed)?;
+    Ok(seed)
+}
+
+fn listen_on_first(addresses: impl ToSocketAddrs) -> io::Result<std::net::TcpListener> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in addresses.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| listen_on(address));
+    }
+    outcome
+}
+
+fn listen_on(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+fn accept(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
+    TcpListenerStream::new(listener).then(|accepted| async {
+        match &accepted {
+            // This fails only on a connection that is already broken.
+            Ok(connection) => drop(connection.set_nodelay(true)),
+            Err(cause) => {
+                tracing::warn!(%cause, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+        accepted
+    })
+}

@@ -1,0 +1,107 @@
+//! The gRPC services: who is admitted, and how a stream feeds the switchboard.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use farwin_proto::v1::coordinator_server::{Coordinator, CoordinatorServer};
+use farwin_proto::v1::rank_message::Kind;
+use farwin_proto::v1::{CoordinatorMessage, RankMessage};
+use farwin_proto::{Token, limits};
+use tokio::net::TcpStream;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{self, Server};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::state::{Refusal, StreamId};
+use crate::switchboard::Switchboard;
+
+pub struct Service {
+    switchboard: Arc<Switchboard>,
+}
+
+impl Service {
+    pub fn new(switchboard: Arc<Switchboard>) -> Self {
+        Self { switchboard }
+    }
+
+    /// Serves the coordinator to callers with the token, and the health check to anyone.
+    pub async fn serve(
+        self,
+        token: Token,
+        connections: impl Stream<Item = io::Result<TcpStream>>,
+    ) -> Result<(), transport::Error> {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<CoordinatorServer<Self>>().await;
+        let coordinator =
+            CoordinatorServer::new(self).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let admit = move |request: Request<()>| {
+            if token.admits(request.metadata()) {
+                return Ok(request);
+            }
+            tracing::info!(from = ?request.remote_addr(), "refused a call without the token");
+            Err(Status::unauthenticated("the token is missing or is not the coordinator's"))
+        };
+        Server::builder()
+            .add_service(health)
+            .add_service(InterceptedService::new(coordinator, admit))
+            .serve_with_incoming(connections)
+            .await
+    }
+}
+
+#[tonic::async_trait]
+impl Coordinator for Service {
+    type AttendStream = Pin<Box<dyn Stream<Item = Result<CoordinatorMessage, Status>> + Send>>;
+
+    async fn attend(
+        &self,
+        request: Request<Streaming<RankMessage>>,
+    ) -> Result<Response<Self::AttendStream>, Status> {
+        let mut incoming = request.into_inner();
+        let Some(RankMessage { kind: Some(Kind::Join(join)) }) = incoming.message().await? else {
+            return Err(Refusal::Invalid("the first message must be a Join".into()).into());
+        };
+        let (stream, outgoing) = self.switchboard.connect(join)?;
+        tokio::spawn(relay(Arc::clone(&self.switchboard), stream, incoming));
+        // A shared answer is copied only when its stream can take it.
+        let outgoing = ReceiverStream::new(outgoing).map(|next| next.map(Arc::unwrap_or_clone));
+        Ok(Response::new(Box::pin(outgoing)))
+    }
+}
+
+async fn relay(
+    switchboard: Arc<Switchboard>,
+    stream: StreamId,
+    mut incoming: Streaming<RankMessage>,
+) {
+    let refusal = loop {
+        match incoming.message().await {
+            Ok(Some(message)) => {
+                switchboard.update(|jobs, effects| jobs.receive(stream, message, effects));
+                if !switchboard.is_connected(stream) {
+                    return;
+                }
+            }
+            Ok(None) => break Refusal::Invalid("the stream ended without a Leave".into()),
+            Err(status) => break Refusal::Invalid(status.message().into()),
+        }
+    };
+    switchboard.update(|jobs, effects| jobs.expel(stream, refusal, effects));
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let message = refusal.to_string();
+        match refusal {
+            Refusal::Version(_) => Self::failed_precondition(message),
+            Refusal::Invalid(_) => Self::invalid_argument(message),
+            Refusal::Taken { .. } => Self::already_exists(message),
+            Refusal::Limit(_) => Self::resource_exhausted(message),
+            Refusal::Gone(_) | Refusal::Ended(_) => Self::aborted(message),
+            Refusal::NeverArrived(_) => Self::deadline_exceeded(message),
+        }
+    }
+}

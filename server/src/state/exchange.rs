@@ -1,0 +1,82 @@
+//! One all-gather through the coordinator, which succeeds for all of its members or for none.
+
+use std::collections::BTreeMap;
+
+use farwin_proto::limits;
+use farwin_proto::v1::{ErrorClass, Failure};
+use prost::Message;
+
+use super::Departure;
+
+pub struct Exchange<T> {
+    members: Vec<u32>,
+    /// By position in `members`.
+    offers: BTreeMap<usize, Result<T, Failure>>,
+}
+
+impl<T: Message> Exchange<T> {
+    /// `members` holds no rank twice.
+    pub fn new(members: Vec<u32>) -> Self {
+        Self { members, offers: BTreeMap::new() }
+    }
+
+    pub fn members(&self) -> &[u32] {
+        &self.members
+    }
+
+    /// Whether `rank` is a member that has yet to make its offer.
+    pub fn awaits(&self, rank: u32) -> bool {
+        self.position(rank).is_some_and(|position| !self.offers.contains_key(&position))
+    }
+
+    /// Takes the offer of a rank that the exchange [`awaits`](Self::awaits).
+    pub fn offer(&mut self, rank: u32, part: Result<T, Failure>) {
+        let bytes = part.as_ref().map_or_else(Message::encoded_len, Message::encoded_len);
+        let part = if bytes <= limits::PART_BYTES {
+            part
+        } else {
+            let limit = limits::PART_BYTES;
+            Err(failure(ErrorClass::Other, format!("offered {bytes} bytes; the limit is {limit}")))
+        };
+        if let Some(position) = self.position(rank) {
+            self.offers.insert(position, part);
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.offers.len() == self.members.len()
+    }
+
+    /// The ranks that have made an offer, and so expect an answer.
+    pub fn offerers(&self) -> Vec<u32> {
+        self.offers.keys().map(|&position| self.members[position]).collect()
+    }
+
+    /// Every part, or the failure of the first member that has none.
+    pub fn into_outcome(self) -> Result<Vec<T>, Failure> {
+        let named = |position: usize, Failure { class, message }| Failure {
+            class,
+            message: format!("rank {}: {message}", self.members[position]),
+        };
+        (self.offers.into_iter())
+            .map(|(position, part)| part.map_err(|failure| named(position, failure)))
+            .collect()
+    }
+
+    fn position(&self, rank: u32) -> Option<usize> {
+        self.members.iter().position(|&member| member == rank)
+    }
+}
+
+pub fn failure(class: ErrorClass, message: String) -> Failure {
+    Failure { class: class.into(), message }
+}
+
+/// The failure of an exchange that `rank` will never take part in.
+pub fn gone(rank: u32, departure: Departure) -> Failure {
+    let message = match departure {
+        Departure::Left => format!("rank {rank} has left the job"),
+        Departure::Lost => format!("rank {rank} is gone: it ended without leaving the job"),
+    };
+    failure(ErrorClass::ProcAborted, message)
+}

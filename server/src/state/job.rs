@@ -1,0 +1,293 @@
+//! One run of one job, from its first rank's arrival to its last rank's departure.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use farwin_proto::limits;
+use farwin_proto::v1::coordinator_message::Kind as Answer;
+use farwin_proto::v1::rank_message::Kind;
+use farwin_proto::v1::{
+    CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
+    ErrorClass, Failure, Member, Started, WindowAnswer, WindowId, WindowOffer, endpoints_offer,
+    window_offer,
+};
+
+use super::exchange::{Exchange, failure, gone};
+use super::{Departure, Effect, Effects, Refusal, StreamId};
+
+pub struct Job {
+    pub name: String,
+    pub size: u32,
+    run: u64,
+    phase: Phase,
+    /// The ranks whose streams are open.
+    seats: BTreeMap<u32, Seat>,
+    /// Earliest first.
+    departures: Vec<(u32, Departure)>,
+    endpoints: Option<Exchange<Endpoints>>,
+    windows: HashMap<WindowId, Exchange<Descriptor>>,
+    /// Received from and sent to its ranks.
+    pub messages: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Forming,
+    Running,
+}
+
+struct Seat {
+    member: Member,
+    open_windows: usize,
+}
+
+impl Job {
+    pub fn new(name: String, size: u32, run: u64) -> Self {
+        Self {
+            name,
+            size,
+            run,
+            phase: Phase::Forming,
+            seats: BTreeMap::new(),
+            departures: Vec::new(),
+            endpoints: None,
+            windows: HashMap::new(),
+            messages: 0,
+        }
+    }
+
+    pub fn is_forming(&self) -> bool {
+        self.phase == Phase::Forming
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.seats.is_empty()
+    }
+
+    pub fn member(&self, rank: u32) -> Option<&Member> {
+        self.seats.get(&rank).map(|seat| &seat.member)
+    }
+
+    pub fn departures(&self) -> &[(u32, Departure)] {
+        &self.departures
+    }
+
+    pub fn open_exchanges(&self) -> usize {
+        self.windows.len() + usize::from(self.endpoints.is_some())
+    }
+
+    /// Gives a free seat of a forming job to `rank`. The last one starts the job, marked with
+    /// `seed` and the run's number.
+    pub fn seat(&mut self, rank: u32, member: Member, seed: &[u8], effects: &mut Effects) {
+        self.messages += 1;
+        self.seats.insert(rank, Seat { member, open_windows: 0 });
+        if self.seats.len() == self.size as usize {
+            tracing::debug!(job = self.name, size = self.size, "job started");
+            self.phase = Phase::Running;
+            let run = [seed, &self.run.to_le_bytes()].concat().into();
+            let members = self.seats.values().map(|seat| seat.member.clone()).collect();
+            self.broadcast(Answer::Started(Started { run, members }), effects);
+        }
+    }
+
+    /// Handles a message from a seated rank.
+    pub fn receive(&mut self, rank: u32, message: Option<Kind>, effects: &mut Effects) {
+        self.messages += 1;
+        let handled = match (self.phase, message) {
+            (_, Some(Kind::Leave(_))) => return self.depart(rank, Ok(()), effects),
+            (Phase::Forming, Some(Kind::GiveUp(_))) => {
+                let absent = (0..self.size).filter(|rank| !self.seats.contains_key(rank));
+                return self.dissolve(&Refusal::NeverArrived(absent.collect()), effects);
+            }
+            // It crossed the start on the wire.
+            (Phase::Running, Some(Kind::GiveUp(_))) => Ok(()),
+            (Phase::Running, Some(Kind::Endpoints(offer))) => {
+                self.offer_endpoints(rank, offer, effects)
+            }
+            (Phase::Running, Some(Kind::Window(offer))) => self.offer_window(rank, offer, effects),
+            _ => Err(Refusal::Invalid(
+                "the rank sent a message that is unknown or out of turn".into(),
+            )),
+        };
+        if handled.is_err() {
+            self.depart(rank, handled, effects);
+        }
+    }
+
+    /// Ends the stream of a seated rank with `outcome`, and fails whatever depends on the rank.
+    pub fn depart(&mut self, rank: u32, outcome: Result<(), Refusal>, effects: &mut Effects) {
+        let departure = if outcome.is_ok() { Departure::Left } else { Departure::Lost };
+        tracing::debug!(job = self.name, rank, ?departure, ?outcome, "rank departed");
+        self.seats.remove(&rank);
+        self.departures.push((rank, departure));
+        effects.push_back(Effect::Close(self.stream(rank), outcome));
+        if self.is_forming() {
+            return self.dissolve(&Refusal::Gone(rank), effects);
+        }
+
+        let left = departure == Departure::Left;
+        self.broadcast(Answer::Departed(Departed { rank, left }), effects);
+        // Nothing is kept for members that have yet to offer: they will find the departure.
+        if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.awaits(rank)) {
+            self.answer_endpoints(exchange.offerers(), Err(gone(rank, departure)), effects);
+        }
+        let doomed: Vec<_> = self.windows.extract_if(|_, exchange| exchange.awaits(rank)).collect();
+        for (window, exchange) in doomed {
+            self.answer_window(window, exchange.offerers(), Err(gone(rank, departure)), effects);
+        }
+    }
+
+    /// Sends away every rank of a job that can no longer start.
+    pub fn dissolve(&mut self, refusal: &Refusal, effects: &mut Effects) {
+        for rank in std::mem::take(&mut self.seats).into_keys() {
+            effects.push_back(Effect::Close(self.stream(rank), Err(refusal.clone())));
+        }
+    }
+
+    fn offer_endpoints(
+        &mut self,
+        rank: u32,
+        offer: EndpointsOffer,
+        effects: &mut Effects,
+    ) -> Result<(), Refusal> {
+        let part = match offer.part.ok_or_else(|| invalid_offer("has no part"))? {
+            endpoints_offer::Part::Endpoints(endpoints) => Ok(endpoints),
+            endpoints_offer::Part::Failure(failure) => Err(failure),
+        };
+        if let (None, Some(&(absent, departure))) = (&self.endpoints, self.departures.first()) {
+            self.answer_endpoints(vec![rank], Err(gone(absent, departure)), effects);
+            return Ok(());
+        }
+        let everyone = 0..self.size;
+        let exchange = self.endpoints.get_or_insert_with(|| Exchange::new(everyone.collect()));
+        if !exchange.awaits(rank) {
+            return Err(invalid_offer("repeats an earlier one"));
+        }
+        exchange.offer(rank, part);
+        if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.is_complete()) {
+            self.answer_endpoints(exchange.offerers(), exchange.into_outcome(), effects);
+        }
+        Ok(())
+    }
+
+    fn offer_window(
+        &mut self,
+        rank: u32,
+        offer: WindowOffer,
+        effects: &mut Effects,
+    ) -> Result<(), Refusal> {
+        let window = offer.window.ok_or_else(|| invalid_offer("names no window"))?;
+        let mut part = match offer.part.ok_or_else(|| invalid_offer("has no part"))? {
+            window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
+            window_offer::Part::Failure(failure) => Err(failure),
+        };
+        if let Some(seat) = self.seats.get_mut(&rank) {
+            seat.open_windows += 1;
+            if seat.open_windows > limits::OPEN_EXCHANGES {
+                let limit = limits::OPEN_EXCHANGES;
+                return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
+            }
+        }
+
+        let mut exchange = match self.take_or_open(window, rank, &offer.members) {
+            Ok(exchange) => exchange,
+            Err(failure) => {
+                self.answer_window(window, vec![rank], Err(failure), effects);
+                return Ok(());
+            }
+        };
+        if exchange.members() != offer.members {
+            part = Err(failure(ErrorClass::Group, "disagrees about the window's members".into()));
+        }
+        exchange.offer(rank, part);
+        if exchange.is_complete() {
+            self.answer_window(window, exchange.offerers(), exchange.into_outcome(), effects);
+        } else {
+            self.windows.insert(window, exchange);
+        }
+        Ok(())
+    }
+
+    /// The exchange that awaits this offer. A failure concerns the offerer alone.
+    fn take_or_open(
+        &mut self,
+        window: WindowId,
+        rank: u32,
+        members: &[u32],
+    ) -> Result<Exchange<Descriptor>, Failure> {
+        let unfit = |fault| failure(ErrorClass::Group, format!("rank {rank} {fault}"));
+        if self.windows.get(&window).is_some_and(|exchange| !exchange.awaits(rank)) {
+            return Err(unfit("is not awaited by the others that create the window"));
+        }
+        if let Some(exchange) = self.windows.remove(&window) {
+            return Ok(exchange);
+        }
+        let mut sorted = members.to_vec();
+        sorted.sort_unstable();
+        let is_member = |rank: &u32| sorted.binary_search(rank).is_ok();
+        if !is_member(&rank) {
+            return Err(unfit("is not a member of the window"));
+        }
+        if !sorted.is_sorted_by(|a, b| a < b) || sorted.last() >= Some(&self.size) {
+            return Err(unfit("names a member twice, or one outside the job"));
+        }
+        match self.departures.iter().find(|(absent, _)| is_member(absent)) {
+            Some(&(absent, departure)) => Err(gone(absent, departure)),
+            None => Ok(Exchange::new(members.to_vec())),
+        }
+    }
+
+    fn answer_endpoints(
+        &mut self,
+        ranks: Vec<u32>,
+        outcome: Result<Vec<Endpoints>, Failure>,
+        effects: &mut Effects,
+    ) {
+        let (endpoints, failure) = split(outcome);
+        self.send(ranks, Answer::Endpoints(EndpointsAnswer { endpoints, failure }), effects);
+    }
+
+    fn answer_window(
+        &mut self,
+        window: WindowId,
+        ranks: Vec<u32>,
+        outcome: Result<Vec<Descriptor>, Failure>,
+        effects: &mut Effects,
+    ) {
+        for rank in &ranks {
+            if let Some(seat) = self.seats.get_mut(rank) {
+                seat.open_windows -= 1;
+            }
+        }
+        let (descriptors, failure) = split(outcome);
+        let answer = WindowAnswer { window: Some(window), descriptors, failure };
+        self.send(ranks, Answer::Window(answer), effects);
+    }
+
+    fn broadcast(&mut self, answer: Answer, effects: &mut Effects) {
+        self.send(self.seats.keys().copied().collect(), answer, effects);
+    }
+
+    fn send(&mut self, ranks: Vec<u32>, answer: Answer, effects: &mut Effects) {
+        let message = Arc::new(CoordinatorMessage { kind: Some(answer) });
+        for rank in ranks.into_iter().filter(|rank| self.seats.contains_key(rank)) {
+            self.messages += 1;
+            effects.push_back(Effect::Send(self.stream(rank), Arc::clone(&message)));
+        }
+    }
+
+    fn stream(&self, rank: u32) -> StreamId {
+        StreamId { run: self.run, rank }
+    }
+}
+
+fn invalid_offer(fault: &str) -> Refusal {
+    Refusal::Invalid(format!("the rank's offer {fault}"))
+}
+
+fn split<T>(outcome: Result<Vec<T>, Failure>) -> (Vec<T>, Option<Failure>) {
+    match outcome {
+        Ok(parts) => (parts, None),
+        Err(failure) => (Vec::new(), Some(failure)),
+    }
+}

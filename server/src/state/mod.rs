@@ -1,0 +1,42 @@
+//! What the coordinator knows and decides. It owns no socket and no clock: each call takes an
+//! event and leaves [`Effects`] for the caller to carry out.
+
+mod exchange;
+mod job;
+mod jobs;
+mod refusal;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use farwin_proto::v1::CoordinatorMessage;
+
+pub use jobs::Jobs;
+pub use refusal::Refusal;
+
+/// One rank's stream. A rank has one for each run, and a run's number is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamId {
+    run: u64,
+    rank: u32,
+}
+
+/// How a rank went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It said goodbye.
+    Left,
+    /// Its stream or its process ended first.
+    Lost,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Send(StreamId, Arc<CoordinatorMessage>),
+    Close(StreamId, Result<(), Refusal>),
+}
+
+/// To be carried out in order.
+pub type Effects = VecDeque<Effect>;

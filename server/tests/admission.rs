@@ -1,0 +1,68 @@
+//! Who gets an answer from a real coordinator.
+
+use std::time::Duration;
+
+use farwin_proto::Token;
+use farwin_proto::v1::coordinator_client::CoordinatorClient;
+use farwin_proto::v1::rank_message::Kind;
+use farwin_proto::v1::{Join, Leave, RankMessage};
+use farwin_server::Coordinator;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+async fn connect() -> (Coordinator, Channel) {
+    let coordinator = Coordinator::bind("127.0.0.1:0", Token::new("secret").unwrap()).unwrap();
+    let endpoint = Channel::from_shared(format!("http://{}", coordinator.local_address())).unwrap();
+    let channel = endpoint.timeout(Duration::from_secs(30)).connect().await.unwrap();
+    (coordinator, channel)
+}
+
+async fn refusal(authorization: Option<&str>, first: Kind) -> Status {
+    let (_coordinator, channel) = connect().await;
+    let mut request = Request::new(tokio_stream::once(RankMessage { kind: Some(first) }));
+    if let Some(value) = authorization {
+        request.metadata_mut().insert("authorization", value.parse().unwrap());
+    }
+    CoordinatorClient::new(channel).attend(request).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn the_health_check_needs_no_token() {
+    let (_coordinator, channel) = connect().await;
+    for service in ["", "farwin.v1.Coordinator"] {
+        let request = HealthCheckRequest { service: service.into() };
+        let health = HealthClient::new(channel.clone()).check(request).await.unwrap();
+        assert_eq!(health.get_ref().status(), ServingStatus::Serving);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_needs_the_token() {
+    for authorization in [None, Some(""), Some("Bearer "), Some("Bearer secre"), Some("secret")] {
+        let status = refusal(authorization, Kind::Join(Join::default())).await;
+        assert_eq!(status.code(), Code::Unauthenticated, "{authorization:?}");
+    }
+}
+
+#[tokio::test]
+async fn another_protocol_version_is_refused_with_both_numbers() {
+    let join = Join { protocol_version: 7, ..Join::default() };
+    let status = refusal(Some("Bearer secret"), Kind::Join(join)).await;
+    assert_eq!(status.code(), Code::FailedPrecondition);
+    assert!(status.message().contains("version 7 and the coordinator version 1"), "{status}");
+}
+
+#[tokio::test]
+async fn a_stream_must_begin_with_a_join() {
+    let status = refusal(Some("Bearer secret"), Kind::Leave(Leave {})).await;
+    assert_eq!(status.code(), Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn an_oversized_message_is_refused() {
+    let join = Join { job: "x".repeat(farwin_proto::limits::MESSAGE_BYTES), ..Join::default() };
+    assert_eq!(refusal(Some("Bearer secret"), Kind::Join(join)).await.code(), Code::OutOfRange);
+}
