@@ -1,0 +1,71 @@
+//! The rank's side of the control plane: one gRPC stream to the coordinator.
+//!
+//! Every call blocks its caller and may come from any thread, even one of a tokio runtime. The
+//! stream itself lives on a private thread, which sleeps whenever there is nothing to carry.
+
+mod inbox;
+mod session;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::time::Duration;
+
+use farwin_core::Peer;
+
+pub use session::Session;
+
+/// What a rank needs to join a job.
+pub struct Joining {
+    /// The coordinator's `host:port`. The host is a name, an IPv4 address or `[IPv6]`.
+    pub coordinator: String,
+    /// The coordinator's token. Whitespace around it does not count.
+    pub token: String,
+    /// Tells the job from others on the same coordinator.
+    pub job: String,
+    /// This rank.
+    pub rank: Peer,
+    /// How many ranks the job has.
+    pub size: u32,
+    /// Where this rank runs.
+    pub member: Member,
+    /// How long to wait for the coordinator and for the other ranks, in all.
+    pub timeout: Duration,
+}
+
+/// Where a rank runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Ranks with equal hosts share memory.
+    pub host: String,
+    /// Ranks with equal machines share a loopback interface.
+    pub machine: String,
+    /// The name of the host, for people.
+    pub hostname: String,
+    /// The process id, as the rank sees it.
+    pub pid: u32,
+}
+
+/// Bytes that only the transport can read, or why the rank does not have that transport.
+pub type Offer = std::result::Result<Vec<u8>, String>;
+
+/// How to reach a rank on each transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoints {
+    /// Shared memory.
+    pub shm: Offer,
+    /// RDMA verbs.
+    pub rdma: Offer,
+    /// TCP.
+    pub tcp: Offer,
+}
+
+/// How a rank went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It called [`Session::leave`].
+    Left,
+    /// Its stream or its process ended in any other way.
+    Lost,
+}

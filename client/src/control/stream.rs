@@ -1,0 +1,253 @@
+//! What the control thread does: reaches the coordinator, joins, and then reads the stream.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use farwin_core::{Error, ErrorClass, Result, ensure, error};
+use farwin_proto::Token;
+use farwin_proto::v1::coordinator_client::CoordinatorClient;
+use farwin_proto::v1::{
+    CoordinatorMessage, GiveUp, RankMessage, Started, coordinator_message, rank_message,
+};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status, Streaming};
+
+use super::inbox::Inbox;
+use super::{Joining, wire};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// An address that drops packets must not use up the time of the name's other addresses.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long past the deadline the coordinator has to say which ranks are missing.
+const VERDICT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Stands for "never" without overflowing the clock.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What a rank has once the job has started.
+pub struct Admission {
+    pub started: Started,
+    pub local_address: IpAddr,
+    pub outgoing: UnboundedSender<rank_message::Kind>,
+}
+
+type Incoming = Streaming<CoordinatorMessage>;
+
+/// Why an attempt to join failed.
+enum Setback {
+    /// The coordinator is not up, or went down. It may yet come.
+    Unreachable(String),
+    Refused(Status),
+}
+
+/// Joins, reports the outcome, and fills `inbox` until the stream ends or `stopped` resolves.
+pub fn carry(
+    joining: &Joining,
+    inbox: &Inbox,
+    report: &mpsc::Sender<Result<Admission>>,
+    stopped: oneshot::Receiver<()>,
+) {
+    let _close = CloseOnExit(inbox);
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(cause) => {
+            let _ = report.send(Err(error!(Other, "cannot start the control plane: {cause}")));
+            return;
+        }
+    };
+    let attend = async {
+        match join(joining).await {
+            Ok((admission, incoming)) => {
+                let _ = report.send(Ok(admission));
+                let Err(cause) = read(incoming, inbox).await;
+                tracing::debug!(cause, "the stream to the coordinator has ended");
+                let address = joining.coordinator.escape_debug();
+                inbox.close(error!(Other, "lost the coordinator at {address}: {cause}"));
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    };
+    runtime.block_on(async {
+        tokio::select! {
+            () = attend => {}
+            _ = stopped => {}
+        }
+    });
+    // Dropping the runtime would wait for a name lookup, which cannot be cancelled.
+    runtime.shutdown_background();
+}
+
+/// Leaves nobody waiting, even if the departure listener panics.
+struct CloseOnExit<'a>(&'a Inbox);
+
+impl Drop for CloseOnExit<'_> {
+    fn drop(&mut self) {
+        self.0.close(error!(Other, "the control thread has ended"));
+    }
+}
+
+async fn read(mut incoming: Incoming, inbox: &Inbox) -> Result<Infallible, String> {
+    loop {
+        let message = incoming.message().await.map_err(|status| status_cause(&status))?;
+        if let Some(kind) = message.ok_or("it closed the stream")?.kind {
+            inbox.deliver(kind)?;
+        }
+    }
+}
+
+async fn join(joining: &Joining) -> Result<(Admission, Incoming)> {
+    let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
+    let address = joining.coordinator.trim();
+    check_address(address)?;
+    let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let attempt = attempt(joining, address, &token, deadline);
+        let cause = match timeout_at(deadline + VERDICT_TIMEOUT, attempt).await {
+            Ok(Ok(joined)) => return Ok(joined),
+            Ok(Err(Setback::Refused(status))) => return Err(refusal(joining, &status)),
+            Ok(Err(Setback::Unreachable(cause))) => cause,
+            Err(_) => "it does not answer".into(),
+        };
+        let remaining = deadline.saturating_duration_since(Instant::now());
+        ensure!(
+            !remaining.is_zero(),
+            Other,
+            "cannot reach the coordinator at {} within {:?}: {cause}",
+            address.escape_debug(),
+            joining.timeout
+        );
+        tracing::debug!(address, cause, "waiting for the coordinator");
+        sleep(pause.min(remaining)).await;
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}
+
+/// Tells what can never work from a name that does not resolve yet.
+fn check_address(address: &str) -> Result<()> {
+    let is_name_and_port = address.split_once(':').is_some_and(|(name, port)| {
+        !name.is_empty() && port.parse::<u16>().is_ok_and(|port| port != 0)
+    });
+    ensure!(
+        is_name_and_port || address.parse::<SocketAddr>().is_ok_and(|at| at.port() != 0),
+        Arg,
+        "the coordinator's address must be HOST:PORT or [IPV6]:PORT, not {address:?}"
+    );
+    Ok(())
+}
+
+async fn attempt(
+    joining: &Joining,
+    address: &str,
+    token: &Token,
+    deadline: Instant,
+) -> Result<(Admission, Incoming), Setback> {
+    let socket = connect(address).await?;
+    let local_address = socket.local_addr()?.ip().to_canonical();
+    // An answer grows with the job, and the coordinator bounds each rank's part of it.
+    let mut client =
+        CoordinatorClient::new(channel_over(socket).await?).max_decoding_message_size(usize::MAX);
+
+    let (outgoing, queued) = unbounded_channel();
+    let messages = tokio_stream::once(wire::join(joining))
+        .chain(UnboundedReceiverStream::new(queued))
+        .map(|kind| RankMessage { kind: Some(kind) });
+    let mut request = Request::new(messages);
+    token.present(request.metadata_mut());
+    let mut incoming = client.attend(request).await?.into_inner();
+
+    let first = match timeout_at(deadline, incoming.message()).await {
+        Ok(first) => first,
+        Err(_) => {
+            let _ = outgoing.send(rank_message::Kind::GiveUp(GiveUp {}));
+            incoming.message().await
+        }
+    };
+    match first?.and_then(|message| message.kind) {
+        Some(coordinator_message::Kind::Started(started)) => {
+            Ok((Admission { started, local_address, outgoing }, incoming))
+        }
+        _ => Err(Setback::Unreachable("it did not start the job".into())),
+    }
+}
+
+async fn connect(address: &str) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("the name has no address");
+    for address in lookup_host(address).await? {
+        match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            // Dialling a free local port often enough ends in a socket connected to itself.
+            Ok(Ok(socket)) if socket.local_addr()? == address => {
+                failure = io::ErrorKind::ConnectionRefused.into();
+            }
+            Ok(Ok(socket)) => return socket.set_nodelay(true).map(|()| socket),
+            Ok(Err(cause)) => failure = cause,
+            Err(_) => failure = io::ErrorKind::TimedOut.into(),
+        }
+    }
+    Err(failure)
+}
+
+/// A channel that uses `socket` and never dials by itself.
+async fn channel_over(socket: TcpStream) -> Result<Channel, Setback> {
+    let mut socket = Some(TokioIo::new(socket));
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(socket.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    Endpoint::from_static("http://farwin")
+        .connect_with_connector(connector)
+        .await
+        .map_err(|cause| Setback::Unreachable(root_cause(&cause)))
+}
+
+fn refusal(joining: &Joining, status: &Status) -> Error {
+    let (class, remark) = match status.code() {
+        Code::Unauthenticated => {
+            (ErrorClass::Arg, "; FARWIN_TOKEN must be the same for both".into())
+        }
+        Code::InvalidArgument | Code::AlreadyExists => (ErrorClass::Arg, String::new()),
+        Code::Aborted => (ErrorClass::ProcAborted, String::new()),
+        Code::DeadlineExceeded => (ErrorClass::Other, " before the deadline".into()),
+        Code::Unimplemented => (ErrorClass::Other, "it is not a farwin.v1 coordinator".into()),
+        _ => (ErrorClass::Other, String::new()),
+    };
+    let Joining { rank, job, coordinator, .. } = joining;
+    let (address, cause) = (coordinator.trim().escape_debug(), status.message());
+    Error::new(class, format!("{rank} cannot join job {job:?} at {address}: {cause}{remark}"))
+}
+
+impl From<io::Error> for Setback {
+    fn from(cause: io::Error) -> Self {
+        Self::Unreachable(cause.to_string())
+    }
+}
+
+impl From<Status> for Setback {
+    fn from(status: Status) -> Self {
+        // A status with a source was made here, from a broken connection.
+        let is_local = std::error::Error::source(&status).is_some();
+        match status.code() {
+            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {}
+            _ if is_local => {}
+            _ => return Self::Refused(status),
+        }
+        Self::Unreachable(status_cause(&status))
+    }
+}
+
+fn status_cause(status: &Status) -> String {
+    std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause)
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

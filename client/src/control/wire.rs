@@ -1,0 +1,169 @@
+//! Translates between farwin's types and the messages of `farwin.v1`.
+
+use farwin_core::directory::{Descriptor, Flavor, Placement};
+use farwin_core::transport::{RemoteKey, TransportKind};
+use farwin_core::{ChunkId, Context, Error, ErrorClass, Peer, Result, ensure, error};
+use farwin_proto::PROTOCOL_VERSION;
+use farwin_proto::v1::rank_message::Kind;
+use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};
+
+use super::{Endpoints, Joining, Member, Offer};
+
+/// Defines both directions between two enums whose listed variants have the same names.
+macro_rules! same_names {
+    ($encode:ident, $decode:ident, $ours:ident, $theirs:ident: $($name:ident)+) => {
+        fn $encode(value: $ours) -> i32 {
+            match value {
+                $($ours::$name => v1::$theirs::$name,)+
+                _ => v1::$theirs::default(),
+            }
+            .into()
+        }
+
+        fn $decode(number: i32) -> Option<$ours> {
+            match v1::$theirs::try_from(number) {
+                $(Ok(v1::$theirs::$name) => Some($ours::$name),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+same_names!(encode_flavor, flavor, Flavor, Flavor: Create Allocate Shared Dynamic);
+same_names!(encode_transport, transport, TransportKind, Transport: Shm Rdma Tcp);
+same_names!(encode_class, class, ErrorClass, ErrorClass:
+    Arg Assert Base Comm Count Disp Group InfoValue Keyval NoMem Op Other ProcAborted Rank
+    RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Truncate Type Win);
+
+pub fn join(joining: &Joining) -> Kind {
+    let Member { host, machine, hostname, pid } = joining.member.clone();
+    Kind::Join(v1::Join {
+        protocol_version: PROTOCOL_VERSION,
+        job: joining.job.clone(),
+        rank: joining.rank.0,
+        size: joining.size,
+        member: Some(v1::Member { host, machine, hostname, pid }),
+    })
+}
+
+pub fn members(members: Vec<v1::Member>, size: usize) -> Result<Vec<Member>> {
+    outcome(members, None, size, |v1::Member { host, machine, hostname, pid }| {
+        Some(Member { host, machine, hostname, pid })
+    })
+}
+
+pub fn endpoints_offer(mine: Result<Endpoints>) -> Kind {
+    let encode = |offer: Offer| {
+        let state = match offer {
+            Ok(address) => endpoint::State::Address(address.into()),
+            Err(reason) => endpoint::State::Unavailable(reason),
+        };
+        Some(v1::Endpoint { state: Some(state) })
+    };
+    let part = match mine {
+        Ok(Endpoints { shm, rdma, tcp }) => endpoints_offer::Part::Endpoints(v1::Endpoints {
+            shm: encode(shm),
+            rdma: encode(rdma),
+            tcp: encode(tcp),
+        }),
+        Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
+    };
+    Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
+}
+
+pub fn endpoints(v1::Endpoints { shm, rdma, tcp }: v1::Endpoints) -> Option<Endpoints> {
+    let decode = |endpoint: Option<v1::Endpoint>| match endpoint?.state? {
+        endpoint::State::Address(address) => Some(Ok(address.into())),
+        endpoint::State::Unavailable(reason) => Some(Err(reason)),
+    };
+    Some(Endpoints { shm: decode(shm)?, rdma: decode(rdma)?, tcp: decode(tcp)? })
+}
+
+pub fn window_id(Context { communicator, lane }: Context) -> v1::WindowId {
+    v1::WindowId { communicator, lane }
+}
+
+pub fn window_offer(window: v1::WindowId, members: &[Peer], mine: Result<Descriptor>) -> Kind {
+    let part = match mine {
+        Ok(descriptor) => window_offer::Part::Descriptor(encode_descriptor(descriptor)),
+        Err(error) => window_offer::Part::Failure(encode_failure(&error)),
+    };
+    let members = members.iter().map(|member| member.0).collect();
+    Kind::Window(v1::WindowOffer { window: Some(window), members, part: Some(part) })
+}
+
+fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
+    let Descriptor { flavor, size, disp_unit, address, memory, control, keys, nic_atomics } =
+        descriptor;
+    let place = |Placement { chunk, offset }| v1::Placement { chunk: chunk.0, offset };
+    let key = |(kind, RemoteKey(key))| v1::RemoteKey {
+        transport: encode_transport(kind),
+        key: key.into(),
+    };
+    v1::Descriptor {
+        flavor: encode_flavor(flavor),
+        size,
+        disp_unit,
+        address,
+        memory: memory.map(place),
+        control: Some(place(control)),
+        keys: keys.into_iter().map(key).collect(),
+        nic_atomics,
+    }
+}
+
+pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
+    let place = |v1::Placement { chunk, offset }| Placement { chunk: ChunkId(chunk), offset };
+    let key = |key: v1::RemoteKey| Some((transport(key.transport)?, RemoteKey(key.key.into())));
+    Some(Descriptor {
+        flavor: flavor(sent.flavor)?,
+        size: sent.size,
+        disp_unit: sent.disp_unit,
+        address: sent.address,
+        memory: sent.memory.map(place),
+        control: place(sent.control?),
+        keys: sent.keys.into_iter().map(key).collect::<Option<_>>()?,
+        nic_atomics: sent.nic_atomics,
+    })
+}
+
+fn encode_failure(error: &Error) -> v1::Failure {
+    v1::Failure { class: encode_class(error.class()), message: error.to_string() }
+}
+
+/// The `count` parts of an answer, or its failure.
+pub fn outcome<Sent, Part>(
+    parts: Vec<Sent>,
+    failure: Option<v1::Failure>,
+    count: usize,
+    decode: impl Fn(Sent) -> Option<Part>,
+) -> Result<Vec<Part>> {
+    if let Some(failure) = failure {
+        return Err(Error::new(class(failure.class).unwrap_or(ErrorClass::Other), failure.message));
+    }
+    let sent = parts.len();
+    ensure!(sent == count, Other, "the coordinator answered for {sent} ranks instead of {count}");
+    let malformed = |member| error!(Other, "the offer of member {member} cannot be understood");
+    (parts.into_iter().enumerate())
+        .map(|(member, part)| decode(part).ok_or_else(|| malformed(member)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_class_of_the_schema_survives_the_round_trip() {
+        let numbers: Vec<_> = (0..100).filter(|&n| v1::ErrorClass::try_from(n).is_ok()).collect();
+        let back: Vec<_> = numbers.iter().filter_map(|&n| class(n)).map(encode_class).collect();
+        assert_eq!(back, numbers);
+    }
+
+    #[test]
+    fn a_malformed_or_short_answer_is_an_error() {
+        assert!(outcome(vec![v1::Descriptor::default()], None, 1, descriptor).is_err());
+        assert!(outcome(vec![v1::Endpoints::default()], None, 1, endpoints).is_err());
+        assert!(outcome(Vec::new(), None, 1, descriptor).is_err());
+    }
+}
