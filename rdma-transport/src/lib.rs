@@ -1,1 +1,22 @@
-//! Internal to farwin: the transport over RDMA verbs.
+//! The transport over RDMA verbs: InfiniBand, RoCE and soft-RoCE.
+//!
+//! This crate is internal to farwin and may change in any release. Depend on `farwin` instead.
+//! `docs/verbs.md` says how it works.
+
+#[cfg(test)]
+mod checker;
+mod choice;
+mod completions;
+mod config;
+mod doorbell;
+mod endpoint;
+mod handshake;
+mod link;
+mod nic;
+mod regions;
+mod transport;
+mod verbs;
+
+pub use config::Config;
+pub use endpoint::reachable;
+pub use transport::RdmaTransport;

@@ -1,0 +1,30 @@
+//! An in-memory stand-in for libibverbs that is as strict as an adapter may be.
+//!
+//! It replaces only the table of C functions, so every line of the transport runs against it.
+//! Each test thread has a network of its own. A broken rule is printed, and fails the device as
+//! hardware would fail it: with a refusal, a lost completion, or data that is late.
+
+mod abi;
+mod network;
+mod rules;
+#[path = "../../tests/shared/mod.rs"]
+mod shared;
+
+use farwin_core::auth::JobKey;
+use farwin_core::{Peer, Result};
+
+use self::network::{Adapter, with_network};
+use self::shared::scenario_tests;
+use crate::{Config, RdmaTransport};
+
+/// Opens a rank on a host that has these adapters.
+fn open_on(adapters: &[Adapter], me: Peer, key: JobKey, config: &Config) -> Result<RdmaTransport> {
+    with_network(|network| network.install(adapters));
+    RdmaTransport::open_with(&abi::LIBRARY, me, key, config)
+}
+
+fn open(me: Peer, key: JobKey, config: &Config) -> RdmaTransport {
+    open_on(&[Adapter::default()], me, key, config).unwrap()
+}
+
+scenario_tests!(open);

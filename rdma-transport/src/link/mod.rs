@@ -1,0 +1,185 @@
+//! One reliable queue pair, and all that is posted on it. After any error the link is broken.
+
+mod bounce;
+mod messages;
+mod send_queue;
+mod staging;
+mod transfer;
+
+use std::io;
+
+use farwin_core::transport::{RegionId, RemoteKey};
+use farwin_core::{Error, Peer, Result, auth, error};
+
+use self::bounce::BouncePool;
+pub use self::messages::MESSAGE_LIMIT;
+use self::messages::{CREDITS, SLOT, SLOTS};
+use self::send_queue::{Chain, DEPTH, Memory, SendQueue};
+use self::staging::Staging;
+pub use self::transfer::Direction;
+use self::transfer::Transfer;
+use crate::completions::Completions;
+use crate::endpoint::Endpoint;
+use crate::handshake::End;
+use crate::nic::Nic;
+use crate::regions::{Regions, Target};
+use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ};
+use crate::verbs::{Buffer, Capacity, Path, QueuePair};
+
+const CAPACITY: Capacity = Capacity { sends: DEPTH, receives: SLOTS, inline: 256 };
+
+/// What the links of a rank have in common.
+pub struct Shared {
+    pub regions: Regions,
+    pool: BouncePool,
+    /// What peers read to flush.
+    scratch: Buffer,
+    chain: Chain,
+}
+
+impl Shared {
+    pub fn new(nic: &Nic, regions: Regions) -> Result<Self> {
+        let pool = BouncePool::new(&nic.device)?;
+        let scratch = Buffer::new(&nic.device, size_of::<u64>(), IBV_ACCESS_REMOTE_READ)?;
+        Ok(Self { regions, pool, scratch, chain: Chain::default() })
+    }
+}
+
+pub struct Link {
+    // Declared first, so that it ends before what its requests name.
+    pair: QueuePair,
+    peer: Peer,
+    /// This end, as the handshake tells it.
+    pub end: End,
+    queue: SendQueue,
+    /// The rest of a transfer that did not fit. Nothing else is accepted until it is posted.
+    backlog: Option<(Transfer, RemoteKey)>,
+    max_transfer: usize,
+    /// The peer's scratch word.
+    scratch: Target,
+    slots: Buffer,
+    /// Batches that this end may still send, and credits that it has to return.
+    credits: u16,
+    owed: u16,
+}
+
+impl Link {
+    /// A link that awaits [`connect`](Self::connect), with its receives posted.
+    pub fn new(
+        peer: Peer,
+        nic: &Nic,
+        completions: &mut Completions,
+        shared: &Shared,
+    ) -> Result<Self> {
+        let failed = |cause| no_queue_pair(nic, &cause);
+        let slots = Buffer::new(&nic.device, SLOTS * SLOT, IBV_ACCESS_LOCAL_WRITE)?;
+        let queue = SendQueue::new(peer, Staging::new(&nic.device)?);
+        let completions = completions.claim(CAPACITY.completions()).map_err(failed)?;
+        let pair = QueuePair::reliable(completions, CAPACITY, nic.choice.port, nic.remote_access())
+            .map_err(failed)?;
+        // A random start keeps out packets that were meant for an earlier owner of the number.
+        let [a, b, c, ..] = auth::nonce()?;
+        let end = End {
+            queue_pair: pair.number,
+            first_sequence: u32::from_le_bytes([a, b, c, 0]),
+            scratch: Target {
+                address: shared.scratch.at(0) as u64,
+                rkey: shared.scratch.registration.remote_key,
+            },
+        };
+        let link = Self {
+            pair,
+            peer,
+            end,
+            queue,
+            backlog: None,
+            max_transfer: 0,
+            scratch: Target::default(),
+            slots,
+            credits: CREDITS,
+            owed: 0,
+        };
+        (0..SLOTS as u16).try_for_each(|slot| link.listen(slot)).map_err(failed)?;
+        Ok(link)
+    }
+
+    /// Checks that the device can make a link's queue pair, which some cannot.
+    pub fn probe(nic: &Nic, completions: &mut Completions) -> Result<()> {
+        let failed = |cause| no_queue_pair(nic, &cause);
+        let completions = completions.claim(CAPACITY.completions()).map_err(failed)?;
+        QueuePair::reliable(completions, CAPACITY, nic.choice.port, nic.remote_access())
+            .map(drop)
+            .map_err(failed)
+    }
+
+    /// Makes this end ready, within the limits of both ports.
+    pub fn connect(
+        &mut self,
+        nic: &Nic,
+        mine: &Endpoint,
+        theirs: &Endpoint,
+        end: End,
+    ) -> Result<()> {
+        self.max_transfer = mine.max_transfer.min(theirs.max_transfer) as usize;
+        self.scratch = end.scratch;
+        let path = Path {
+            route: nic.route_to(theirs),
+            mtu: mine.mtu.min(theirs.mtu),
+            reads: mine.reads.min(theirs.reads),
+            remote_number: end.queue_pair,
+            remote_sequence: end.first_sequence,
+            local_sequence: self.end.first_sequence,
+        };
+        self.pair.connect(&path).map_err(|cause| {
+            error!(Other, "{} cannot connect a queue pair to the peer: {cause}", nic.device.name)
+        })
+    }
+
+    /// Posts all that is held or owed, as far as there is room.
+    pub fn push(&mut self, shared: &mut Shared) -> Result<()> {
+        self.return_credits();
+        self.resume(shared)?;
+        self.queue.post(&self.pair, &mut shared.chain).map_err(refused)
+    }
+
+    #[inline]
+    fn post_if_long(&mut self, shared: &mut Shared) -> Result<()> {
+        self.queue.post_if_long(&self.pair, &mut shared.chain).map_err(refused)
+    }
+
+    /// Retires the requests up to `sequence`, and counts the engine's operations that ended.
+    pub fn complete(&mut self, shared: &mut Shared, sequence: u16) -> usize {
+        self.queue.complete(sequence, &mut shared.pool)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.backlog.is_none() && self.queue.requests().all(|request| request.is_overhead)
+    }
+
+    /// Whether a request that is under way names memory by the keys of `region`.
+    pub fn uses(&self, region: RegionId) -> bool {
+        self.queue
+            .requests()
+            .any(|request| matches!(request.memory, Memory::Region(id) if id == region))
+    }
+
+    /// Stops all traffic. What has completed can still be polled.
+    pub fn halt(&self) {
+        self.pair.halt();
+    }
+
+    /// On return the device touches nothing that was posted.
+    pub fn destroy(self, shared: &mut Shared) {
+        drop(self.pair);
+        self.queue.abandon(&mut shared.pool);
+    }
+}
+
+fn no_queue_pair(nic: &Nic, cause: &io::Error) -> Error {
+    error!(Other, "{} cannot make a reliable (RC) queue pair: {cause}", nic.device.name)
+}
+
+#[cold]
+fn refused(cause: io::Error) -> Error {
+    error!(Other, "the device refused a request: {cause}")
+}

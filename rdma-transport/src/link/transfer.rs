@@ -1,0 +1,199 @@
+//! Writes, reads, atomics and flushes. None of them waits for the target's CPU.
+
+use std::ptr;
+
+use farwin_core::transport::{Atomic, Post, Remote, RemoteKey, Span};
+use farwin_core::{Error, Result, error};
+
+use super::send_queue::{Memory, Request, Verb, Writes};
+use super::staging::MAX_STAGED;
+use super::{Link, Shared};
+use crate::regions::locate;
+use crate::verbs::bindings::ibv_sge;
+
+/// Copying this little costs less than finding its registration, and frees a source at once.
+const ALWAYS_COPIED: usize = 256;
+/// Unregistered bytes up to this many go through the link's ring, and spare the pool.
+const SMALL: usize = 4096;
+const WORD: usize = size_of::<u64>();
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Write,
+    Read,
+}
+
+/// What is left to post of a write or a read.
+pub struct Transfer {
+    direction: Direction,
+    local: Span,
+    offset: u64,
+    /// Whether the caller's buffer is needed after the call that posted it.
+    is_queued: bool,
+}
+
+impl Link {
+    /// # Safety
+    ///
+    /// `local` stays valid for as long as the answer says, and after an error until the link is
+    /// dropped.
+    #[inline]
+    pub unsafe fn transfer(
+        &mut self,
+        shared: &mut Shared,
+        direction: Direction,
+        local: Span,
+        remote: Remote<'_>,
+    ) -> Result<Post> {
+        if !self.can_post() {
+            return Ok(Post::Full);
+        }
+        // Checked first, so that a transfer that cannot finish changes nothing.
+        let last = remote.offset.checked_add(local.len.saturating_sub(1) as u64);
+        last.and_then(|last| locate(remote.key, last)).ok_or_else(bad_key)?;
+
+        let is_queued = direction == Direction::Read;
+        let mut transfer = Transfer { direction, local, offset: remote.offset, is_queued };
+        self.advance(shared, &mut transfer, remote.key)?;
+        if transfer.local.len == local.len {
+            return Ok(Post::Full);
+        }
+        if transfer.local.len > 0 {
+            transfer.is_queued = true;
+            self.backlog = Some((transfer, remote.key.clone()));
+            return Ok(Post::Queued);
+        }
+        Ok(if transfer.is_queued { Post::Queued } else { Post::Done })
+    }
+
+    /// Posts more of a transfer that did not fit at once.
+    pub(super) fn resume(&mut self, shared: &mut Shared) -> Result<()> {
+        if let Some((mut transfer, key)) = self.backlog.take() {
+            self.advance(shared, &mut transfer, &key)?;
+            self.backlog = (transfer.local.len > 0).then_some((transfer, key));
+        }
+        Ok(())
+    }
+
+    /// Makes requests of `transfer` while there is room. It stops only when the link has requests
+    /// of its own under way, whose completion resumes it.
+    fn advance(
+        &mut self,
+        shared: &mut Shared,
+        transfer: &mut Transfer,
+        key: &RemoteKey,
+    ) -> Result<()> {
+        while transfer.local.len > 0 && self.queue.has_room() {
+            let (target, reach) = locate(key, transfer.offset).ok_or_else(bad_key)?;
+            let start = transfer.local.start;
+            let wanted = Span { start, len: transfer.local.len.min(reach).min(self.max_transfer) };
+            let Some((local, memory)) = self.place(shared, wanted) else { break };
+            let (len, in_place) = (local.length as usize, matches!(memory, Memory::Region(_)));
+            let mut request = match transfer.direction {
+                Direction::Write => Request::new(Verb::Write(target), local, memory),
+                Direction::Read => Request::new(Verb::Read(target), local, memory),
+            };
+            match transfer.direction {
+                _ if in_place => transfer.is_queued = true,
+                // SAFETY: the source is readable, and `place` gave `len` bytes of other memory.
+                Direction::Write => unsafe {
+                    ptr::copy_nonoverlapping(start, local.addr as _, len)
+                },
+                Direction::Read => request.copy_to = start,
+            }
+            transfer.local = Span { start: start.wrapping_add(len), len: transfer.local.len - len };
+            transfer.offset += len as u64;
+            request.completes = usize::from(transfer.is_queued && transfer.local.len == 0);
+            // SAFETY: a request that names the caller's buffer has made the transfer queued, so
+            // the buffer is kept until the last request completes.
+            unsafe { self.queue.hold(request) };
+            self.post_if_long(shared)?;
+        }
+        Ok(())
+    }
+
+    /// Registered memory for the start of `wanted`: the bytes themselves, or a place for a copy.
+    #[inline]
+    fn place(&mut self, shared: &mut Shared, wanted: Span) -> Option<(ibv_sge, Memory)> {
+        if wanted.len > ALWAYS_COPIED
+            && let Some(cover) = shared.regions.cover(wanted.start.addr())
+        {
+            let length = wanted.len.min(cover.reach) as u32;
+            let local = ibv_sge { addr: wanted.start as u64, length, lkey: cover.local_key };
+            return Some((local, Memory::Region(cover.region)));
+        }
+        if wanted.len > SMALL {
+            if let Some((chunk, local)) = shared.pool.take(wanted.len) {
+                return Some((local, Memory::Bounce(chunk)));
+            }
+            // A link waits for its own chunks only: another's may be stuck on a dead peer.
+            if self.queue.requests().any(|request| matches!(request.memory, Memory::Bounce(_))) {
+                return None;
+            }
+        }
+        Some((self.queue.staging.take(wanted.len.min(MAX_STAGED))?, Memory::Staging))
+    }
+
+    /// # Safety
+    ///
+    /// `previous` stays writable for as long as the answer says, and after an error until the
+    /// link is dropped.
+    pub unsafe fn atomic(
+        &mut self,
+        shared: &mut Shared,
+        atomic: Atomic,
+        at: Remote<'_>,
+        previous: *mut u64,
+    ) -> Result<Post> {
+        let word = locate(at.key, at.offset).filter(|&(_, reach)| reach >= WORD);
+        let (target, _) = word.ok_or_else(bad_key)?;
+        // SAFETY: the caller vouches for `previous`.
+        unsafe { self.fetch_word(shared, Verb::Atomic(target, atomic), previous.cast()) }
+    }
+
+    /// A WRITE's completion does not say that the target's CPU sees the data. A later READ's does.
+    pub fn flush(&mut self, shared: &mut Shared) -> Result<Post> {
+        if self.backlog.is_some() {
+            return Ok(Post::Full);
+        }
+        match (self.queue.writes, self.queue.last()) {
+            (Writes::Visible, _) => Ok(Post::Done),
+            (Writes::VisibleAfter(_), Some(last)) => {
+                last.completes += 1;
+                Ok(Post::Queued)
+            }
+            // SAFETY: the word goes nowhere.
+            _ => unsafe { self.fetch_word(shared, Verb::Read(self.scratch), ptr::null_mut()) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `copy_to` is null, or stays writable until the request completes or the link is dropped.
+    unsafe fn fetch_word(
+        &mut self,
+        shared: &mut Shared,
+        verb: Verb,
+        copy_to: *mut u8,
+    ) -> Result<Post> {
+        if !self.can_post() {
+            return Ok(Post::Full);
+        }
+        let Some(local) = self.queue.staging.take(WORD) else { return Ok(Post::Full) };
+        let request =
+            Request { copy_to, completes: 1, ..Request::new(verb, local, Memory::Staging) };
+        // SAFETY: the ring's bytes are this request's, and the caller vouches for `copy_to`.
+        unsafe { self.queue.hold(request) };
+        self.post_if_long(shared)?;
+        Ok(Post::Queued)
+    }
+
+    fn can_post(&self) -> bool {
+        self.backlog.is_none() && self.queue.has_room()
+    }
+}
+
+#[cold]
+fn bad_key() -> Error {
+    error!(RmaRange, "a remote key is malformed, or does not cover the access")
+}

@@ -1,0 +1,297 @@
+//! The transport as the client and the engine see it.
+
+mod connect;
+mod peers;
+mod progress;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use farwin_core::auth::{self, JobKey};
+use farwin_core::transport::{
+    Access, Atomic, Capabilities, Events, Post, Region, RegionId, Remote, Span, Transport,
+    TransportKind,
+};
+use farwin_core::{Peer, Result, ensure, error};
+
+use self::peers::{Peers, State};
+use crate::Config;
+use crate::completions::{Completions, Take};
+use crate::doorbell::Doorbell;
+use crate::endpoint::Endpoint;
+use crate::handshake::{Mailbox, Seal};
+use crate::link::{Direction, Link, MESSAGE_LIMIT, Shared};
+use crate::nic::Nic;
+use crate::regions::Regions;
+use crate::verbs::{self, Library};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Looking for asynchronous events is a system call, so a busy thread does it this seldom.
+const POLLS_BETWEEN_FAULT_CHECKS: u32 = 4096;
+
+/// Moves bytes over one port of one RDMA device.
+pub struct RdmaTransport {
+    // Declared first, so that queue pairs end before the memory that their requests name.
+    peers: Peers,
+    mailbox: Mailbox,
+    shared: Shared,
+    completions: Completions,
+    doorbell: Doorbell,
+    nic: Nic,
+    seal: Seal,
+    endpoint: Endpoint,
+    description: String,
+    connect_timeout: Duration,
+    /// The peers whose links may have something to post, a packet to repeat, or a failure to tell.
+    touched: Vec<Peer>,
+    connecting: Vec<Peer>,
+    failing: Vec<Peer>,
+    /// Operations that completed outside a poll.
+    unreported: Vec<(Peer, usize)>,
+    is_armed: bool,
+    polls: u32,
+}
+
+impl RdmaTransport {
+    /// Opens the best port that `config` allows, or says why there is none.
+    pub fn open(me: Peer, key: JobKey, config: &Config) -> Result<Self> {
+        Self::open_with(verbs::library()?, me, key, config)
+    }
+
+    pub(crate) fn open_with(
+        library: &'static Library,
+        me: Peer,
+        key: JobKey,
+        config: &Config,
+    ) -> Result<Self> {
+        for limit in [config.max_transfer, config.max_registration].into_iter().flatten() {
+            ensure!(limit >= 8, Arg, "an RDMA size limit of {limit} is below the least, 8 bytes");
+        }
+        Nic::find(library, config, |nic| {
+            Self::start(nic, Seal { me, key: key.clone(), nonce: auth::nonce()? }, config)
+        })
+    }
+
+    fn start(nic: Nic, seal: Seal, config: &Config) -> Result<Self> {
+        let failed = |cause| error!(Other, "{} cannot be waited on: {cause}", nic.device.name);
+        let lowered = |limit: u64, to: Option<usize>| to.map_or(limit, |to| limit.min(to as u64));
+        let max_transfer = lowered(nic.port.max_msg_sz.into(), config.max_transfer) as u32;
+        let max_registration = lowered(nic.device.attributes.max_mr_size, config.max_registration);
+
+        let mut completions = Completions::new(&nic.device).map_err(failed)?;
+        Link::probe(&nic, &mut completions)?;
+        let shared = Shared::new(&nic, Regions::new(&nic, max_registration))?;
+        let mailbox = Mailbox::new(&nic, &mut completions, &seal.nonce)?;
+        let doorbell =
+            Doorbell::new([completions.channel.events(), nic.device.events()]).map_err(failed)?;
+        let endpoint = Endpoint::new(&nic, mailbox.number(), seal.nonce, max_transfer);
+        ensure!(endpoint.reads > 0, Other, "{} has no RDMA READ", nic.device.name);
+        let description = nic.choice.describe(config);
+        tracing::debug!("opened {description}");
+        Ok(Self {
+            peers: Peers::default(),
+            mailbox,
+            shared,
+            completions,
+            doorbell,
+            nic,
+            seal,
+            endpoint,
+            description,
+            connect_timeout: CONNECT_TIMEOUT,
+            touched: Vec::new(),
+            connecting: Vec::new(),
+            failing: Vec::new(),
+            unreported: Vec::new(),
+            is_armed: false,
+            polls: 0,
+        })
+    }
+
+    /// What other ranks need to [`meet`](Self::meet) this one.
+    pub fn endpoint(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.endpoint).to_vec()
+    }
+
+    /// Learns the endpoint of a peer, or of this rank itself. Nothing is sent until first use.
+    pub fn meet(&mut self, peer: Peer, endpoint: &[u8]) -> Result<()> {
+        let theirs = Endpoint::decode(endpoint)?;
+        self.endpoint.can_reach(&theirs)?;
+        self.peers.entry(peer).endpoint = Some(theirs);
+        Ok(())
+    }
+
+    /// The device, port and GID in use, and why.
+    pub fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    /// Sets how long a handshake may go unanswered before its link is lost. It starts at 10 s.
+    pub fn set_connect_timeout(&mut self, timeout: Duration) {
+        self.connect_timeout = timeout;
+    }
+
+    /// Posts on the link to `peer` if it is up, and otherwise sees that it gets connected.
+    #[inline]
+    fn post(
+        &mut self,
+        peer: Peer,
+        operation: impl FnOnce(&mut Link, &mut Shared) -> Result<Post>,
+    ) -> Post {
+        if matches!(self.peers.entry(peer).state, State::Unused)
+            && let Err(cause) = self.dial(peer)
+        {
+            self.fail(peer, cause.to_string());
+        }
+        let State::Up(link) = &mut self.peers[peer].state else { return Post::Full };
+        match operation(link, &mut self.shared) {
+            Ok(post) => {
+                self.touch(peer);
+                post
+            }
+            Err(cause) => {
+                self.fail(peer, cause.to_string());
+                Post::Full
+            }
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, peer: Peer) {
+        if !std::mem::replace(&mut self.peers[peer].is_touched, true) {
+            self.touched.push(peer);
+        }
+    }
+
+    #[inline]
+    fn push_touched(&mut self) {
+        while let Some(peer) = self.touched.pop() {
+            let contact = &mut self.peers[peer];
+            contact.is_touched = false;
+            if let State::Up(link) = &mut contact.state
+                && let Err(cause) = link.push(&mut self.shared)
+            {
+                self.fail(peer, cause.to_string());
+            }
+        }
+    }
+}
+
+impl Transport for RdmaTransport {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Rdma
+    }
+
+    fn capabilities(&mut self, peer: Peer) -> Capabilities {
+        let theirs = self.peers.endpoint(peer).is_some_and(|theirs| theirs.has_atomics != 0);
+        let atomics = theirs && self.nic.has_atomics();
+        Capabilities { message_limit: MESSAGE_LIMIT, read_write: true, atomics }
+    }
+
+    unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.shared.regions.add(memory, access) }
+    }
+
+    fn deregister(&mut self, region: RegionId) {
+        // What is not yet posted no longer finds the region, and goes through bounce buffers.
+        let registrations = self.shared.regions.remove(region);
+        self.wait_until_unused(region);
+        drop(registrations);
+    }
+
+    fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
+        self.post(peer, |link, shared| link.send(shared, len, fill))
+    }
+
+    unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
+        // SAFETY: the caller keeps the buffer as the answer says, and an error halts the link.
+        self.post(peer, |link, shared| unsafe {
+            link.transfer(shared, Direction::Write, source, to)
+        })
+    }
+
+    unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post {
+        // SAFETY: as for `write`.
+        self.post(peer, |link, shared| unsafe {
+            link.transfer(shared, Direction::Read, destination, from)
+        })
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        peer: Peer,
+        atomic: Atomic,
+        at: Remote<'_>,
+        previous: *mut u64,
+    ) -> Post {
+        // SAFETY: as for `write`.
+        self.post(peer, |link, shared| unsafe { link.atomic(shared, atomic, at, previous) })
+    }
+
+    fn flush(&mut self, peer: Peer) -> Post {
+        match self.peers.entry(peer).state {
+            // Nothing has been written, which is no reason to connect.
+            State::Unused | State::Connecting(..) => Post::Done,
+            _ => self.post(peer, Link::flush),
+        }
+    }
+
+    fn push(&mut self) {
+        self.push_touched();
+    }
+
+    fn poll(&mut self, events: &mut dyn Events) -> bool {
+        self.gather(Take::Batch);
+        let mut worked = self.handle_found(events);
+        self.push_touched();
+        if !self.connecting.is_empty() {
+            worked |= self.retry_handshakes();
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_BETWEEN_FAULT_CHECKS) {
+            self.take_faults();
+        }
+        if !self.failing.is_empty() {
+            self.report_failures(events);
+            self.push_touched();
+            worked = true;
+        }
+        worked
+    }
+
+    fn arm(&mut self) -> bool {
+        self.is_armed = true;
+        self.push_touched();
+        // A request from an earlier sleep may have been answered since.
+        self.completions.channel.clear();
+        if let Err(cause) = self.completions.notify() {
+            self.fail_all(&format!("cannot wait for completions: {cause}"));
+        }
+        // Only later completions notify.
+        self.gather(Take::Batch);
+        if let Some(due) = self.next_retry() {
+            self.doorbell.ring_by(due);
+        }
+        self.completions.found.is_empty() && self.unreported.is_empty() && self.failing.is_empty()
+    }
+
+    fn disarm(&mut self) {
+        self.is_armed = false;
+        self.completions.channel.clear();
+        self.doorbell.cancel_alarm();
+        self.take_faults();
+    }
+
+    fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
+    }
+
+    fn is_drained(&mut self) -> bool {
+        self.peers.are_drained()
+    }
+
+    fn close(&mut self, peer: Peer) {
+        self.shut(peer);
+    }
+}

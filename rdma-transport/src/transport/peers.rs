@@ -1,0 +1,93 @@
+//! Where the link to each peer stands.
+
+use std::ops::{Index, IndexMut};
+
+use farwin_core::Peer;
+
+use crate::endpoint::Endpoint;
+use crate::handshake::Attempt;
+use crate::link::Link;
+
+#[derive(Default)]
+pub enum State {
+    #[default]
+    Unused,
+    Connecting(Box<Link>, Attempt),
+    Up(Box<Link>),
+    /// Stopped, with a cause that the engine has not heard. Messages may still wait to be polled.
+    Failing(Option<Box<Link>>, String),
+    Closed,
+}
+
+impl State {
+    pub fn link(&mut self) -> Option<&mut Link> {
+        match self {
+            Self::Connecting(link, _) | Self::Up(link) | Self::Failing(Some(link), _) => Some(link),
+            _ => None,
+        }
+    }
+
+    pub fn into_link(self) -> Option<Box<Link>> {
+        match self {
+            Self::Connecting(link, _) | Self::Up(link) => Some(link),
+            Self::Failing(link, _) => link,
+            Self::Unused | Self::Closed => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Contact {
+    /// Known once the peer has been met.
+    pub endpoint: Option<Endpoint>,
+    pub state: State,
+    /// Whether the peer is in the list of those to push.
+    pub is_touched: bool,
+}
+
+/// Every rank that has been named, by its index.
+#[derive(Default)]
+pub struct Peers(Vec<Contact>);
+
+impl Peers {
+    /// For a peer that the engine names, which may be new.
+    #[inline]
+    pub fn entry(&mut self, peer: Peer) -> &mut Contact {
+        if peer.index() >= self.0.len() {
+            self.0.resize_with(peer.index() + 1, Contact::default);
+        }
+        &mut self.0[peer.index()]
+    }
+
+    pub fn endpoint(&self, peer: Peer) -> Option<Endpoint> {
+        self.0.get(peer.index())?.endpoint
+    }
+
+    /// The peers whose links exist and satisfy `test`.
+    pub fn with_link(&mut self, test: impl Fn(&Link) -> bool) -> Vec<Peer> {
+        let numbered = self.0.iter_mut().zip(0..);
+        numbered
+            .filter_map(|(contact, rank)| test(contact.state.link()?).then_some(Peer(rank)))
+            .collect()
+    }
+
+    pub fn are_drained(&self) -> bool {
+        self.0
+            .iter()
+            .all(|contact| !matches!(&contact.state, State::Up(link) if !link.is_drained()))
+    }
+}
+
+impl Index<Peer> for Peers {
+    type Output = Contact;
+
+    fn index(&self, peer: Peer) -> &Contact {
+        &self.0[peer.index()]
+    }
+}
+
+impl IndexMut<Peer> for Peers {
+    fn index_mut(&mut self, peer: Peer) -> &mut Contact {
+        &mut self.0[peer.index()]
+    }
+}

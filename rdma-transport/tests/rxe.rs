@@ -1,0 +1,154 @@
+//! The transport on a real device.
+
+mod shared;
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use farwin_core::auth::JobKey;
+use farwin_core::transport::{Access, Post, Transport};
+use farwin_core::{ErrorClass, Peer};
+use farwin_rdma::{Config, RdmaTransport};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use shared::job::{Job, Memory, Op, Rank, TIME_LIMIT, job_key, pattern};
+use shared::scenario_tests;
+
+fn open(me: Peer, key: JobKey, config: &Config) -> RdmaTransport {
+    RdmaTransport::open(me, key, config).unwrap()
+}
+
+scenario_tests! {
+    #[ignore = "needs an RDMA device: run it under rig/rxe"]
+    open
+}
+
+fn rings_within(rank: &Rank, limit: Duration) -> bool {
+    let doorbell = rank.transport.doorbell();
+    let mut watched = [PollFd::new(&doorbell, PollFlags::IN)];
+    poll(&mut watched, Some(&limit.try_into().unwrap())).unwrap() == 1
+}
+
+/// Polls only when the doorbell has rung, so that a missed ring is a failure.
+#[track_caller]
+fn sleep_until(rank: &mut Rank, mut is_done: impl FnMut(&mut Rank) -> bool) {
+    let deadline = Instant::now() + TIME_LIMIT;
+    while !is_done(rank) {
+        assert!(Instant::now() < deadline, "timed out, having lost {:?}", rank.log.lost);
+        if rank.transport.arm() {
+            assert!(rings_within(rank, TIME_LIMIT), "the doorbell never rang");
+        }
+        rank.transport.disarm();
+        rank.step();
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn sleepers_wake_for_connections_messages_credits_and_completions() {
+    const COUNT: usize = 100;
+    let mut job = Job::new(open, 2);
+    let (memory, window) = job.0[1].window(2 << 20);
+    let [origin, target] = &mut job.0[..] else { unreachable!() };
+    let data = pattern(0, 2 << 20);
+    thread::scope(|scope| {
+        scope.spawn(|| sleep_until(target, |target| target.log.messages.len() == COUNT));
+        let put = Op::Write(Memory::holding(&data), &window, 0);
+        for op in [put, Op::Flush].into_iter().chain([Op::Send(&[7; 5000]); COUNT]) {
+            sleep_until(origin, |origin| origin.try_post(1, op) != Post::Full);
+        }
+        sleep_until(origin, |origin| origin.log.queued == 0 && origin.transport.is_drained());
+    });
+    assert!(memory.bytes() == data);
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn an_idle_doorbell_is_silent_and_rings_even_when_another_thread_polls() {
+    let mut job = Job::new(open, 2);
+    job.connect(0, 1);
+    job.until(|ranks| !ranks.iter_mut().any(Rank::step));
+    assert!(job.0[1].transport.arm());
+    assert!(!rings_within(&job.0[1], Duration::from_millis(700)));
+
+    _ = job.post(0, 1, Op::Send(b"wake up"));
+    job.until(|ranks| !ranks[1].log.messages.is_empty());
+    assert!(rings_within(&job.0[1], TIME_LIMIT));
+    job.0[1].transport.disarm();
+    assert!(!rings_within(&job.0[1], Duration::ZERO));
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn a_sleeper_wakes_to_repeat_a_handshake_and_to_give_up() {
+    let mut job = Job::new(open, 2);
+    job.0.pop();
+    let rank = &mut job.0[0];
+    rank.transport.set_connect_timeout(Duration::from_millis(200));
+    assert_eq!(rank.try_post(1, Op::Send(b"anyone?")), Post::Full);
+    sleep_until(rank, |rank| !rank.log.lost.is_empty());
+    assert!(rank.log.lost[0].1.contains("no answer"), "{:?}", rank.log.lost);
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn the_routable_gid_is_chosen_and_wrong_overrides_are_explained() {
+    let description = open(Peer(0), job_key(), &Config::default()).describe();
+    assert!(
+        description.starts_with("rxe0 port 1, RoCE v2 in software, GID 1 (192.0.2."),
+        "{description}"
+    );
+    for (config, expected) in [
+        (Config { device: Some("mlx5_9".into()), ..Config::default() }, "named mlx5_9, only rxe0"),
+        (Config { port: Some(2), ..Config::default() }, "rxe0 has no port 2"),
+        (Config { gid_index: Some(99), ..Config::default() }, "no GID at index 99"),
+    ] {
+        let message = RdmaTransport::open(Peer(0), job_key(), &config).err().unwrap().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn the_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
+    // Root is exempt from the limit, and the limit is the whole process's.
+    const CHILD: &str = "FARWIN_TEST_UNPRIVILEGED";
+    const NOBODY: u32 = 65534;
+    if env::var_os(CHILD).is_some() {
+        exhaust_locked_memory();
+    } else {
+        let output = Command::new("/proc/self/exe")
+            .args(["--ignored", "--exact", thread::current().name().unwrap()])
+            .env(CHILD, "1")
+            .current_dir("/")
+            .uid(NOBODY)
+            .output()
+            .unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
+}
+
+fn exhaust_locked_memory() {
+    let limit = |bytes| {
+        setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), maximum: Some(8 << 20) })
+            .unwrap();
+    };
+    limit(64 << 10);
+    let error = RdmaTransport::open(Peer(0), job_key(), &Config::default()).err().unwrap();
+    assert_eq!(error.class(), ErrorClass::NoMem);
+    assert!(error.to_string().contains("limit is 64 KiB"), "{error}");
+
+    limit(8 << 20);
+    let mut job = Job::new(open, 2);
+    job.connect(0, 1);
+    // SAFETY: the memory is never freed.
+    let refused =
+        unsafe { job.0[0].transport.register(Memory::zeroed(64 << 20).0, Access::Remote) };
+    let message = refused.unwrap_err().to_string();
+    for part in ["limit is 8192 KiB", "65536 KiB are needed", "ulimit -l"] {
+        assert!(message.contains(part), "{message}");
+    }
+    job.0[0].window(4 << 20);
+}
