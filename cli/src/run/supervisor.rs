@@ -1,0 +1,219 @@
+//! Starts the ranks, waits for them, and ends whatever is left.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use farwin_proto::Token;
+use farwin_server::Coordinator;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getppid};
+
+use super::blame::{self, Verdict};
+use super::output::{Pipes, Relay};
+use super::ranks::Launch;
+use super::signals::{Event, Interrupt, Signals};
+use super::{Options, processes};
+use crate::complain;
+
+/// From SIGTERM to SIGKILL, for what outlives a failed rank or the last rank.
+const GRACE: Duration = Duration::from_secs(2);
+/// From the user's signal to SIGKILL.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
+/// How long an interrupted launcher waits for its output to be read.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Why the job is over.
+enum Ending {
+    Succeeded,
+    NotStarted { rank: u32, cause: io::Error },
+    Failed { rank: u32, status: ExitStatus },
+    Interrupted(Interrupt),
+}
+
+struct Supervisor<'a> {
+    job: String,
+    guard: Pid,
+    signals: &'a Signals,
+    coordinator: Coordinator,
+    running: HashMap<Pid, u32>,
+    /// By rank.
+    exits: Vec<Option<ExitStatus>>,
+    first_failed_exit: Option<(u32, Instant)>,
+}
+
+/// Runs the job, and returns the launcher's exit status.
+pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8> {
+    let token = generate_token()?;
+    let coordinator = Coordinator::bind((Ipv4Addr::LOCALHOST, 0), token.clone())
+        .context("cannot start the coordinator on 127.0.0.1")?;
+    let job = format!("run-{guard}");
+    coordinator.supervise(&job);
+    let launch = Launch::prepare(options, &job, coordinator.local_address(), token)?;
+    let mut supervisor = Supervisor {
+        job: job.clone(),
+        guard,
+        signals,
+        coordinator,
+        running: HashMap::new(),
+        exits: vec![None; options.ranks as usize],
+        first_failed_exit: None,
+    };
+
+    let _kill_on_error = KillOnDrop;
+    let mut pipes = Pipes::new()?;
+    let started = supervisor.start(&launch, &mut pipes);
+    let mut relay = pipes.relay()?;
+    let ending = match started {
+        Ok(()) => supervisor.wait()?,
+        Err(ending) => ending,
+    };
+    let interrupted = supervisor.end_processes(&ending)?;
+    for rank in 0..options.ranks {
+        supervisor.coordinator.process_ended(&job, rank);
+    }
+    if !drain(&mut relay, signals, interrupted)? {
+        // Nobody reads the output, so a complaint could block too.
+        return Ok(ending.status().max(1));
+    }
+
+    let written = relay.finish(!matches!(ending, Ending::Succeeded));
+    ending.report(options);
+    written.context("cannot write the job's output")?;
+    Ok(ending.status())
+}
+
+impl Supervisor<'_> {
+    fn start(&mut self, launch: &Launch<'_>, pipes: &mut Pipes) -> Result<(), Ending> {
+        for rank in 0..self.exits.len() as u32 {
+            let pid = (pipes.add_rank().and_then(|output| launch.start(rank, output)))
+                .map_err(|cause| Ending::NotStarted { rank, cause })?;
+            tracing::debug!(rank, %pid, "rank started");
+            self.running.insert(pid, rank);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<Ending> {
+        loop {
+            let mut deadline = None;
+            if let Some((first, at)) = self.first_failed_exit {
+                let departures = self.coordinator.departures(&self.job);
+                match blame::judge(first, &departures, &self.exits, at.elapsed()) {
+                    Verdict::Undecided(patience) => deadline = Some(at + patience),
+                    Verdict::Culprit(rank) => {
+                        let status = self.exits[rank as usize].unwrap_or_default();
+                        return Ok(Ending::Failed { rank, status });
+                    }
+                }
+            } else if self.running.is_empty() {
+                return Ok(Ending::Succeeded);
+            }
+            match self.signals.next(None, deadline)? {
+                Event::Child(first) => self.reap(first),
+                Event::Interrupt(interrupt) => return Ok(Ending::Interrupted(interrupt)),
+                Event::Readable | Event::Deadline => {}
+            }
+        }
+    }
+
+    /// The kernel hands over ended children in the order of their birth, so `first` goes first.
+    fn reap(&mut self, first: Pid) {
+        let others = std::iter::from_fn(|| processes::reap(processes::ANY));
+        for (pid, status) in processes::reap(first).into_iter().chain(others) {
+            let Some(rank) = self.running.remove(&pid) else { continue };
+            tracing::debug!(rank, %status, "rank ended");
+            self.exits[rank as usize] = Some(status);
+            if status.success() {
+                self.coordinator.process_ended(&self.job, rank);
+            } else {
+                self.first_failed_exit.get_or_insert((rank, Instant::now()));
+            }
+        }
+    }
+
+    /// Asks every process of the job to end, and then makes it. Says whether the user has
+    /// interrupted the launcher, before or meanwhile.
+    fn end_processes(&mut self, ending: &Ending) -> Result<bool> {
+        let (signal, grace) = match *ending {
+            Ending::Interrupted(Interrupt { signal, from_keyboard }) => {
+                ((!from_keyboard).then_some(signal), INTERRUPT_GRACE)
+            }
+            _ => (Some(Signal::SIGTERM), GRACE),
+        };
+        if let Some(signal) = signal.filter(|_| processes::any_left()) {
+            processes::signal_all(signal);
+        }
+        let mut interrupted = matches!(ending, Ending::Interrupted(_));
+        let deadline = Instant::now() + grace;
+        // Once the guard has been killed, nobody is waiting for a graceful end.
+        while processes::any_left() && getppid() == self.guard && Instant::now() < deadline {
+            match self.signals.next(None, Some(deadline))? {
+                Event::Child(first) => self.reap(first),
+                Event::Interrupt(_) => interrupted = true,
+                Event::Readable | Event::Deadline => {}
+            }
+        }
+        processes::kill_all();
+        Ok(interrupted)
+    }
+}
+
+/// Waits for the last output to be written, and says whether it was.
+fn drain(relay: &mut Relay, signals: &Signals, interrupted: bool) -> Result<bool> {
+    let mut deadline = interrupted.then(|| Instant::now() + DRAIN_TIMEOUT);
+    let drained = relay.drain();
+    loop {
+        match signals.next(Some(drained), deadline)? {
+            Event::Readable => return Ok(true),
+            Event::Deadline => return Ok(false),
+            Event::Interrupt(_) => deadline = deadline.or(Some(Instant::now() + DRAIN_TIMEOUT)),
+            Event::Child(_) => {}
+        }
+    }
+}
+
+impl Ending {
+    fn status(&self) -> u8 {
+        match self {
+            Self::Succeeded => 0,
+            Self::NotStarted { cause, .. } if cause.kind() == ErrorKind::NotFound => 127,
+            Self::NotStarted { .. } => 126,
+            Self::Failed { status, .. } => processes::shell_status(*status),
+            Self::Interrupted(interrupt) => 128 + interrupt.signal as u8,
+        }
+    }
+
+    fn report(&self, options: &Options) {
+        let program = &options.command[0];
+        match self {
+            Self::Succeeded | Self::Interrupted(_) => {}
+            Self::NotStarted { rank: 0, cause } => {
+                complain(format_args!("cannot run {program:?}: {cause}"));
+            }
+            Self::NotStarted { rank, cause } => {
+                complain(format_args!("cannot run {program:?} as rank {rank}: {cause}"));
+            }
+            Self::Failed { rank, status } => {
+                complain(format_args!("rank {rank} {}", processes::describe(*status)));
+            }
+        }
+    }
+}
+
+struct KillOnDrop;
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        processes::kill_all();
+    }
+}
+
+fn generate_token() -> Result<Token> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).context("cannot generate a token")?;
+    Ok(Token::new(&format!("{:032x}", u128::from_ne_bytes(bytes)))?)
+}

@@ -1,0 +1,8 @@
+//! The `farwin` command, with real processes.
+
+mod ending;
+mod harness;
+mod joining;
+mod output;
+mod serve;
+mod starting;
