@@ -1,0 +1,145 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::ErrorClass;
+
+const I32: Datatype = Datatype::scalar(Scalar::I32);
+const F64: Datatype = Datatype::scalar(Scalar::F64);
+
+/// The offset of every byte, in order, walked at most `step` bytes at a time.
+fn walk(datatype: &Datatype, count: usize, step: usize) -> Vec<isize> {
+    let mut cursor = Cursor::new(datatype, count, 0);
+    std::iter::from_fn(|| cursor.next(step))
+        .inspect(|run| assert!((1..=step).contains(&run.size())))
+        .flat_map(|run| run.offsets().flat_map(move |start| start..start + run.len as isize))
+        .collect()
+}
+
+fn copies(bytes: &[isize], offsets: impl Iterator<Item = isize>) -> Vec<isize> {
+    offsets.flat_map(|offset| bytes.iter().map(move |byte| byte + offset)).collect()
+}
+
+/// A random type, with its bytes listed straight from the definition of each constructor.
+fn random_type(rng: &mut Rng, depth: usize) -> (Datatype, Vec<isize>) {
+    if depth == 0 {
+        return match rng.choice([Scalar::I8, Scalar::F64, Scalar::PairF64I32, Scalar::PairI16I32]) {
+            Some(Scalar::PairI16I32) | None => {
+                (Datatype::scalar(Scalar::PairI16I32), vec![0, 1, 4, 5, 6, 7])
+            }
+            Some(scalar) => (Datatype::scalar(scalar), (0..scalar.size() as isize).collect()),
+        };
+    }
+    let (child, bytes) = random_type(rng, depth - 1);
+    let extent = child.extent();
+    let (count, block, stride) = (rng.isize(0..4), rng.isize(0..4), rng.isize(-4..5));
+    match rng.u8(0..4) {
+        0 => {
+            let offsets =
+                (0..count).flat_map(|i| (0..block).map(move |j| (i * stride + j) * extent));
+            (child.vector(count as usize, block as usize, stride).unwrap(), copies(&bytes, offsets))
+        }
+        1 => {
+            let blocks: Vec<_> = (0..count).map(|_| (rng.isize(-6..7), rng.usize(0..3))).collect();
+            let offsets =
+                blocks.iter().flat_map(|&(at, n)| (at..at + n as isize).map(|i| i * extent));
+            (child.indexed(blocks.clone()).unwrap(), copies(&bytes, offsets))
+        }
+        2 => {
+            let (other, other_bytes) = random_type(rng, depth - 1);
+            let offset = rng.isize(-40..40);
+            let fields = [
+                Field { offset: 0, count: 1, datatype: &child },
+                Field { offset, count: 1, datatype: &other },
+            ];
+            let all = [bytes, copies(&other_bytes, [offset].into_iter())].concat();
+            (Datatype::structure(fields).unwrap(), all)
+        }
+        _ => (child.resized(rng.isize(-8..8), rng.isize(-16..32)).unwrap(), bytes),
+    }
+}
+
+#[test]
+fn a_cursor_visits_the_bytes_that_the_constructors_define() {
+    for seed in 0..3000 {
+        let mut rng = Rng::with_seed(seed);
+        let (datatype, one) = random_type(&mut rng, seed as usize % 4);
+        let count = rng.usize(0..4);
+        let expected = copies(&one, (0..count as isize).map(|i| i * datatype.extent()));
+        assert_eq!(datatype.size(), one.len(), "seed {seed}");
+        for step in [1, 5, 64, usize::MAX] {
+            assert_eq!(walk(&datatype, count, step), expected, "seed {seed}");
+        }
+        let reach = expected.iter().min().zip(expected.iter().max());
+        let reach = reach.map_or(0..0, |(low, high)| *low..high + 1);
+        assert_eq!(datatype.reach(count).unwrap(), reach, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_structure_is_padded_to_its_alignment_unless_it_was_resized() {
+    let byte = Datatype::scalar(Scalar::I8);
+    let with = |first: &Datatype| {
+        let field = |offset, datatype| Field { offset, count: 1, datatype };
+        Datatype::structure([field(0, first), field(8, &byte)]).unwrap()
+    };
+    let plain = with(&F64);
+    assert_eq!((plain.size(), plain.bounds(), plain.true_bounds()), (9, 0..16, 0..9));
+    assert_eq!(plain.element(), None);
+    assert_eq!(with(&F64.resized(-3, 5).unwrap()).bounds(), -3..2);
+}
+
+#[test]
+fn bounds_follow_negative_strides_and_resizes() {
+    assert_eq!(I32.vector(3, 1, -2).unwrap().bounds(), -16..4);
+    let marked = I32.resized(-3, 9).unwrap().contiguous(2).unwrap();
+    assert_eq!((marked.bounds(), marked.true_bounds()), (-3..15, 0..13));
+    assert_eq!(I32.indexed([(5, 0), (2, 1)]).unwrap().bounds(), 8..12);
+}
+
+#[test]
+fn a_subarray_selects_its_rectangle_in_either_order() {
+    let byte = Datatype::bytes(1);
+    let dimensions =
+        [Dimension { size: 3, start: 1, len: 2 }, Dimension { size: 4, start: 2, len: 2 }];
+    let rows = byte.subarray(&dimensions, ArrayOrder::RowMajor).unwrap();
+    assert_eq!((walk(&rows, 1, 99), rows.bounds()), (vec![6, 7, 10, 11], 0..12));
+    let columns = byte.subarray(&dimensions, ArrayOrder::ColumnMajor).unwrap();
+    assert_eq!(walk(&columns, 1, 99), [7, 8, 10, 11]);
+    let outside = byte.subarray(&[Dimension { size: 3, start: 2, len: 2 }], ArrayOrder::RowMajor);
+    assert_eq!(outside.unwrap_err().class(), ErrorClass::Arg);
+}
+
+#[test]
+fn a_huge_regular_type_is_built_at_once_and_walked_in_long_runs() {
+    let plane = F64.vector(1 << 25, 1, 2).unwrap();
+    let huge = plane.vector(1 << 25, 1, 3).unwrap();
+    assert_eq!(huge.size(), 8 << 50);
+    let first = Cursor::new(&huge, 1, 0).next(usize::MAX);
+    assert_eq!(first, Some(Run { offset: 0, len: 8, stride: 16, count: 1 << 25 }));
+}
+
+#[test]
+fn a_batch_ends_on_a_whole_element() {
+    let pairs = Datatype::scalar(Scalar::PairI16I32);
+    for max_runs in 3..9 {
+        let (mut cursor, mut runs, mut total) = (Cursor::new(&pairs, 50, 0), RunList::new(), 0);
+        while total < 300 {
+            let size = cursor.batch(&mut runs, 6, 60, max_runs);
+            assert!(size > 0 && size % 6 == 0 && runs.len() <= max_runs);
+            total += size;
+        }
+    }
+}
+
+#[test]
+fn overflow_and_endless_nesting_are_errors() {
+    assert_eq!(F64.contiguous(usize::MAX / 4).unwrap_err().class(), ErrorClass::Count);
+    assert_eq!(F64.vector(4, 1, isize::MAX / 16).unwrap_err().class(), ErrorClass::Count);
+    let far_apart = F64.indexed([(isize::MIN / 8, 1), (isize::MAX / 8 - 1, 1)]);
+    assert_eq!(far_apart.unwrap_err().class(), ErrorClass::Count);
+    let nested = (0..1000).try_fold(I32, |inner, _| {
+        let field = |offset, datatype| Field { offset, count: 1, datatype };
+        Datatype::structure([field(0, &inner), field(-8, &F64)])
+    });
+    assert_eq!(nested.unwrap_err().class(), ErrorClass::Type);
+}
