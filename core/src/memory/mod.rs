@@ -1,0 +1,25 @@
+//! Memory that neighbours can map and the NIC can use in place.
+
+mod available;
+mod borrowed;
+mod chunk;
+mod free_list;
+mod mapping;
+mod options;
+mod pool;
+
+pub(crate) use borrowed::{Borrowed, View};
+pub use mapping::Mapping;
+pub(crate) use options::ALIGNMENT_HINT;
+pub use options::AllocOptions;
+use options::MIN_ALIGNMENT;
+pub(crate) use pool::Registrar;
+pub use pool::{Block, Pool};
+
+use crate::{Result, error};
+
+/// A vector of `len` zeros, or a `NoMem` error where `vec!` would abort.
+pub fn zeroed_bytes(len: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(len)
+        .map_err(|()| error!(NoMem, "cannot allocate a buffer of {len} bytes"))
+}

@@ -1,0 +1,244 @@
+//! The pool behind `alloc_mem`: a few memfds that grow with use.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+
+use super::chunk::Chunk;
+use super::free_list::FreeList;
+use super::{AllocOptions, MIN_ALIGNMENT};
+use crate::directory::{Chunks, Placement};
+use crate::transport::{RegionId, Span};
+use crate::{ChunkId, Result, ensure, error};
+
+const FIRST_CHUNK: usize = 1 << 20;
+/// The pool doubles up to this size, and then grows by this much or by an eighth.
+const GROWTH: usize = 32 << 20;
+/// Chunks that nothing uses are kept, up to this many bytes, for the next allocation.
+const KEPT_UNUSED: usize = 64 << 20;
+/// Far above any machine, and low enough that sums of sizes cannot overflow.
+const MAX_SIZE: usize = 1 << 60;
+
+/// Registers chunks with the NIC, where there is one.
+pub(crate) trait Registrar: Send + Sync {
+    /// # Safety
+    ///
+    /// The memory stays mapped until it is unpinned.
+    unsafe fn pin(&self, memory: Span) -> Option<RegionId>;
+    fn unpin(&self, region: RegionId);
+}
+
+/// A rank's shareable memory.
+#[derive(Default)]
+pub struct Pool {
+    arenas: Mutex<Arenas>,
+    registrar: OnceLock<Weak<dyn Registrar>>,
+}
+
+#[derive(Default)]
+struct Arenas {
+    list: Vec<Arena>,
+    next_id: u64,
+}
+
+struct Arena {
+    id: ChunkId,
+    chunk: Chunk,
+    huge_page: Option<usize>,
+    pin: Option<RegionId>,
+    free: FreeList,
+    blocks: usize,
+    /// Everything from this address on is still zero.
+    untouched: usize,
+}
+
+/// Memory from the pool, which gets it back when this is dropped.
+pub struct Block {
+    pool: Arc<Pool>,
+    span: Span,
+    placement: Placement,
+    is_fresh: bool,
+}
+
+impl Pool {
+    pub(crate) fn register_with(&self, registrar: Weak<dyn Registrar>) {
+        let _ = self.registrar.set(registrar);
+    }
+
+    /// `len` bytes, or no block if `len` is 0. They hold whatever they held before.
+    pub fn allocate(self: &Arc<Self>, len: usize, options: AllocOptions) -> Result<Option<Block>> {
+        if len == 0 {
+            return Ok(None);
+        }
+        let AllocOptions { alignment, huge_page } = options;
+        ensure!(
+            len.max(alignment) <= MAX_SIZE,
+            NoMem,
+            "cannot allocate {len} bytes aligned to {alignment}: no machine has that much"
+        );
+        let mut arenas = self.arenas.lock();
+        let mut suitable = arenas.list.iter_mut().filter(|arena| arena.huge_page == huge_page);
+        if let Some(block) = suitable.find_map(|arena| arena.take(self, len, alignment)) {
+            return Ok(Some(block));
+        }
+        let total: usize = arenas.list.iter().map(Arena::len).sum();
+        let id = ChunkId(arenas.next_id);
+        arenas.next_id += 1;
+        // Committing and pinning take long, and neighbours borrow other chunks meanwhile.
+        drop(arenas);
+
+        let slack = if alignment > rustix::param::page_size() { alignment } else { 0 };
+        let needed = len.next_multiple_of(MIN_ALIGNMENT) + slack;
+        let generous = total.clamp(FIRST_CHUNK, GROWTH).max(total / 8);
+        let chunk = match Chunk::new(needed.max(generous), huge_page) {
+            Err(_) if needed < generous => Chunk::new(needed, huge_page),
+            first_try => first_try,
+        }?;
+        let span = chunk.mapping.span();
+        // SAFETY: `retire` unpins a chunk before it unmaps it, and the registrar owns the pool.
+        let pin = self.registrar().and_then(|registrar| unsafe { registrar.pin(span) });
+        let mut free = FreeList::default();
+        free.give(span.start.addr(), span.len);
+        let mut arena = Arena { id, chunk, huge_page, pin, free, blocks: 0, untouched: 0 };
+        let block = arena.take(self, len, alignment);
+        self.arenas.lock().list.push(arena);
+        Ok(block)
+    }
+
+    /// Where `memory` is in the pool, if all of it is.
+    pub(crate) fn locate(&self, memory: Span) -> Option<Placement> {
+        self.arenas.lock().list.iter().find_map(|arena| {
+            let offset =
+                memory.start.addr().checked_sub(arena.chunk.mapping.span().start.addr())?;
+            let fits = offset.checked_add(memory.len)? <= arena.len();
+            fits.then_some(Placement { chunk: arena.id, offset: offset as u64 })
+        })
+    }
+
+    fn release(&self, block: &Block) {
+        let mut arenas = self.arenas.lock();
+        let list = &mut arenas.list;
+        let Some(index) = list.iter().position(|arena| arena.id == block.placement.chunk) else {
+            return;
+        };
+        let arena = &mut list[index];
+        arena.free.give(block.span.start.addr(), block.span.len.next_multiple_of(MIN_ALIGNMENT));
+        arena.blocks -= 1;
+        if arena.blocks == 0 {
+            let unused: usize = list.iter().filter(|arena| arena.blocks == 0).map(Arena::len).sum();
+            if unused > KEPT_UNUSED {
+                let arena = list.remove(index);
+                drop(arenas);
+                self.retire(arena);
+            }
+        }
+    }
+
+    fn retire(&self, arena: Arena) {
+        if let Some((registrar, pin)) = self.registrar().zip(arena.pin) {
+            registrar.unpin(pin);
+        }
+        arena.chunk.discard();
+    }
+
+    fn registrar(&self) -> Option<Arc<dyn Registrar>> {
+        self.registrar.get()?.upgrade()
+    }
+}
+
+impl Chunks for Pool {
+    fn lend(&self, chunk: ChunkId) -> Result<OwnedFd> {
+        let arenas = self.arenas.lock();
+        let arena = arenas.list.iter().find(|arena| arena.id == chunk);
+        let arena = arena.ok_or_else(|| error!(Base, "the pool has no chunk {}", chunk.0))?;
+        arena.chunk.file.try_clone().map_err(|cause| error!(NoMem, "cannot lend memory: {cause}"))
+    }
+}
+
+impl Arena {
+    fn len(&self) -> usize {
+        self.chunk.mapping.span().len
+    }
+
+    fn take(&mut self, pool: &Arc<Pool>, len: usize, alignment: usize) -> Option<Block> {
+        let address = self.free.take(len.next_multiple_of(MIN_ALIGNMENT), alignment)?;
+        let base = self.chunk.mapping.span().start;
+        let is_fresh = address >= self.untouched;
+        self.untouched = self.untouched.max(address + len);
+        self.blocks += 1;
+        Some(Block {
+            pool: pool.clone(),
+            span: Span { start: base.with_addr(address), len },
+            placement: Placement { chunk: self.id, offset: (address - base.addr()) as u64 },
+            is_fresh,
+        })
+    }
+}
+
+impl Block {
+    /// The bytes.
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    pub(crate) fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// This block, just allocated, with every byte 0. Pages that were never used stay untouched.
+    #[must_use]
+    pub fn zeroed(self) -> Self {
+        if !self.is_fresh {
+            // SAFETY: the block owns these bytes.
+            unsafe { self.span.start.write_bytes(0, self.span.len) };
+        }
+        self
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.pool.release(self);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allocate(pool: &Arc<Pool>, len: usize) -> Block {
+        pool.allocate(len, AllocOptions::default()).unwrap().unwrap()
+    }
+
+    #[test]
+    fn many_allocations_share_a_few_files() {
+        let pool = Arc::new(Pool::default());
+        let blocks: Vec<_> = (0..20_000).map(|_| allocate(&pool, 1000)).collect();
+        assert!(pool.arenas.lock().list.len() <= 6);
+        assert!(blocks.iter().all(|block| pool.locate(block.span()) == Some(block.placement())));
+    }
+
+    #[test]
+    fn a_large_freed_block_goes_back_to_the_system() {
+        let pool = Arc::new(Pool::default());
+        let block = allocate(&pool, KEPT_UNUSED + 1);
+        let file = pool.lend(block.placement().chunk).unwrap();
+        drop(block);
+        assert!(pool.arenas.lock().list.is_empty());
+        assert_eq!(rustix::fs::fstat(file).unwrap().st_blocks, 0);
+    }
+
+    #[test]
+    fn reused_memory_is_zeroed_on_request() {
+        let pool = Arc::new(Pool::default());
+        for _ in 0..2 {
+            let block = allocate(&pool, 100).zeroed();
+            // SAFETY: the block is alive, and only this slice reaches it.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(block.span().start, 100) };
+            assert_eq!(bytes, [0; 100]);
+            bytes.fill(7);
+        }
+    }
+}
