@@ -1,12 +1,30 @@
 //! What a window means, without sockets, verbs or gRPC.
 //!
 //! This crate is internal to farwin and may change in any release. Depend on `farwin` instead.
+//!
+//! Calls enter through [`window`] and [`communicator`]. What they cannot do on mapped memory
+//! they hand to the [`engine`], which carries the messages of `wire` over a [`transport`] to the
+//! peer's `protocol`: state machines that do no I/O.
 
+pub mod attribute;
 pub mod auth;
+pub mod communicator;
+mod control;
+pub mod datatype;
 pub mod directory;
+pub mod engine;
 mod error;
+mod group;
+mod hints;
 mod ids;
+pub mod memory;
+mod protocol;
+pub mod reduce;
 pub mod transport;
+pub mod window;
+mod wire;
 
 pub use error::{Error, ErrorClass, Result};
+pub use group::Group;
+pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};

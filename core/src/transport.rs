@@ -49,7 +49,8 @@ impl fmt::Display for TransportKind {
     }
 }
 
-/// What a link can do. It is known before the link connects, and never changes.
+/// What a link can do. It is known before the link connects, and never changes. Both ends have
+/// the same message limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     /// The longest message, at least [`MIN_MESSAGE_LIMIT`].
@@ -81,6 +82,17 @@ pub struct Span {
     pub start: *mut u8,
     /// How many bytes.
     pub len: usize,
+}
+
+impl Span {
+    /// No bytes.
+    pub const EMPTY: Self = Self { start: std::ptr::null_mut(), len: 0 };
+
+    /// All but the first `count` bytes.
+    #[must_use]
+    pub fn after(self, count: usize) -> Self {
+        Self { start: self.start.wrapping_add(count), len: self.len - count }
+    }
 }
 
 // SAFETY: a span is only an address and a length. Whoever dereferences it answers for the access.
@@ -166,6 +178,11 @@ pub trait Transport: Send {
 
     /// What the link to `peer` can do.
     fn capabilities(&mut self, peer: Peer) -> Capabilities;
+
+    /// The size below which the engine's messages are cheaper than a write or a read.
+    fn smallest_transfer(&self) -> usize {
+        0
+    }
 
     /// Registers memory, which is not empty and may overlap other regions. Transfers whose local
     /// buffer lies in any region may use it in place. Running out is a `NoMem` error.

@@ -1,0 +1,224 @@
+//! Point-to-point messages.
+
+use std::sync::Arc;
+
+use super::transfer::{Address, SendMode, start_send};
+use super::{Communicator, MESSAGE_LANE};
+use crate::datatype::{Buffer, Datatype};
+use crate::engine::{Engine, State};
+use crate::memory::zeroed_bytes;
+use crate::protocol::{Envelope, Pattern, Progress, TransferId};
+use crate::transport::Span;
+use crate::{Group, Result, error};
+
+/// What is known of a message that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The sender's rank.
+    pub source: usize,
+    /// Its tag.
+    pub tag: i32,
+    /// Its length in bytes, as sent.
+    pub len: usize,
+    /// How many of those bytes the receive had room for. Fewer than `len` is a truncation.
+    pub received: usize,
+}
+
+/// How a message ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The buffer of the send is free.
+    Sent,
+    /// The buffer of the receive is filled.
+    Received(Status),
+}
+
+/// A send or a receive under way. Dropping it cancels it, and frees its buffer.
+pub struct Pending {
+    engine: Arc<Engine>,
+    state: PendingState,
+    group: Group,
+    /// Whether any member might be the one to send.
+    is_wildcard: bool,
+    capacity: usize,
+    /// Data that is not one block travels packed.
+    packed: Vec<u8>,
+    unpack_into: Option<(Span, Datatype)>,
+}
+
+enum PendingState {
+    Running(TransferId),
+    Ended(Outcome),
+}
+
+impl Communicator {
+    /// Starts to send `data`.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may read `data` until the result has ended or is dropped.
+    pub unsafe fn send(
+        &self,
+        data: Buffer<'_>,
+        to: usize,
+        tag: i32,
+        mode: SendMode,
+    ) -> Result<Pending> {
+        let (engine, len) = (self.engine(), data.size()?);
+        let address =
+            Address { context: self.lane(MESSAGE_LANE), to: self.correspondents().peer(to)?, tag };
+        let mut pending = self.pending(len);
+        let start = match data.block() {
+            Some(start) => start,
+            None => {
+                // SAFETY: the caller's promise.
+                pending.packed = unsafe { data.pack() }?;
+                pending.packed.as_mut_ptr()
+            }
+        };
+        let mut state = engine.lock();
+        // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
+        let sending = unsafe { start_send(engine, &mut state, address, Span { start, len }, mode) };
+        if let Some(id) = sending? {
+            pending.state = PendingState::Running(id);
+        }
+        engine.push(&mut state);
+        Ok(pending)
+    }
+
+    /// Starts to receive into `data`. A source or tag of `None` matches any.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may write `data` until the result has ended or is dropped.
+    pub unsafe fn receive(
+        &self,
+        data: Buffer<'_>,
+        source: Option<usize>,
+        tag: Option<i32>,
+    ) -> Result<Pending> {
+        let (pattern, len) = (self.pattern(source, tag)?, data.size()?);
+        let mut pending = self.pending(len);
+        pending.is_wildcard = source.is_none();
+        let start = match data.block() {
+            Some(start) => start,
+            None => {
+                pending.packed = zeroed_bytes(len)?;
+                pending.unpack_into =
+                    Some((Span { start: data.address, len: data.count }, data.datatype.clone()));
+                pending.packed.as_mut_ptr()
+            }
+        };
+        let mut state = self.engine().lock();
+        let protocol = &mut state.protocol;
+        // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
+        let id =
+            unsafe { protocol.mailbox.receive(pattern, Span { start, len }, &mut protocol.roster) };
+        pending.state = PendingState::Running(id);
+        self.engine().push(&mut state);
+        Ok(pending)
+    }
+
+    /// Waits for a message that a receive would match, and leaves it to be received.
+    pub fn probe(&self, source: Option<usize>, tag: Option<i32>) -> Result<Status> {
+        let pattern = self.pattern(source, tag)?;
+        self.engine().wait(&mut self.engine().lock(), |state| {
+            if let Some(status) = self.find(state, pattern)? {
+                return Ok(Some(status));
+            }
+            pattern
+                .source
+                .map_or(Ok(()), |source| state.protocol.roster.check_runs(source))
+                .map(|()| None)
+        })
+    }
+
+    /// As [`probe`](Self::probe), without waiting.
+    pub fn try_probe(&self, source: Option<usize>, tag: Option<i32>) -> Result<Option<Status>> {
+        let pattern = self.pattern(source, tag)?;
+        self.engine().test(|state| self.find(state, pattern))
+    }
+
+    fn find(&self, State { protocol, .. }: &mut State, pattern: Pattern) -> Result<Option<Status>> {
+        match (protocol.mailbox.probe(pattern), pattern.source) {
+            (Some(envelope), _) => status(self.correspondents(), envelope, envelope.len).map(Some),
+            (None, Some(source)) => protocol.roster.check_serves(source).map(|()| None),
+            (None, None) => protocol.roster.check_all_serve(self.correspondents()).map(|()| None),
+        }
+    }
+
+    fn pattern(&self, source: Option<usize>, tag: Option<i32>) -> Result<Pattern> {
+        let source = source.map(|rank| self.correspondents().peer(rank)).transpose()?;
+        Ok(Pattern { context: self.lane(MESSAGE_LANE), source, tag })
+    }
+
+    fn pending(&self, capacity: usize) -> Pending {
+        Pending {
+            engine: self.engine().clone(),
+            state: PendingState::Ended(Outcome::Sent),
+            group: self.correspondents().clone(),
+            is_wildcard: false,
+            capacity,
+            packed: Vec::new(),
+            unpack_into: None,
+        }
+    }
+}
+
+impl Pending {
+    /// Blocks until the message has ended.
+    pub fn wait(&mut self) -> Result<Outcome> {
+        let engine = self.engine.clone();
+        engine.wait(&mut engine.lock(), |state| self.check(state))
+    }
+
+    /// How the message ended, if it has.
+    pub fn test(&mut self) -> Result<Option<Outcome>> {
+        self.engine.clone().test(|state| self.check(state))
+    }
+
+    fn check(&mut self, State { protocol, .. }: &mut State) -> Result<Option<Outcome>> {
+        let id = match self.state {
+            PendingState::Running(id) => id,
+            PendingState::Ended(outcome) => return Ok(Some(outcome)),
+        };
+        let outcome = match protocol.mailbox.progress(id, &mut protocol.roster)? {
+            Progress::Pending if self.is_wildcard => {
+                return protocol.roster.check_all_serve(&self.group).map(|()| None);
+            }
+            Progress::Pending => return Ok(None),
+            Progress::Sent => Outcome::Sent,
+            Progress::Received(envelope) => {
+                let status = status(&self.group, envelope, self.capacity)?;
+                if let Some((Span { start: address, len: count }, datatype)) = &self.unpack_into {
+                    let buffer = Buffer { address: *address, count: *count, datatype };
+                    // SAFETY: the promise made to `receive`, which also checked the size.
+                    unsafe { buffer.unpack(&self.packed[..status.received]) };
+                }
+                Outcome::Received(status)
+            }
+        };
+        protocol.mailbox.remove(id);
+        self.state = PendingState::Ended(outcome);
+        Ok(Some(outcome))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let PendingState::Running(id) = self.state {
+            self.engine.lock().protocol.mailbox.remove(id);
+        }
+    }
+}
+
+fn status(
+    group: &Group,
+    Envelope { source, tag, len, .. }: Envelope,
+    capacity: usize,
+) -> Result<Status> {
+    let source = group
+        .rank_of(source)
+        .ok_or_else(|| error!(Comm, "{source} sent on a communicator that it is not in"))?;
+    Ok(Status { source, tag, len, received: len.min(capacity) })
+}

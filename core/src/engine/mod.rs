@@ -1,0 +1,293 @@
+//! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
+
+mod links;
+mod progress;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Once, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::event::{EventfdFlags, eventfd};
+
+pub(crate) use links::Link;
+use links::Links;
+use progress::Drivers;
+
+use crate::control::{Seat, Updater};
+use crate::directory::{Directory, Neighbours};
+use crate::memory::{Borrowed, Pool, Registrar};
+use crate::protocol::{Holdings, Protocol, Roster};
+use crate::transport::{Access, RegionId, Span, Transport, TransportKind};
+use crate::wire::Message;
+use crate::{Context, Error, Group, Peer, Result, error};
+
+/// Under this name the ranks agree that the job is over.
+const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
+/// How long a rank that is leaving waits for its last messages to get out. A peer that misses
+/// them finds the rank gone, which tells it the same.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// How this rank reaches one peer.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// What carries its messages. The rank itself needs nothing.
+    pub transport: Option<TransportKind>,
+    /// Why that was chosen.
+    pub reason: Arc<str>,
+    /// The lowest rank on the peer's host.
+    pub host: Peer,
+    /// Whether verbs can reach it, whatever carries its messages.
+    pub has_verbs: bool,
+}
+
+/// What an engine is made of.
+pub struct Parts {
+    /// This rank.
+    pub me: Peer,
+    /// One for each rank of the job.
+    pub routes: Vec<Route>,
+    /// One for each kind that the routes name.
+    pub transports: Vec<Box<dyn Transport>>,
+    /// This rank's memory.
+    pub pool: Arc<Pool>,
+    /// A job of one rank has none.
+    pub directory: Option<Arc<dyn Directory>>,
+    /// A rank that is alone on its host has none.
+    pub neighbours: Option<Box<dyn Neighbours>>,
+    /// Whether the transport was forced, so that doing without its one-sided path is an error.
+    pub is_forced: bool,
+    /// Whether the machine has more ranks than cores.
+    pub is_crowded: bool,
+}
+
+/// A rank's part in a job. It runs until [`finish`](Self::finish) or [`abandon`](Self::abandon).
+pub struct Engine {
+    state: Mutex<State>,
+    progressed: Condvar,
+    unparked: Condvar,
+    /// Changes whenever one of the program's threads starts or stops driving.
+    visits: AtomicU64,
+    /// Wakes the thread that watches the doorbells.
+    bell: OwnedFd,
+    doorbells: Vec<OwnedFd>,
+    background: Mutex<Option<JoinHandle<()>>>,
+    me: Peer,
+    routes: Vec<Route>,
+    pool: Arc<Pool>,
+    is_forced: bool,
+    unregistered_warning: Once,
+    pub(crate) is_crowded: bool,
+    pub(crate) seat: Option<Seat>,
+    pub(crate) updater: Updater,
+    pub(crate) borrowed: Borrowed,
+    pub(crate) directory: Option<Arc<dyn Directory>>,
+    pub(crate) communicators_made: AtomicU64,
+}
+
+/// Never drop a pool block under this lock: the pool may need it to unpin a chunk.
+pub(crate) struct State {
+    pub links: Links,
+    pub protocol: Protocol,
+    drivers: Drivers,
+}
+
+pub(crate) type Locked<'a> = MutexGuard<'a, State>;
+
+impl Engine {
+    /// Starts the engine, and its background thread if it has any transport.
+    pub fn start(parts: Parts) -> Result<Arc<Self>> {
+        let Parts { me, routes, transports, pool, directory, neighbours, is_forced, is_crowded } =
+            parts;
+        let failed =
+            |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
+        let doorbells =
+            transports.iter().map(|transport| transport.doorbell().try_clone_to_owned());
+        let doorbells = doorbells.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|e| failed(e.into()))?;
+
+        let roster =
+            Roster::new(me, routes.iter().map(|route| route.host == routes[me.index()].host));
+        let seat = roster.seat(me);
+        let mut protocol = Protocol::new(roster);
+        protocol.releases.open(JOB, (0..routes.len() as u32).map(Peer).collect());
+        let links = Links::new(transports, routes.iter().map(|route| route.transport));
+        let engine = Arc::new(Self {
+            state: Mutex::new(State { links, protocol, drivers: Drivers::default() }),
+            progressed: Condvar::new(),
+            unparked: Condvar::new(),
+            visits: AtomicU64::new(0),
+            bell,
+            doorbells,
+            background: Mutex::new(None),
+            me,
+            updater: Updater::new(me, routes.len()),
+            routes,
+            pool,
+            is_forced,
+            unregistered_warning: Once::new(),
+            is_crowded,
+            seat,
+            borrowed: Borrowed::new(neighbours),
+            directory,
+            communicators_made: AtomicU64::new(0),
+        });
+        engine.pool.register_with(Arc::downgrade(&engine) as Weak<dyn Registrar>);
+        if !engine.doorbells.is_empty() {
+            let (builder, driven) =
+                (std::thread::Builder::new().name("farwin-progress".into()), engine.clone());
+            *engine.background.lock() =
+                Some(builder.spawn(move || driven.run_in_background()).map_err(failed)?);
+        }
+        Ok(engine)
+    }
+
+    /// This rank.
+    #[inline]
+    pub fn me(&self) -> Peer {
+        self.me
+    }
+
+    /// The route to each rank of the job.
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    /// This rank's memory.
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// Every rank of the job.
+    pub fn everyone(&self) -> Group {
+        (0..self.routes.len() as u32).map(Peer).collect()
+    }
+
+    /// The process of `peer` has ended. What it sent before is still delivered if it has arrived.
+    pub fn note_ended(&self, peer: Peer, cause: &str) {
+        if peer != self.me && peer.index() < self.routes.len() {
+            self.updater.note_ended(peer);
+            let mut state = self.lock();
+            state.links.broken.push((peer, cause.to_owned()));
+            self.drive(&mut state);
+        }
+    }
+
+    /// Ends this rank's part in the job: serves its windows until every other rank has finished
+    /// or is gone, and then stops.
+    pub fn finish(&self) {
+        let mut state = self.lock();
+        let protocol = &mut state.protocol;
+        protocol.roster.finish();
+        protocol.releases.release_all(&mut protocol.roster);
+        let _ = self
+            .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(JOB)).then_some(())));
+
+        let deadline = Instant::now() + LAST_WORDS;
+        while Instant::now() < deadline {
+            self.drive(&mut state);
+            if state.protocol.roster.outbox.is_empty()
+                && state.links.transports().all(Transport::is_drained)
+            {
+                break;
+            }
+            MutexGuard::unlocked(&mut state, std::thread::yield_now);
+        }
+        drop(state);
+        self.give_back_reclaimed();
+        self.abandon();
+    }
+
+    /// Stops at once. Peers find this rank gone, and its own calls fail.
+    pub fn abandon(&self) {
+        self.stop_background();
+        let mut state = self.lock();
+        state.links.shut_down();
+        let why = error!(Other, "this rank has left the job");
+        for &peer in self.everyone().peers() {
+            state.protocol.roster.note_gone(peer, why.clone());
+        }
+        // Neighbours may still be writing to these windows, so their memory is never reused.
+        std::mem::forget(state.protocol.close_all());
+        self.wake_sleepers(&mut state);
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        self.state.lock()
+    }
+
+    /// Blocks until `message` is on its way, though perhaps held back until the next push.
+    #[inline]
+    pub(crate) fn send(
+        &self,
+        state: &mut Locked<'_>,
+        peer: Peer,
+        message: Message<'_>,
+    ) -> Result<()> {
+        self.wait(state, |State { links, protocol, .. }| {
+            Ok(links.try_send(&mut protocol.roster, peer, &message, 0, |_| {})?.then_some(()))
+        })
+    }
+
+    /// Sends a message that nobody waits for, without blocking.
+    #[cold]
+    pub(crate) fn tell(&self, peer: Peer, message: Message<'_>) {
+        let mut state = self.lock();
+        state.protocol.roster.tell(peer, message);
+        self.push(&mut state);
+    }
+
+    pub(crate) fn give_back_reclaimed(&self) {
+        let mut state = self.lock();
+        let mut reclaimed = std::mem::take(&mut state.protocol.reclaimed);
+        reclaimed.iter_mut().for_each(|holdings| state.deregister(holdings));
+        drop(state);
+    }
+
+    /// A window's memory could not be registered. It can still be reached by messages.
+    pub(crate) fn do_without_registration(&self, cause: Error) -> Result<()> {
+        if self.is_forced {
+            return Err(cause);
+        }
+        self.unregistered_warning.call_once(|| {
+            eprintln!(
+                "farwin: {}: {cause}; such windows are reached by messages, which is slower",
+                self.me
+            );
+        });
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn deregister(&mut self, holdings: &mut Holdings) {
+        for (kind, region) in holdings.regions.drain(..) {
+            if let Some(transport) = self.links.transport(kind) {
+                transport.deregister(region);
+            }
+        }
+    }
+}
+
+impl Registrar for Engine {
+    unsafe fn pin(&self, memory: Span) -> Option<RegionId> {
+        let mut state = self.lock();
+        // SAFETY: the caller's promise.
+        let region =
+            unsafe { state.links.transport(TransportKind::Rdma)?.register(memory, Access::Local) };
+        let region = region.inspect_err(
+            |cause| tracing::info!(%cause, "pool memory will be copied, not used in place"),
+        );
+        Some(region.ok()?.id)
+    }
+
+    fn unpin(&self, region: RegionId) {
+        if let Some(transport) = self.lock().links.transport(TransportKind::Rdma) {
+            transport.deregister(region);
+        }
+    }
+}

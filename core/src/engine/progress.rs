@@ -1,0 +1,282 @@
+//! Who drives the transports, and how a thread waits.
+//!
+//! A thread that waits drives them itself: it spins, then yields, then sleeps. One sleeper at a
+//! time watches the doorbells, and the others sleep until it, or anyone else, has made progress.
+//! The background thread is a sleeper only while no other thread drives.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
+use rustix::event::{PollFd, PollFlags, poll};
+use smallvec::SmallVec;
+
+use super::{Engine, Locked, State};
+use crate::transport::Transport;
+use crate::{Result, error};
+
+/// Longer than a round trip through shared memory or an adapter.
+const SPIN: Duration = Duration::from_micros(5);
+/// Waking costs tens of microseconds, so sleeping pays only for waits much longer than that.
+const YIELD: Duration = Duration::from_millis(1);
+/// Polls between looks at the clock.
+const CLOCK_PERIOD: u32 = 16;
+/// The background thread takes over once the program has left progress alone for this long.
+const STANDBY: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(crate) struct Drivers {
+    /// The program's threads that are waiting.
+    count: usize,
+    watcher: Option<Watcher>,
+    /// Whether the engine's own bell has been rung and not yet cleared.
+    is_rung: bool,
+    background: Background,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watcher {
+    Program,
+    Background,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Background {
+    #[default]
+    Running,
+    /// Asleep until the last waiting thread leaves.
+    Parked,
+    Stopped,
+}
+
+enum Pause {
+    Spin,
+    Yield,
+    Sleep,
+}
+
+/// How long a thread has found nothing to do.
+#[derive(Default)]
+struct Idleness {
+    polls: u32,
+    since: Option<Instant>,
+    elapsed: Duration,
+}
+
+impl Idleness {
+    /// With more ranks than cores, spinning only keeps out the rank that is waited for.
+    #[inline]
+    fn pause(&mut self, is_crowded: bool) -> Pause {
+        self.polls += 1;
+        if self.polls.is_multiple_of(CLOCK_PERIOD) {
+            self.elapsed = self.since.get_or_insert_with(Instant::now).elapsed();
+        }
+        match self.elapsed {
+            elapsed if elapsed >= YIELD => Pause::Sleep,
+            elapsed if elapsed >= SPIN || is_crowded => Pause::Yield,
+            _ => Pause::Spin,
+        }
+    }
+}
+
+impl Engine {
+    /// Drives progress until `check` gives a value or an error. The lock is released meanwhile,
+    /// but not after the last check.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        state: &mut Locked<'_>,
+        mut check: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        if let Some(value) = check(state)? {
+            return Ok(value);
+        }
+        self.enter(state);
+        let mut idleness = Idleness::default();
+        let outcome = loop {
+            let worked = self.drive(state);
+            if let Some(outcome) = check(state).transpose() {
+                break outcome;
+            }
+            self.pause(state, worked, &mut idleness);
+        };
+        self.leave(state);
+        outcome
+    }
+
+    /// Drives progress once, for a call that must not block, and then checks.
+    pub(crate) fn test<T>(
+        &self,
+        check: impl FnOnce(&mut State) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut state = self.lock();
+        self.enter(&mut state);
+        let worked = self.drive(&mut state);
+        let outcome = check(&mut state);
+        self.leave(&mut state);
+        drop(state);
+        if !worked && matches!(outcome, Ok(None)) {
+            self.let_others_run();
+        }
+        outcome
+    }
+
+    /// For calls that programs spin on.
+    pub(crate) fn let_others_run(&self) {
+        if self.is_crowded {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Starts whatever was held back to be batched.
+    #[inline]
+    pub(crate) fn push(&self, state: &mut State) {
+        if state.links.push(&mut state.protocol) {
+            self.wake_sleepers(state);
+        }
+    }
+
+    pub(super) fn drive(&self, state: &mut State) -> bool {
+        let State { links, protocol, .. } = state;
+        let mut worked = links.push(protocol);
+        if links.poll(protocol) || !links.broken.is_empty() {
+            worked = true;
+            while let Some((peer, cause)) = links.broken.pop() {
+                if !protocol.roster.is_gone(peer) {
+                    tracing::debug!(%peer, cause, "gone");
+                    links.transports().for_each(|transport| transport.close(peer));
+                    protocol.lose(peer, error!(ProcAborted, "{peer} is gone: {cause}"));
+                }
+            }
+            links.push(protocol);
+        }
+        if worked {
+            self.wake_sleepers(state);
+        }
+        worked
+    }
+
+    pub(super) fn run_in_background(&self) {
+        loop {
+            let visits = self.visits.load(Relaxed);
+            std::thread::park_timeout(STANDBY);
+            if self.visits.load(Relaxed) != visits {
+                continue;
+            }
+            let mut state = self.lock();
+            if state.drivers.count > 0 && state.drivers.background == Background::Running {
+                state.drivers.background = Background::Parked;
+                self.unparked
+                    .wait_while(&mut state, |state| state.drivers.background == Background::Parked);
+            }
+            while state.drivers.background == Background::Running
+                && self.visits.load(Relaxed) == visits
+            {
+                if !state.protocol.reclaimed.is_empty() {
+                    MutexGuard::unlocked(&mut state, || self.give_back_reclaimed());
+                } else if self.drive(&mut state) {
+                    MutexGuard::bump(&mut state);
+                } else {
+                    self.sleep(&mut state, Watcher::Background);
+                }
+            }
+            if state.drivers.background == Background::Stopped {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn stop_background(&self) {
+        let mut state = self.lock();
+        state.drivers.background = Background::Stopped;
+        self.unparked.notify_one();
+        self.ring(&mut state);
+        self.progressed.notify_all();
+        drop(state);
+        if let Some(thread) = self.background.lock().take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+
+    pub(super) fn wake_sleepers(&self, state: &mut State) {
+        if state.drivers.watcher == Some(Watcher::Program) {
+            self.ring(state);
+        }
+        self.progressed.notify_all();
+    }
+
+    fn enter(&self, state: &mut State) {
+        state.drivers.count += 1;
+        self.note_visit();
+        // Otherwise every message that this thread is about to poll for would wake it.
+        if state.drivers.watcher == Some(Watcher::Background) {
+            self.ring(state);
+        }
+    }
+
+    fn leave(&self, state: &mut State) {
+        state.drivers.count -= 1;
+        self.note_visit();
+        // A check may have queued a message, and no sleeper would know of it.
+        if !state.protocol.roster.outbox.is_empty() && state.drivers.watcher.is_some() {
+            self.ring(state);
+        }
+        if state.drivers.count == 0 && state.drivers.background == Background::Parked {
+            state.drivers.background = Background::Running;
+            self.unparked.notify_one();
+        }
+    }
+
+    /// The engine's lock orders the writers, so no atomic addition is needed.
+    fn note_visit(&self) {
+        self.visits.store(self.visits.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    fn pause(&self, state: &mut Locked<'_>, worked: bool, idleness: &mut Idleness) {
+        if worked {
+            *idleness = Idleness::default();
+            return MutexGuard::bump(state);
+        }
+        match idleness.pause(self.is_crowded) {
+            Pause::Spin => MutexGuard::unlocked(state, std::hint::spin_loop),
+            Pause::Yield => MutexGuard::unlocked(state, std::thread::yield_now),
+            Pause::Sleep => {
+                // The last check may have posted something, such as a nudge.
+                if !self.drive(state) {
+                    self.sleep(state, Watcher::Program);
+                }
+                *idleness = Idleness::default();
+            }
+        }
+    }
+
+    fn sleep(&self, state: &mut Locked<'_>, who: Watcher) {
+        if state.drivers.watcher.is_some() {
+            return self.progressed.wait(state);
+        }
+        let busy = state.links.transports().map(Transport::arm).filter(|is_quiet| !is_quiet);
+        if busy.count() == 0 {
+            state.drivers.watcher = Some(who);
+            MutexGuard::unlocked(state, || {
+                let bells = self.doorbells.iter().chain([&self.bell]);
+                let mut bells: SmallVec<[_; 4]> =
+                    bells.map(|bell| PollFd::new(bell, PollFlags::IN)).collect();
+                // An interruption is a harmless early wake.
+                let _ = poll(&mut bells, None);
+            });
+            state.drivers.watcher = None;
+            if std::mem::take(&mut state.drivers.is_rung) {
+                let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            }
+        }
+        state.links.transports().for_each(Transport::disarm);
+        self.progressed.notify_all();
+    }
+
+    fn ring(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.drivers.is_rung, true) {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The owner's side of a window's lock: first come, first served, so nobody starves.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashSet;
+
+use crate::Peer;
+use crate::control::{LockKind, LockWord, Seat};
+
+#[derive(Default)]
+pub(super) struct LockQueue {
+    waiters: VecDeque<Waiter>,
+    /// The shared holders that `Seat::PROXY` stands for.
+    proxied: FxHashSet<Peer>,
+    /// The exclusive holder that was lost, until the next holder has been told.
+    abandoned_by: Option<Peer>,
+}
+
+pub(super) struct Waiter {
+    pub peer: Peer,
+    pub kind: LockKind,
+    pub seat: Option<Seat>,
+}
+
+pub(super) struct Grant {
+    pub peer: Peer,
+    pub abandoned_by: Option<Peer>,
+}
+
+impl LockQueue {
+    pub fn enqueue(&mut self, word: &LockWord, waiter: Waiter) {
+        word.set_queued(true);
+        self.waiters.push_back(waiter);
+    }
+
+    /// Gives the lock to the first waiter, if it can have it.
+    pub fn grant_next(&mut self, word: &LockWord) -> Option<Grant> {
+        let &Waiter { peer, kind, seat } = self.waiters.front()?;
+        if !word.grant(kind, peer, seat.unwrap_or(Seat::PROXY)) {
+            return None;
+        }
+        self.waiters.pop_front();
+        if kind == LockKind::Shared && seat.is_none() {
+            self.proxied.insert(peer);
+        }
+        if self.waiters.is_empty() {
+            word.set_queued(false);
+        }
+        Some(Grant { peer, abandoned_by: self.abandoned_by.take() })
+    }
+
+    /// Releases what was granted to a peer that does not map the word.
+    pub fn release(&mut self, word: &LockWord, peer: Peer) {
+        if word.is_writer(peer) {
+            word.unlock(LockKind::Exclusive, Seat::PROXY);
+        } else if self.proxied.remove(&peer) && self.proxied.is_empty() {
+            word.unlock(LockKind::Shared, Seat::PROXY);
+        }
+    }
+
+    /// Removes every trace of a peer that is gone.
+    pub fn forget(&mut self, word: &LockWord, peer: Peer, seat: Option<Seat>) {
+        self.waiters.retain(|waiter| waiter.peer != peer);
+        if word.is_writer(peer) {
+            self.abandoned_by = Some(peer);
+        }
+        // The next holder must come through the queue to be told.
+        word.set_queued(!self.waiters.is_empty() || self.abandoned_by.is_some());
+        self.release(word, peer);
+        if let Some(seat) = seat {
+            word.unlock(LockKind::Shared, seat);
+        }
+    }
+}

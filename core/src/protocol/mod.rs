@@ -1,0 +1,185 @@
+//! What a rank does with each message. Nothing here does I/O, blocks or reads a clock: messages
+//! come in through [`Protocol::receive`] and leave through the outbox.
+
+mod exposed;
+mod lock_queue;
+mod mailbox;
+mod origin;
+mod outbox;
+mod release;
+mod roster;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use exposed::{Attached, Exposed};
+use mailbox::Content;
+pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
+pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
+use release::Releases;
+pub(crate) use roster::Roster;
+pub(crate) use target::Target;
+
+use crate::transport::{RegionId, TransportKind};
+use crate::wire::{Message, Refusal, Signal};
+use crate::{Context, Error, Group, Peer, Result, error};
+
+/// How a peer broke the protocol. It is then treated as gone.
+#[derive(Debug)]
+pub(crate) struct Violation(pub &'static str);
+
+pub(crate) struct Protocol {
+    pub roster: Roster,
+    pub mailbox: Mailbox,
+    pub windows: Windows,
+    pub releases: Releases,
+    /// What reclaimed windows held, for the engine to give back.
+    pub reclaimed: Vec<Holdings>,
+}
+
+#[derive(Default)]
+pub(crate) struct Windows(FxHashMap<Context, WindowState>);
+
+pub(crate) struct WindowState {
+    pub target: Target,
+    pub origins: FxHashMap<Peer, Origin>,
+    /// The posts and completes from each peer that no call has consumed yet.
+    pub posts: FxHashMap<Peer, u64>,
+    pub completes: FxHashMap<Peer, u64>,
+    pub holdings: Holdings,
+}
+
+/// What must last until no rank can reach the window.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub regions: Vec<(TransportKind, RegionId)>,
+    pub memory: Vec<Box<dyn Send>>,
+}
+
+impl Windows {
+    #[inline]
+    pub fn get(&mut self, window: Context) -> Result<&mut WindowState> {
+        self.0.get_mut(&window).ok_or_else(|| error!(Win, "the window has been freed"))
+    }
+
+    /// The state of an origin that has ever been used.
+    #[inline]
+    pub fn find(&mut self, window: Context, target: Peer) -> Option<&mut Origin> {
+        self.0.get_mut(&window)?.origins.get_mut(&target)
+    }
+
+    #[inline]
+    pub fn origin(&mut self, window: Context, target: Peer) -> Result<&mut Origin> {
+        Ok(self.get(window)?.origins.entry(target).or_default())
+    }
+}
+
+impl Protocol {
+    pub fn new(roster: Roster) -> Self {
+        let (mailbox, windows, releases, reclaimed) = Default::default();
+        Self { roster, mailbox, windows, releases, reclaimed }
+    }
+
+    pub fn open_window(
+        &mut self,
+        window: Context,
+        members: Group,
+        target: Target,
+        holdings: Holdings,
+    ) {
+        let (origins, posts, completes) = Default::default();
+        self.windows.0.insert(window, WindowState { target, origins, posts, completes, holdings });
+        self.releases.open(window, members);
+    }
+
+    /// Stops serving a window at once.
+    pub fn close_window(&mut self, window: Context) -> Option<Holdings> {
+        self.releases.close(window);
+        self.windows.0.remove(&window).map(|state| state.holdings)
+    }
+
+    /// Stops serving every window.
+    pub fn close_all(&mut self) -> Vec<Holdings> {
+        self.releases = Releases::default();
+        self.windows.0.drain().map(|(_, state)| state.holdings).collect()
+    }
+
+    #[inline]
+    pub fn receive(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
+        let roster = &mut self.roster;
+        if roster.is_gone(from) {
+            return Ok(());
+        }
+        roster.meet(from);
+        match Message::parse(bytes).ok_or(Violation("it sent a malformed message"))? {
+            Message::Request { window, request } => match self.windows.0.get_mut(&window) {
+                Some(state) => state.target.on_request(from, request, bytes, roster)?,
+                None => {
+                    let signal = Signal::Refused {
+                        answers: request.expects_answer(),
+                        refusal: Refusal::NoWindow,
+                    };
+                    roster.tell(from, Message::Signal { window, signal });
+                }
+            },
+            Message::Signal { window, signal } => {
+                if let Some(state) = self.windows.0.get_mut(&window) {
+                    state.on_signal(from, signal, roster)?;
+                }
+            }
+            Message::Eager { context, tag, data } => {
+                let envelope = Envelope { context, source: from, tag, len: data.len() };
+                self.mailbox.on_message(envelope, Content::Whole(data), roster);
+            }
+            Message::Offer { context, tag, len, send } => {
+                let envelope = Envelope { context, source: from, tag, len };
+                self.mailbox.on_message(envelope, Content::Offered { send }, roster);
+            }
+            Message::Accept { send, receive, len } => {
+                self.mailbox.on_accept(from, send, receive, len)?
+            }
+            Message::Data { receive, data } => self.mailbox.on_data(from, receive, data)?,
+            Message::Nudge => {}
+            Message::Finished => roster.note_finished(from),
+            Message::Released { context } => self.releases.on_released(context, from, roster),
+            Message::Reclaim { context } => {
+                if self.releases.is_released(context) {
+                    self.releases.on_reclaim(context, roster);
+                    self.reclaimed
+                        .extend(self.windows.0.remove(&context).map(|state| state.holdings));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// No more messages are taken from `peer`, and calls that depend on it fail with `why`.
+    pub fn lose(&mut self, peer: Peer, why: Error) {
+        self.roster.note_gone(peer, why);
+        self.windows.0.values_mut().for_each(|state| state.target.on_gone(peer, &mut self.roster));
+        self.releases.on_gone(peer, &mut self.roster);
+    }
+}
+
+impl WindowState {
+    #[inline]
+    fn on_signal(
+        &mut self,
+        from: Peer,
+        signal: Signal<'_>,
+        roster: &mut Roster,
+    ) -> Result<(), Violation> {
+        match signal {
+            Signal::Answer { data } => self.origins.entry(from).or_default().on_answer(data)?,
+            Signal::Refused { answers, refusal } => {
+                self.origins.entry(from).or_default().on_refused(from, answers, refusal)?;
+            }
+            Signal::LockFreed => self.target.grant_locks(roster),
+            Signal::Post => *self.posts.entry(from).or_default() += 1,
+            Signal::Complete => *self.completes.entry(from).or_default() += 1,
+        }
+        Ok(())
+    }
+}

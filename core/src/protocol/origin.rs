@@ -1,0 +1,170 @@
+//! A rank as an origin: what it has asked of one target of one window, and not yet seen done.
+
+use std::collections::VecDeque;
+use std::thread::ThreadId;
+
+use super::Violation;
+use super::target::MAX_DEFERRED;
+use crate::datatype::{RunList, scatter};
+use crate::wire::{Refusal, Request};
+use crate::{Error, Peer, error};
+
+/// These bound the answers that a target may have to hold for one origin.
+const MAX_AWAITED_ANSWERS: usize = 1024;
+const MAX_AWAITED_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub(crate) struct Origin {
+    awaited: VecDeque<Destination>,
+    awaited_bytes: usize,
+    answered: u64,
+    pub unflushed: Unflushed,
+    /// The link's count of queued operations after this origin's last one, and its last read.
+    pub last_transfer: u64,
+    pub last_read: u64,
+    pending_lock: Option<PendingLock>,
+    /// Reported by the next call that completes anything.
+    pub refusal: Option<Error>,
+}
+
+/// What may not have been applied yet, by what it takes to be sure.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Unflushed {
+    #[default]
+    Nothing,
+    /// The transport's flush, which needs nothing of the target's CPU.
+    Writes,
+    /// An answer from the target, which covers earlier writes too.
+    Requests,
+}
+
+struct PendingLock {
+    /// The value of `answered` once it is granted.
+    answer: u64,
+    bytes_behind: usize,
+    thread: ThreadId,
+}
+
+/// Where the data of an answer goes.
+pub(crate) struct Destination {
+    base: *mut u8,
+    runs: RunList,
+    size: usize,
+}
+
+// SAFETY: `new` is promised memory that any thread may write.
+unsafe impl Send for Destination {}
+
+impl Destination {
+    pub fn nowhere() -> Self {
+        Self { base: std::ptr::null_mut(), runs: RunList::new(), size: 0 }
+    }
+
+    /// # Safety
+    ///
+    /// Any thread may write the runs until the answer has arrived or the target is gone.
+    pub unsafe fn new(base: *mut u8, runs: RunList) -> Self {
+        Self { base, size: runs.iter().map(|run| run.size()).sum(), runs }
+    }
+}
+
+/// A point in an origin's work. It is reached when everything before it is locally complete.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    pub answers: u64,
+    pub transfers: u64,
+}
+
+impl Origin {
+    pub fn mark(&self) -> Mark {
+        Mark { answers: self.answered + self.awaited.len() as u64, transfers: self.last_transfer }
+    }
+
+    pub fn is_answered(&self, mark: Mark) -> bool {
+        self.answered >= mark.answers
+    }
+
+    pub fn awaits_lock(&self) -> bool {
+        self.pending_lock.is_some()
+    }
+
+    pub fn awaits_lock_for(&self, thread: ThreadId) -> bool {
+        self.pending_lock.as_ref().is_some_and(|lock| lock.thread == thread)
+    }
+
+    /// Whether a request of `len` bytes may be sent now.
+    #[inline]
+    pub fn has_room(&self, request: &Request<'_>, len: usize) -> bool {
+        // Another thread may lock again before this one's unlock has seen its grant.
+        let may_follow = |lock: &PendingLock| {
+            lock.bytes_behind + len <= MAX_DEFERRED && !matches!(request, Request::Lock { .. })
+        };
+        self.awaited.len() < MAX_AWAITED_ANSWERS
+            && self.awaited_bytes < MAX_AWAITED_BYTES
+            && self.pending_lock.as_ref().is_none_or(may_follow)
+    }
+
+    /// Notes a request of `len` bytes. Its answer, if it has one, goes to `destination`.
+    #[inline]
+    pub fn on_sent(&mut self, request: &Request<'_>, len: usize, destination: Option<Destination>) {
+        if let Some(lock) = &mut self.pending_lock {
+            lock.bytes_behind += len;
+        }
+        if request.expects_answer() {
+            let destination = destination.unwrap_or_else(Destination::nowhere);
+            self.awaited_bytes += destination.size;
+            self.awaited.push_back(destination);
+            self.unflushed = Unflushed::Nothing;
+        } else if !matches!(request, Request::Unlock) {
+            self.unflushed = Unflushed::Requests;
+        }
+        if matches!(request, Request::Lock { .. }) {
+            let thread = std::thread::current().id();
+            self.pending_lock =
+                Some(PendingLock { answer: self.mark().answers, bytes_behind: 0, thread });
+        }
+    }
+
+    #[inline]
+    pub fn on_answer(&mut self, data: &[u8]) -> Result<(), Violation> {
+        if self.awaited.front().is_some_and(|destination| destination.size != data.len()) {
+            return Err(Violation("it sent an answer of the wrong length"));
+        }
+        let destination = self.take_awaited()?;
+        // SAFETY: the promise made to `Destination::new`, and the data has the runs' size.
+        unsafe { scatter(data.as_ptr(), destination.base, destination.runs.iter().copied()) };
+        Ok(())
+    }
+
+    pub fn on_refused(
+        &mut self,
+        target: Peer,
+        answers: bool,
+        refusal: Refusal,
+    ) -> Result<(), Violation> {
+        self.refusal.get_or_insert_with(|| match refusal {
+            Refusal::OutOfRange { offset, len } => error!(
+                RmaRange,
+                "an access of {len} bytes at {offset:#x} is outside the memory that {target} has attached"
+            ),
+            Refusal::NoWindow => error!(Win, "{target} no longer has the window"),
+            Refusal::Abandoned { by } => error!(
+                ProcAborted,
+                "{by} was lost while it held the exclusive lock on {target}; the data may be half written"
+            ),
+        });
+        if answers {
+            self.take_awaited()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_awaited(&mut self) -> Result<Destination, Violation> {
+        let destination = self.awaited.pop_front().ok_or(Violation("it sent an answer unasked"))?;
+        self.awaited_bytes -= destination.size;
+        self.answered += 1;
+        self.pending_lock.take_if(|lock| lock.answer == self.answered);
+        Ok(destination)
+    }
+}

@@ -1,0 +1,241 @@
+//! Sending requests to a target, and waiting until accesses are complete.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::fence;
+
+use smallvec::SmallVec;
+
+use super::{Target, Window};
+use crate::engine::{Engine, Link, Locked, State};
+use crate::protocol::{Destination, Mark, Unflushed};
+use crate::wire::{Message, Request};
+use crate::{Context, Peer, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Completion {
+    /// Buffers are free, and fetched data is in them.
+    Local,
+    /// That, and the target has applied everything.
+    Remote,
+}
+
+/// Stands for the accesses that a rank had made to one target when it was taken. It is complete
+/// when their buffers are free and fetched data is in them. It may outlive its epoch and window.
+pub struct Ticket(Option<(Arc<Engine>, Goal)>);
+
+#[derive(Clone, Copy)]
+struct Goal {
+    window: Context,
+    peer: Peer,
+    link: Option<Link>,
+    mark: Mark,
+}
+
+impl Goal {
+    /// An error means that nothing will touch the buffers again either.
+    #[inline]
+    fn check(&self, State { links, protocol, .. }: &mut State) -> Result<Option<()>> {
+        // A window is released only after all its accesses.
+        let Some(origin) = protocol.windows.find(self.window, self.peer) else {
+            return Ok(Some(()));
+        };
+        if origin.is_answered(self.mark)
+            && self.link.is_none_or(|link| links.has_completed(link, self.mark.transfers))
+        {
+            return origin.refusal.take().map_or(Ok(Some(())), Err);
+        }
+        protocol.roster.check_serves(self.peer).map(|()| None)
+    }
+}
+
+impl Ticket {
+    /// One that is complete already.
+    pub const DONE: Self = Self(None);
+
+    /// Blocks until it is complete.
+    pub fn wait(&self) -> Result<()> {
+        let Some((engine, goal)) = &self.0 else { return Ok(()) };
+        engine.wait(&mut engine.lock(), |state| goal.check(state))
+    }
+
+    /// Whether it is complete.
+    pub fn test(&self) -> Result<bool> {
+        let Some((engine, goal)) = &self.0 else { return Ok(true) };
+        Ok(engine.test(|state| goal.check(state))?.is_some())
+    }
+}
+
+impl Window {
+    /// A ticket for the accesses made so far to `rank`, which are started if they were held back.
+    /// With an access before it, this is that access's request-based form.
+    #[inline]
+    pub fn ticket(&self, rank: Option<usize>) -> Ticket {
+        match rank.and_then(|rank| self.targets.get(rank)).filter(|target| target.mapped.is_none())
+        {
+            None => Ticket::DONE,
+            Some(target) => {
+                let mut state = self.engine().lock();
+                self.engine().push(&mut state);
+                Ticket(Some((self.engine().clone(), self.goal(&mut state, target))))
+            }
+        }
+    }
+
+    /// Returns once the buffers of the accesses to `rank` are free, in an epoch of any kind.
+    #[inline]
+    pub fn await_buffers(&self, rank: usize) -> Result<()> {
+        self.target(rank)?;
+        self.complete_one(rank, Completion::Local)
+    }
+
+    /// [`await_buffers`](Self::await_buffers) for every rank.
+    pub fn await_all_buffers(&self) -> Result<()> {
+        self.complete_all(Completion::Local)
+    }
+
+    #[inline]
+    pub(super) fn complete_one(&self, rank: usize, completion: Completion) -> Result<()> {
+        if self.targets[rank].mapped.is_none() {
+            return self.settle_one(rank, completion);
+        }
+        if completion == Completion::Remote {
+            fence(SeqCst);
+        } else {
+            // A program may spin on gets, and each must be a fresh load.
+            fence(Acquire);
+        }
+        Ok(())
+    }
+
+    pub(super) fn complete_all(&self, completion: Completion) -> Result<()> {
+        fence(SeqCst);
+        if self.is_all_mapped {
+            return Ok(());
+        }
+        let mut state = self.engine().lock();
+        let used = state.protocol.windows.get(self.team.context)?.origins.keys();
+        let ranks: SmallVec<[_; 8]> =
+            used.filter_map(|&peer| self.team.group.rank_of(peer)).collect();
+        self.settle(&mut state, ranks.into_iter(), completion)
+    }
+
+    fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
+        self.settle(&mut self.engine().lock(), rank..rank + 1, completion)
+    }
+
+    /// Waits for all `ranks`, side by side, and only then reports the first error: the caller's
+    /// buffers are free either way.
+    pub(super) fn settle(
+        &self,
+        state: &mut Locked<'_>,
+        ranks: impl Iterator<Item = usize>,
+        completion: Completion,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        let mut goals = SmallVec::<[_; 4]>::new();
+        for target in ranks.map(|rank| &self.targets[rank]).filter(|target| target.mapped.is_none())
+        {
+            if completion == Completion::Remote {
+                outcome = outcome.and(self.start_flush(state, target));
+            }
+            goals.push(self.goal(state, target));
+        }
+        for goal in goals {
+            outcome = outcome.and(self.engine().wait(state, |state| goal.check(state)));
+        }
+        outcome
+    }
+
+    fn goal(&self, state: &mut State, target: &Target) -> Goal {
+        let (window, peer) = (self.team.context, target.peer);
+        let mark = state
+            .protocol
+            .windows
+            .find(window, peer)
+            .map(|origin| origin.mark())
+            .unwrap_or_default();
+        Goal { window, peer, link: target.region.as_ref().map(|region| region.link), mark }
+    }
+
+    fn start_flush(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
+        let (window, peer) = (self.team.context, target.peer);
+        let needs_request = self.engine().wait(state, |State { links, protocol, .. }| {
+            let Some(origin) = protocol.windows.find(window, peer) else { return Ok(Some(false)) };
+            let (Unflushed::Writes, Some(region)) = (origin.unflushed, &target.region) else {
+                return Ok(Some(origin.unflushed != Unflushed::Nothing));
+            };
+            protocol.roster.check_serves(peer)?;
+            let Some(count) = links.try_post(region.link, |transport| transport.flush(peer)) else {
+                return Ok(None);
+            };
+            origin.unflushed = Unflushed::Nothing;
+            origin.last_transfer = origin.last_transfer.max(count);
+            Ok(Some(false))
+        })?;
+        if needs_request { self.request(state, target, Request::Flush) } else { Ok(()) }
+    }
+
+    /// A transport's reads are not ordered before its messages.
+    pub(super) fn await_reads(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
+        let Some(region) = &target.region else { return Ok(()) };
+        let last_read = state.protocol.windows.origin(self.team.context, target.peer)?.last_read;
+        self.await_transfers(state, region.link, last_read)
+    }
+
+    pub(super) fn await_transfers(
+        &self,
+        state: &mut Locked<'_>,
+        link: Link,
+        count: u64,
+    ) -> Result<()> {
+        self.engine().wait(state, |State { links, protocol, .. }| {
+            match links.has_completed(link, count) {
+                true => Ok(Some(())),
+                false => protocol.roster.check_serves(link.peer).map(|()| None),
+            }
+        })
+    }
+
+    /// Only requests can wait at the target for a lock. Everything else waits here.
+    pub(super) fn await_lock(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
+        self.engine().wait(state, |State { protocol, .. }| {
+            protocol.roster.check_serves(target.peer)?;
+            Ok((!protocol.windows.origin(self.team.context, target.peer)?.awaits_lock())
+                .then_some(()))
+        })
+    }
+
+    /// Sends a request that has no data in either direction.
+    pub(super) fn request(
+        &self,
+        state: &mut Locked<'_>,
+        target: &Target,
+        request: Request<'_>,
+    ) -> Result<()> {
+        self.request_with(state, target, request, 0, |_| {}, None)
+    }
+
+    /// Sends `request` with `extra` more bytes of data, which `fill` writes.
+    #[inline]
+    pub(super) fn request_with(
+        &self,
+        state: &mut Locked<'_>,
+        target: &Target,
+        request: Request<'_>,
+        extra: usize,
+        mut fill: impl FnMut(&mut [u8]),
+        mut answer: Option<Destination>,
+    ) -> Result<()> {
+        let (window, peer) = (self.team.context, target.peer);
+        let message = Message::Request { window, request };
+        let len = message.len() + extra;
+        self.engine().wait(state, |State { links, protocol, .. }| {
+            protocol.roster.check_serves(peer)?;
+            let origin = protocol.windows.origin(window, peer)?;
+            let is_sent = origin.has_room(&request, len)
+                && links.try_send(&mut protocol.roster, peer, &message, extra, &mut fill)?;
+            Ok(is_sent.then(|| origin.on_sent(&request, len, answer.take())))
+        })
+    }
+}

@@ -1,0 +1,439 @@
+//! Making a window: each rank prepares its part, they exchange descriptors, and each works out
+//! how it reaches the others.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
+use parking_lot::Mutex;
+
+use super::epoch::Epochs;
+use super::settings::{Layout, Promises};
+use super::{Region, Target, Window};
+use crate::communicator::{Communicator, Team};
+use crate::control::{Control, ControlRef};
+use crate::directory::{Descriptor, Flavor, Placement};
+use crate::engine::Engine;
+use crate::memory::{AllocOptions, Block, View};
+use crate::protocol::{self, Attached, Exposed, Holdings};
+use crate::transport::{Access, Span, TransportKind};
+use crate::{ErrorClass, Hints, Peer, Result, ensure, error};
+
+/// What a rank brings to a window.
+pub enum Backing {
+    /// The program's memory, and something to keep until no rank can reach it.
+    Given(Span, Box<dyn Send>),
+    /// Bytes to allocate.
+    Allocated(Allocation),
+    /// Bytes to allocate, which every rank of the window maps.
+    Shared(Allocation),
+    /// Nothing until something is attached.
+    Dynamic,
+}
+
+/// Memory for a window to allocate.
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    /// In bytes.
+    pub size: usize,
+    /// Whether it must start as zeros.
+    pub zeroed: bool,
+}
+
+/// A rank's arguments to window creation.
+pub struct Plan<'a> {
+    /// Its memory.
+    pub backing: Backing,
+    /// The bytes in a unit of displacement into it.
+    pub disp_unit: usize,
+    /// Its hints.
+    pub hints: &'a Hints,
+}
+
+/// This rank's part of a window that is being made.
+struct Part {
+    descriptor: Descriptor,
+    /// All that the rank holds. In a contiguous shared window the first holds everyone's.
+    memory: Span,
+    control: Arc<Block>,
+    layout: Layout,
+    promises: Promises,
+}
+
+/// What the ranks of a shared window must know of each other before any allocates.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Share {
+    size: usize,
+    alignment: usize,
+    noncontiguous: usize,
+}
+
+impl Window {
+    /// Makes a window of `flavor` over `communicator`. Collective: it fails on every live rank or
+    /// on none, so a rank whose arguments are already known to be wrong passes the error as `plan`.
+    ///
+    /// # Safety
+    ///
+    /// Given memory may be read and written by any thread and any rank until the value that
+    /// comes with it is dropped.
+    pub unsafe fn new(
+        communicator: &Communicator,
+        flavor: Flavor,
+        plan: Result<Plan<'_>>,
+    ) -> Result<Self> {
+        let team = communicator.window_team();
+        let engine = &team.engine;
+        engine.give_back_reclaimed();
+        let plan = plan.and_then(|plan| Ok((Layout::asked_by(plan.hints)?, plan)));
+        let shares = match flavor {
+            Flavor::Shared => Some(gather_shares(&team, &plan)?),
+            _ => None,
+        };
+        // SAFETY: the caller's promise.
+        let part = plan.and_then(|(layout, plan)| unsafe {
+            Part::prepare(&team, flavor, plan, layout, shares.as_deref())
+        });
+
+        let mine = part.as_ref().map(|part| part.descriptor.clone()).map_err(Clone::clone);
+        let descriptors = match &engine.directory {
+            Some(directory) if team.group.size() > 1 => {
+                directory.exchange(team.context, team.group.peers(), mine)
+            }
+            _ => mine.map(|mine| vec![mine]),
+        };
+        let descriptors =
+            descriptors.and_then(|descriptors| check_descriptors(&team, flavor, descriptors));
+        let descriptors = descriptors.inspect_err(|error| withdraw(&team, error.class()))?;
+        let window = Self::assemble(team, part?, &descriptors);
+        match flavor {
+            // The window is dropped, and so released, if any rank could not map it.
+            Flavor::Shared => window.team.agree(window.check_mapped()).map(|()| window),
+            _ => Ok(window),
+        }
+    }
+
+    fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
+        let Part { descriptor: Descriptor { flavor, .. }, memory, control, mut layout, promises } =
+            part;
+        layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
+        // SAFETY: the window keeps the block.
+        let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
+        let mut reach = Reach { engine: &team.engine, views: Vec::new(), layout };
+        let members = team.group.peers().iter().zip(descriptors);
+        let mut targets: Box<[_]> = members
+            .map(|(&peer, descriptor)| reach.target(peer, descriptor, memory, own_control))
+            .collect();
+        if flavor == Flavor::Shared && !layout.noncontiguous {
+            reach.lay_end_to_end(&mut targets, &descriptors[0], memory);
+        }
+        let views = reach.views;
+        Self {
+            flavor,
+            epochs: Epochs::new(targets.len()),
+            is_all_mapped: targets.iter().all(|target| target.mapped.is_some()),
+            locks_at_once: team.engine.seat.is_some()
+                && targets.iter().all(|target| target.control.is_some()),
+            targets,
+            control: own_control,
+            team,
+            layout,
+            promises: Mutex::new(promises),
+            name: Mutex::default(),
+            _control_block: control,
+            _views: views,
+        }
+    }
+
+    fn check_mapped(&self) -> Result<()> {
+        match self.targets.iter().find(|target| target.mapped.is_none()) {
+            Some(target) => Err(error!(
+                NoMem,
+                "cannot map the memory of {}; FARWIN_LOG=warn says why", target.peer
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Part {
+    /// Gets the memory and starts to serve it, since a faster rank may use it before this one has
+    /// all the descriptors.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::new`].
+    unsafe fn prepare(
+        team: &Team,
+        flavor: Flavor,
+        plan: Plan<'_>,
+        mut layout: Layout,
+        shares: Option<&[Share]>,
+    ) -> Result<Self> {
+        let (engine, pool) = (&team.engine, team.engine.pool());
+        let promises = Promises::default().updated(plan.hints)?;
+        ensure!(plan.disp_unit > 0, Disp, "the displacement unit must be at least 1");
+        let mut holdings = Holdings::default();
+        let mut allocate = |Allocation { size, zeroed }, options| -> Result<Span> {
+            let Some(block) = pool.allocate(size, options)? else { return Ok(Span::EMPTY) };
+            let span = block.span();
+            holdings.memory.push(Box::new(if zeroed { block.zeroed() } else { block }));
+            Ok(span)
+        };
+        layout.noncontiguous =
+            shares.is_some_and(|shares| shares.iter().all(|share| share.noncontiguous != 0));
+        let (memory, size) = match plan.backing {
+            Backing::Given(memory, keep) => {
+                holdings.memory.push(keep);
+                (memory, memory.len)
+            }
+            Backing::Allocated(wanted) => (allocate(wanted, layout.allocation)?, wanted.size),
+            Backing::Shared(wanted) if layout.noncontiguous => {
+                (allocate(wanted, layout.allocation)?, wanted.size)
+            }
+            Backing::Shared(wanted) => {
+                let shares = shares.unwrap_or_default().iter();
+                let total =
+                    shares.clone().fold(0usize, |total, share| total.saturating_add(share.size));
+                let alignment = shares.fold(1, |alignment, share| share.alignment.max(alignment));
+                let all = Allocation { size: if team.rank == 0 { total } else { 0 }, ..wanted };
+                (allocate(all, AllocOptions { alignment, ..layout.allocation })?, wanted.size)
+            }
+            Backing::Dynamic => (Span::EMPTY, 0),
+        };
+        let end = memory.start.addr().checked_add(memory.len);
+        ensure!(
+            end.is_some_and(|end| end <= isize::MAX as usize),
+            Size,
+            "{size} bytes exceed the address space"
+        );
+        let control = pool.allocate(size_of::<Control>(), AllocOptions::default())?;
+        let control = Arc::new(control.expect("it is not empty").zeroed());
+        holdings.memory.push(Box::new(control.clone()));
+
+        let mut descriptor = Descriptor {
+            flavor,
+            size: size as u64,
+            disp_unit: plan.disp_unit as u64,
+            address: memory.start.addr() as u64,
+            memory: pool.locate(memory).filter(|_| memory.len > 0),
+            control: control.placement(),
+            keys: Vec::new(),
+            nic_atomics: layout.nic_atomics && matches!(flavor, Flavor::Create | Flavor::Allocate),
+        };
+        let exposed = if flavor == Flavor::Dynamic {
+            Exposed::Dynamic(Attached::default())
+        } else {
+            Exposed::Fixed(memory)
+        };
+        // SAFETY: the caller's promise, and the holdings keep the memory while it is registered or
+        // served.
+        unsafe {
+            let control = ControlRef::new(control.span()).expect("blocks are aligned");
+            let registered = register(team, memory, &mut descriptor, &mut holdings);
+            let mut state = engine.lock();
+            if let Err(error) =
+                registered.and_then(|()| state.protocol.roster.check_serves(engine.me()))
+            {
+                state.deregister(&mut holdings);
+                return Err(error);
+            }
+            let target =
+                protocol::Target::new(team.context, exposed, control, engine.updater.clone());
+            state.protocol.open_window(team.context, team.group.clone(), target, holdings);
+        }
+        Ok(Self { descriptor, memory, control, layout, promises })
+    }
+}
+
+/// Registers `memory` with each transport over which a member will reach it.
+///
+/// # Safety
+///
+/// `holdings` keeps the memory.
+unsafe fn register(
+    team: &Team,
+    memory: Span,
+    descriptor: &mut Descriptor,
+    holdings: &mut Holdings,
+) -> Result<()> {
+    let (engine, members) = (&team.engine, team.group.peers());
+    let mut state = engine.lock();
+    descriptor.nic_atomics = descriptor.nic_atomics
+        && members.iter().all(|&peer| {
+            engine.routes()[peer.index()].has_verbs
+                && state
+                    .links
+                    .link(TransportKind::Rdma, peer)
+                    .is_some_and(|link| link.capabilities.atomics)
+        });
+    if memory.len == 0 || descriptor.flavor == Flavor::Shared {
+        return Ok(());
+    }
+    for kind in [TransportKind::Shm, TransportKind::Rdma, TransportKind::Tcp] {
+        let is_routed =
+            members.iter().any(|peer| engine.routes()[peer.index()].transport == Some(kind));
+        let is_needed = match kind {
+            TransportKind::Shm => is_routed && descriptor.memory.is_none(),
+            TransportKind::Rdma => is_routed || descriptor.nic_atomics,
+            TransportKind::Tcp => is_routed,
+        };
+        let Some(transport) = state.links.transport(kind).filter(|_| is_needed) else { continue };
+        // SAFETY: the caller's promise.
+        match unsafe { transport.register(memory, Access::Remote) } {
+            Ok(region) => {
+                holdings.regions.push((kind, region.id));
+                descriptor.keys.push((kind, region.key));
+            }
+            Err(cause) => {
+                descriptor.nic_atomics = false;
+                engine.do_without_registration(cause)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn gather_shares(team: &Team, plan: &Result<(Layout, Plan<'_>)>) -> Result<Vec<Share>> {
+    let (routes, members) = (team.engine.routes(), team.group.peers());
+    if let Some(far) =
+        members.iter().find(|peer| routes[peer.index()].host != routes[members[0].index()].host)
+    {
+        return Err(error!(
+            RmaShared,
+            "{} and {far} are on different hosts, so cannot share memory", members[0]
+        ));
+    }
+    let mine = match plan {
+        Ok((layout, Plan { backing: Backing::Shared(wanted), .. })) => Share {
+            size: wanted.size,
+            alignment: layout.allocation.alignment,
+            noncontiguous: layout.noncontiguous.into(),
+        },
+        _ => Share::default(),
+    };
+    let mut shares = vec![Share::default(); members.len()];
+    team.all_gather(bytes_of(&mine), cast_slice_mut(&mut shares))?;
+    Ok(shares)
+}
+
+fn check_descriptors(
+    team: &Team,
+    flavor: Flavor,
+    descriptors: Vec<Descriptor>,
+) -> Result<Vec<Descriptor>> {
+    ensure!(
+        descriptors.len() == team.group.size(),
+        Other,
+        "the coordinator answered for another number of ranks"
+    );
+    for (peer, theirs) in team.group.peers().iter().zip(&descriptors) {
+        ensure!(
+            theirs.flavor == flavor,
+            RmaFlavor,
+            "{peer} makes the window as {:?}, not as {flavor:?}",
+            theirs.flavor
+        );
+        ensure!(
+            theirs.size <= isize::MAX as u64,
+            Size,
+            "{peer} describes a window larger than memory"
+        );
+    }
+    Ok(descriptors)
+}
+
+/// Undoes [`Part::prepare`], if it succeeded.
+fn withdraw(team: &Team, why: ErrorClass) {
+    let mut state = team.engine.lock();
+    let Some(mut holdings) = state.protocol.close_window(team.context) else { return };
+    state.deregister(&mut holdings);
+    drop(state);
+    // A coordinator that was lost may have answered some ranks first, and they may map this memory.
+    if why == ErrorClass::Other {
+        std::mem::forget(holdings);
+    }
+}
+
+/// Works out how each target is reached. What cannot be mapped is reached by messages.
+struct Reach<'a> {
+    engine: &'a Engine,
+    views: Vec<View>,
+    layout: Layout,
+}
+
+impl Reach<'_> {
+    fn target(
+        &mut self,
+        peer: Peer,
+        descriptor: &Descriptor,
+        own_memory: Span,
+        own_control: ControlRef,
+    ) -> Target {
+        let (flavor, size) = (descriptor.flavor, descriptor.size as usize);
+        let route = self.engine.routes()[peer.index()].transport;
+        let control = match route {
+            None => Some(own_control),
+            Some(kind) if kind == TransportKind::Shm || flavor == Flavor::Shared => {
+                // SAFETY: the window keeps the view.
+                self.view(peer, descriptor.control, size_of::<Control>())
+                    .and_then(|span| unsafe { ControlRef::new(span) })
+            }
+            Some(_) => None,
+        };
+        let mapped = match (control, descriptor.memory) {
+            (None, _) => None,
+            _ if flavor == Flavor::Dynamic => None,
+            _ if route.is_none() => Some(Span { len: size, ..own_memory }),
+            _ if size == 0 => Some(Span::EMPTY),
+            (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
+        };
+        let region = |kind| {
+            let (_, key) = descriptor.keys.iter().find(|(keyed, _)| *keyed == kind)?;
+            Some(Box::new(Region {
+                link: self.engine.lock().links.link(kind, peer)?,
+                key: key.clone(),
+            }))
+        };
+        Target {
+            peer,
+            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
+            disp_unit: descriptor.disp_unit as usize,
+            address: descriptor.address as usize,
+            mapped,
+            control,
+            region: route
+                .filter(|_| mapped.is_none())
+                .and_then(region)
+                .filter(|region| region.link.capabilities.read_write),
+            nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),
+        }
+    }
+
+    /// Places each segment of a contiguous shared window in the memory of the first rank.
+    fn lay_end_to_end(&mut self, targets: &mut [Target], first: &Descriptor, own_memory: Span) {
+        let total = targets.iter().fold(0usize, |total, target| total.saturating_add(target.size));
+        let mut rest = match first.memory {
+            _ if targets[0].peer == self.engine.me() => {
+                Some(own_memory).filter(|all| all.len == total)
+            }
+            Some(placement) => self.view(targets[0].peer, placement, total),
+            None => Some(Span::EMPTY).filter(|_| total == 0),
+        };
+        for target in targets {
+            target.mapped = rest
+                .map(|rest| Span { len: target.size, ..rest })
+                .filter(|_| target.control.is_some());
+            rest = rest.map(|rest| rest.after(target.size));
+        }
+    }
+
+    fn view(&mut self, owner: Peer, placement: Placement, len: usize) -> Option<Span> {
+        let view = self.engine.borrowed.view(owner, placement, len);
+        let view = view
+            .inspect_err(|cause| tracing::warn!(%owner, %cause, "cannot map a neighbour's window"))
+            .ok()?;
+        let span = view.span;
+        self.views.push(view);
+        Some(span)
+    }
+}

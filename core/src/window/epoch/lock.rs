@@ -1,0 +1,230 @@
+//! Passive-target epochs: lock, lock-all and the flushes.
+
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use super::Assertions;
+use super::machine::Hold;
+use crate::Result;
+use crate::control::{Attempt, ControlRef, LockKind, Seat};
+use crate::engine::Locked;
+use crate::window::completion::Completion;
+use crate::window::{Target, Window};
+use crate::wire::{Request, Signal};
+
+/// Tries at a busy lock before joining its queue, which needs the owner to make progress. They
+/// are few enough that a rank which keeps losing the race soon gets its turn.
+const SPINS: usize = 256;
+const YIELDS: usize = 16;
+
+impl Window {
+    /// Opens an epoch on one rank. If its memory or lock is mapped, the lock is held on return;
+    /// otherwise the request travels with the first accesses.
+    #[inline]
+    pub fn lock(&self, rank: usize, kind: LockKind, assertions: Assertions) -> Result<()> {
+        let (target, hold) = (self.target(rank)?, hold(kind, assertions)?);
+        self.epochs.lock(rank, hold)?;
+        if hold == Hold::Unchecked {
+            return Ok(());
+        }
+        self.acquire(target, kind).inspect_err(|_| drop(self.epochs.unlock(rank)))
+    }
+
+    /// Ends the epoch on one rank. Its accesses have been applied on return.
+    #[inline]
+    pub fn unlock(&self, rank: usize) -> Result<()> {
+        let target = self.target(rank)?;
+        let kind = self.epochs.unlock(rank)?.lock();
+        match (kind, self.word(target)) {
+            (Some(kind), Some(word)) if target.mapped.is_some() => {
+                self.unlock_word(target, word, kind);
+                Ok(())
+            }
+            _ => self.release(rank..rank + 1, kind),
+        }
+    }
+
+    /// Opens an epoch on every rank, with shared locks. They are taken in rank order, so this
+    /// cannot deadlock with writers that keep that order.
+    pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
+        let hold = hold(LockKind::Shared, assertions)?;
+        self.epochs.lock_all(hold)?;
+        if hold == Hold::Unchecked {
+            return Ok(());
+        }
+        for (rank, target) in self.targets.iter().enumerate() {
+            if let Err(error) = self.acquire(target, LockKind::Shared) {
+                let _ = self.epochs.unlock_all();
+                let _ = self.release(0..rank, hold.lock());
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the epoch of [`lock_all`](Self::lock_all). Its accesses have been applied on return.
+    pub fn unlock_all(&self) -> Result<()> {
+        self.release(0..self.targets.len(), self.epochs.unlock_all()?.lock())
+    }
+
+    /// Returns once the accesses to `rank` have been applied there.
+    #[inline]
+    pub fn flush(&self, rank: usize) -> Result<()> {
+        self.target(rank)?;
+        self.epochs.flush(rank)?;
+        self.complete_one(rank, Completion::Remote)
+    }
+
+    /// Returns once the buffers of the accesses to `rank` are free, and fetched data is in them.
+    #[inline]
+    pub fn flush_local(&self, rank: usize) -> Result<()> {
+        self.target(rank)?;
+        self.epochs.flush(rank)?;
+        self.complete_one(rank, Completion::Local)
+    }
+
+    /// [`flush`](Self::flush) for every rank.
+    pub fn flush_all(&self) -> Result<()> {
+        self.epochs.flush_all()?;
+        self.complete_all(Completion::Remote)
+    }
+
+    /// [`flush_local`](Self::flush_local) for every rank.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.epochs.flush_all()?;
+        self.complete_all(Completion::Local)
+    }
+
+    /// Orders this thread's loads and stores of window memory with those of others.
+    pub fn sync(&self) {
+        fence(SeqCst);
+        self.engine().let_others_run();
+    }
+
+    /// The lock word of `target` and this rank's seat at it, if it can use them.
+    #[inline]
+    fn word(&self, target: &Target) -> Option<(ControlRef, Seat)> {
+        target.control.zip(self.engine().seat)
+    }
+
+    #[inline]
+    fn acquire(&self, target: &Target, kind: LockKind) -> Result<()> {
+        if !self.locks_at_once {
+            self.await_earlier_locks()?;
+        }
+        match self.word(target) {
+            Some((control, seat)) => match control.lock.try_lock(kind, self.engine().me(), seat) {
+                Attempt::Held => Ok(()),
+                attempt => self.contend(target, (control, seat), kind, attempt),
+            },
+            None => self.ask_for_lock(target, kind),
+        }
+    }
+
+    /// A program avoids deadlock by locking in an order, so a thread's locks are granted in the
+    /// order in which it asked.
+    fn await_earlier_locks(&self) -> Result<()> {
+        let mut thread = None;
+        self.engine().wait(&mut self.engine().lock(), |state| {
+            let protocol = &mut state.protocol;
+            let is_pending =
+                protocol.windows.get(self.team.context)?.origins.iter().any(|(&peer, origin)| {
+                    origin.awaits_lock()
+                        && origin.awaits_lock_for(
+                            *thread.get_or_insert_with(|| std::thread::current().id()),
+                        )
+                        && !protocol.roster.is_gone(peer)
+                });
+            Ok((!is_pending).then_some(()))
+        })
+    }
+
+    #[cold]
+    fn contend(
+        &self,
+        target: &Target,
+        (control, seat): (ControlRef, Seat),
+        kind: LockKind,
+        mut attempt: Attempt,
+    ) -> Result<()> {
+        let spins = if self.engine().is_crowded { 0 } else { SPINS };
+        for tries in 0..spins + YIELDS {
+            match attempt {
+                Attempt::Busy if tries < spins => std::hint::spin_loop(),
+                Attempt::Busy => std::thread::yield_now(),
+                Attempt::Held | Attempt::Queued => break,
+            }
+            attempt = control.lock.try_lock(kind, self.engine().me(), seat);
+        }
+        if attempt == Attempt::Held { Ok(()) } else { self.ask_for_lock(target, kind) }
+    }
+
+    fn ask_for_lock(&self, target: &Target, kind: LockKind) -> Result<()> {
+        let mut state = self.engine().lock();
+        let request = Request::Lock { kind, seated: self.word(target).is_some() };
+        self.request(&mut state, target, request)?;
+        if target.control.is_none() {
+            return Ok(());
+        }
+        self.await_lock(&mut state, target)?;
+        let Some(abandoned) =
+            state.protocol.windows.origin(self.team.context, target.peer)?.refusal.take()
+        else {
+            return Ok(());
+        };
+        // A lock call that fails leaves nothing locked.
+        let _ = self.ask_to_unlock(&mut state, target);
+        self.engine().push(&mut state);
+        drop(state);
+        if let Some(word) = self.word(target) {
+            self.unlock_word(target, word, kind);
+        }
+        Err(abandoned)
+    }
+
+    /// Completes the accesses to `ranks`, and gives up their locks whatever fails.
+    pub(in crate::window) fn release(
+        &self,
+        ranks: std::ops::Range<usize>,
+        kind: Option<LockKind>,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        if !(self.locks_at_once && self.is_all_mapped) {
+            let mut state = self.engine().lock();
+            for target in self.targets[ranks.clone()].iter().filter(|_| kind.is_some()) {
+                outcome = outcome.and(self.ask_to_unlock(&mut state, target));
+            }
+            outcome = outcome.and(self.settle(&mut state, ranks.clone(), Completion::Remote));
+            self.engine().push(&mut state);
+        }
+        fence(SeqCst);
+        for target in &self.targets[ranks] {
+            if let Some((word, kind)) = self.word(target).zip(kind) {
+                self.unlock_word(target, word, kind);
+            }
+        }
+        outcome
+    }
+
+    /// Has the owner release a lock whose word this rank cannot reach. The request follows the
+    /// epoch's writes and requests, but could overtake its reads.
+    fn ask_to_unlock(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
+        if self.word(target).is_some() {
+            return Ok(());
+        }
+        self.await_reads(state, target)?;
+        self.request(state, target, Request::Unlock)
+    }
+
+    #[inline]
+    fn unlock_word(&self, target: &Target, (control, seat): (ControlRef, Seat), kind: LockKind) {
+        if control.lock.unlock(kind, seat) {
+            self.engine().tell(target.peer, self.signal(Signal::LockFreed));
+        }
+    }
+}
+
+#[inline]
+fn hold(kind: LockKind, assertions: Assertions) -> Result<Hold> {
+    assertions.check("lock", Assertions::NO_CHECK, "no-check")?;
+    Ok(if assertions == Assertions::NO_CHECK { Hold::Unchecked } else { Hold::of(kind) })
+}

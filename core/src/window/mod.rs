@@ -1,0 +1,228 @@
+//! Windows, untyped: the meaning that the Rust API and the MPI library share.
+//!
+//! Every call may come from any thread. A call that is refused at the origin changes nothing.
+
+mod access;
+mod accumulate;
+mod completion;
+mod create;
+mod epoch;
+mod nic;
+mod notify;
+mod settings;
+mod transfer;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use access::Location;
+pub use accumulate::Swap;
+use completion::Completion;
+pub use completion::Ticket;
+pub use create::{Allocation, Backing, Plan};
+pub use epoch::Assertions;
+use epoch::Epochs;
+use settings::{Layout, Promises};
+
+use crate::communicator::Team;
+use crate::control::ControlRef;
+pub use crate::control::{COUNTERS, LockKind};
+use crate::directory::Flavor;
+use crate::engine::{Engine, Link};
+use crate::memory::{Block, View};
+use crate::protocol::{Attached, Exposed};
+use crate::transport::{RemoteKey, Span};
+use crate::{Group, Hints, Peer, Result, ensure, error};
+
+/// One rank's handle to a window.
+///
+/// Dropping it does not block on other ranks: its memory goes once all have dropped theirs.
+pub struct Window {
+    targets: Box<[Target]>,
+    epochs: Epochs,
+    team: Team,
+    flavor: Flavor,
+    /// Whether every access is complete when its call returns.
+    is_all_mapped: bool,
+    /// Whether every lock is held when its call returns.
+    locks_at_once: bool,
+    control: ControlRef,
+    layout: Layout,
+    promises: Mutex<Promises>,
+    name: Mutex<String>,
+    _control_block: Arc<Block>,
+    _views: Vec<View>,
+}
+
+/// How this rank reaches one rank's part of the window.
+struct Target {
+    size: usize,
+    disp_unit: usize,
+    /// Its memory, in this process. Then `control` is there too.
+    mapped: Option<Span>,
+    control: Option<ControlRef>,
+    peer: Peer,
+    /// Where its memory starts in its own process.
+    address: usize,
+    /// For the write and read of memory that is not mapped.
+    region: Option<Box<Region>>,
+    /// For atomics, where the NIC applies them.
+    nic: Option<Box<Region>>,
+}
+
+struct Region {
+    link: Link,
+    key: RemoteKey,
+}
+
+/// One rank's memory, as this process can load and store it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Empty if it is not mapped here.
+    pub memory: Span,
+    /// The bytes in a unit of displacement.
+    pub disp_unit: usize,
+}
+
+impl Window {
+    /// This rank's position in the window's group.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.team.rank
+    }
+
+    /// The ranks of the window.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.team.group
+    }
+
+    /// How it got its memory.
+    #[inline]
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// This rank's own memory. A dynamic window's is empty, at address 0.
+    #[inline]
+    pub fn own(&self) -> Segment {
+        self.targets[self.team.rank].segment()
+    }
+
+    /// The memory of `rank`, or of the lowest rank that has some. Nothing is sent.
+    pub fn shared_query(&self, rank: Option<usize>) -> Result<Segment> {
+        ensure!(
+            self.flavor != Flavor::Dynamic,
+            RmaFlavor,
+            "a dynamic window has no segments to query"
+        );
+        let first_filled =
+            || self.targets.iter().position(|target| target.segment().memory.len > 0);
+        Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
+    }
+
+    /// The hints in force, defaults included.
+    pub fn hints(&self) -> Hints {
+        self.promises.lock().describe(self.layout)
+    }
+
+    /// Changes the hints that can change after creation, and ignores the rest.
+    pub fn set_hints(&self, hints: &Hints) -> Result<()> {
+        let mut promises = self.promises.lock();
+        *promises = promises.updated(hints)?;
+        Ok(())
+    }
+
+    /// The name that this rank gave the window. It starts empty.
+    pub fn name(&self) -> String {
+        self.name.lock().clone()
+    }
+
+    /// Names the window, on this rank.
+    pub fn set_name(&self, name: &str) {
+        name.clone_into(&mut self.name.lock());
+    }
+
+    /// Lets other ranks reach `memory` through a dynamic window, at its address.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may read and write the memory until it is detached or the window is freed.
+    pub unsafe fn attach(&self, memory: Span) -> Result<()> {
+        self.with_attached(|attached| attached.attach(memory))
+    }
+
+    /// Detaches the memory that was attached at `address`. Nothing touches it after this returns.
+    pub fn detach(&self, address: usize) -> Result<()> {
+        self.with_attached(|attached| attached.detach(address))
+    }
+
+    /// Keeps `memory` until no rank can reach the window.
+    pub fn keep(&self, memory: Box<dyn Send>) {
+        let mut state = self.engine().lock();
+        match state.protocol.windows.get(self.team.context) {
+            Ok(window) => window.holdings.memory.push(memory),
+            // This rank has left the job, and then no window's memory is reused.
+            Err(_) => std::mem::forget(memory),
+        }
+    }
+
+    /// Fails if the window cannot be freed now, because an epoch is open.
+    pub fn check_free(&self) -> Result<()> {
+        self.epochs.free()
+    }
+
+    /// Drops the window, and blocks until every rank has done so or is gone. The memory is then
+    /// the program's again.
+    pub fn free(self) {
+        let (engine, window) = (self.team.engine.clone(), self.team.context);
+        drop(self);
+        let _ = engine.wait(&mut engine.lock(), |state| {
+            Ok((!state.protocol.releases.is_open(window)).then_some(()))
+        });
+        engine.give_back_reclaimed();
+    }
+
+    #[inline]
+    fn engine(&self) -> &Arc<Engine> {
+        &self.team.engine
+    }
+
+    #[inline(always)]
+    fn target(&self, rank: usize) -> Result<&Target> {
+        self.targets.get(rank).ok_or_else(|| self.team.group.no_such_rank(rank))
+    }
+
+    fn with_attached(&self, change: impl FnOnce(&mut Attached) -> Result<()>) -> Result<()> {
+        match &mut self.engine().lock().protocol.windows.get(self.team.context)?.target.exposed {
+            Exposed::Dynamic(attached) => change(attached),
+            Exposed::Fixed(_) => {
+                Err(error!(RmaFlavor, "only a dynamic window has memory attached and detached"))
+            }
+        }
+    }
+}
+
+impl Target {
+    #[inline]
+    fn segment(&self) -> Segment {
+        Segment { memory: self.mapped.unwrap_or(Span::EMPTY), disp_unit: self.disp_unit }
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        for (rank, kind) in self.epochs.reset() {
+            let _ = self.release(rank..rank + 1, Some(kind));
+        }
+        let _ = self.complete_all(Completion::Remote);
+
+        let mut state = self.engine().lock();
+        let protocol = &mut state.protocol;
+        protocol.releases.release(self.team.context, &mut protocol.roster);
+        self.engine().push(&mut state);
+        drop(state);
+        self.engine().give_back_reclaimed();
+    }
+}

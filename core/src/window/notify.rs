@@ -1,0 +1,78 @@
+//! Notified put: data, and then an addition to a counter that the target can wait on.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Location, Window};
+use crate::Result;
+use crate::control::Counter;
+use crate::datatype::Buffer;
+use crate::engine::State;
+use crate::wire::{Message, Request};
+
+impl Window {
+    /// As [`put`](Self::put), and adds 1 to the target's `counter` once the data is visible there.
+    /// It starts at once, and needs no flush.
+    ///
+    /// # Safety
+    ///
+    /// As for [`put`](Self::put).
+    pub unsafe fn put_notify(
+        &self,
+        origin: Buffer<'_>,
+        to: Location<'_>,
+        counter: usize,
+    ) -> Result<()> {
+        let counter = Counter::new(counter)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.put(origin, to) }?;
+        let Some(target) = to.rank.map(|rank| &self.targets[rank]) else { return Ok(()) };
+        if let (Some(_), Some(control)) = (target.mapped, target.control) {
+            if control.notify(counter) {
+                self.engine().tell(target.peer, Message::Nudge);
+            }
+            return Ok(());
+        }
+        let mut state = self.engine().lock();
+        self.request(&mut state, target, Request::Notify { counter })?;
+        self.engine().push(&mut state);
+        Ok(())
+    }
+
+    /// How many notified puts have reached this rank's `counter`.
+    pub fn notifications(&self, counter: usize) -> Result<u64> {
+        let counter = Counter::new(counter)?;
+        self.engine().test(|_| Ok(None::<()>))?;
+        Ok(self.control.count(counter))
+    }
+
+    /// Blocks until this rank's `counter` has reached `count`, and gives its value.
+    ///
+    /// It fails if `sender` finishes first or is gone. With no sender named, it fails if any rank
+    /// of the window is gone.
+    pub fn await_notifications(
+        &self,
+        counter: usize,
+        count: u64,
+        sender: Option<usize>,
+    ) -> Result<u64> {
+        let counter = Counter::new(counter)?;
+        let sender = sender.map(|rank| self.team.group.peer(rank)).transpose()?;
+        let reached = || Some(self.control.count(counter)).filter(|&value| value >= count);
+        if let Some(value) = reached() {
+            return Ok(value);
+        }
+        self.control.watchers.fetch_add(1, SeqCst);
+        let outcome =
+            self.engine().wait(&mut self.engine().lock(), |State { protocol, .. }| {
+                match (reached(), sender) {
+                    (Some(value), _) => Ok(Some(value)),
+                    (None, Some(sender)) => protocol.roster.check_runs(sender).map(|()| None),
+                    (None, None) => {
+                        protocol.roster.check_all_serve(&self.team.group).map(|()| None)
+                    }
+                }
+            });
+        self.control.watchers.fetch_sub(1, SeqCst);
+        outcome
+    }
+}

@@ -1,0 +1,164 @@
+//! The messages that ranks send each other, on any transport.
+
+mod codec;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use codec::Runs;
+use codec::{Field, Sink};
+
+use crate::control::{Counter, LockKind};
+use crate::datatype::Scalar;
+use crate::reduce::{Op, Reduction};
+use crate::{Context, Peer};
+
+/// No message is longer, whatever its transport could carry.
+pub(crate) const MAX_MESSAGE: usize = 64 << 10;
+/// Room for everything in a message but its runs and data.
+pub(crate) const MAX_HEADER: usize = 64;
+
+/// Defines an enum that travels as a tag and then its fields in order.
+macro_rules! tagged {
+    ($(#[$doc:meta])* enum $name:ident $(<$lifetime:lifetime>)? {
+        $($(#[$variant_doc:meta])* $tag:literal $variant:ident $({ $($field:ident: $type:ty),+ })?,)+
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum $name $(<$lifetime>)? {
+            $($(#[$variant_doc])* $variant $({ $($field: $type),+ })?,)+
+        }
+
+        impl<'a> Field<'a> for $name $(<$lifetime>)? {
+            #[inline]
+            fn encode(&self, out: &mut impl Sink) {
+                match self {
+                    $(Self::$variant $({ $($field),+ })? => {
+                        out.write(&[$tag]);
+                        $($($field.encode(out);)+)?
+                    })+
+                }
+            }
+
+            #[inline]
+            fn decode(input: &mut &'a [u8]) -> Option<Self> {
+                match u8::decode(input)? {
+                    $($tag => Some(Self::$variant $({ $($field: Field::decode(input)?),+ })?),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+tagged! {
+    enum Message<'a> {
+        /// Work on the receiver's part of a window.
+        1 Request { window: Context, request: Request<'a> },
+        /// Anything else about a window. Unlike a request, it never waits for a lock.
+        2 Signal { window: Context, signal: Signal<'a> },
+        /// A tagged message, whole.
+        3 Eager { context: Context, tag: i32, data: &'a [u8] },
+        /// A tagged message whose data follows once it is accepted.
+        4 Offer { context: Context, tag: i32, len: usize, send: u64 },
+        5 Accept { send: u64, receive: u64, len: usize },
+        6 Data { receive: u64, data: &'a [u8] },
+        /// Wakes the receiver, and lets it know that the sender is waiting for it.
+        7 Nudge,
+        /// The sender's program has ended. It still serves its windows.
+        8 Finished,
+        /// To the leader of a window or of the job: the sender has no more use for it.
+        9 Released { context: Context },
+        /// From the leader: nobody has any more use for it.
+        10 Reclaim { context: Context },
+    }
+}
+
+tagged! {
+    /// A target applies the requests of one origin, and answers them, in order.
+    enum Request<'a> {
+        1 Put { runs: Runs<'a>, data: &'a [u8] },
+        2 Get { runs: Runs<'a> },
+        3 Accumulate { reduction: Reduction, fetch: bool, runs: Runs<'a>, data: &'a [u8] },
+        /// `values` is the expected value and then the new one.
+        4 CompareSwap { offset: isize, values: &'a [u8] },
+        5 Notify { counter: Counter },
+        6 Flush,
+        /// Answered when granted. Later requests of the origin wait until then. A `seated` origin
+        /// maps the lock word, and will release the lock there.
+        7 Lock { kind: LockKind, seated: bool },
+        8 Unlock,
+    }
+}
+
+tagged! {
+    enum Signal<'a> {
+        /// To the oldest request that expects one.
+        1 Answer { data: &'a [u8] },
+        /// A request failed. If it `answers`, this stands in for the answer.
+        2 Refused { answers: bool, refusal: Refusal },
+        /// A neighbour released the lock word while others were queued.
+        3 LockFreed,
+        4 Post,
+        5 Complete,
+    }
+}
+
+tagged! {
+    enum Refusal {
+        1 OutOfRange { offset: isize, len: usize },
+        2 NoWindow,
+        /// The lock is granted, but its last holder never released it.
+        3 Abandoned { by: Peer },
+    }
+}
+
+impl<'a> Message<'a> {
+    /// The message in `bytes`, unless it is malformed.
+    #[inline]
+    pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        let message = Self::decode(&mut bytes).filter(|_| bytes.is_empty())?;
+        match message {
+            Self::Request { request, .. } if !request.is_consistent() => None,
+            _ => Some(message),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        let mut len = 0;
+        self.encode(&mut len);
+        len
+    }
+
+    /// Writes the message at the start of `out`. The rest, which is returned, extends its data.
+    #[inline]
+    pub fn write_to<'b>(&self, mut out: &'b mut [u8]) -> &'b mut [u8] {
+        self.encode(&mut out);
+        out
+    }
+}
+
+impl Request<'_> {
+    pub fn expects_answer(&self) -> bool {
+        match self {
+            Self::Get { .. } | Self::CompareSwap { .. } | Self::Flush | Self::Lock { .. } => true,
+            Self::Accumulate { fetch, .. } => *fetch,
+            Self::Put { .. } | Self::Notify { .. } | Self::Unlock => false,
+        }
+    }
+
+    fn is_consistent(&self) -> bool {
+        match *self {
+            Self::Put { runs, data } => runs.size() == data.len(),
+            Self::Accumulate { reduction, runs, data, .. } => {
+                let operand = if reduction.op() == Op::NoOp { 0 } else { runs.size() };
+                runs.size().is_multiple_of(reduction.scalar().size()) && data.len() == operand
+            }
+            Self::CompareSwap { values, .. } => {
+                values.len().is_multiple_of(2)
+                    && (1..=Scalar::MAX_SIZE).contains(&(values.len() / 2))
+            }
+            _ => true,
+        }
+    }
+}
