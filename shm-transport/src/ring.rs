@@ -1,0 +1,202 @@
+//! A ring of messages in shared memory, with one writer and one reader.
+//!
+//! A record is a length word and the message, and starts on a cache line. The reader polls the
+//! next length word itself, so a small message costs one cache miss. The writer zeroes the word
+//! after a record before it publishes that record, and a writer that dies half-way shows nothing.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+use farwin_core::memory::Mapping;
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+
+pub const MESSAGE_LIMIT: usize = (16 << 10) - LINE;
+
+const FILE_LEN: usize = 120 << 10;
+const CAPACITY: usize = FILE_LEN - size_of::<Shared>();
+const LINE: usize = 64;
+const WORD: usize = size_of::<u64>();
+/// In place of a length: the next record is at the start of the ring.
+const WRAP: u64 = u64::MAX;
+/// The reader reports its position only this often. A full ring holds several times as much.
+const REPORT_PERIOD: u64 = 16 << 10;
+
+/// Far enough from its neighbours that the prefetcher leaves them alone.
+#[repr(align(128))]
+struct Apart<T>(T);
+
+#[repr(C)]
+struct Shared {
+    read: Apart<AtomicU64>,
+    reader_sleeps: Apart<AtomicU32>,
+    writer_sleeps: Apart<AtomicU32>,
+}
+
+struct Ring(Mapping);
+
+impl Ring {
+    fn map(file: &OwnedFd) -> io::Result<Self> {
+        let mapping = Mapping::new(file)?;
+        match mapping.span().len {
+            FILE_LEN => Ok(Self(mapping)),
+            len => Err(io::Error::other(format!("a ring has {len} bytes, not {FILE_LEN}"))),
+        }
+    }
+
+    #[inline]
+    fn shared(&self) -> &Shared {
+        // SAFETY: the mapping is page-aligned and long enough, and any bytes are valid atomics.
+        unsafe { &*self.0.span().start.cast() }
+    }
+
+    #[inline]
+    fn record(&self, position: u64) -> *mut u8 {
+        self.0.span().start.wrapping_add(size_of::<Shared>() + offset(position))
+    }
+
+    #[inline]
+    fn length(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: positions are multiples of a line, so the word is aligned and in the mapping.
+        unsafe { &*self.record(position).cast() }
+    }
+}
+
+#[inline]
+fn offset(position: u64) -> usize {
+    (position % CAPACITY as u64) as usize
+}
+
+#[inline]
+fn record_len(message: usize) -> usize {
+    (WORD + message).next_multiple_of(LINE)
+}
+
+/// Takes down a sleeper's flag, and says whether it was up. The fence pairs with the sleeper's,
+/// so that either it sees what was just published or this sees its flag.
+#[inline]
+fn must_wake(flag: &AtomicU32) -> bool {
+    fence(SeqCst);
+    flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
+}
+
+fn set_sleeping(flag: &AtomicU32, sleeps: bool) {
+    flag.store(sleeps.into(), Relaxed);
+    fence(SeqCst);
+}
+
+pub struct Writer {
+    ring: Ring,
+    written: u64,
+    /// The reader's position, when last looked at.
+    read: u64,
+}
+
+impl Writer {
+    /// An empty ring, and the file from which its reader is made.
+    pub fn new() -> io::Result<(Self, OwnedFd)> {
+        let file = memfd_create("farwin-ring", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, FILE_LEN as u64)?;
+        Ok((Self { ring: Ring::map(&file)?, written: 0, read: 0 }, file))
+    }
+
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        let end = self.start_of(len) + (record_len(len) + LINE) as u64;
+        if end > self.read + CAPACITY as u64 {
+            self.read = self.ring.shared().read.0.load(Acquire).min(self.written);
+        }
+        end <= self.read + CAPACITY as u64
+    }
+
+    /// Publishes a message if there is room, and says whether there was.
+    #[inline]
+    pub fn write(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        assert!((1..=MESSAGE_LIMIT).contains(&len));
+        if !self.has_room(len) {
+            return false;
+        }
+        let start = self.start_of(len);
+        let end = start + record_len(len) as u64;
+        self.ring.length(end).store(0, Relaxed);
+        // SAFETY: the record lies before the ring's end, in a part that the reader has left.
+        fill(unsafe { std::slice::from_raw_parts_mut(self.ring.record(start).add(WORD), len) });
+        self.ring.length(start).store(len as u64, Release);
+        if start != self.written {
+            self.ring.length(self.written).store(WRAP, Release);
+        }
+        self.written = end;
+        true
+    }
+
+    #[inline]
+    pub fn must_wake_reader(&self) -> bool {
+        must_wake(&self.ring.shared().reader_sleeps.0)
+    }
+
+    pub fn set_sleeping(&self, sleeps: bool) {
+        set_sleeping(&self.ring.shared().writer_sleeps.0, sleeps);
+    }
+
+    #[inline]
+    fn start_of(&self, len: usize) -> u64 {
+        let left = CAPACITY - offset(self.written);
+        self.written + if record_len(len) > left { left as u64 } else { 0 }
+    }
+}
+
+pub struct Reader {
+    ring: Ring,
+    read: u64,
+    reported: u64,
+}
+
+/// The ring holds something that no writer puts there.
+pub struct Corrupt;
+
+impl Reader {
+    pub fn new(file: &OwnedFd) -> io::Result<Self> {
+        Ok(Self { ring: Ring::map(file)?, read: 0, reported: 0 })
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ring.length(self.read).load(Acquire) == 0
+    }
+
+    /// Hands over every message that is there. The writer gets no room meanwhile, so this ends.
+    pub fn drain(&mut self, mut deliver: impl FnMut(&[u8])) -> Result<(), Corrupt> {
+        while self.read - self.reported < CAPACITY as u64 {
+            let left = CAPACITY - offset(self.read);
+            self.read += match self.ring.length(self.read).load(Acquire) {
+                0 => return Ok(()),
+                WRAP => left,
+                len if len > (left - WORD) as u64 => return Err(Corrupt),
+                len => {
+                    let (start, len) =
+                        (self.ring.record(self.read).wrapping_add(WORD), len as usize);
+                    // SAFETY: it lies within the ring, and the writer leaves it until it is reported.
+                    deliver(unsafe { std::slice::from_raw_parts(start, len) });
+                    record_len(len)
+                }
+            } as u64;
+        }
+        Err(Corrupt)
+    }
+
+    /// Gives the writer room when that is due, and says whether it must be woken to use it.
+    #[inline]
+    pub fn give_room(&mut self) -> bool {
+        if self.read - self.reported < REPORT_PERIOD {
+            return false;
+        }
+        self.reported = self.read;
+        self.ring.shared().read.0.store(self.read, Release);
+        must_wake(&self.ring.shared().writer_sleeps.0)
+    }
+
+    pub fn set_sleeping(&self, sleeps: bool) {
+        set_sleeping(&self.ring.shared().reader_sleeps.0, sleeps);
+    }
+}

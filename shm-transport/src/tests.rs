@@ -1,0 +1,138 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use farwin_core::auth::JobKey;
+use farwin_core::directory::Neighbours;
+use farwin_core::memory::{AllocOptions, Mapping, Pool};
+use farwin_core::transport::{Events, Post, Transport};
+use farwin_core::{ChunkId, Peer};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::ring::MESSAGE_LIMIT;
+use crate::{Lender, Listening, ShmTransport};
+
+struct Rank {
+    transport: ShmTransport,
+    lender: Lender,
+    pool: Arc<Pool>,
+}
+
+#[derive(Default)]
+struct Log {
+    messages: Vec<Vec<u8>>,
+    lost: Vec<Peer>,
+}
+
+impl Events for Log {
+    fn message(&mut self, _: Peer, bytes: &[u8]) {
+        assert!(self.lost.is_empty());
+        self.messages.push(bytes.to_vec());
+    }
+
+    fn completed(&mut self, _: Peer, _: usize) {
+        panic!("nothing is queued on shared memory");
+    }
+
+    fn lost(&mut self, peer: Peer, _: &str) {
+        self.lost.push(peer);
+    }
+}
+
+fn pair(tokens: [&[u8]; 2]) -> [Rank; 2] {
+    let mut ranks = [0, 1]
+        .map(|me| Listening::open(Peer(me), JobKey::derive(tokens[me as usize], b"")).unwrap());
+    let endpoints = ranks.each_ref().map(Listening::endpoint);
+    ranks[0].meet(Peer(1), &endpoints[1]).unwrap();
+    ranks[1].meet(Peer(0), &endpoints[0]).unwrap();
+    ranks.map(|rank| {
+        let pool = Arc::new(Pool::default());
+        let (transport, lender) = rank.serve(pool.clone(), true).unwrap();
+        Rank { transport, lender, pool }
+    })
+}
+
+impl Rank {
+    fn send(&mut self, to: u32, bytes: &[u8]) -> Post {
+        let post =
+            self.transport.send(Peer(to), bytes.len(), &mut |out| out.copy_from_slice(bytes));
+        self.transport.push();
+        post
+    }
+
+    fn rings_within(&self, limit: Duration) -> bool {
+        let doorbell = self.transport.doorbell();
+        poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&limit.try_into().unwrap()))
+            == Ok(1)
+    }
+
+    /// Polls only when the doorbell says so, so that a missed ring is a failure.
+    fn sleep_then_poll(&mut self, log: &mut Log) {
+        if self.transport.arm() {
+            assert!(self.rings_within(Duration::from_secs(20)), "the doorbell never rang");
+        }
+        self.transport.disarm();
+        self.transport.poll(log);
+    }
+}
+
+#[test]
+fn messages_of_every_length_keep_their_order_between_sleepers() {
+    let [mut writer, mut reader] = pair([b"token"; 2]);
+    let message = |index: usize| vec![index as u8; 1 + index * 977 % MESSAGE_LIMIT];
+    let mut log = Log::default();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for index in 0..3000 {
+                while writer.send(1, &message(index)) == Post::Full {
+                    writer.sleep_then_poll(&mut Log::default());
+                }
+            }
+        });
+        while log.messages.len() < 3000 {
+            reader.sleep_then_poll(&mut log);
+        }
+    });
+    assert!(log.messages.into_iter().eq((0..3000).map(message)));
+    reader.transport.disarm();
+    assert!(reader.transport.arm());
+    assert!(!reader.rings_within(Duration::from_millis(50)));
+}
+
+#[test]
+fn a_dead_peer_is_reported_after_its_last_message() {
+    let [mut survivor, mut dying] = pair([b"token"; 2]);
+    assert_eq!(dying.send(0, b"last words"), Post::Done);
+    drop(dying);
+    assert_eq!(survivor.send(1, b"hello?"), Post::Full);
+    let mut log = Log::default();
+    survivor.sleep_then_poll(&mut log);
+    assert_eq!((log.messages, log.lost), (vec![b"last words".to_vec()], vec![Peer(1)]));
+}
+
+#[test]
+fn a_neighbour_maps_the_memory_that_it_borrows() {
+    let [owner, neighbour] = pair([b"token"; 2]);
+    let block = owner.pool.allocate(1, AllocOptions::default()).unwrap().unwrap();
+    let mapping = Mapping::new(neighbour.lender.borrow(Peer(0), ChunkId(0)).unwrap()).unwrap();
+    // SAFETY: the block is the first byte of the chunk, and both are alive.
+    unsafe {
+        mapping.span().start.write_volatile(42);
+        assert_eq!(block.span().start.read_volatile(), 42);
+    }
+    let refusal = neighbour.lender.borrow(Peer(0), ChunkId(9)).unwrap_err();
+    assert!(refusal.to_string().contains("no chunk 9"), "{refusal}");
+}
+
+#[test]
+fn a_rank_of_another_job_gets_no_memory_and_is_not_heard() {
+    let [mut member, mut stranger] = pair([b"token", b"other"]);
+    let _block = member.pool.allocate(1, AllocOptions::default()).unwrap();
+    assert!(stranger.lender.borrow(Peer(0), ChunkId(0)).is_err());
+
+    _ = stranger.send(0, b"let me in");
+    let (mut heard, mut refused) = (Log::default(), Log::default());
+    member.sleep_then_poll(&mut heard);
+    stranger.sleep_then_poll(&mut refused);
+    assert!(heard.messages.is_empty() && heard.lost.is_empty());
+    assert_eq!(refused.lost, [Peer(0)]);
+}

@@ -1,0 +1,316 @@
+//! The transport: a ring in each direction between two ranks, each made by its writer.
+
+mod sockets;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::{Duration, Instant};
+
+use farwin_core::transport::{
+    Access, Capabilities, Events, Post, Region, RegionId, Remote, RemoteKey, Span, Transport,
+    TransportKind,
+};
+use farwin_core::{Peer, Result};
+
+use self::sockets::{Sockets, ring_bell};
+use crate::cross_memory::Process;
+use crate::neighbourhood::Neighbourhood;
+use crate::ring::{MESSAGE_LIMIT, Reader, Writer};
+
+/// Below this, two copies through a ring are cheaper than the system call that copies once.
+const SMALLEST_TRANSFER: usize = 4 << 10;
+/// Looking at the sockets is a system call, so a thread that polls does it this seldom.
+const SOCKET_PERIOD: Duration = Duration::from_micros(50);
+const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
+
+/// Moves bytes between the ranks of one host.
+pub struct ShmTransport {
+    neighbourhood: Arc<Neighbourhood>,
+    sockets: Sockets,
+    links: Vec<Link>,
+    inbound: Vec<Inbound>,
+    /// Who has messages that it may be sleeping through.
+    written: Vec<Peer>,
+    /// Whose ring was full, and for a message of what length.
+    blocked: Vec<(Peer, usize)>,
+    failing: Vec<(Peer, String)>,
+    may_attach_across: bool,
+    is_armed: bool,
+    /// Whether a connection was refused for now. No event says when to try again.
+    must_retry: bool,
+    polls: u32,
+    sockets_seen: Instant,
+}
+
+#[derive(Default)]
+struct Link {
+    outbound: Outbound,
+    /// Found out when first needed.
+    process: Option<Option<Process>>,
+}
+
+/// Each ring has a socket, which wakes the other end and shows when its process has ended.
+#[derive(Default)]
+enum Outbound {
+    #[default]
+    Unconnected,
+    Open(Writer, OwnedFd),
+    Closed,
+}
+
+struct Inbound {
+    peer: Peer,
+    reader: Reader,
+    socket: OwnedFd,
+}
+
+impl ShmTransport {
+    pub(crate) fn new(
+        neighbourhood: Arc<Neighbourhood>,
+        listener: OwnedFd,
+        may_attach_across: bool,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            sockets: Sockets::new(listener)?,
+            links: (0..neighbourhood.table_len()).map(|_| Link::default()).collect(),
+            neighbourhood,
+            inbound: Vec::new(),
+            written: Vec::new(),
+            blocked: Vec::new(),
+            failing: Vec::new(),
+            may_attach_across,
+            is_armed: false,
+            must_retry: false,
+            polls: 0,
+            sockets_seen: Instant::now(),
+        })
+    }
+
+    fn process(&mut self, peer: Peer) -> Option<Process> {
+        let attach = || {
+            let process = self.may_attach_across.then(|| self.neighbourhood.attach_across(peer))?;
+            process
+                .inspect_err(|cause| tracing::info!(%peer, %cause, "no cross-memory attach"))
+                .ok()
+        };
+        *self.links[peer.index()].process.get_or_insert_with(attach)
+    }
+
+    /// Runs `copy` with the address in `peer` of `len` bytes at `remote`.
+    fn copy_across(
+        &mut self,
+        peer: Peer,
+        remote: Remote<'_>,
+        len: usize,
+        copy: impl FnOnce(Process, u64) -> io::Result<()>,
+    ) -> Post {
+        if matches!(self.links[peer.index()].outbound, Outbound::Closed) {
+            return Post::Full;
+        }
+        let address = bytemuck::try_pod_read_unaligned(&remote.key.0).ok().and_then(
+            |[start, size]: [u64; 2]| {
+                let fits = remote.offset.checked_add(len as u64)? <= size;
+                start.checked_add(remote.offset).filter(|_| fits)
+            },
+        );
+        let copied = match self.process(peer).zip(address) {
+            Some((process, address)) => copy(process, address),
+            None => Err(io::Error::other("the key does not cover the access")),
+        };
+        match copied {
+            Ok(()) => Post::Done,
+            Err(cause) => {
+                self.fail(peer, format!("its memory cannot be reached: {cause}"));
+                Post::Full
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, peer: Peer, cause: String) {
+        let before = std::mem::replace(&mut self.links[peer.index()].outbound, Outbound::Closed);
+        if !matches!(before, Outbound::Closed) {
+            self.failing.push((peer, cause));
+            self.sockets.ring_own_bell();
+        }
+    }
+
+    #[cold]
+    fn block(&mut self, peer: Peer, len: usize) {
+        self.blocked.retain(|&(other, _)| other != peer);
+        self.blocked.push((peer, len));
+        if self.is_armed && !self.arm_writers() {
+            self.sockets.ring_own_bell();
+        }
+    }
+
+    /// Says whether every blocked ring is still full.
+    fn arm_writers(&mut self) -> bool {
+        self.blocked.iter().all(|&(peer, len)| match &mut self.links[peer.index()].outbound {
+            Outbound::Open(writer, _) => {
+                writer.set_sleeping(true);
+                !writer.has_room(len)
+            }
+            Outbound::Unconnected | Outbound::Closed => false,
+        })
+    }
+
+    /// Says whether a full ring has room again.
+    #[cold]
+    fn unblock(&mut self) -> bool {
+        let before = self.blocked.len();
+        self.blocked.retain(|&(peer, len)| match &mut self.links[peer.index()].outbound {
+            Outbound::Open(writer, _) => !writer.has_room(len),
+            Outbound::Unconnected | Outbound::Closed => false,
+        });
+        self.blocked.len() < before
+    }
+
+    #[inline]
+    fn deliver(&mut self, events: &mut dyn Events) -> bool {
+        let (mut worked, mut corrupt) = (false, None);
+        for Inbound { peer, reader, socket } in &mut self.inbound {
+            if !reader.is_empty() {
+                worked = true;
+                if reader.drain(|bytes| events.message(*peer, bytes)).is_err() {
+                    corrupt = Some(*peer);
+                } else if reader.give_room() {
+                    ring_bell(socket);
+                }
+            }
+        }
+        if let Some(peer) = corrupt {
+            self.inbound.retain(|inbound| inbound.peer != peer);
+            self.fail(peer, "its ring is corrupt".into());
+        }
+        worked
+    }
+
+    #[cold]
+    fn report_failures(&mut self, events: &mut dyn Events) {
+        // A peer's last words may be in a ring that has yet to be accepted.
+        self.admit_callers();
+        self.deliver(events);
+        for (peer, cause) in std::mem::take(&mut self.failing) {
+            self.close(peer);
+            events.lost(peer, &cause);
+        }
+    }
+}
+
+impl Transport for ShmTransport {
+    fn kind(&self) -> TransportKind {
+        TransportKind::Shm
+    }
+
+    fn capabilities(&mut self, peer: Peer) -> Capabilities {
+        let read_write = self.process(peer).is_some();
+        Capabilities { message_limit: MESSAGE_LIMIT, read_write, atomics: false }
+    }
+
+    fn smallest_transfer(&self) -> usize {
+        SMALLEST_TRANSFER
+    }
+
+    /// The origin copies by itself, so there is nothing to keep here.
+    unsafe fn register(&mut self, memory: Span, _: Access) -> Result<Region> {
+        let key = [memory.start.addr() as u64, memory.len as u64];
+        Ok(Region { id: RegionId(0), key: RemoteKey(bytemuck::bytes_of(&key).to_vec()) })
+    }
+
+    fn deregister(&mut self, _: RegionId) {}
+
+    fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
+        if matches!(self.links[peer.index()].outbound, Outbound::Unconnected) {
+            self.connect(peer);
+        }
+        let Outbound::Open(writer, _) = &mut self.links[peer.index()].outbound else {
+            return Post::Full;
+        };
+        if !writer.write(len, fill) {
+            self.block(peer, len);
+            return Post::Full;
+        }
+        if !self.written.contains(&peer) {
+            self.written.push(peer);
+        }
+        Post::Done
+    }
+
+    unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
+        self.copy_across(peer, to, source.len, |process, address| process.write(source, address))
+    }
+
+    unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post {
+        // SAFETY: the caller's promise.
+        let read = |process: Process, address| unsafe { process.read(destination, address) };
+        self.copy_across(peer, from, destination.len, read)
+    }
+
+    fn flush(&mut self, _: Peer) -> Post {
+        fence(SeqCst);
+        Post::Done
+    }
+
+    fn push(&mut self) {
+        while let Some(peer) = self.written.pop() {
+            if let Outbound::Open(writer, socket) = &self.links[peer.index()].outbound
+                && writer.must_wake_reader()
+            {
+                ring_bell(socket);
+            }
+        }
+    }
+
+    fn poll(&mut self, events: &mut dyn Events) -> bool {
+        self.polls = self.polls.wrapping_add(1);
+        // While a thread sleeps, the sockets' events are what wakes it, so they are left alone.
+        if self.polls.is_multiple_of(POLLS_BETWEEN_CLOCK_READS)
+            && !self.is_armed
+            && self.sockets_seen.elapsed() >= SOCKET_PERIOD
+        {
+            self.serve_sockets();
+        }
+        let mut worked = self.deliver(events);
+        worked |= !self.blocked.is_empty() && self.unblock();
+        if !self.failing.is_empty() {
+            self.report_failures(events);
+            worked = true;
+        }
+        worked
+    }
+
+    fn arm(&mut self) -> bool {
+        self.is_armed = true;
+        self.inbound.iter().for_each(|inbound| inbound.reader.set_sleeping(true));
+        self.inbound.iter().all(|inbound| inbound.reader.is_empty())
+            && self.arm_writers()
+            && self.failing.is_empty()
+            && !std::mem::take(&mut self.must_retry)
+    }
+
+    fn disarm(&mut self) {
+        self.is_armed = false;
+        self.inbound.iter().for_each(|inbound| inbound.reader.set_sleeping(false));
+        self.serve_sockets();
+    }
+
+    fn doorbell(&self) -> BorrowedFd<'_> {
+        self.sockets.as_fd()
+    }
+
+    /// A ring outlives its writer, even in a socket that has yet to be accepted.
+    fn is_drained(&mut self) -> bool {
+        true
+    }
+
+    fn close(&mut self, peer: Peer) {
+        if let Some(link) = self.links.get_mut(peer.index()) {
+            link.outbound = Outbound::Closed;
+            self.inbound.retain(|inbound| inbound.peer != peer);
+            self.failing.retain(|&(other, _)| other != peer);
+        }
+    }
+}
