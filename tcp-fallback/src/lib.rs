@@ -1,1 +1,19 @@
-//! Internal to farwin: the transport over TCP.
+//! The transport over TCP.
+//!
+//! This crate is internal to farwin and may change in any release. Depend on `farwin` instead.
+//!
+//! A rank publishes its `endpoint`. On first use the `handshake` gives a pair of ranks one
+//! authenticated socket, which becomes their `link`. The link carries frames, and checks those
+//! that name memory against `regions`. Every descriptor is watched by the `doorbell`.
+
+mod doorbell;
+mod endpoint;
+mod handshake;
+mod link;
+mod regions;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+pub use endpoint::Scope;
+pub use transport::TcpTransport;

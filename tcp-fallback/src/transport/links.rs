@@ -1,0 +1,67 @@
+//! The live links, and which of them need attention.
+
+use farwin_core::Peer;
+
+use crate::link::Link;
+
+struct Slot {
+    link: Link,
+    is_listed_busy: bool,
+}
+
+#[derive(Default)]
+pub struct Links {
+    slots: Vec<Option<Box<Slot>>>,
+    live: Vec<Peer>,
+    /// Includes every link that has something to send or to report.
+    busy: Vec<Peer>,
+}
+
+impl Links {
+    pub fn insert(&mut self, peer: Peer, link: Link) {
+        if self.slots.len() <= peer.index() {
+            self.slots.resize_with(peer.index() + 1, || None);
+        }
+        self.slots[peer.index()] = Some(Box::new(Slot { link, is_listed_busy: false }));
+        self.live.push(peer);
+    }
+
+    pub fn remove(&mut self, peer: Peer) -> Option<Link> {
+        let slot = self.slots.get_mut(peer.index())?.take()?;
+        self.live.retain(|other| *other != peer);
+        self.busy.retain(|other| *other != peer);
+        Some(slot.link)
+    }
+
+    #[inline]
+    pub fn live(&self) -> &[Peer] {
+        &self.live
+    }
+
+    #[inline]
+    pub fn with<T>(&mut self, peer: Peer, action: impl FnOnce(&mut Link) -> T) -> Option<T> {
+        let slot = self.slots.get_mut(peer.index())?.as_mut()?;
+        let outcome = action(&mut slot.link);
+        if !slot.is_listed_busy && slot.link.is_busy() {
+            slot.is_listed_busy = true;
+            self.busy.push(peer);
+        }
+        Some(outcome)
+    }
+
+    pub fn for_each(&mut self, mut action: impl FnMut(&mut Link)) {
+        for index in 0..self.live.len() {
+            self.with(self.live[index], &mut action);
+        }
+    }
+
+    #[inline]
+    pub fn for_each_busy(&mut self, mut action: impl FnMut(&mut Link)) {
+        self.busy.retain(|peer| {
+            let slot = self.slots[peer.index()].as_mut().expect("a busy link is live");
+            action(&mut slot.link);
+            slot.is_listed_busy = slot.link.is_busy();
+            slot.is_listed_busy
+        });
+    }
+}

@@ -1,0 +1,105 @@
+//! What a poll looks at, with as few system calls as will do.
+
+use farwin_core::Peer;
+use farwin_core::transport::Events;
+
+use super::TcpTransport;
+use crate::doorbell::Source;
+use crate::link::Link;
+
+/// Up to this many links, reading each is faster than asking epoll and then reading.
+const MAX_READ_DIRECTLY: usize = 2;
+/// Then only a new caller needs epoll, so it is asked this seldom.
+const POLLS_BETWEEN_LOOKS: u32 = 64;
+
+impl TcpTransport {
+    #[inline]
+    pub(super) fn progress(&mut self, events: &mut dyn Events) -> bool {
+        let must_look = self.polls_until_look == 0
+            || self.links.live().len() > MAX_READ_DIRECTLY
+            || !self.connector.is_idle();
+        let mut worked = if must_look { self.serve_ready(events) } else { self.read_all(events) };
+        if !self.connector.outcomes.is_empty() {
+            self.take_outcomes(events);
+            worked = true;
+        }
+        self.links.for_each_busy(|link| worked |= link.progress(events));
+        self.keep_sleeper_informed();
+        worked
+    }
+
+    /// Makes sure that the doorbell covers what this thread has left for a later poll.
+    #[inline]
+    pub(super) fn keep_sleeper_informed(&mut self) {
+        if self.is_armed && self.prepare_for_sleep() {
+            self.doorbell.ring();
+        }
+    }
+
+    /// Watches backlogged sockets, and says whether there is news that no socket shows.
+    pub(super) fn prepare_for_sleep(&mut self) -> bool {
+        let mut has_news = !self.connector.outcomes.is_empty();
+        self.links.for_each_busy(|link| {
+            link.watch_for_room();
+            has_news |= link.has_news();
+        });
+        has_news
+    }
+
+    #[inline]
+    fn read_all(&mut self, events: &mut dyn Events) -> bool {
+        self.polls_until_look -= 1;
+        // Backwards, because a link that is lost leaves the list.
+        (0..self.links.live().len())
+            .rev()
+            .fold(false, |worked, index| worked | self.receive(self.links.live()[index], events))
+    }
+
+    fn serve_ready(&mut self, events: &mut dyn Events) -> bool {
+        self.polls_until_look = POLLS_BETWEEN_LOOKS;
+        self.doorbell.look(&mut self.ready);
+        let (mut received, mut shook_hands) = (false, false);
+        while let Some(source) = self.ready.pop() {
+            match source {
+                Source::Link(peer) => received |= self.receive(peer, events),
+                Source::Listener => self.connector.accept(&self.doorbell),
+                Source::Exchange(id) => self.connector.advance(id),
+                Source::Alarm | Source::News => {}
+            }
+            shook_hands |= !matches!(source, Source::Link(_) | Source::News);
+        }
+        if shook_hands {
+            self.connector.tend(&self.doorbell);
+        }
+        received || shook_hands
+    }
+
+    #[inline]
+    fn receive(&mut self, peer: Peer, events: &mut dyn Events) -> bool {
+        match self.links.with(peer, |link| link.receive(&self.regions, events)) {
+            None => false,
+            Some(Ok(received)) => received,
+            Some(Err(fault)) => {
+                if let Some(mut link) = self.links.remove(peer) {
+                    link.hang_up();
+                    link.report_completed(events);
+                }
+                events.lost(peer, &fault.to_string());
+                true
+            }
+        }
+    }
+
+    #[cold]
+    fn take_outcomes(&mut self, events: &mut dyn Events) {
+        for (peer, outcome) in self.connector.outcomes.drain(..) {
+            match outcome {
+                Ok(socket) => {
+                    tracing::debug!(%peer, "connected over TCP");
+                    self.links.insert(peer, Link::new(peer, socket));
+                }
+                Err(cause) => events.lost(peer, &cause),
+            }
+        }
+    }
+}
