@@ -29,6 +29,8 @@ const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
 /// How long a rank that is leaving waits for its last messages to get out. A peer that misses
 /// them finds the rank gone, which tells it the same.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Enough polls for every transport to look at its new connections too.
+const LAST_POLLS: usize = 256;
 
 /// How this rank reaches one peer.
 #[derive(Clone, Debug)]
@@ -171,6 +173,9 @@ impl Engine {
         if peer != self.me && peer.index() < self.routes.len() {
             self.updater.note_ended(peer);
             let mut state = self.lock();
+            for _ in 0..LAST_POLLS {
+                self.drive(&mut state);
+            }
             state.links.broken.push((peer, cause.to_owned()));
             self.drive(&mut state);
         }
