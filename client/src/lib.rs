@@ -1,10 +1,69 @@
-//! MPI-style one-sided windows over RDMA, TCP and shared memory.
+//! Processes on many hosts read, write and atomically update each other's memory through
+//! *windows*, over RDMA, TCP or shared memory.
+//!
+//! A job's processes are its *ranks*. They make a [`Window`] together, each bringing some memory,
+//! and reach it inside an [`Epoch`]. The rank that owns the memory need not take part.
+//!
+//! ```
+//! use farwin::{Op, Window};
+//!
+//! let job = farwin::init()?;
+//! let (me, ranks) = (job.rank(), job.size());
+//!
+//! // Each rank writes its number into the memory of the next.
+//! let ring = Window::<usize>::allocate(job.world(), 1)?;
+//! ring.fence(|epoch| epoch.write((me + 1) % ranks, 0, &[me]))?;
+//! assert_eq!(ring.local().load(0)?, (me + ranks - 1) % ranks);
+//!
+//! // Each draws a different ticket from a counter on rank 0.
+//! let counter = Window::<u64>::allocate(job.world(), 1)?;
+//! let ticket = counter.lock_shared(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?;
+//! assert!(ticket < ranks as u64);
+//! # farwin::Result::Ok(())
+//! ```
+//!
+//! Start it with `farwin run -n 4 ./program`. By itself it is a job of one rank. Every call may
+//! come from any thread. A call that is *collective* must be made by every rank of the
+//! communicator or window, and such calls in the same order on each.
+//!
+//! `docs/windows.md`, in the repository, explains the model from the beginning.
 
+mod attribute;
+mod communicator;
 mod control;
+mod datatype;
+mod element;
+mod group;
+mod job;
+mod memory;
+mod refused;
 mod runtime;
+mod window;
+
+pub use bytemuck;
+pub use farwin_core::datatype::{ArrayOrder, Dimension, Scalar};
+pub use farwin_core::directory::Flavor;
+pub use farwin_core::reduce::Op;
+pub use farwin_core::transport::TransportKind;
+pub use farwin_core::window::{Assertions, LockKind};
+pub use farwin_core::{Error, ErrorClass, Hints, Result};
+pub use num_complex::Complex;
+
+pub use attribute::{Callbacks, Keyval, Object};
+pub use communicator::Communicator;
+pub use datatype::Datatype;
+pub use element::{Located, Logical, Reducible};
+pub use group::Group;
+pub use job::{Job, Route, init};
+pub use memory::Memory;
+pub use refused::Refused;
+pub use window::{
+    Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window,
+};
 
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::runtime::{Runtime, start_logging};
+    pub use crate::runtime::{Runtime, start_logging, warn_user};
+    pub use crate::window::untyped;
 }

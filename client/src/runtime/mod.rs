@@ -13,7 +13,7 @@ use farwin_core::auth::{self, JobKey};
 use farwin_core::engine::{Engine, Parts};
 use farwin_core::{Peer, Result, ensure};
 
-pub use logging::start_logging;
+pub use logging::{start_logging, warn_user};
 use settings::{Launch, Settings};
 use transports::Candidates;
 
@@ -41,7 +41,7 @@ impl Runtime {
         if let Some(cpus) = &settings.cpus
             && let Err(cause) = rustix::thread::sched_setaffinity(None, cpus)
         {
-            logging::warn_user(format_args!("ignoring FARWIN_CPUS: {cause}"));
+            warn_user(format_args!("ignoring FARWIN_CPUS: {cause}"));
         }
         Ok(runtime)
     }

@@ -35,6 +35,14 @@ impl AllocOptions {
             huge_page: huge_page.flatten(),
         })
     }
+
+    /// `hints`, asking for at least `alignment`. Hints that are invalid stay so.
+    pub fn aligned_to(hints: &Hints, alignment: usize) -> Hints {
+        match Self::from_hints(hints) {
+            Ok(asked) if asked.alignment < alignment => hints.clone().with(ALIGNMENT_HINT, alignment),
+            _ => hints.clone(),
+        }
+    }
 }
 
 fn huge_page(mpool_hints: &str) -> Option<usize> {

@@ -1,0 +1,109 @@
+//! A process's part in its job.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use farwin_core::communicator::Communicator as Untyped;
+use farwin_core::transport::TransportKind;
+use farwin_core::{Hints, Result};
+
+use crate::runtime::Runtime;
+use crate::{Communicator, Memory};
+
+/// Joins the job that started this process, and returns once every rank has joined. A process that
+/// was started by itself gets a job of one rank.
+///
+/// It reads the `FARWIN_*` variables that `docs/running.md` lists.
+pub fn init() -> Result<Job> {
+    let membership = Arc::new(Membership(Runtime::start()?));
+    let engine = membership.0.engine();
+    Ok(Job {
+        alone: Communicator::new(Untyped::alone(engine.clone()), &membership),
+        world: Communicator::new(Untyped::world(engine.clone()), &membership),
+    })
+}
+
+/// This process's part in a job.
+///
+/// The rank leaves the job when this and every window and communicator have been dropped. It first
+/// waits for the other ranks to do the same, since they may still be using its memory. Those that
+/// wait for it in some other call get an error. A rank that is panicking leaves at once.
+#[derive(Debug)]
+pub struct Job {
+    // Dropped first, so that its delete callbacks can still use the world.
+    alone: Communicator,
+    world: Communicator,
+}
+
+/// Shared by every handle that needs the job.
+pub(crate) struct Membership(Runtime);
+
+/// How this rank reaches another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// What carries the traffic. A rank reaches itself with none.
+    pub transport: Option<TransportKind>,
+    /// Why it was chosen, for people.
+    pub reason: String,
+}
+
+impl Job {
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.world.rank()
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.world.size()
+    }
+
+    /// Every rank of the job.
+    pub fn world(&self) -> &Communicator {
+        &self.world
+    }
+
+    /// This rank by itself. Its attributes are the first to be deleted when the job is dropped.
+    pub fn alone(&self) -> &Communicator {
+        &self.alone
+    }
+
+    /// How this rank reaches `rank`.
+    pub fn route(&self, rank: usize) -> Result<Route> {
+        let world = self.world.untyped();
+        let route = &world.engine().routes()[world.team().group().peer(rank)?.index()];
+        Ok(Route { transport: route.transport, reason: route.reason.to_string() })
+    }
+
+    /// `len` zeroed elements of the memory that is fastest, as a window or as a buffer: other ranks
+    /// of this host can map it, and an RDMA device uses it in place. Dropping it frees it.
+    ///
+    /// Memory that cannot be had is a `NoMem` error.
+    ///
+    /// | Hint | Meaning |
+    /// | --- | --- |
+    /// | `mpi_minimum_memory_alignment` | A power of two. The least is 64 |
+    /// | `mpool_hints` | `page_size=2M` or `mpool=hugepage`: huge pages, if the system has them |
+    pub fn alloc_mem<T: Pod>(&self, len: usize, hints: &Hints) -> Result<Memory<T>> {
+        Memory::allocate(self.world.untyped().engine().pool(), len, hints)
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.0.finish();
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.transport {
+            Some(transport) => write!(f, "{transport} ({})", self.reason),
+            None => write!(f, "local ({})", self.reason),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Accesses that own their buffer, and can be waited for one by one.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use farwin_core::Result;
+use farwin_core::reduce::Op;
+use farwin_core::window::Ticket;
+
+use super::Epoch;
+use super::access::bytes;
+use super::atomic::elements;
+use crate::{Memory, Reducible};
+
+/// An access under way, which holds its buffer until that is free or filled. A put or an accumulate
+/// may not have been applied by then.
+///
+/// Dropping it waits, and forgetting it leaks the buffer, so a transfer never outlives its memory.
+///
+/// ```
+/// # let job = farwin::init()?;
+/// # let window = farwin::Window::<u8>::allocate(job.world(), 8)?;
+/// window.lock_shared(0, |epoch| {
+///     let request = epoch.request_get(0, 0, vec![9; 8])?;
+///     // Other work goes here.
+///     assert_eq!(*request.wait()?, [0; 8]);
+///     Ok(())
+/// })?;
+/// # farwin::Result::Ok(())
+/// ```
+///
+/// ```compile_fail,E0382
+/// # let job = farwin::init()?;
+/// # let window = farwin::Window::<u8>::allocate(job.world(), 8)?;
+/// window.lock_shared(0, |epoch| {
+///     let mut data = vec![1; 8];
+///     let request = epoch.request_put(0, 0, data)?;
+///     data[0] = 2;
+///     request.wait()
+/// })?;
+/// # farwin::Result::Ok(())
+/// ```
+#[must_use = "dropping a request waits for it"]
+pub struct Request<T: Pod> {
+    // Declared first, so that the wait comes before the buffer is freed.
+    running: Running,
+    buffer: Memory<T>,
+}
+
+struct Running(Ticket);
+
+impl<T: Pod> Request<T> {
+    /// Waits for the access, and gives its buffer back.
+    pub fn wait(self) -> Result<Memory<T>> {
+        self.running.0.wait().map(|()| self.buffer)
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> Result<bool> {
+        self.running.0.test()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+impl<T: Pod> fmt::Debug for Request<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
+
+impl<T: Pod> Epoch<'_, T> {
+    /// [`put`](Self::put) as a request.
+    pub fn request_put(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: impl Into<Memory<T>>,
+    ) -> Result<Request<T>> {
+        let buffer = data.into();
+        let data = bytes(buffer.as_raw());
+        let to = self.same_shape(rank, offset, data)?;
+        // SAFETY: the request keeps the buffer until the access is complete.
+        unsafe { self.window.put(data, to) }?;
+        Ok(self.request(to.rank, buffer))
+    }
+
+    /// [`get`](Self::get) as a request.
+    pub fn request_get(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        into: impl Into<Memory<T>>,
+    ) -> Result<Request<T>> {
+        let buffer = into.into();
+        let into = bytes(buffer.as_raw());
+        let from = self.same_shape(rank, offset, into)?;
+        // SAFETY: the request keeps the buffer until the access is complete.
+        unsafe { self.window.get(into, from) }?;
+        Ok(self.request(from.rank, buffer))
+    }
+
+    fn request(&self, rank: Option<usize>, buffer: Memory<T>) -> Request<T> {
+        Request { running: Running(self.window.ticket(rank)), buffer }
+    }
+}
+
+impl<T: Reducible> Epoch<'_, T> {
+    /// [`accumulate`](Self::accumulate) as a request.
+    pub fn request_accumulate(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: impl Into<Memory<T>>,
+        op: Op,
+    ) -> Result<Request<T>> {
+        let (rank, buffer) = (rank.into(), data.into());
+        self.accumulate(rank, offset, &buffer, op)?;
+        Ok(self.request(rank, buffer))
+    }
+
+    /// [`get_accumulate`](Self::get_accumulate) as a request, which gives `previous` back.
+    pub fn request_get_accumulate(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: &[T],
+        previous: impl Into<Memory<T>>,
+        op: Op,
+    ) -> Result<Request<T>> {
+        let buffer = previous.into();
+        let previous = elements(buffer.as_raw());
+        let at = self.same_shape(rank, offset, previous)?;
+        // SAFETY: the operand is read at once, and the request keeps the buffer.
+        unsafe { self.window.get_accumulate(elements(data), previous, at, op) }?;
+        Ok(self.request(at.rank, buffer))
+    }
+}
