@@ -76,7 +76,10 @@ impl<O: Object, V: Send + Sync + 'static> Callbacks<O, V> {
 
     /// `copy` gets the original and its value, and gives the duplicate's value, if any.
     #[must_use]
-    pub fn on_copy(self, copy: impl Fn(&O, &V) -> Result<Option<V>> + Send + Sync + 'static) -> Self {
+    pub fn on_copy(
+        self,
+        copy: impl Fn(&O, &V) -> Result<Option<V>> + Send + Sync + 'static,
+    ) -> Self {
         Self { copy: Box::new(move |object, value| Ok(copy(object, value)?.map(Arc::new))), ..self }
     }
 

@@ -68,7 +68,11 @@ impl Communicator {
     /// Replaces each element with its combination over all ranks, which all get to the same bit.
     /// Collective.
     pub fn all_reduce<T: Reducible>(&self, data: &mut [T], op: Op) -> Result<()> {
-        ensure!(!matches!(op, Op::Replace | Op::NoOp), Op, "the operation {op:?} is only for windows");
+        ensure!(
+            !matches!(op, Op::Replace | Op::NoOp),
+            Op,
+            "the operation {op:?} is only for windows"
+        );
         let reduction = Reduction::new(op, T::SCALAR)?;
         let combine = |lower: &[u8], higher: &mut [u8]| reduction.combine(higher, lower);
         self.untyped.team().all_reduce(cast_slice_mut(data), combine)

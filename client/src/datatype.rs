@@ -52,8 +52,11 @@ impl Datatype {
 
     /// Fields given by their offset in bytes, their number of copies and their type. The extent is
     /// padded as C pads a structure.
-    pub fn structure<'a>(fields: impl IntoIterator<Item = (isize, usize, &'a Self)>) -> Result<Self> {
-        let field = |(offset, count, of): (_, _, &'a Self)| Field { offset, count, datatype: &of.untyped };
+    pub fn structure<'a>(
+        fields: impl IntoIterator<Item = (isize, usize, &'a Self)>,
+    ) -> Result<Self> {
+        let field =
+            |(offset, count, of): (_, _, &'a Self)| Field { offset, count, datatype: &of.untyped };
         Untyped::structure(fields.into_iter().map(field)).map(Self::new)
     }
 

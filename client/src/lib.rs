@@ -57,9 +57,7 @@ pub use group::Group;
 pub use job::{Job, Route, init};
 pub use memory::Memory;
 pub use refused::Refused;
-pub use window::{
-    Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window,
-};
+pub use window::{Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window};
 
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]

@@ -15,6 +15,8 @@ use crate::socket;
 
 /// A borrower greets as soon as it has connected, unless it is stopped in between.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+/// An owner that is out of descriptors, or is stopped, cannot even refuse.
+const LOAN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to wait for a descriptor to become free.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -61,6 +63,7 @@ impl Neighbours for Lender {
     fn borrow(&self, owner: Peer, chunk: ChunkId) -> Result<OwnedFd> {
         let ask = || {
             let socket = self.neighbourhood.call(owner, Service::Loans, chunk.0, None)?;
+            set_socket_timeout(&socket, Timeout::Recv, Some(LOAN_TIMEOUT))?;
             // The packet's text says why, should it arrive without a file.
             let mut why = [0; 256];
             let (len, file) = socket::receive(&socket, &mut why)?;

@@ -32,7 +32,8 @@ pub fn built() -> &'static Path {
         cargo.arg(profile).arg("--target-dir").arg(folder.join("..")).current_dir(repository());
         // Build scripts watch some of the variables that Cargo sets for a test.
         for (name, _) in env::vars_os() {
-            let is_set_for_test = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+            let is_set_for_test =
+                |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
             if name.to_str().is_some_and(|name| is_set_for_test(name) || name == "OUT_DIR") {
                 cargo.env_remove(name);
             }
@@ -45,7 +46,9 @@ pub fn built() -> &'static Path {
 /// A command that inherits none of farwin's variables.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FARWIN_")) {
+    for (name, _) in
+        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FARWIN_"))
+    {
         command.env_remove(name);
     }
     command

@@ -71,7 +71,8 @@ impl Runtime {
         static HAS_JOINED: AtomicBool = AtomicBool::new(false);
         ensure!(!HAS_JOINED.load(Relaxed), Other, "this process has already joined its job");
         let Launch { coordinator, token, job, rank, size, timeout } = launch;
-        let joining = Joining { coordinator, token: token.clone(), job, rank, size, member, timeout };
+        let joining =
+            Joining { coordinator, token: token.clone(), job, rank, size, member, timeout };
         let session = Arc::new(Session::join(joining)?);
         HAS_JOINED.store(true, Relaxed);
 

@@ -19,8 +19,6 @@ pub struct Survey<'a> {
     pub device: &'a str,
 }
 
-
-
 impl Survey<'_> {
     pub fn routes(&self) -> Result<Vec<Route>> {
         let (mut hosts, mut reasons) = (HashMap::new(), HashSet::<Arc<str>>::new());
@@ -39,7 +37,8 @@ impl Survey<'_> {
     }
 
     fn choose(&self, peer: Peer) -> Result<(TransportKind, String)> {
-        let device = |kind| if kind == Rdma { format!("; using {}", self.device) } else { String::new() };
+        let device =
+            |kind| if kind == Rdma { format!("; using {}", self.device) } else { String::new() };
         if let Some(kind) = self.forced {
             let refused = |why| {
                 error!(Other, "the transport is forced to {kind}, which cannot reach {peer}: {why}")
@@ -90,8 +89,14 @@ mod tests {
     use super::*;
 
     fn routes_of_rank_1(forced: Option<TransportKind>) -> Result<Vec<Route>> {
-        let member = |host: &str| Member { host: host.into(), machine: host.into(), hostname: host.into(), pid: 1 };
-        let endpoints = Endpoints { shm: Ok(vec![]), rdma: Err("there is no device".into()), tcp: Ok(vec![]) };
+        let member = |host: &str| Member {
+            host: host.into(),
+            machine: host.into(),
+            hostname: host.into(),
+            pid: 1,
+        };
+        let endpoints =
+            Endpoints { shm: Ok(vec![]), rdma: Err("there is no device".into()), tcp: Ok(vec![]) };
         let (members, endpoints) = (&["a", "a", "b"].map(member), &vec![endpoints; 3]);
         Survey { me: Peer(1), members, endpoints, forced, device: "" }.routes()
     }
@@ -101,7 +106,10 @@ mod tests {
         let routes = routes_of_rank_1(None).unwrap();
         let chosen: Vec<_> = routes.iter().map(|route| (route.transport, route.host.0)).collect();
         assert_eq!(chosen, [(Some(Shm), 0), (None, 0), (Some(Tcp), 2)]);
-        assert_eq!(&*routes[2].reason, "no shm: it is on another host; no rdma: there is no device");
+        assert_eq!(
+            &*routes[2].reason,
+            "no shm: it is on another host; no rdma: there is no device"
+        );
     }
 
     #[test]

@@ -42,13 +42,23 @@ impl Settings {
             forced: forced.flatten(),
             host_id: variables.text("FARWIN_HOST_ID")?.unwrap_or_default(),
             cpus: variables.get("FARWIN_CPUS", "a list of CPUs such as 0,1 or 4-7", cpus)?,
-            cross_memory: variables.get("FARWIN_CROSS_MEMORY", "on or off", switch)?.unwrap_or(true),
+            cross_memory: variables
+                .get("FARWIN_CROSS_MEMORY", "on or off", switch)?
+                .unwrap_or(true),
             rdma: farwin_rdma::Config {
                 device: variables.text("FARWIN_RDMA_DEVICE")?,
                 port: variables.get("FARWIN_RDMA_PORT", "a port, counted from 1", number)?,
                 gid_index: variables.get("FARWIN_RDMA_GID_INDEX", "an index from 0", number)?,
-                max_transfer: variables.get("FARWIN_RDMA_MAX_TRANSFER", "a count of bytes", number)?,
-                max_registration: variables.get("FARWIN_RDMA_MAX_REGISTRATION", "a count of bytes", number)?,
+                max_transfer: variables.get(
+                    "FARWIN_RDMA_MAX_TRANSFER",
+                    "a count of bytes",
+                    number,
+                )?,
+                max_registration: variables.get(
+                    "FARWIN_RDMA_MAX_REGISTRATION",
+                    "a count of bytes",
+                    number,
+                )?,
                 control_address: None,
             },
         })
@@ -98,7 +108,12 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty()))
     }
 
-    fn get<T>(&self, name: &str, accepted: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
+    fn get<T>(
+        &self,
+        name: &str,
+        accepted: &str,
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         let Some(text) = self.text(name)? else { return Ok(None) };
         let value = parse(&text.to_lowercase());
         value.map(Some).ok_or_else(|| error!(Arg, "{name} is {text:?}, but it accepts {accepted}"))
@@ -134,7 +149,8 @@ fn cpus(text: &str) -> Option<CpuSet> {
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last) = (number(first)?, number(last)?);
-        (first <= last && last < CpuSet::MAX_CPU).then(|| (first..=last).for_each(|cpu| set.set(cpu)))?;
+        (first <= last && last < CpuSet::MAX_CPU)
+            .then(|| (first..=last).for_each(|cpu| set.set(cpu)))?;
     }
     Some(set)
 }
@@ -144,14 +160,20 @@ mod tests {
     use super::*;
 
     fn read(variables: &[(&str, &str)]) -> Result<Settings> {
-        let value = |name: &str| variables.iter().find(|(key, _)| name.strip_prefix("FARWIN_") == Some(key));
+        let value = |name: &str| {
+            variables.iter().find(|(key, _)| name.strip_prefix("FARWIN_") == Some(key))
+        };
         Settings::read(|name| value(name).map(|(_, value)| value.into()))
     }
 
     #[test]
     fn case_spaces_and_blank_values_do_not_matter() {
-        let settings =
-            read(&[("TRANSPORT", " TCP\r\n"), ("CPUS", "0, 2-3"), ("COORDINATOR", " "), ("CROSS_MEMORY", "Off")]);
+        let settings = read(&[
+            ("TRANSPORT", " TCP\r\n"),
+            ("CPUS", "0, 2-3"),
+            ("COORDINATOR", " "),
+            ("CROSS_MEMORY", "Off"),
+        ]);
         let Settings { launch, forced, cpus, cross_memory, .. } = settings.unwrap();
         assert!(launch.is_none() && !cross_memory);
         assert_eq!((forced, cpus.unwrap().count()), (Some(TransportKind::Tcp), 3));
@@ -168,7 +190,10 @@ mod tests {
             (&[coordinator, ("SIZE", "2")], "FARWIN_RANK must be set"),
             (&[coordinator, ("SIZE", "2"), ("RANK", "2")], "ranks count from 0"),
             (&[coordinator, ("SIZE", "2"), ("RANK", "1")], "FARWIN_TOKEN must be set"),
-            (&[coordinator, ("SIZE", "2"), ("RANK", "1"), ("JOIN_TIMEOUT", "nan")], "FARWIN_JOIN_TIMEOUT"),
+            (
+                &[coordinator, ("SIZE", "2"), ("RANK", "1"), ("JOIN_TIMEOUT", "nan")],
+                "FARWIN_JOIN_TIMEOUT",
+            ),
         ] {
             let message = read(variables).err().unwrap().to_string();
             assert!(message.contains(expected), "{message}");

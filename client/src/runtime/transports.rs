@@ -30,29 +30,41 @@ pub struct Candidates<'a> {
 
 impl<'a> Candidates<'a> {
     /// Fails if the transport that is forced cannot be had.
-    pub fn open(me: Peer, members: &'a [Member], key: &JobKey, settings: &'a Settings) -> Result<Self> {
+    pub fn open(
+        me: Peer,
+        members: &'a [Member],
+        key: &JobKey,
+        settings: &'a Settings,
+    ) -> Result<Self> {
         let here = &members[me.index()];
         let neighbours = members.iter().filter(|member| member.host == here.host).count() - 1;
-        let is_wanted = |kind, by_default| settings.forced.map_or(by_default, |forced| forced == kind);
+        let is_wanted =
+            |kind, by_default| settings.forced.map_or(by_default, |forced| forced == kind);
         let scope = match settings.rdma.control_address {
-            Some(control_address) if members.iter().any(|member| member.machine != here.machine) => {
+            Some(control_address)
+                if members.iter().any(|member| member.machine != here.machine) =>
+            {
                 Scope::Network { control_address }
             }
             _ => Scope::Machine,
         };
         // Shared windows borrow memory, whatever carries the messages.
-        let shm = open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
+        let shm =
+            open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
         let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
             RdmaTransport::open(me, key.clone(), &settings.rdma)
         });
         let tcp = open_if(is_wanted(Tcp, neighbours + 1 < members.len()), || {
             TcpTransport::open(me, key.clone(), scope)
         });
-        let failures = [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())];
-        match failures.into_iter().find(|&(kind, _)| is_wanted(kind, false)) {
-            Some((kind, Some(why))) => {
-                Err(Error::new(why.class(), format!("the transport is forced to {kind}, but {why}")))
-            }
+        let failures =
+            [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())];
+        let forced = failures.into_iter().find(|&(kind, _)| is_wanted(kind, false));
+        match forced {
+            Some((kind, Some(why))) => Err(Error::new(
+                why.class(),
+                format!("the transport is forced to {kind}, but {why}"),
+            )),
             _ => Ok(Self { me, members, settings, shm, rdma, tcp }),
         }
     }
@@ -73,7 +85,8 @@ impl<'a> Candidates<'a> {
         self.meet_all(&routes, endpoints)?;
         self.warn_of_unusable_device(endpoints);
 
-        let is_routed = |kind: TransportKind| routes.iter().any(|route| route.transport == Some(kind));
+        let is_routed =
+            |kind: TransportKind| routes.iter().any(|route| route.transport == Some(kind));
         let pool = Arc::new(Pool::default());
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
@@ -89,7 +102,16 @@ impl<'a> Candidates<'a> {
         let ranks_here = members.iter().filter(|member| member.machine == *machine).count();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (is_forced, is_crowded) = (settings.forced.is_some(), ranks_here > cores);
-        Ok(Parts { me, routes, transports, pool, directory: None, neighbours, is_forced, is_crowded })
+        Ok(Parts {
+            me,
+            routes,
+            transports,
+            pool,
+            directory: None,
+            neighbours,
+            is_forced,
+            is_crowded,
+        })
     }
 
     fn meet_all(&mut self, routes: &[Route], endpoints: &[Endpoints]) -> Result<()> {

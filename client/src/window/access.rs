@@ -11,7 +11,12 @@ use crate::Datatype;
 impl<'env, T: Pod> Epoch<'env, T> {
     /// Starts to copy `data` to the elements of `rank` from `offset` on.
     #[inline]
-    pub fn put(&self, rank: impl Into<Option<usize>>, offset: usize, data: &'env [T]) -> Result<()> {
+    pub fn put(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: &'env [T],
+    ) -> Result<()> {
         let data = bytes(data);
         // SAFETY: the epoch completes its accesses before `'env` ends.
         unsafe { self.window.put(data, self.same_shape(rank, offset, data)?) }
@@ -19,7 +24,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// Starts to fill `into` with the elements of `rank` from `offset` on.
     #[inline]
-    pub fn get(&self, rank: impl Into<Option<usize>>, offset: usize, into: &'env mut [T]) -> Result<()> {
+    pub fn get(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        into: &'env mut [T],
+    ) -> Result<()> {
         let into = bytes(&raw mut *into);
         // SAFETY: the epoch completes its accesses before `'env` ends, and any bits are a `T`.
         unsafe { self.window.get(into, self.same_shape(rank, offset, into)?) }
@@ -36,7 +46,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// As [`get`](Self::get), but `into` is filled on return.
     #[inline]
-    pub fn read(&self, rank: impl Into<Option<usize>>, offset: usize, into: &mut [T]) -> Result<()> {
+    pub fn read(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        into: &mut [T],
+    ) -> Result<()> {
         let into = bytes(&raw mut *into);
         let from = self.same_shape(rank, offset, into)?;
         // SAFETY: the access is complete before the borrow ends, and any bits are a `T`.
@@ -68,7 +83,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         origin: &Datatype,
     ) -> Result<()> {
         // SAFETY: the pattern lies in `into`, and the epoch completes before `'env` ends.
-        unsafe { self.window.get(origin.over(&raw mut *into)?, self.pattern(rank, offset, target)?) }
+        unsafe {
+            self.window.get(origin.over(&raw mut *into)?, self.pattern(rank, offset, target)?)
+        }
     }
 
     /// As [`put`](Self::put), and adds 1 to the target's `counter` once the data is in its memory.
@@ -117,7 +134,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
         displacement: usize,
         datatype: &'a Datatype,
     ) -> Result<Location<'a>> {
-        Ok(Location { rank: self.admit(rank)?, displacement, count: 1, datatype: &datatype.untyped })
+        Ok(Location {
+            rank: self.admit(rank)?,
+            displacement,
+            count: 1,
+            datatype: &datatype.untyped,
+        })
     }
 
     /// Waits for the buffers of an access. One that failed to start has none in use.

@@ -1,9 +1,9 @@
 //! Accumulates and atomics.
 
+use farwin_core::Result;
 use farwin_core::datatype::Buffer;
 use farwin_core::reduce::Op;
 use farwin_core::window::Swap;
-use farwin_core::Result;
 
 use super::Epoch;
 use crate::{Datatype, Reducible};
@@ -14,7 +14,13 @@ impl<'env, T: Reducible> Epoch<'env, T> {
     /// Starts to combine `data` into the elements of `rank` from `offset` on. `data` is free on
     /// return.
     #[inline]
-    pub fn accumulate(&self, rank: impl Into<Option<usize>>, offset: usize, data: &[T], op: Op) -> Result<()> {
+    pub fn accumulate(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: &[T],
+        op: Op,
+    ) -> Result<()> {
         let data = elements(data);
         // SAFETY: an operand is read before the call returns.
         unsafe { self.window.accumulate(data, self.same_shape(rank, offset, data)?, op) }
@@ -44,7 +50,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         let (operand, result) = ([value], elements(&raw mut previous));
         let at = self.same_shape(rank, offset, result)?;
         // SAFETY: the access is complete before either variable is used again.
-        self.completed(at.rank, unsafe { self.window.get_accumulate(elements(&operand), result, at, op) })?;
+        self.completed(at.rank, unsafe {
+            self.window.get_accumulate(elements(&operand), result, at, op)
+        })?;
         Ok(previous[0])
     }
 
@@ -59,7 +67,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
             previous: (&raw mut previous).cast(),
         };
         // SAFETY: the access is complete before `previous` is used again.
-        self.completed(rank, unsafe { self.window.compare_and_swap(swap, T::DATATYPE, rank, offset) })?;
+        self.completed(rank, unsafe {
+            self.window.compare_and_swap(swap, T::DATATYPE, rank, offset)
+        })?;
         Ok(previous)
     }
 
@@ -75,7 +85,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         op: Op,
     ) -> Result<()> {
         // SAFETY: the pattern lies in `data`, which is read before the call returns.
-        unsafe { self.window.accumulate(origin.over(data)?, self.pattern(rank, offset, target)?, op) }
+        unsafe {
+            self.window.accumulate(origin.over(data)?, self.pattern(rank, offset, target)?, op)
+        }
     }
 
     /// As [`get_accumulate`](Self::get_accumulate), on the pattern `target` at `offset`. The operand
@@ -90,7 +102,8 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         op: Op,
     ) -> Result<()> {
         let data = if op == Op::NoOp { elements::<T>(&[]) } else { origin.over(data)? };
-        let (previous, at) = (result.over(&raw mut *previous)?, self.pattern(rank, offset, target)?);
+        let (previous, at) =
+            (result.over(&raw mut *previous)?, self.pattern(rank, offset, target)?);
         // SAFETY: the patterns lie in their slices. The operand is read at once, and the epoch
         // completes before `'env` ends.
         unsafe { self.window.get_accumulate(data, previous, at, op) }

@@ -79,7 +79,10 @@ impl<T: Pod> Window<T> {
     ///
     /// No access starts before every rank has entered. On return, those of all ranks have been
     /// applied. If `body` fails, this rank still meets the others at the end.
-    pub fn fence<'env, R>(&'env self, body: impl FnOnce(&Epoch<'env, T>) -> Result<R>) -> Result<R> {
+    pub fn fence<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
         self.fence_with(Assertions::NONE, Assertions::NONE, body)
     }
 
@@ -129,7 +132,10 @@ impl<T: Pod> Window<T> {
     }
 
     /// An epoch with a shared lock on every rank. It is not collective.
-    pub fn lock_all<'env, R>(&'env self, body: impl FnOnce(&Epoch<'env, T>) -> Result<R>) -> Result<R> {
+    pub fn lock_all<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
         self.lock_all_with(Assertions::NONE, body)
     }
 
@@ -162,7 +168,11 @@ impl<T: Pod> Window<T> {
     }
 
     #[inline]
-    fn scope<'env, R>(&'env self, kind: Kind, body: impl FnOnce(&Epoch<'env, T>) -> Result<R>) -> Result<R> {
+    fn scope<'env, R>(
+        &'env self,
+        kind: Kind,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
         let open = Open(Epoch { window: &self.untyped, kind, borrows: PhantomData });
         let outcome = body(&open.0);
         let closed = open.0.close();
@@ -211,7 +221,9 @@ impl<T> Epoch<'_, T> {
     #[inline]
     pub(super) fn admit(&self, rank: impl Into<Option<usize>>) -> Result<Option<usize>> {
         match (self.kind, rank.into()) {
-            (Kind::Lock { rank: locked }, Some(rank)) if rank != locked => Err(self.not_locked(rank, locked)),
+            (Kind::Lock { rank: locked }, Some(rank)) if rank != locked => {
+                Err(self.not_locked(rank, locked))
+            }
             (_, rank) => Ok(rank),
         }
     }

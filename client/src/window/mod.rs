@@ -1,8 +1,8 @@
 //! Typed windows: making one, asking it about itself, and freeing it.
 
 mod access;
-mod attachment;
 mod atomic;
+mod attachment;
 mod epoch;
 mod request;
 mod segment;
@@ -110,7 +110,11 @@ impl<T: Pod> Window<T> {
     ) -> Result<Self> {
         let memory = memory.into();
         let backing = Backing::Given(memory.span(), Box::new(memory));
-        Self::new(communicator, Flavor::Create, Ok(Plan { backing, disp_unit: size_of::<T>(), hints }))
+        Self::new(
+            communicator,
+            Flavor::Create,
+            Ok(Plan { backing, disp_unit: size_of::<T>(), hints }),
+        )
     }
 
     /// A window with no memory until some is [attached](Self::attach). Its offsets are addresses.
@@ -211,7 +215,8 @@ impl<T: Pod> Window<T> {
     /// # farwin::Result::Ok(())
     /// ```
     pub fn free(self) -> Result<(), Refused<Self>> {
-        let prepare = |this: &Self| this.untyped.check_free().and_then(|()| this.attributes.clear(this));
+        let prepare =
+            |this: &Self| this.untyped.check_free().and_then(|()| this.attributes.clear(this));
         Refused::unless(self, prepare)?.awaits_others_on_drop = true;
         Ok(())
     }

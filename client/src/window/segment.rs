@@ -81,7 +81,9 @@ impl<'a, T: Pod> Segment<'a, T> {
     #[inline]
     pub fn load(&self, index: usize) -> Result<T> {
         let address = self.address(index, 1)?;
-        with_atomic!(T, address, |cell| return Ok(pod_read_unaligned(bytes_of(&cell.load(Acquire)))));
+        with_atomic!(T, address, |cell| return Ok(pod_read_unaligned(bytes_of(
+            &cell.load(Acquire)
+        ))));
         let mut value = [T::zeroed()];
         self.read(index, &mut value).map(|()| value[0])
     }
@@ -126,7 +128,11 @@ impl<'a, T: Pod> Segment<'a, T> {
     /// They are [aligned](Self::as_ptr), and no rank or thread writes them while the slice lives.
     pub unsafe fn as_slice(&self) -> &'a [T] {
         // SAFETY: the caller's promise. Only an empty segment has a null pointer.
-        if self.is_empty() { &[] } else { unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len()) } }
+        if self.is_empty() {
+            &[]
+        } else {
+            unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len()) }
+        }
     }
 
     /// The elements, to change without a copy.
@@ -136,7 +142,11 @@ impl<'a, T: Pod> Segment<'a, T> {
     /// They are [aligned](Self::as_ptr), and nothing else reaches them while the slice lives.
     pub unsafe fn as_mut_slice(self) -> &'a mut [T] {
         // SAFETY: as for `as_slice`.
-        if self.is_empty() { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len()) } }
+        if self.is_empty() {
+            &mut []
+        } else {
+            unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len()) }
+        }
     }
 
     /// `from` has as many elements of this segment as `into` takes.

@@ -39,7 +39,9 @@ impl AllocOptions {
     /// `hints`, asking for at least `alignment`. Hints that are invalid stay so.
     pub fn aligned_to(hints: &Hints, alignment: usize) -> Hints {
         match Self::from_hints(hints) {
-            Ok(asked) if asked.alignment < alignment => hints.clone().with(ALIGNMENT_HINT, alignment),
+            Ok(asked) if asked.alignment < alignment => {
+                hints.clone().with(ALIGNMENT_HINT, alignment)
+            }
             _ => hints.clone(),
         }
     }

@@ -1,0 +1,103 @@
+//! Runs each example as its reader would.
+
+use farwin_testkit::{built, command, farwin_run, in_guest, repository, run};
+
+/// Each example, its arguments in a short run, and what it prints once it has checked itself.
+const EXAMPLES: [(&str, &str, &str); 6] = [
+    ("heat", "--grid 50 --steps 60", "matches the serial computation"),
+    ("hash-table", "", "500 keys was counted"),
+    ("work-queue", "", "9592 primes"),
+    ("transpose", "", "transposed a matrix"),
+    ("shared-table", "", "27 takes 111 steps"),
+    ("pipeline", "", "200 batches passed"),
+];
+
+fn all_pass(ranks: usize, transport: &str) {
+    for (name, arguments, success) in EXAMPLES {
+        let mut job = farwin_run(ranks, transport);
+        let output =
+            run(job.arg(built().join(name)).args(arguments.split_whitespace())).succeeded().stdout;
+        assert!(output.contains(success), "{output}");
+        if name == "heat" {
+            assert_eq!(output.matches(&format!(": {transport} (")).count(), ranks - 1, "{output}");
+        }
+    }
+}
+
+#[test]
+fn every_example_passes_on_shm() {
+    all_pass(4, "shm");
+}
+
+#[test]
+fn every_example_passes_on_tcp() {
+    all_pass(3, "tcp");
+}
+
+#[test]
+#[ignore = "boots guests with soft-RoCE: see docs/soft-roce.md"]
+fn every_example_passes_on_rdma() {
+    all_pass(3, "rdma");
+}
+
+#[test]
+fn an_example_started_by_itself_is_a_job_of_one_rank_and_logs_nothing() {
+    for (name, arguments, success) in EXAMPLES {
+        let ended = run(command(built().join(name)).args(arguments.split_whitespace())).succeeded();
+        assert!(ended.stdout.contains(success) && ended.stderr.is_empty(), "{ended:?}");
+    }
+}
+
+#[test]
+fn forcing_a_device_that_is_not_there_fails_and_says_why() {
+    for ranks in ["1", "2"] {
+        let mut job = command(built().join("farwin"));
+        job.args(["run", "--transport", "rdma", "-n", ranks]).arg(built().join("heat"));
+        let ended = run(job.env("FARWIN_RDMA_DEVICE", "absent0"));
+        assert_eq!(ended.status.code(), Some(1));
+        assert!(ended.stderr.contains("the transport is forced to rdma, but "), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_broken_libibverbs_only_rules_out_rdma() {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-verbs");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("libibverbs.so.1"), "").unwrap();
+    let mut job = farwin_run(2, "auto");
+    job.args(["sh", "-c", r#"FARWIN_HOST_ID=$FARWIN_RANK exec "$0" --grid 20 --steps 5"#]);
+    let output =
+        run(job.arg(built().join("heat")).env("LD_LIBRARY_PATH", folder)).succeeded().stdout;
+    assert!(output.contains(": tcp (") && output.contains("libibverbs"), "{output}");
+}
+
+#[test]
+fn farwin_log_shows_the_routes() {
+    let mut job = farwin_run(2, "auto");
+    let ended =
+        run(job.arg(built().join("transpose")).env("FARWIN_LOG", "farwin=debug")).succeeded();
+    assert!(ended.stderr.contains("it is on this host"), "{ended:?}");
+}
+
+/// Rank 1 starts first, and on the guest that has no coordinator.
+fn heat_across_two_guests(transport: &str) -> String {
+    let script = r#"
+        export FARWIN_TOKEN=pair FARWIN_COORDINATOR=192.0.2.1:7471 FARWIN_SIZE=2
+        export FARWIN_RANK=$((RXE_NODE - 1))
+        if [ "$RXE_NODE" = 1 ]; then (sleep 1; exec "$0/farwin" serve --listen 0.0.0.0:7471) & fi
+        "$0/heat" --grid 64 --steps 50"#;
+    let mut pair = in_guest("--pair");
+    pair.args(["sh", "-c", script]).arg(built()).current_dir(repository());
+    let output = run(pair.env("FARWIN_TRANSPORT", transport)).succeeded().stdout;
+    assert!(output.contains("matches the serial computation"), "{output}");
+    output
+}
+
+#[test]
+#[ignore = "boots guests with soft-RoCE: see docs/soft-roce.md"]
+fn two_hosts_settle_on_rdma_by_themselves_and_can_be_forced_to_tcp() {
+    for (asked, expected) in [("auto", "to rank 1: rdma ("), ("tcp", "to rank 1: tcp (")] {
+        let output = heat_across_two_guests(asked);
+        assert!(output.contains(expected), "{output}");
+    }
+}
