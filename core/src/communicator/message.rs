@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::transfer::{Address, SendMode, start_send};
-use super::{Communicator, MESSAGE_LANE};
+use super::{Communicator, MESSAGE_LANE, Watch};
 use crate::datatype::{Buffer, Datatype};
 use crate::engine::{Engine, State};
 use crate::memory::zeroed_bytes;
@@ -175,6 +175,11 @@ impl Pending {
     /// How the message ended, if it has.
     pub fn test(&mut self) -> Result<Option<Outcome>> {
         self.engine.clone().test(|state| self.check(state))
+    }
+
+    /// As [`test`](Self::test), as one of several.
+    pub fn poll(&mut self, watch: &mut Watch<'_>) -> Result<Option<Outcome>> {
+        self.check(watch.0)
     }
 
     fn check(&mut self, State { protocol, .. }: &mut State) -> Result<Option<Outcome>> {

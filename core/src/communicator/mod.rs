@@ -1,26 +1,34 @@
 //! Communicators: groups of ranks with messages, collectives and windows of their own.
 
+mod fold;
+mod inter;
 mod message;
+mod parts;
 mod team;
 mod transfer;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 
+pub use inter::Bridge;
 pub use message::{Outcome, Pending, Status};
 pub use team::Team;
 pub use transfer::SendMode;
+pub use watch::Watch;
 
 use crate::engine::Engine;
 use crate::{Context, Group, Result, ensure};
 
 const MESSAGE_LANE: u64 = 0;
 const COLLECTIVE_LANE: u64 = 1;
-/// For the making of a communicator by only some members of its parent.
+/// For collectives among only some members, or among both groups of an intercommunicator.
 const SUBGROUP_LANE: u64 = 2;
-const FIRST_WINDOW_LANE: u64 = 3;
+/// For the two leaders that make an intercommunicator.
+const BRIDGE_LANE: u64 = 3;
+const FIRST_WINDOW_LANE: u64 = 4;
 
 /// Set in the id of every communicator but the world.
 const DERIVED: u64 = 1 << 63;
@@ -28,6 +36,7 @@ const DERIVED: u64 = 1 << 63;
 /// A group of ranks, with a context that keeps its traffic apart from all other.
 pub struct Communicator {
     team: Team,
+    remote: Option<Group>,
     windows_made: AtomicU64,
 }
 
@@ -58,8 +67,14 @@ impl Communicator {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
         Self {
             team: Team { engine, group, rank, context, tag: 0 },
+            remote: None,
             windows_made: AtomicU64::new(0),
         }
+    }
+
+    fn with_id(&self, id: u64, remote: Option<Group>) -> Self {
+        let Team { engine, group, rank, .. } = self.team.clone();
+        Self { remote, ..Self::new(engine, id, group, rank) }
     }
 
     /// The members, and the collectives over them.
@@ -76,7 +91,7 @@ impl Communicator {
 
     /// The same members under a new context. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::founded_by(&self.team)
+        Ok(self.with_id(agreed_id(&self.everyone())?, self.remote.clone()))
     }
 
     /// One communicator for each color, ordered by key and then by rank here. Collective; a rank
@@ -130,8 +145,8 @@ impl Communicator {
     }
 
     /// Whom the ranks of messages name.
-    fn correspondents(&self) -> &Group {
-        &self.team.group
+    pub fn correspondents(&self) -> &Group {
+        self.remote.as_ref().unwrap_or(&self.team.group)
     }
 
     fn lane(&self, lane: u64) -> Context {
@@ -139,10 +154,13 @@ impl Communicator {
     }
 
     fn founded_by(team: &Team) -> Result<Self> {
-        let mut id = fresh_id(&team.engine);
-        team.broadcast(bytes_of_mut(&mut id), 0)?;
-        Ok(Self::new(team.engine.clone(), id, team.group.clone(), team.rank))
+        Ok(Self::new(team.engine.clone(), agreed_id(team)?, team.group.clone(), team.rank))
     }
+}
+
+fn agreed_id(team: &Team) -> Result<u64> {
+    let mut id = fresh_id(&team.engine);
+    team.broadcast(bytes_of_mut(&mut id), 0).map(|()| id)
 }
 
 /// An id that no other call gives, on any rank. Ids are never used again, so nothing has to be

@@ -64,9 +64,7 @@ impl Team {
         if position != 0 {
             steps.receive((position - lowest_bit + root) % size, data)?;
         }
-        for distance in doublings(lowest_bit.min(size - position)).rev() {
-            steps.send((self.rank + distance) % size, data)?;
-        }
+        steps.send_down(data, lowest_bit.min(size - position))?;
         steps.finish()
     }
 
@@ -163,6 +161,12 @@ impl Team {
 impl Steps<'_> {
     pub fn send(&mut self, to: usize, data: &[u8]) -> Result<()> {
         self.exchange(Some((to, data)), None)
+    }
+
+    /// Sends to this rank's children in a binomial tree, whose subtree has `ranks` ranks.
+    pub fn send_down(&mut self, data: &[u8], ranks: usize) -> Result<()> {
+        let (rank, size) = (self.team.rank, self.team.group.size());
+        doublings(ranks).rev().try_for_each(|distance| self.send((rank + distance) % size, data))
     }
 
     pub fn receive(&mut self, from: usize, data: &mut [u8]) -> Result<()> {

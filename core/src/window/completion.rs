@@ -7,6 +7,7 @@ use std::sync::atomic::fence;
 use smallvec::SmallVec;
 
 use super::{Target, Window};
+use crate::communicator::Watch;
 use crate::engine::{Engine, Link, Locked, State};
 use crate::protocol::{Destination, Mark, Unflushed};
 use crate::wire::{Message, Request};
@@ -63,6 +64,18 @@ impl Ticket {
     pub fn test(&self) -> Result<bool> {
         let Some((engine, goal)) = &self.0 else { return Ok(true) };
         Ok(engine.test(|state| goal.check(state))?.is_some())
+    }
+
+    /// As [`test`](Self::test), as one of several.
+    pub fn poll(&self, watch: &mut Watch<'_>) -> Result<bool> {
+        let Some((_, goal)) = &self.0 else { return Ok(true) };
+        Ok(goal.check(watch.0)?.is_some())
+    }
+
+    /// Whether it was complete when it was taken.
+    #[inline]
+    pub fn is_trivial(&self) -> bool {
+        self.0.is_none()
     }
 }
 

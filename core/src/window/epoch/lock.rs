@@ -66,6 +66,12 @@ impl Window {
         self.release(0..self.targets.len(), self.epochs.unlock_all()?.lock())
     }
 
+    /// Whether an epoch of [`lock`](Self::lock) or [`lock_all`](Self::lock_all) covers `rank`.
+    #[inline]
+    pub fn is_locked(&self, rank: usize) -> Result<bool> {
+        self.target(rank).map(|_| self.epochs.flush(rank).is_ok())
+    }
+
     /// Returns once the accesses to `rank` have been applied there.
     #[inline]
     pub fn flush(&self, rank: usize) -> Result<()> {
