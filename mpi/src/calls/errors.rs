@@ -1,0 +1,85 @@
+//! Error classes and handlers. Every code that the library returns is its own class.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use farwin_core::attribute::ObjectKind;
+
+use crate::abi::*;
+use crate::arguments::TextOut;
+use crate::error::{Error, Result, describe_class};
+use crate::guard::{Subject, last_cause, raise};
+use crate::job;
+use crate::objects::errhandler::Handler;
+
+type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
+
+pub fn error_class(code: i32, class: &Cell<i32>) -> Result {
+    known(code).map(|_| class.set(code))
+}
+
+pub fn error_string(code: i32, text: TextOut, len: &Cell<i32>) -> Result {
+    let (name, description) = known(code)?;
+    let cause = last_cause(code).map(|cause| format!("; last in {cause}")).unwrap_or_default();
+    len.set(text.write(format!("{name}: {description}{cause}"), MPI_MAX_ERROR_STRING));
+    Ok(())
+}
+
+fn known(code: i32) -> Result<(&'static str, &'static str)> {
+    describe_class(code).ok_or_else(|| error!(MPI_ERR_ARG, "{code} is not an error code"))
+}
+
+pub fn errhandler_free(handler: HandlerOut<'_>) -> Result {
+    if let Handler::User(user) = handler.get().get()? {
+        user.take_back();
+    }
+    handler.set(MPI_ERRHANDLER_NULL);
+    Ok(())
+}
+
+pub fn win_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(ObjectKind::Window, function, new)
+}
+
+pub fn comm_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(ObjectKind::Communicator, function, new)
+}
+
+fn create(kind: ObjectKind, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    let function = function.ok_or_else(|| error!(MPI_ERR_ARG, "the function is a null pointer"))?;
+    // SAFETY: the program's promise.
+    let call = move |mut object, mut code| unsafe { function(&mut object, &mut code) };
+    ErrhandlerHandle::new(kind, call).map(|handle| new.set(handle))
+}
+
+pub fn win_set_errhandler(win: WinHandle, handler: ErrhandlerHandle) -> Result {
+    *win.get()?.handler.lock() = handler.get_for(ObjectKind::Window)?;
+    Ok(())
+}
+
+pub fn comm_set_errhandler(comm: CommHandle, handler: ErrhandlerHandle) -> Result {
+    *comm.get()?.handler.lock() = handler.get_for(ObjectKind::Communicator)?;
+    job::get()?.alone_has_handler.fetch_or(comm == MPI_COMM_SELF, Relaxed);
+    Ok(())
+}
+
+pub fn win_get_errhandler(win: WinHandle, handler: HandlerOut<'_>) -> Result {
+    win.get().map(|win| handler.set(win.handler.lock().give()))
+}
+
+pub fn comm_get_errhandler(comm: CommHandle, handler: HandlerOut<'_>) -> Result {
+    comm.get().map(|comm| handler.set(comm.handler.lock().give()))
+}
+
+pub fn win_call_errhandler(win: WinHandle, code: i32) -> Result {
+    win.get().map(|_| _ = raise("MPI_Win_call_errhandler", Subject::Win(win), programs_own(code)))
+}
+
+pub fn comm_call_errhandler(comm: CommHandle, code: i32) -> Result {
+    let subject = Subject::Comm(comm);
+    comm.get().map(|_| _ = raise("MPI_Comm_call_errhandler", subject, programs_own(code)))
+}
+
+fn programs_own(code: i32) -> Error {
+    Error::new(code, "the program raised this error".into())
+}

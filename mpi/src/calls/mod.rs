@@ -1,0 +1,23 @@
+//! The implementations: a module for each section of `api/functions.txt`.
+
+#![allow(clippy::too_many_arguments, reason = "MPI fixes the parameters")]
+
+pub mod access;
+pub mod attributes;
+pub mod collectives;
+pub mod communicators;
+pub mod conversions;
+pub mod datatype_constructors;
+pub mod datatypes;
+pub mod environment;
+pub mod errors;
+pub mod groups;
+pub mod info;
+pub mod memory;
+pub mod messages;
+pub mod names;
+pub mod reductions;
+pub mod requests;
+pub mod synchronisation;
+pub mod topologies;
+pub mod windows;

@@ -1,0 +1,229 @@
+//! Completing requests.
+
+use std::cell::Cell;
+
+use farwin_core::communicator::Watch;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::abi::*;
+use crate::arguments::{Array, Integer};
+use crate::error::{Error, Result};
+use crate::job;
+use crate::objects::request::{Ending, Request, reap_orphans};
+
+pub type StatusOut<'a> = Option<&'a Cell<Status>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Wait,
+    Test,
+}
+
+#[derive(Clone, Copy)]
+enum Need {
+    Any,
+    All,
+}
+
+/// The requests of one call.
+struct Batch<'a> {
+    handles: &'a [Cell<RequestHandle>],
+    /// Those that are not null, with their positions.
+    active: SmallVec<[(usize, &'static Mutex<Request>); 4]>,
+}
+
+impl<'a> Batch<'a> {
+    fn new(handles: &'a [Cell<RequestHandle>]) -> Result<Self> {
+        let given = handles.iter().map(Cell::get).enumerate();
+        let active = given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL);
+        let active = active.map(|(index, handle)| Ok((index, handle.get()?)));
+        Ok(Self { handles, active: active.collect::<Result<_>>()? })
+    }
+
+    fn of(count: i32, handles: Array<RequestHandle>) -> Result<Self> {
+        Self::new(handles.cells(count.count("count")?)?)
+    }
+
+    /// Whether as many as are needed have ended. If none is active, they have.
+    fn advance(&self, mode: Mode, need: Need) -> Result<bool> {
+        if self.ended().count() == self.active.len() {
+            return Ok(true);
+        }
+        let mut left = &self.active[..];
+        let is_done = |watch: &mut Watch<'_>| match need {
+            Need::Any => left.iter().filter(|(_, request)| request.lock().poll(watch)).count() > 0,
+            Need::All => {
+                left = &left[left.iter().take_while(|(_, it)| it.lock().poll(watch)).count()..];
+                left.is_empty()
+            }
+        };
+        let engine = job::get()?.engine();
+        Ok(match mode {
+            Mode::Wait => Watch::wait(engine, is_done).map(|()| true),
+            Mode::Test => Watch::test(engine, is_done),
+        }?)
+    }
+
+    fn ended(&self) -> impl Iterator<Item = usize> {
+        self.active.iter().filter(|(_, it)| it.lock().has_ended()).map(|&(index, _)| index)
+    }
+
+    fn finish(&self, index: usize) -> Ending {
+        match self.handles[index].replace(MPI_REQUEST_NULL) {
+            MPI_REQUEST_NULL => Ending::with(Status::EMPTY),
+            handle => handle.finish(),
+        }
+    }
+
+    /// Finishes the requests at `indices`, with a status for each in that order.
+    fn finish_many(
+        &self,
+        indices: impl Iterator<Item = usize>,
+        statuses: &[Cell<Status>],
+    ) -> Result {
+        let mut failure = None;
+        for (position, index) in indices.enumerate() {
+            let Ending { mut status, result } = self.finish(index);
+            if let Err(Error(details)) = result {
+                status.error = details.code;
+                failure.get_or_insert((index, details));
+            }
+            statuses.get(position).inspect(|cell| cell.set(status));
+        }
+        reap_orphans()?;
+        failure.map_or(Ok(()), |(index, mut details)| {
+            details.code = MPI_ERR_IN_STATUS;
+            details.cause = format!("request {index} failed: {}", details.cause);
+            Err(Error(details))
+        })
+    }
+}
+
+/// Ends a call that has one status. MPI has such a call leave the error field alone.
+pub fn report(Ending { mut status, result }: Ending, out: StatusOut<'_>) -> Result {
+    if let Some(out) = out {
+        status.error = out.get().error;
+        out.set(status);
+    }
+    result.and(reap_orphans())
+}
+
+/// None if they are ignored.
+fn statuses<'a>(array: Array<Status>, count: usize) -> Result<&'a [Cell<Status>]> {
+    array.cells(if array.address() == MPI_STATUSES_IGNORE { 0 } else { count })
+}
+
+/// Gives the index of the request that ended, or `MPI_UNDEFINED`, and whether the call is done.
+fn complete_any(
+    batch: Batch<'_>,
+    mode: Mode,
+    status: StatusOut<'_>,
+    give: impl FnOnce(i32, bool),
+) -> Result {
+    let is_done = batch.advance(mode, Need::Any)?;
+    let index = batch.ended().next();
+    give(index.map_or(MPI_UNDEFINED, |index| index as i32), is_done);
+    match index {
+        Some(index) => report(batch.finish(index), status),
+        None => {
+            status.filter(|_| is_done).inspect(|status| status.set(Status::EMPTY));
+            Ok(())
+        }
+    }
+}
+
+fn complete_all(
+    batch: Batch<'_>,
+    mode: Mode,
+    array: Array<Status>,
+    give: impl FnOnce(bool),
+) -> Result {
+    let statuses = statuses(array, batch.handles.len())?;
+    let is_done = batch.advance(mode, Need::All)?;
+    give(is_done);
+    if is_done { batch.finish_many(0..batch.handles.len(), statuses) } else { Ok(()) }
+}
+
+fn complete_some(
+    batch: Batch<'_>,
+    mode: Mode,
+    count: &Cell<i32>,
+    indices: Array<i32>,
+    array: Array<Status>,
+) -> Result {
+    batch.advance(mode, Need::Any)?;
+    let ended: Vec<_> = batch.ended().map(|index| index as i32).collect();
+    let statuses = statuses(array, ended.len())?;
+    indices.write(&ended)?;
+    count.set(if batch.active.is_empty() { MPI_UNDEFINED } else { ended.len() as i32 });
+    batch.finish_many(ended.into_iter().map(|index| index as usize), statuses)
+}
+
+pub fn wait(request: &Cell<RequestHandle>, status: StatusOut<'_>) -> Result {
+    complete_any(Batch::new(std::slice::from_ref(request))?, Mode::Wait, status, |_, _| {})
+}
+
+pub fn test(request: &Cell<RequestHandle>, flag: &Cell<i32>, status: StatusOut<'_>) -> Result {
+    let batch = Batch::new(std::slice::from_ref(request))?;
+    complete_any(batch, Mode::Test, status, |_, is_done| flag.set(is_done.into()))
+}
+
+pub fn waitany(
+    count: i32,
+    requests: Array<RequestHandle>,
+    index: &Cell<i32>,
+    status: StatusOut<'_>,
+) -> Result {
+    complete_any(Batch::of(count, requests)?, Mode::Wait, status, |ended, _| index.set(ended))
+}
+
+pub fn testany(
+    count: i32,
+    requests: Array<RequestHandle>,
+    index: &Cell<i32>,
+    flag: &Cell<i32>,
+    status: StatusOut<'_>,
+) -> Result {
+    complete_any(Batch::of(count, requests)?, Mode::Test, status, |ended, is_done| {
+        index.set(ended);
+        flag.set(is_done.into());
+    })
+}
+
+pub fn waitall(count: i32, requests: Array<RequestHandle>, statuses: Array<Status>) -> Result {
+    complete_all(Batch::of(count, requests)?, Mode::Wait, statuses, drop)
+}
+
+pub fn testall(
+    count: i32,
+    requests: Array<RequestHandle>,
+    flag: &Cell<i32>,
+    statuses: Array<Status>,
+) -> Result {
+    complete_all(Batch::of(count, requests)?, Mode::Test, statuses, |done| flag.set(done.into()))
+}
+
+pub fn waitsome(
+    count: i32,
+    requests: Array<RequestHandle>,
+    ended: &Cell<i32>,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result {
+    complete_some(Batch::of(count, requests)?, Mode::Wait, ended, indices, statuses)
+}
+
+pub fn testsome(
+    count: i32,
+    requests: Array<RequestHandle>,
+    ended: &Cell<i32>,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result {
+    complete_some(Batch::of(count, requests)?, Mode::Test, ended, indices, statuses)
+}
+
+pub fn request_free(request: &Cell<RequestHandle>) -> Result {
+    request.get().abandon().map(|()| request.set(MPI_REQUEST_NULL))
+}

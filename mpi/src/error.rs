@@ -1,0 +1,119 @@
+//! An error, with its MPI class.
+
+use farwin_core::ErrorClass;
+
+use crate::abi::*;
+use crate::guard::Subject;
+
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// Boxed so that a result fits in a register on the data path.
+pub struct Error(pub Box<Details>);
+
+pub struct Details {
+    /// A class, or whatever a callback of the program returned.
+    pub code: i32,
+    pub cause: String,
+    /// Whose handler gets it, if not that of the call's own subject.
+    pub subject: Option<Subject>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(code: i32, cause: String) -> Self {
+        Self(Box::new(Details { code, cause, subject: None }))
+    }
+
+    pub fn on(mut self, subject: Subject) -> Self {
+        self.0.subject = Some(subject);
+        self
+    }
+}
+
+/// Builds an [`Error`] from a class and a format string.
+macro_rules! error {
+    ($class:ident, $($format:tt)+) => {
+        $crate::error::Error::new($crate::abi::$class, format!($($format)+))
+    };
+}
+
+/// Returns an [`Error`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            return Err(error!($($error)+));
+        }
+    };
+}
+
+/// The name and the description of an error class.
+pub fn describe_class(code: i32) -> Option<(&'static str, &'static str)> {
+    ERROR_CLASSES.iter().find(|class| class.0 == code).map(|&(_, name, text)| (name, text))
+}
+
+macro_rules! same_classes {
+    ($($core:ident = $mpi:ident,)+) => {
+        impl From<farwin_core::Error> for Error {
+            #[cold]
+            fn from(error: farwin_core::Error) -> Self {
+                let code = match error.class() {
+                    $(ErrorClass::$core => $mpi,)+
+                    _ => MPI_ERR_OTHER,
+                };
+                Self::new(code, error.to_string())
+            }
+        }
+
+        /// For an error that the core must tell other ranks of.
+        impl From<Error> for farwin_core::Error {
+            fn from(Error(details): Error) -> Self {
+                let class = match details.code {
+                    $($mpi => ErrorClass::$core,)+
+                    _ => ErrorClass::Arg,
+                };
+                Self::new(class, details.cause)
+            }
+        }
+    };
+}
+
+same_classes! {
+    Arg = MPI_ERR_ARG,
+    Assert = MPI_ERR_ASSERT,
+    Base = MPI_ERR_BASE,
+    Comm = MPI_ERR_COMM,
+    Count = MPI_ERR_COUNT,
+    Disp = MPI_ERR_DISP,
+    Group = MPI_ERR_GROUP,
+    InfoValue = MPI_ERR_INFO_VALUE,
+    Keyval = MPI_ERR_KEYVAL,
+    NoMem = MPI_ERR_NO_MEM,
+    Op = MPI_ERR_OP,
+    ProcAborted = MPI_ERR_PROC_ABORTED,
+    Rank = MPI_ERR_RANK,
+    RmaAttach = MPI_ERR_RMA_ATTACH,
+    RmaFlavor = MPI_ERR_RMA_FLAVOR,
+    RmaRange = MPI_ERR_RMA_RANGE,
+    RmaShared = MPI_ERR_RMA_SHARED,
+    RmaSync = MPI_ERR_RMA_SYNC,
+    Root = MPI_ERR_ROOT,
+    Size = MPI_ERR_SIZE,
+    Truncate = MPI_ERR_TRUNCATE,
+    Type = MPI_ERR_TYPE,
+    Win = MPI_ERR_WIN,
+}
+
+/// Lets a step of a collective run although this rank's arguments are wrong, so that the others
+/// do not wait for it, and then gives this rank's own error before any that came back.
+pub fn despite<A, T>(
+    arguments: Result<A>,
+    step: impl FnOnce(farwin_core::Result<A>) -> farwin_core::Result<T>,
+) -> Result<T> {
+    match arguments {
+        Ok(arguments) => Ok(step(Ok(arguments))?),
+        Err(error) => {
+            let _ = step(Err(Error::new(error.0.code, error.0.cause.clone()).into()));
+            Err(error)
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Groups.
+
+use std::sync::LazyLock;
+
+use farwin_core::Group;
+
+use crate::abi::*;
+use crate::error::Result;
+use crate::table::{Table, invalid};
+
+static GROUPS: Table<Group> = Table::new();
+static EMPTY: LazyLock<Group> = LazyLock::new(Group::default);
+
+impl GroupHandle {
+    pub fn new(group: Group) -> Result<Self> {
+        if group.size() == 0 { Ok(MPI_GROUP_EMPTY) } else { GROUPS.insert(group).map(Self) }
+    }
+
+    pub fn get(self) -> Result<Group> {
+        let group = if self == MPI_GROUP_EMPTY { Some(&*EMPTY) } else { GROUPS.get(self.0) };
+        let null = ("MPI_GROUP_NULL", MPI_GROUP_NULL.0);
+        group.cloned().ok_or_else(|| invalid(MPI_ERR_GROUP, "group", self.0, null))
+    }
+
+    /// The empty group may be freed, since constructors give it.
+    pub fn remove(self) -> Result {
+        self.get().map(|_| drop(GROUPS.remove(self.0)))
+    }
+}

@@ -1,0 +1,147 @@
+//! Requests.
+
+use farwin_core::communicator::{self, Outcome, Pending, Watch};
+use farwin_core::window::Ticket;
+use parking_lot::Mutex;
+
+use crate::abi::*;
+use crate::error::{Error, Result};
+use crate::guard::Subject;
+use crate::job;
+use crate::table::{Table, invalid};
+
+static REQUESTS: Table<Mutex<Request>> = Table::new();
+/// Messages whose requests were freed before they ended.
+static ORPHANS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
+
+pub enum Work {
+    Nothing,
+    Send(Pending),
+    Receive(Pending),
+    Access(Ticket),
+}
+
+pub struct Request {
+    work: Work,
+    subject: Subject,
+    ending: Option<Ending>,
+}
+
+/// A truncated receive has both a status and an error.
+pub struct Ending {
+    pub status: Status,
+    pub result: Result,
+}
+
+impl Ending {
+    pub const fn with(status: Status) -> Self {
+        Self { status, result: Ok(()) }
+    }
+
+    pub fn of_message(outcome: farwin_core::Result<Outcome>) -> Self {
+        match outcome {
+            Ok(Outcome::Sent) => Self::with(Status::EMPTY),
+            Ok(Outcome::Received(arrival)) => Self::of_arrival(arrival),
+            Err(error) => Self { status: Status::EMPTY, result: Err(error.into()) },
+        }
+    }
+
+    pub fn of_arrival(
+        communicator::Status { source, tag, len, received }: communicator::Status,
+    ) -> Self {
+        let truncated = || -> Error {
+            error!(MPI_ERR_TRUNCATE, "rank {source} sent {len} bytes to a buffer of {received}")
+        };
+        let result = if received == len { Ok(()) } else { Err(truncated()) };
+        Self { status: Status::new(source as i32, tag, received), result }
+    }
+}
+
+impl Request {
+    pub fn new(work: Work, subject: Subject) -> Self {
+        let is_trivial = matches!(&work, Work::Access(ticket) if ticket.is_trivial());
+        Self { work, subject, ending: is_trivial.then(|| Ending::with(Status::EMPTY)) }
+    }
+
+    pub fn ended(status: Status) -> Self {
+        Self { work: Work::Nothing, subject: Subject::Nothing, ending: Some(Ending::with(status)) }
+    }
+
+    /// Whether it is known to have ended.
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether it has ended. The ending is kept, since the core reports an error only once.
+    pub fn poll(&mut self, watch: &mut Watch<'_>) -> bool {
+        if self.ending.is_none() {
+            let outcome = match &mut self.work {
+                Work::Nothing => Ok(Some(Outcome::Sent)),
+                Work::Send(message) | Work::Receive(message) => message.poll(watch),
+                Work::Access(ticket) => {
+                    ticket.poll(watch).map(|done| done.then_some(Outcome::Sent))
+                }
+            };
+            self.ending = outcome.transpose().map(Ending::of_message);
+        }
+        self.has_ended()
+    }
+}
+
+impl RequestHandle {
+    pub fn new(request: Request) -> Result<Self> {
+        REQUESTS.insert(Mutex::new(request)).map(Self)
+    }
+
+    pub fn get(self) -> Result<&'static Mutex<Request>> {
+        REQUESTS.get(self.0).ok_or_else(|| self.invalid())
+    }
+
+    /// Frees a request that has ended, and says how it did.
+    pub fn finish(self) -> Ending {
+        match REQUESTS.remove(self.0).map(Mutex::into_inner) {
+            Some(Request { ending: Some(Ending { status, result }), subject, .. }) => {
+                Ending { status, result: result.map_err(|error| error.on(subject)) }
+            }
+            _ => Ending { status: Status::EMPTY, result: Err(self.invalid()) },
+        }
+    }
+
+    /// Frees a request, and lets its message go on.
+    pub fn abandon(self) -> Result {
+        let request = REQUESTS.remove(self.0).ok_or_else(|| self.invalid())?.into_inner();
+        if matches!(request.work, Work::Send(_) | Work::Receive(_)) {
+            ORPHANS.lock().push(request);
+        }
+        reap_orphans()
+    }
+
+    fn invalid(self) -> Error {
+        invalid(MPI_ERR_REQUEST, "request", self.0, ("MPI_REQUEST_NULL", MPI_REQUEST_NULL.0))
+    }
+}
+
+/// Drops the orphans that have ended. A receive into scattered memory is unpacked only then, so
+/// the calls by which a program may learn that it has ended call this too.
+pub fn reap_orphans() -> Result {
+    let mut orphans = ORPHANS.lock();
+    if !orphans.is_empty() {
+        Watch::test(job::get()?.engine(), |watch| {
+            orphans.iter_mut().for_each(|orphan| _ = orphan.poll(watch));
+            true
+        })?;
+        orphans.retain(|orphan| !orphan.has_ended());
+    }
+    Ok(())
+}
+
+/// Blocks until the orphaned sends have ended.
+pub fn await_orphaned_sends() -> Result {
+    let mut orphans = ORPHANS.lock();
+    let is_done = |watch: &mut Watch<'_>| {
+        orphans
+            .iter_mut()
+            .all(|orphan| orphan.poll(watch) || matches!(orphan.work, Work::Receive(_)))
+    };
+    Ok(Watch::wait(job::get()?.engine(), is_done)?)
+}
