@@ -1,10 +1,15 @@
 //! The `farwin` command.
 
+mod compile;
+mod install;
+mod installation;
 mod run;
 mod serve;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -20,6 +25,7 @@ struct Arguments {
 
 const EXAMPLES: &str = "\
 Examples:
+  farwin cc heat.c -o heat
   farwin run -n 4 ./heat
   farwin serve --listen 0.0.0.0:7471
 
@@ -31,19 +37,46 @@ enum Command {
     Run(run::Options),
     /// Run a coordinator, for jobs that span hosts
     Serve(serve::Options),
+    /// Compile and link C programs that use MPI
+    Cc(compile::Options),
+    /// Compile and link C++ programs that use MPI
+    Cxx(compile::Options),
+    /// Install this command, the MPI library and its wrappers under a prefix
+    Install(install::Options),
 }
 
+/// The names under which other tools look for MPI's commands, and the subcommand of each.
+const ALIASES: [(&str, &str); 5] =
+    [("mpicc", "cc"), ("mpicxx", "cxx"), ("mpifort", "fc"), ("mpiexec", "run"), ("mpirun", "run")];
+
 fn main() -> ExitCode {
-    let Arguments { command } = Arguments::parse();
+    let Arguments { command } = Arguments::parse_from(without_alias(std::env::args_os().collect()));
     start_logging();
     let outcome = match command {
         Command::Run(options) => run::run(&options),
         Command::Serve(options) => serve::serve(&options),
+        Command::Cc(options) => compile::compile(&compile::C, &options),
+        Command::Cxx(options) => compile::compile(&compile::CXX, &options),
+        Command::Install(options) => install::install(&options),
     };
     outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn without_alias(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let name = arguments.first().and_then(|path| Path::new(path).file_name());
+    let Some(&(_, subcommand)) = ALIASES.iter().find(|(alias, _)| name == Some(alias.as_ref()))
+    else {
+        return arguments;
+    };
+    if let Some(first) = arguments.get_mut(1).filter(|first| subcommand == "run" && *first == "-np")
+    {
+        *first = "-n".into();
+    }
+    arguments.splice(..1, ["farwin".into(), subcommand.into()]);
+    arguments
 }
 
 fn start_logging() {

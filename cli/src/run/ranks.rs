@@ -1,5 +1,6 @@
 //! Starts a rank: its environment, its standard streams and its tie to the supervisor.
 
+use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -13,6 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::{Bind, Options, cores};
+use crate::installation::Installation;
 
 /// What the ranks of one job have in common.
 pub struct Launch<'a> {
@@ -21,6 +23,8 @@ pub struct Launch<'a> {
     coordinator: SocketAddr,
     token: Token,
     cpus: Option<Vec<Vec<usize>>>,
+    /// Puts farwin's MPI library before any other, if it is there.
+    library_path: Option<OsString>,
     /// The soft and hard limits that the user set.
     open_files: (rlim_t, rlim_t),
 }
@@ -39,7 +43,8 @@ impl<'a> Launch<'a> {
         };
         let open_files @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-        Ok(Self { options, job, coordinator, token, cpus, open_files })
+        let library_path = Installation::find().ok().and_then(|found| found.library_path());
+        Ok(Self { options, job, coordinator, token, cpus, library_path, open_files })
     }
 
     /// The caller reaps the rank. The kernel kills it when the calling thread ends.
@@ -73,6 +78,7 @@ impl<'a> Launch<'a> {
         if let Some(transport) = self.options.transport.and_then(|kind| kind.to_possible_value()) {
             command.env("FARWIN_TRANSPORT", transport.get_name());
         }
+        command.envs(self.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
         match &self.cpus {
             Some(shares) => {
                 let cpus: Vec<_> = shares[rank as usize].iter().map(usize::to_string).collect();

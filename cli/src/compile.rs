@@ -1,0 +1,99 @@
+//! The compiler wrappers: a compiler's command line, with what finds the header and the library.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use crate::installation::Installation;
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Options {
+    /// The compiler's arguments. With -show, the command is printed and not run
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+/// How a language's compiler is chosen. `CC` and its like are not read: they may name the wrapper.
+pub struct Language {
+    pub variable: &'static str,
+    pub default: &'static str,
+}
+
+pub const C: Language = Language { variable: "FARWIN_CC", default: "cc" };
+pub const CXX: Language = Language { variable: "FARWIN_CXX", default: "c++" };
+
+/// With any of these, a compiler stops before it links.
+const NOT_LINKING: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
+const SHOW: &str = "-show";
+
+pub fn compile(language: &Language, options: &Options) -> Result<ExitCode> {
+    wrap(language, options, &Installation::find()?, &[])
+}
+
+/// Becomes the compiler. `extra` flags come after the user's.
+pub fn wrap(
+    language: &Language,
+    Options { arguments }: &Options,
+    installation: &Installation,
+    extra: &[OsString],
+) -> Result<ExitCode> {
+    let mut command = language.compiler()?;
+    command.args(arguments.iter().filter(|argument| *argument != SHOW)).args(extra);
+    command.arg(flag("-I", &installation.include));
+    let has = |wanted: &str| arguments.iter().any(|argument| argument == wanted);
+    // A library would turn a question such as -v into a link with no program.
+    let has_file = arguments.iter().any(|it| it == "-" || !it.as_encoded_bytes().starts_with(b"-"));
+    if (has_file || has(SHOW)) && !NOT_LINKING.into_iter().any(has) {
+        command.args(link_flags(&installation.lib));
+    }
+    if has(SHOW) {
+        return show(&command);
+    }
+    let cause = command.exec();
+    let (program, variable) = (command.get_program().display(), language.variable);
+    Err(cause).with_context(|| format!("cannot run {program}; {variable} chooses the compiler"))
+}
+
+impl Language {
+    /// The variable may hold arguments too, such as `ccache gcc`.
+    pub fn compiler(&self) -> Result<Command> {
+        let text = env::var(self.variable).unwrap_or_default();
+        let words = shlex::split(&text)
+            .with_context(|| format!("{} has an unfinished quote: {text}", self.variable))?;
+        let mut command = Command::new(words.first().map_or(self.default, String::as_str));
+        command.args(words.iter().skip(1));
+        Ok(command)
+    }
+}
+
+/// The path is a RUNPATH, which `LD_LIBRARY_PATH` overrides, so that the same program can run on
+/// another library with the standard ABI.
+fn link_flags(lib: &Path) -> [OsString; 4] {
+    [flag("-L", lib), flag("-Wl,-rpath,", lib), "-Wl,--enable-new-dtags".into(), "-lmpi_abi".into()]
+}
+
+pub fn flag(name: &str, path: &Path) -> OsString {
+    [name.as_ref(), path.as_os_str()].join(OsStr::new(""))
+}
+
+/// Build systems parse this, and expect quotes only around a path that needs them.
+fn show(command: &Command) -> Result<ExitCode> {
+    let quoted = |word: &OsStr| {
+        let word = word.to_string_lossy();
+        match word.find('/').filter(|_| word.contains(' ')) {
+            Some(path) => format!("{}\"{}\"", &word[..path], &word[path..]),
+            None if word.contains(' ') => format!("\"{word}\""),
+            None => word.into_owned(),
+        }
+    };
+    let words: Vec<_> =
+        [command.get_program()].into_iter().chain(command.get_args()).map(quoted).collect();
+    writeln!(std::io::stdout(), "{}", words.join(" "))?;
+    Ok(ExitCode::SUCCESS)
+}

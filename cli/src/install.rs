@@ -1,0 +1,72 @@
+//! `farwin install`: lays the command and the MPI library out as build systems expect them.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::ALIASES;
+use crate::installation::{Installation, PRIVATE, SONAME};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+The prefix can be moved afterwards. Files of another MPI in it are replaced.
+
+Example:
+  farwin install --prefix ~/.local/farwin")]
+pub struct Options {
+    /// The folder in which to make bin, include and lib
+    #[arg(long, value_name = "FOLDER")]
+    prefix: PathBuf,
+}
+
+const PKG_CONFIG: &str = concat!(
+    "\
+prefix=${pcfiledir}/../..
+includedir=${prefix}/include
+libdir=${prefix}/lib
+
+Name: farwin
+Description: One-sided MPI with the standard ABI
+Version: ",
+    env!("CARGO_PKG_VERSION"),
+    "
+Cflags: -I${includedir}
+Libs: -L${libdir} -Wl,-rpath,${libdir} -Wl,--enable-new-dtags -lmpi_abi
+"
+);
+
+pub fn install(Options { prefix }: &Options) -> Result<ExitCode> {
+    let from = Installation::find()?;
+    let [bin, include, lib] = ["bin", "include", "lib"].map(|folder| prefix.join(folder));
+    copy(&from.command, &bin.join("farwin"))?;
+    for (alias, _) in ALIASES {
+        place(&bin.join(alias), |path| symlink("farwin", path))?;
+    }
+    copy(&from.lib.join(SONAME), &lib.join(SONAME))?;
+    place(&lib.join("libmpi_abi.so"), |path| symlink(SONAME, path))?;
+    place(&lib.join(PRIVATE).join(SONAME), |path| symlink(Path::new("..").join(SONAME), path))?;
+    place(&lib.join("pkgconfig/farwin.pc"), |path| fs::write(path, PKG_CONFIG))?;
+    copy(&from.include.join("mpi.h"), &include.join("mpi.h"))?;
+    writeln!(io::stdout(), "installed; add {} to PATH", bin.display())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    place(to, |path| fs::copy(from, path).map(drop))
+        .with_context(|| format!("cannot install {}", from.display()))
+}
+
+/// Makes a file under another name and then renames it, so that running jobs keep the old one.
+fn place(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let draft = path.with_added_extension(format!("new-{}", std::process::id()));
+    let placed = fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| make(&draft))
+        .and_then(|()| fs::rename(&draft, path));
+    placed
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+        .with_context(|| format!("cannot write {}", path.display()))
+}

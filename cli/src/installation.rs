@@ -1,0 +1,50 @@
+//! Finds the MPI library and its header, which are beside this command.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+pub const SONAME: &str = "libmpi_abi.so.1";
+/// Below an installed `lib`. It has only a link to the library, so it can lead a search path
+/// without hiding any other.
+pub const PRIVATE: &str = "farwin";
+
+/// Cargo's output folder, or a prefix that `farwin install` has filled.
+pub struct Installation {
+    pub command: PathBuf,
+    pub include: PathBuf,
+    pub lib: PathBuf,
+    /// Where ranks are told to look for the library.
+    private: PathBuf,
+}
+
+impl Installation {
+    pub fn find() -> Result<Self> {
+        let command = env::current_exe().context("cannot find the path of this command")?;
+        let folder = command.parent().context("this command is in no folder")?.to_owned();
+        let prefix = folder.parent().unwrap_or(&folder);
+        let (include, lib, private) = if folder.join(SONAME).exists() {
+            (folder.join("include"), folder.clone(), folder)
+        } else if prefix.join("lib").join(PRIVATE).join(SONAME).exists() {
+            (prefix.join("include"), prefix.join("lib"), prefix.join("lib").join(PRIVATE))
+        } else {
+            bail!(
+                "the MPI library is neither in {} nor installed in {}; build the whole workspace \
+                 with `cargo build --release`",
+                folder.display(),
+                prefix.display()
+            );
+        };
+        Ok(Self { command, include, lib, private })
+    }
+
+    /// `LD_LIBRARY_PATH` with the library first, unless its folder cannot be written in one.
+    pub fn library_path(&self) -> Option<OsString> {
+        // An empty entry would mean the current folder.
+        let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let inherited = inherited.iter().flat_map(env::split_paths);
+        env::join_paths([self.private.clone()].into_iter().chain(inherited)).ok()
+    }
+}
