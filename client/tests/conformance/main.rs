@@ -1,0 +1,21 @@
+//! One suite for every transport, run by real processes.
+//!
+//! A scenario is what each rank does. Its test starts a coordinator, and then this same program
+//! once for each rank. The tests named `on_rdma` need a device: see `docs/testing.md`.
+
+#[macro_use]
+mod harness;
+
+mod atomics;
+mod attributes;
+mod basics;
+mod datatypes;
+mod epochs;
+mod failures;
+mod flavors;
+mod misuse;
+mod planes;
+mod programs;
+mod progress;
+mod size;
+mod support;

@@ -1,0 +1,65 @@
+//! What several scenarios need.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use farwin::bytemuck::Pod;
+use farwin::{ErrorClass, Hints, Job, Result, Window};
+
+pub const NO_HINTS: &Hints = &Hints::new();
+
+/// A window of `len` zeros on each kind of memory that is reached in its own way.
+pub fn windows<T: Pod>(job: &Job, len: usize) -> Result<[Window<T>; 3]> {
+    Ok([
+        Window::allocate(job.world(), len)?,
+        Window::create(job.world(), vec![T::zeroed(); len], NO_HINTS)?,
+        Window::create(job.world(), job.alloc_mem(len, NO_HINTS)?, NO_HINTS)?,
+    ])
+}
+
+/// The ranks before and after this one, in a ring.
+pub fn neighbours(job: &Job) -> (usize, usize) {
+    ((job.rank() + job.size() - 1) % job.size(), (job.rank() + 1) % job.size())
+}
+
+/// Bytes that differ with the seed, and do not repeat at any power of two.
+pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
+    let mut bytes: Vec<u8> = (0..251).map(|index| (index + seed * 7) as u8).collect();
+    bytes = bytes.repeat(len.div_ceil(251));
+    bytes.truncate(len);
+    bytes
+}
+
+/// The window with MPI's own calls, for sequences that the scopes of the safe API cannot spell.
+pub fn calls<T: Pod>(window: &Window<T>) -> &farwin_core::window::Window {
+    // SAFETY: no scenario ends the epoch of a closure through it.
+    unsafe { farwin::internal::untyped(window) }
+}
+
+/// Gives the error's message.
+#[track_caller]
+pub fn expect_class<T: Debug>(outcome: Result<T>, class: ErrorClass) -> String {
+    let error = outcome.unwrap_err();
+    assert_eq!(error.class(), class, "{error}");
+    error.to_string()
+}
+
+/// A file that all ranks of the job can see, for talk that does not go through farwin.
+pub fn side_channel(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("CONFORMANCE_FOLDER").unwrap()).join(name)
+}
+
+/// The harness ends a rank that waits for ever.
+pub fn wait_until(mut is_so: impl FnMut() -> bool) {
+    while !is_so() {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// A figure in KiB from this process's status file.
+pub fn status_kib(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
