@@ -8,7 +8,7 @@ use std::time::Duration;
 use farwin_core::directory::{Descriptor, Directory};
 use farwin_core::{Context, Peer, Result, ensure, error};
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{Leave, WindowAnswer};
+use farwin_proto::v1::{Finish, Leave, WindowAnswer};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -79,6 +79,11 @@ impl Session {
     /// for a thread that does. It hears of a departure before any exchange fails because of it.
     pub fn on_departure(&self, listener: Box<dyn Fn(Peer, Departure) + Send + Sync>) {
         self.inbox.listen(listener);
+    }
+
+    /// Says that this rank will create no more windows, so that nobody waits for it to.
+    pub fn finish(&self) {
+        self.send(Kind::Finish(Finish {}));
     }
 
     /// Says goodbye, and waits a bounded time for the coordinator to have heard it. Exchanges

@@ -54,6 +54,7 @@ impl Runtime {
     /// Serves the other ranks until each has finished or is gone, and then leaves the job.
     pub fn finish(&self) {
         if self.is_in_this_process() {
+            self.session.iter().for_each(|session| session.finish());
             self.engine.finish();
             self.session.iter().for_each(|session| session.leave());
         }

@@ -154,8 +154,7 @@ impl Test {
         if env::var_os("CONFORMANCE_FOLDER").is_some() {
             self.play(scenario);
         }
-        let coordinator =
-            Coordinator::bind("127.0.0.1:0", Token::new(TOKEN).unwrap()).unwrap();
+        let coordinator = Coordinator::bind("127.0.0.1:0", Token::new(TOKEN).unwrap()).unwrap();
         let folder = tempfile::tempdir().unwrap();
         let start = |rank: usize| {
             let mut command = command(env::current_exe().unwrap());

@@ -1,11 +1,16 @@
 //! Shared mappings of memfds.
 
+use std::ffi::c_void;
 use std::io;
 use std::os::fd::AsFd;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::transport::Span;
+
+/// Every process maps a file at a multiple of this, so that what is aligned for its owner is
+/// aligned for its neighbours, and can lie in huge pages.
+const ALIGNMENT: usize = 2 << 20;
 
 /// A whole file, mapped shared until this is dropped. A forked child does not get it.
 #[derive(Debug)]
@@ -14,11 +19,13 @@ pub struct Mapping(Span);
 impl Mapping {
     /// Maps all of `file`.
     pub fn new(file: impl AsFd) -> io::Result<Self> {
-        let len = rustix::fs::fstat(&file)?.st_size as usize;
+        let status = rustix::fs::fstat(&file)?;
+        let (len, page) = (status.st_size as usize, status.st_blksize as usize);
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so no existing memory is affected.
-        let start =
-            unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0) }?;
+        let place = reserve(len, page.max(ALIGNMENT))?;
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
+        // SAFETY: this replaces only the reservation.
+        let start = unsafe { mm::mmap(place, len, access, flags, &file, 0) }?;
         let mapping = Self(Span { start: start.cast(), len });
         // SAFETY: the range is the new mapping, and the advice does not change its contents.
         unsafe { mm::madvise(start, len, Advice::LinuxDontFork) }?;
@@ -35,6 +42,22 @@ impl Mapping {
     pub(super) fn prefer_huge_pages(&self) {
         // SAFETY: the range is this mapping, and the advice does not change its contents.
         let _ = unsafe { mm::madvise(self.0.start.cast(), self.0.len, Advice::LinuxHugepage) };
+    }
+}
+
+/// Address space for `len` bytes, which starts at a multiple of `alignment`.
+fn reserve(len: usize, alignment: usize) -> io::Result<*mut c_void> {
+    let len = len.next_multiple_of(rustix::param::page_size());
+    let (none, flags) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+    // SAFETY: the kernel picks the address, and only the two ends of the new range are unmapped.
+    unsafe {
+        let whole = mm::mmap_anonymous(std::ptr::null_mut(), len + alignment, none, flags)?;
+        let before = whole.addr().next_multiple_of(alignment) - whole.addr();
+        if before > 0 {
+            mm::munmap(whole, before)?;
+        }
+        mm::munmap(whole.byte_add(before + len), alignment - before)?;
+        Ok(whole.byte_add(before))
     }
 }
 

@@ -80,3 +80,11 @@ pub fn gone(rank: u32, departure: Departure) -> Failure {
     };
     failure(ErrorClass::ProcAborted, message)
 }
+
+/// As [`gone`], for a rank that is still there.
+pub fn finished(rank: u32) -> Failure {
+    failure(
+        ErrorClass::ProcAborted,
+        format!("rank {rank} has finished without making the matching call"),
+    )
+}

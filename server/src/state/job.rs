@@ -12,7 +12,7 @@ use farwin_proto::v1::{
     window_offer,
 };
 
-use super::exchange::{Exchange, failure, gone};
+use super::exchange::{Exchange, failure, finished, gone};
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 
 pub struct Job {
@@ -39,6 +39,7 @@ enum Phase {
 struct Seat {
     member: Member,
     open_windows: usize,
+    has_finished: bool,
 }
 
 impl Job {
@@ -80,7 +81,7 @@ impl Job {
     /// `seed` and the run's number.
     pub fn seat(&mut self, rank: u32, member: Member, seed: &[u8], effects: &mut Effects) {
         self.messages += 1;
-        self.seats.insert(rank, Seat { member, open_windows: 0 });
+        self.seats.insert(rank, Seat { member, open_windows: 0, has_finished: false });
         if self.seats.len() == self.size as usize {
             tracing::debug!(job = self.name, size = self.size, "job started");
             self.phase = Phase::Running;
@@ -103,6 +104,10 @@ impl Job {
             (Phase::Running, Some(Kind::GiveUp(_))) => Ok(()),
             (Phase::Running, Some(Kind::Endpoints(offer))) => {
                 self.offer_endpoints(rank, offer, effects)
+            }
+            (Phase::Running, Some(Kind::Finish(_))) => {
+                self.seats.entry(rank).and_modify(|seat| seat.has_finished = true);
+                return self.fail_windows_awaiting(rank, &finished(rank), effects);
             }
             (Phase::Running, Some(Kind::Window(offer))) => self.offer_window(rank, offer, effects),
             _ => Err(Refusal::Invalid(
@@ -131,9 +136,13 @@ impl Job {
         if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.awaits(rank)) {
             self.answer_endpoints(exchange.offerers(), Err(gone(rank, departure)), effects);
         }
+        self.fail_windows_awaiting(rank, &gone(rank, departure), effects);
+    }
+
+    fn fail_windows_awaiting(&mut self, rank: u32, why: &Failure, effects: &mut Effects) {
         let doomed: Vec<_> = self.windows.extract_if(|_, exchange| exchange.awaits(rank)).collect();
         for (window, exchange) in doomed {
-            self.answer_window(window, exchange.offerers(), Err(gone(rank, departure)), effects);
+            self.answer_window(window, exchange.offerers(), Err(why.clone()), effects);
         }
     }
 
@@ -231,8 +240,16 @@ impl Job {
         if !sorted.is_sorted_by(|a, b| a < b) || sorted.last() >= Some(&self.size) {
             return Err(unfit("names a member twice, or one outside the job"));
         }
-        match self.departures.iter().find(|(absent, _)| is_member(absent)) {
-            Some(&(absent, departure)) => Err(gone(absent, departure)),
+        if let Some(&(absent, departure)) =
+            self.departures.iter().find(|(absent, _)| is_member(absent))
+        {
+            return Err(gone(absent, departure));
+        }
+        match members
+            .iter()
+            .find(|member| self.seats.get(member).is_some_and(|seat| seat.has_finished))
+        {
+            Some(&absent) => Err(finished(absent)),
             None => Ok(Exchange::new(members.to_vec())),
         }
     }
