@@ -59,6 +59,10 @@ pub use memory::Memory;
 pub use refused::Refused;
 pub use window::{Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
