@@ -35,7 +35,7 @@ Version: ",
     env!("CARGO_PKG_VERSION"),
     "
 Cflags: -I${includedir}
-Libs: -L${libdir} -Wl,-rpath,${libdir} -Wl,--enable-new-dtags -lmpi_abi
+Libs: -L${libdir} -Wl,--enable-new-dtags,-rpath,${libdir} -lmpi_abi
 "
 );
 

@@ -23,7 +23,8 @@ fn form(function: &Function, width: Width) -> String {
     let export = |prefix| {
         format!(
             "#[unsafe(no_mangle)]
-             unsafe extern \"C\" fn {prefix}_{name}({parameters}) -> {result} {{ {entry}({names}) }}\n"
+             unsafe extern \"C\" fn {prefix}_{name}({parameters}) -> {result}
+             {{ {entry}({names}) }}\n"
         )
     };
     format!(

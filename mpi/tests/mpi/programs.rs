@@ -1,0 +1,112 @@
+//! Runs the programs.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use farwin_testkit::{Ended, built, command, farwin_run, in_guest, run, run_within};
+
+use crate::build::{both_forms, compile, mpich, scratch};
+
+macro_rules! programs {
+    ($($test:ident: $name:literal,)+) => {
+        pub const PROGRAMS: &[&str] = &[$($name),+];
+
+        $(#[test]
+        fn $test() {
+            passes_on_shm_and_tcp($name);
+        })+
+    };
+}
+
+programs! {
+    every_access_works_in_every_epoch_and_flavor: "standard/access",
+    attributes_are_copied_and_deleted_by_their_callbacks: "standard/attributes",
+    collectives_deliver_every_part: "standard/collectives",
+    communicators_groups_and_topologies_order_their_ranks: "standard/communicators",
+    datatypes_pick_their_elements_and_recall_their_making: "standard/datatypes",
+    infos_and_error_handlers_keep_what_they_are_given: "standard/environment",
+    messages_match_and_requests_complete: "standard/messages",
+    threads_may_call_at_once: "standard/threads",
+    windows_describe_themselves: "standard/windows",
+    a_wrong_handle_is_an_error: "farwin/handles",
+    a_wrong_argument_has_its_class_and_handler: "farwin/refusals",
+}
+
+#[track_caller]
+fn passes(launch: &mut Command) -> Ended {
+    let ended = run(launch).succeeded();
+    assert!(ended.stdout.lines().any(|line| line == "passed"), "{launch:?}: {ended:?}");
+    ended
+}
+
+fn passes_on_shm_and_tcp(name: &str) {
+    let folder = scratch();
+    let [plain, large] = both_forms(name, folder.path());
+    passes(&mut command(&plain));
+    for transport in ["shm", "tcp"] {
+        passes(farwin_run(5, transport).arg(&plain));
+        passes(farwin_run(2, transport).arg(&large));
+    }
+}
+
+#[test]
+#[ignore = "needs the soft-RoCE rig"]
+fn every_program_passes_on_rdma() {
+    let folder = scratch();
+    let programs: Vec<PathBuf> =
+        PROGRAMS.iter().map(|name| compile(name, folder.path(), &[])).collect();
+    let script = r#"for program; do "$0" run -n 3 --transport rdma "$program" || exit; done"#;
+    let mut guest = in_guest("sh");
+    guest.args(["-c", script]).arg(built().join("farwin")).args(&programs);
+    let ended = run_within(&mut guest, Duration::from_secs(660)).succeeded();
+    assert_eq!(ended.stdout.matches("passed").count(), programs.len(), "{ended:?}");
+}
+
+#[test]
+#[ignore = "needs MPICH_PREFIX"]
+fn the_standard_programs_pass_unchanged_with_mpich() {
+    let (folder, prefix) = (scratch(), mpich());
+    let mut printed = String::new();
+    for name in PROGRAMS.iter().filter(|name| name.starts_with("standard/")) {
+        for (program, ranks) in both_forms(name, folder.path()).iter().zip(["3", "2"]) {
+            let mut mpiexec = command(prefix.join("bin/mpiexec"));
+            mpiexec.env("LD_LIBRARY_PATH", prefix.join("lib")).env("UCX_TLS", "self,sm");
+            mpiexec.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-n", ranks]);
+            printed += &passes(mpiexec.arg(program)).stdout;
+        }
+    }
+    assert!(printed.contains("MPICH") && !printed.contains("farwin"), "{printed}");
+}
+
+#[test]
+fn a_fatal_error_ends_the_job_and_names_the_rank_the_call_and_the_cause() {
+    let folder = scratch();
+    let program = compile("farwin/endings", folder.path(), &[]);
+    for (how, status, message) in [
+        ("range", 48, "farwin: rank 1: MPI_Put: an access of 4 bytes at offset 2 is outside"),
+        ("abort", 42, "farwin: rank 1: MPI_Abort: the program gave the error code 42"),
+        ("abort-256", 1, "farwin: rank 1: MPI_Abort: the program gave the error code 256"),
+        ("vanish", 58, "farwin: rank 0: MPI_Win_fence: rank 1 is gone"),
+        ("early", 16, "MPI_Barrier: called before MPI_Init (MPI_ERR_OTHER)"),
+        ("late", 16, "farwin: rank 1: MPI_Win_fence: called after MPI_Finalize"),
+    ] {
+        for transport in ["shm", "tcp"] {
+            let ended = run(farwin_run(2, transport).arg(&program).arg(how));
+            assert_eq!(ended.status.code(), Some(status), "{how}: {ended:?}");
+            assert!(ended.stderr.contains(message), "{how}: {ended:?}");
+            let is_flushed = ended.stdout.contains("last words");
+            assert_eq!(is_flushed, !matches!(how, "vanish" | "early"), "{how}: {ended:?}");
+        }
+    }
+}
+
+#[test]
+fn a_profiling_library_sees_each_call_of_the_program_once_and_no_other() {
+    let folder = scratch();
+    let profiler = compile("farwin/profiler", folder.path(), &["-shared", "-fPIC"]);
+    let program = compile("farwin/profiled", folder.path(), &[]);
+    let preload = format!("LD_PRELOAD={}", profiler.display());
+    let ended = passes(farwin_run(2, "tcp").args(["env", &preload]).arg(program));
+    assert_eq!(ended.stdout.matches("2 puts, 1 others\n").count(), 2, "{ended:?}");
+}

@@ -1,0 +1,122 @@
+//! The wrappers and the installation, as build systems use them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use farwin_testkit::{built, command, farwin_run, repository, run};
+
+use crate::build::{cc, mpich, scratch};
+
+fn example() -> PathBuf {
+    repository().join("examples/c/histogram.c")
+}
+
+/// Cargo gives tests a library path that has the library, which would hide a failure to find it.
+#[track_caller]
+fn prints_the_histogram(launch: &mut Command) {
+    let ended = run(launch.env_remove("LD_LIBRARY_PATH")).succeeded();
+    assert!(ended.stdout.ends_with("100000 rolls\n"), "{ended:?}");
+}
+
+/// Installs twice, and then moves the prefix to a path with a space.
+fn installed(folder: &Path) -> PathBuf {
+    let (first, prefix) = (folder.join("first"), folder.join("the prefix"));
+    for farwin in [built().join("farwin"), first.join("bin/farwin")] {
+        run(command(farwin).args(["install", "--prefix"]).arg(&first)).succeeded();
+    }
+    fs::rename(first, &prefix).unwrap();
+    prefix
+}
+
+#[test]
+fn the_example_runs_with_and_without_a_launcher() {
+    let folder = scratch();
+    let program = folder.path().join("histogram");
+    run(cc().arg(example()).arg("-o").arg(&program)).succeeded();
+    prints_the_histogram(&mut command(&program));
+    for transport in ["shm", "tcp"] {
+        prints_the_histogram(farwin_run(3, transport).arg(&program));
+    }
+}
+
+#[test]
+fn the_launcher_supplies_the_library_to_a_program_that_has_no_path_to_it() {
+    let folder = scratch();
+    let program = folder.path().join("histogram");
+    let mut cc = command("cc");
+    cc.arg(example()).arg("-I").arg(built().join("include")).arg("-L").arg(built());
+    run(cc.args(["-lmpi_abi", "-o"]).arg(&program)).succeeded();
+    let alone = run(command(&program).env_remove("LD_LIBRARY_PATH"));
+    assert!(alone.stderr.contains("libmpi_abi.so.1"), "{alone:?}");
+    prints_the_histogram(farwin_run(2, "shm").arg(&program));
+    let mpiexec = installed(folder.path()).join("bin/mpiexec");
+    prints_the_histogram(command(mpiexec).args(["-np", "2"]).arg(&program));
+}
+
+#[test]
+fn an_installed_mpicc_compiles_and_links_in_separate_steps() {
+    let folder = scratch();
+    let mpicc = installed(folder.path()).join("bin/mpicc");
+    // As autoconf calls it: CC names the wrapper itself.
+    let mpicc = |arguments: &[&str]| {
+        let mut step = command(&mpicc);
+        run(step.env("CC", &mpicc).current_dir(&folder).args(arguments)).succeeded().stdout
+    };
+    mpicc(&["-v"]);
+    mpicc(&["-c", example().to_str().unwrap()]);
+    mpicc(&["histogram.o"]);
+    prints_the_histogram(&mut command(folder.path().join("a.out")));
+    assert!(mpicc(&["-show"]).contains("-lmpi_abi") && !mpicc(&["-show", "-c"]).contains("-lmpi"));
+}
+
+#[test]
+fn a_missing_compiler_is_named_with_the_variable_that_chooses_it() {
+    let ended = run(cc().env("FARWIN_CC", "no-such-compiler -O2").arg("x.c"));
+    assert!(ended.stderr.contains("cannot run no-such-compiler; FARWIN_CC"), "{ended:?}");
+    assert!(!ended.status.success());
+}
+
+#[test]
+#[ignore = "needs CMake, pkg-config and a C++ compiler"]
+fn find_package_and_pkg_config_find_an_installation_with_cmake() {
+    let folder = scratch();
+    let prefix = installed(folder.path());
+    let project = format!(
+        "cmake_minimum_required(VERSION 3.16)
+         project(user C CXX)
+         find_package(MPI 5.0 REQUIRED)
+         add_executable(by_module \"{0}\")
+         target_link_libraries(by_module MPI::MPI_C)
+         find_package(PkgConfig REQUIRED)
+         pkg_check_modules(FARWIN REQUIRED IMPORTED_TARGET farwin)
+         add_executable(by_pkg_config \"{0}\")
+         target_link_libraries(by_pkg_config PkgConfig::FARWIN)
+         add_custom_target(launch ${{MPIEXEC_EXECUTABLE}} ${{MPIEXEC_NUMPROC_FLAG}} 2 ./by_module)",
+        example().display()
+    );
+    fs::write(folder.path().join("CMakeLists.txt"), project).unwrap();
+    let cmake = |arguments: &[&str]| {
+        let mut cmake = command("cmake");
+        cmake.env("CMAKE_PREFIX_PATH", &prefix).env_remove("LD_LIBRARY_PATH");
+        run(cmake.current_dir(&folder).args(arguments)).succeeded().stdout
+    };
+    assert!(cmake(&["-B", "build"]).contains(&format!("Found MPI_C: {}", prefix.display())));
+    cmake(&["--build", "build"]);
+    assert!(cmake(&["--build", "build", "--target", "launch"]).contains("100000 rolls"));
+    prints_the_histogram(&mut command(folder.path().join("build/by_pkg_config")));
+}
+
+#[test]
+#[ignore = "needs MPICH_PREFIX"]
+fn a_program_built_with_mpich_runs_here_without_a_rebuild() {
+    let (folder, prefix) = (scratch(), mpich());
+    let (program, lib) = (folder.path().join("program"), prefix.join("lib"));
+    let mut cc = command("cc");
+    cc.arg(crate::build::source("standard/environment")).arg("-DMPI_ABI");
+    cc.arg("-I").arg(prefix.join("include")).arg("-L").arg(&lib).arg("-lmpi_abi");
+    cc.arg(format!("-Wl,--enable-new-dtags,-rpath,{}", lib.display()));
+    run(cc.arg("-o").arg(&program)).succeeded();
+    let ended = run(farwin_run(2, "shm").env("LD_LIBRARY_PATH", lib).arg(program)).succeeded();
+    assert!(ended.stdout.contains("farwin") && ended.stdout.contains("passed"), "{ended:?}");
+}
