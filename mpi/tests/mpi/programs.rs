@@ -80,6 +80,14 @@ fn the_standard_programs_pass_unchanged_with_mpich() {
 }
 
 #[test]
+fn ranks_share_memory_only_with_those_on_their_host() {
+    let folder = scratch();
+    let program = compile("farwin/hosts", folder.path(), &[]);
+    let script = r#"FARWIN_HOST_ID=host$((FARWIN_RANK % 2)) exec "$0""#;
+    passes(farwin_run(4, "auto").args(["sh", "-c", script]).arg(program));
+}
+
+#[test]
 fn a_fatal_error_ends_the_job_and_names_the_rank_the_call_and_the_cause() {
     let folder = scratch();
     let program = compile("farwin/endings", folder.path(), &[]);
