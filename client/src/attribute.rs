@@ -116,6 +116,10 @@ impl<O: Object, V: Send + Sync + 'static> Keyval<O, V> {
 struct Erased<O, V>(Callbacks<O, V>);
 
 impl<O: Object, V: Send + Sync + 'static> attribute::Callbacks for Erased<O, V> {
+    fn name(&self) -> String {
+        std::any::type_name::<V>().into()
+    }
+
     fn copy(&self, object: &dyn Any, value: &Value) -> Result<Option<Value>> {
         let copy = (self.0.copy)(typed_object(object), &typed(value.clone()))?;
         Ok(copy.map(|copy| copy as Value))

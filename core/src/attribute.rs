@@ -25,6 +25,11 @@ pub type Value = Arc<dyn Any + Send + Sync>;
 
 /// What happens to the attributes of one keyval. `object` is the binding's handle to the object.
 pub trait Callbacks: Send + Sync {
+    /// What introspection calls the keyval.
+    fn name(&self) -> String {
+        "unnamed".into()
+    }
+
     /// The value that a duplicate of `object` gets, if any.
     fn copy(&self, object: &dyn Any, value: &Value) -> Result<Option<Value>>;
 
@@ -78,6 +83,11 @@ impl Attributes {
             .iter()
             .find(|(key, _)| key.is(keyval))
             .map(|(_, value)| value.clone()))
+    }
+
+    /// The names of the keyvals that have a value.
+    pub fn keys(&self) -> Vec<String> {
+        self.entries.lock().iter().map(|(key, _)| key.callbacks.name()).collect()
     }
 
     /// Sets a value, deleting any earlier one first. If that fails, the earlier one stays.

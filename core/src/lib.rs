@@ -17,6 +17,7 @@ mod error;
 mod group;
 mod hints;
 mod ids;
+pub mod inspect;
 pub mod memory;
 mod protocol;
 pub mod reduce;

@@ -1,5 +1,6 @@
 //! The `farwin.v1` gRPC schema, its generated code, and what both ends must agree on besides.
 
+pub mod introspection;
 pub mod limits;
 mod token;
 
@@ -8,7 +9,7 @@ pub use token::{Token, TokenError};
 /// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
 pub const PROTOCOL_VERSION: u32 = 1;
 
-/// The code generated from `farwin/v1/coordinator.proto`.
+/// The code generated from the files in `farwin/v1`.
 #[allow(missing_docs, reason = "the generator leaves its own items undocumented")]
 pub mod v1 {
     tonic::include_proto!("farwin.v1");

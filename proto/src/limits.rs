@@ -20,3 +20,12 @@ pub const PART_BYTES: usize = 64 << 10;
 
 /// Bytes in a message from a rank.
 pub const MESSAGE_BYTES: usize = 1 << 20;
+
+/// Questions that a rank may have been asked without having answered.
+pub const OPEN_QUESTIONS: usize = 64;
+
+/// Bytes in a rank's report on itself.
+pub const REPORT_BYTES: usize = 64 << 20;
+
+/// Bytes in one read of a window from outside its job.
+pub const READ_BYTES: u32 = 64 << 10;

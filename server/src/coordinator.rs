@@ -22,6 +22,9 @@ const BACKLOG: i32 = 4096;
 /// Without descriptors `accept` fails at once, and retrying at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+/// How long the last events have to get out.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
 /// A coordinator that serves on a thread of its own until it is stopped or dropped.
 pub struct Coordinator {
     address: SocketAddr,
@@ -36,6 +39,7 @@ impl Coordinator {
         let address = listener.local_addr()?;
         let switchboard = Arc::new(Switchboard::new(random_seed()?));
         let service = service::Service::new(Arc::clone(&switchboard));
+        let watched = Arc::clone(&switchboard);
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = std::sync::mpsc::channel();
 
@@ -50,7 +54,9 @@ impl Coordinator {
                         ended = service.serve(token, connections) => if let Err(cause) = ended {
                             tracing::error!(%cause, "the coordinator stopped serving");
                         },
-                        _ = stopped => {}
+                        _ = stopped => if watched.dismiss_watchers() {
+                            tokio::time::sleep(LAST_WORDS).await;
+                        },
                     }
                     Ok(())
                 })

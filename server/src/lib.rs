@@ -1,9 +1,12 @@
 //! The coordinator: it brings the ranks of a job together, carries their endpoints and window
-//! descriptors to each other, and tells them when one is gone.
+//! descriptors to each other, and tells them when one is gone. It also shows each job to those
+//! who ask.
 //!
 //! This crate is internal to farwin and may change in any release.
 
 mod coordinator;
+mod inquiry;
+mod introspection;
 mod service;
 mod state;
 mod switchboard;

@@ -4,19 +4,30 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use farwin_proto::introspection::SCHEMA;
 use farwin_proto::v1::coordinator_server::{Coordinator, CoordinatorServer};
+use farwin_proto::v1::introspection_server::IntrospectionServer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{CoordinatorMessage, RankMessage};
 use farwin_proto::{Token, limits};
 use tokio::net::TcpStream;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
+use tonic::metadata::MetadataMap;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{self, Server};
+use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::introspection::{Inspector, metrics};
 use crate::state::{Refusal, StreamId};
 use crate::switchboard::Switchboard;
+
+const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 
 pub struct Service {
     switchboard: Arc<Switchboard>,
@@ -27,28 +38,54 @@ impl Service {
         Self { switchboard }
     }
 
-    /// Serves the coordinator to callers with the token, and the health check to anyone.
+    /// Serves the health check to anyone, and all else to callers with the token.
     pub async fn serve(
         self,
         token: Token,
         connections: impl Stream<Item = io::Result<TcpStream>>,
-    ) -> Result<(), transport::Error> {
+    ) -> Result<(), Box<dyn std::error::Error>> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<CoordinatorServer<Self>>().await;
+        reporter.set_serving::<IntrospectionServer<Inspector>>().await;
+        let scraped = (Arc::clone(&self.switchboard), token.clone());
+        let introspection = IntrospectionServer::new(Inspector(Arc::clone(&self.switchboard)));
         let coordinator =
             CoordinatorServer::new(self).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(SCHEMA)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
         let admit = move |request: Request<()>| {
             if token.admits(request.metadata()) {
                 return Ok(request);
             }
             tracing::info!(from = ?request.remote_addr(), "refused a call without the token");
-            Err(Status::unauthenticated("the token is missing or is not the coordinator's"))
+            Err(Status::unauthenticated(NOT_ADMITTED))
         };
-        Server::builder()
-            .add_service(health)
-            .add_service(InterceptedService::new(coordinator, admit))
-            .serve_with_incoming(connections)
-            .await
+        let routes = Routes::new(health)
+            .add_service(InterceptedService::new(coordinator, admit.clone()))
+            .add_service(InterceptedService::new(introspection, admit.clone()))
+            .add_service(InterceptedService::new(reflection().build_v1()?, admit.clone()))
+            .add_service(InterceptedService::new(reflection().build_v1alpha()?, admit))
+            .into_axum_router()
+            .route("/metrics", get(scrape).with_state(scraped));
+        let mut server = Server::builder().accept_http1(true);
+        Ok(server.add_routes(routes.into()).serve_with_incoming(connections).await?)
+    }
+}
+
+async fn scrape(
+    State((switchboard, token)): State<(Arc<Switchboard>, Token)>,
+    headers: HeaderMap,
+) -> axum::response::Response {
+    if !token.admits(&MetadataMap::from_headers(headers)) {
+        let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+        return (StatusCode::UNAUTHORIZED, challenge, NOT_ADMITTED).into_response();
+    }
+    match metrics::scrape(&switchboard).await {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()).into_response(),
     }
 }
 
@@ -79,6 +116,9 @@ async fn relay(
 ) {
     let refusal = loop {
         match incoming.message().await {
+            Ok(Some(RankMessage { kind: Some(Kind::Reply(reply)) })) => {
+                switchboard.hear(stream, reply)
+            }
             Ok(Some(message)) => {
                 switchboard.update(|jobs, effects| jobs.receive(stream, message, effects));
                 if !switchboard.is_connected(stream) {

@@ -2,56 +2,113 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use farwin_proto::limits;
-use farwin_proto::v1::{CoordinatorMessage, Join};
+use farwin_proto::v1::coordinator_message::Kind;
+use farwin_proto::v1::question::Topic;
+use farwin_proto::v1::{CoordinatorMessage, Event, Join, Question, Reply, Report};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::{Semaphore, SemaphorePermit, broadcast, oneshot};
 use tonic::Status;
 
+use crate::inquiry::Inquiries;
 use crate::state::{Effect, Effects, Jobs, Refusal, StreamId};
 
 type Outgoing = Result<Arc<CoordinatorMessage>, Status>;
 
-pub struct Switchboard(Mutex<Lines>);
+/// How many events a watcher may fall behind.
+const EVENT_BACKLOG: usize = 8192;
+
+pub struct Switchboard {
+    lines: Mutex<Lines>,
+    /// Keeps a rank that does answer below its limit of open questions.
+    askers: Semaphore,
+}
 
 struct Lines {
     jobs: Jobs,
-    queues: HashMap<StreamId, Sender<Outgoing>>,
+    queues: HashMap<StreamId, Line>,
+    /// Made for the first watcher, since its backlog is large.
+    events: Option<broadcast::Sender<Event>>,
+}
+
+struct Line {
+    queue: Sender<Outgoing>,
+    since: Instant,
+    inquiries: Inquiries,
 }
 
 impl Switchboard {
     pub fn new(seed: [u8; 16]) -> Self {
-        Self(Mutex::new(Lines { jobs: Jobs::new(seed), queues: HashMap::new() }))
+        let lines = Lines { jobs: Jobs::new(seed), queues: HashMap::new(), events: None };
+        Self { lines: Mutex::new(lines), askers: Semaphore::new(limits::OPEN_QUESTIONS / 2) }
     }
 
     /// Seats a rank, and returns what is to be sent to it.
     pub fn connect(&self, join: Join) -> Result<(StreamId, Receiver<Outgoing>), Refusal> {
         let size = join.size as usize;
-        let mut lines = self.0.lock();
+        let mut lines = self.lines.lock();
         let mut effects = Effects::new();
         let stream = lines
             .jobs
             .join(join, &mut effects)
             .inspect_err(|cause| tracing::info!(%cause, "refused a rank"))?;
-        // Room for every departure, every answer, the start and the end: a rank that keeps to
-        // the limits never fills it, even while it is frozen.
-        let (queue, outgoing) = mpsc::channel(size + limits::OPEN_EXCHANGES + 3);
-        lines.queues.insert(stream, queue);
+        // Room for every departure, answer and question, the start and the end: a rank that keeps
+        // to the limits never fills it, even while it is frozen.
+        let (queue, outgoing) =
+            mpsc::channel(size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + 3);
+        lines
+            .queues
+            .insert(stream, Line { queue, since: Instant::now(), inquiries: Inquiries::default() });
         lines.carry_out(effects);
         Ok((stream, outgoing))
     }
 
     pub fn is_connected(&self, stream: StreamId) -> bool {
-        self.0.lock().queues.contains_key(&stream)
+        self.lines.lock().queues.contains_key(&stream)
+    }
+
+    pub fn connected_for(&self, stream: StreamId) -> Option<Duration> {
+        self.lines.lock().queues.get(&stream).map(|line| line.since.elapsed())
+    }
+
+    pub async fn turn_to_ask(&self) -> Option<SemaphorePermit<'_>> {
+        self.askers.acquire().await.ok()
+    }
+
+    /// Asks a rank, unless it is gone or overdue. The state machine has no part in this.
+    pub fn ask(&self, stream: StreamId, topic: Topic) -> Option<oneshot::Receiver<Report>> {
+        let mut lines = self.lines.lock();
+        let (id, report) = lines.queues.get_mut(&stream)?.inquiries.open()?;
+        let kind = Some(Kind::Question(Question { id, topic: Some(topic) }));
+        lines.carry_out([Effect::Send(stream, Arc::new(CoordinatorMessage { kind }))].into());
+        Some(report)
+    }
+
+    pub fn hear(&self, stream: StreamId, reply: Reply) {
+        if let Some(line) = self.lines.lock().queues.get_mut(&stream) {
+            line.inquiries.hear(reply);
+        }
+    }
+
+    pub fn watch(&self) -> broadcast::Receiver<Event> {
+        let mut lines = self.lines.lock();
+        lines.events.get_or_insert_with(|| broadcast::Sender::new(EVENT_BACKLOG)).subscribe()
+    }
+
+    /// Ends the streams of events, and says whether there were any.
+    pub fn dismiss_watchers(&self) -> bool {
+        self.lines.lock().events.take().is_some_and(|events| events.receiver_count() > 0)
     }
 
     pub fn inspect<T>(&self, look: impl FnOnce(&Jobs) -> T) -> T {
-        look(&self.0.lock().jobs)
+        look(&self.lines.lock().jobs)
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Jobs, &mut Effects)) {
-        let mut lines = self.0.lock();
+        let mut lines = self.lines.lock();
         let mut effects = Effects::new();
         change(&mut lines.jobs, &mut effects);
         lines.carry_out(effects);
@@ -63,7 +120,7 @@ impl Lines {
         while let Some(effect) = effects.pop_front() {
             match effect {
                 Effect::Send(stream, message) => {
-                    let Some(queue) = self.queues.get(&stream) else { continue };
+                    let Some(Line { queue, .. }) = self.queues.get(&stream) else { continue };
                     // The last slot is kept for the reason why the stream ends.
                     if queue.capacity() > 1 {
                         // If the stream has broken, its reader is about to say so.
@@ -74,10 +131,18 @@ impl Lines {
                     }
                 }
                 Effect::Close(stream, outcome) => {
-                    if let (Some(queue), Err(refusal)) = (self.queues.remove(&stream), outcome) {
+                    if let (Some(Line { queue, .. }), Err(refusal)) =
+                        (self.queues.remove(&stream), outcome)
+                    {
                         let _ = queue.try_send(Err(refusal.into()));
                     }
                 }
+            }
+        }
+        for event in self.jobs.events.drain(..) {
+            if let Some(events) = &self.events {
+                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                let _ = events.send(Event { unix_millis: now.as_millis() as u64, ..event });
             }
         }
     }

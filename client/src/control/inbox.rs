@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use farwin_core::{Error, Peer, Result, error};
 use farwin_proto::v1::coordinator_message::Kind;
-use farwin_proto::v1::{Departed, EndpointsAnswer, WindowAnswer, WindowId};
+use farwin_proto::v1::{Departed, EndpointsAnswer, WindowAnswer, WindowId, rank_message};
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::Departure;
+use super::replies::Replies;
 
 type Listener = Box<dyn Fn(Peer, Departure) + Send + Sync>;
 
 pub struct Inbox {
     size: u32,
+    pub replies: Replies,
     waiters: Mutex<Waiters>,
     closed: Condvar,
     /// Held while the listener runs, so that a replay and the news never overtake each other.
@@ -63,7 +66,13 @@ impl Inbox {
             endpoints: EndpointsTurn::Ahead,
             windows: HashMap::new(),
         };
-        Self { size, waiters: waiters.into(), closed: Condvar::new(), departures: Mutex::default() }
+        Self {
+            size,
+            replies: Replies::default(),
+            waiters: waiters.into(),
+            closed: Condvar::new(),
+            departures: Mutex::default(),
+        }
     }
 
     pub fn expect_endpoints(&self) -> Result<Expected<EndpointsAnswer>> {
@@ -97,7 +106,11 @@ impl Inbox {
     }
 
     /// An error means that the coordinator cannot be trusted any further.
-    pub fn deliver(&self, message: Kind) -> Result<(), &'static str> {
+    pub fn deliver(
+        &self,
+        message: Kind,
+        outgoing: &UnboundedSender<rank_message::Kind>,
+    ) -> Result<(), &'static str> {
         match message {
             Kind::Window(answer) => {
                 let waiter = answer.window.and_then(|id| self.waiters.lock().windows.remove(&id));
@@ -115,6 +128,7 @@ impl Inbox {
                     listener(Peer(rank), departure);
                 }
             }
+            Kind::Question(question) => self.replies.answer(question, outgoing.clone()),
             Kind::Departed(_) => return Err("it named a rank outside the job"),
             Kind::Started(_) => return Err("it started the job twice"),
         }

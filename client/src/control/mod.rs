@@ -4,11 +4,12 @@
 //! stream itself lives on a private thread, which sleeps whenever there is nothing to carry.
 
 mod inbox;
+mod replies;
 mod session;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub mod wire;
 
 use std::time::Duration;
 

@@ -14,6 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::inbox::Inbox;
+use super::replies::Reporter;
 use super::stream::{self, Admission};
 use super::{Departure, Endpoints, Joining, Member, wire};
 
@@ -26,7 +27,8 @@ pub struct Session {
     members: Vec<Member>,
     run: Vec<u8>,
     local_address: IpAddr,
-    /// Bounded by the callers, each of which blocks until its message is answered.
+    /// Bounded by the callers, each of which blocks until its message is answered, and by
+    /// the coordinator's questions.
     outgoing: UnboundedSender<Kind>,
     inbox: Arc<Inbox>,
     carrier: Carrier,
@@ -84,6 +86,11 @@ impl Session {
     /// Says that this rank will create no more windows, so that nobody waits for it to.
     pub fn finish(&self) {
         self.send(Kind::Finish(Finish {}));
+    }
+
+    /// Has `reporter` answer the coordinator's questions, on a thread where it may block.
+    pub fn on_question(&self, reporter: Reporter) {
+        self.inbox.replies.report_with(reporter);
     }
 
     /// Says goodbye, and waits a bounded time for the coordinator to have heard it. Exchanges

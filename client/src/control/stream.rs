@@ -58,18 +58,21 @@ pub fn carry(
     stopped: oneshot::Receiver<()>,
 ) {
     let _close = CloseOnExit(inbox);
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime,
-        Err(cause) => {
-            let _ = report.send(Err(error!(Other, "cannot start the control plane: {cause}")));
-            return;
-        }
-    };
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime =
+        match builder.thread_name("farwin-report").max_blocking_threads(2).enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(cause) => {
+                let _ = report.send(Err(error!(Other, "cannot start the control plane: {cause}")));
+                return;
+            }
+        };
     let attend = async {
         match join(joining).await {
             Ok((admission, incoming)) => {
+                let outgoing = admission.outgoing.clone();
                 let _ = report.send(Ok(admission));
-                let Err(cause) = read(incoming, inbox).await;
+                let Err(cause) = read(incoming, inbox, &outgoing).await;
                 tracing::debug!(cause, "the stream to the coordinator has ended");
                 let address = joining.coordinator.escape_debug();
                 inbox.close(error!(Other, "lost the coordinator at {address}: {cause}"));
@@ -96,11 +99,15 @@ impl Drop for CloseOnExit<'_> {
     }
 }
 
-async fn read(mut incoming: Incoming, inbox: &Inbox) -> Result<Infallible, String> {
+async fn read(
+    mut incoming: Incoming,
+    inbox: &Inbox,
+    outgoing: &UnboundedSender<rank_message::Kind>,
+) -> Result<Infallible, String> {
     loop {
         let message = incoming.message().await.map_err(|status| status_cause(&status))?;
         if let Some(kind) = message.ok_or("it closed the stream")?.kind {
-            inbox.deliver(kind)?;
+            inbox.deliver(kind, outgoing)?;
         }
     }
 }

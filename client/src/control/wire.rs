@@ -12,7 +12,7 @@ use super::{Endpoints, Joining, Member, Offer};
 /// Defines both directions between two enums whose listed variants have the same names.
 macro_rules! same_names {
     ($encode:ident, $decode:ident, $ours:ident, $theirs:ident: $($name:ident)+) => {
-        fn $encode(value: $ours) -> i32 {
+        pub fn $encode(value: $ours) -> i32 {
             match value {
                 $($ours::$name => v1::$theirs::$name,)+
                 _ => v1::$theirs::default(),
@@ -127,7 +127,7 @@ pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
     })
 }
 
-fn encode_failure(error: &Error) -> v1::Failure {
+pub fn encode_failure(error: &Error) -> v1::Failure {
     v1::Failure { class: encode_class(error.class()), message: error.to_string() }
 }
 

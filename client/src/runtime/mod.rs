@@ -2,6 +2,7 @@
 
 mod logging;
 mod place;
+mod report;
 mod routes;
 mod settings;
 mod transports;
@@ -85,6 +86,11 @@ impl Runtime {
         let parts = candidates?.choose(&endpoints?)?;
         let engine = Engine::start(Parts { directory: Some(session.clone()), ..parts })?;
 
+        let (reporter, allows_reading) = (Arc::downgrade(&engine), settings.allows_reading);
+        session.on_question(Box::new(move |topic| {
+            let engine = reporter.upgrade();
+            engine.map(|engine| report::answer(&engine, topic, allows_reading)).unwrap_or_default()
+        }));
         let hearer = Arc::downgrade(&engine);
         session.on_departure(Box::new(move |peer, departure| {
             let cause = match departure {

@@ -22,6 +22,7 @@ pub struct Survey<'a> {
 impl Survey<'_> {
     pub fn routes(&self) -> Result<Vec<Route>> {
         let (mut hosts, mut reasons) = (HashMap::new(), HashSet::<Arc<str>>::new());
+        let device = Arc::<str>::from(self.device);
         let route = |(peer, member): (Peer, &Member)| {
             let (transport, reason) = match peer == self.me {
                 true => (None, "it is this rank".to_owned()),
@@ -31,7 +32,8 @@ impl Survey<'_> {
             let reason = reasons.get(&*reason).cloned().unwrap_or_else(|| reason.into());
             reasons.insert(reason.clone());
             let host = *hosts.entry(member.host.clone()).or_insert(peer);
-            Ok(Route { transport, reason, host, has_verbs: self.check(Rdma, peer).is_ok() })
+            let device = (transport == Some(Rdma)).then(|| device.clone());
+            Ok(Route { transport, device, reason, host, has_verbs: self.check(Rdma, peer).is_ok() })
         };
         (0..).map(Peer).zip(self.members).map(route).collect()
     }

@@ -18,6 +18,8 @@ pub struct Settings {
     pub host_id: String,
     pub cpus: Option<CpuSet>,
     pub cross_memory: bool,
+    /// Whether introspection may read the bytes of windows.
+    pub allows_reading: bool,
     pub rdma: farwin_rdma::Config,
 }
 
@@ -45,6 +47,9 @@ impl Settings {
             cross_memory: variables
                 .get("FARWIN_CROSS_MEMORY", "on or off", switch)?
                 .unwrap_or(true),
+            allows_reading: variables
+                .get("FARWIN_ALLOW_READ", "on or off", switch)?
+                .unwrap_or(false),
             rdma: farwin_rdma::Config {
                 device: variables.text("FARWIN_RDMA_DEVICE")?,
                 port: variables.get("FARWIN_RDMA_PORT", "a port, counted from 1", number)?,

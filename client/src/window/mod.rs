@@ -42,7 +42,7 @@ use crate::{Communicator, Group, Memory, Object, Refused};
 /// Dropping a window never waits for other ranks. Its memory stays until all have dropped theirs.
 pub struct Window<T: Pod> {
     untyped: ManuallyDrop<Untyped>,
-    attributes: Attributes,
+    attributes: Arc<Attributes>,
     awaits_others_on_drop: bool,
     _membership: Arc<Membership>,
     element: PhantomData<fn(T) -> T>,
@@ -240,9 +240,11 @@ impl<T: Pod> Window<T> {
     fn new(communicator: &Communicator, flavor: Flavor, plan: Result<Plan<'_>>) -> Result<Self> {
         // SAFETY: memory that is given comes with its owner, which nothing else can reach.
         let untyped = unsafe { Untyped::new(communicator.untyped(), flavor, plan) }?;
+        let attributes = Arc::new(Attributes::new(Self::KIND));
+        untyped.show_attributes(&attributes);
         Ok(Self {
             untyped: ManuallyDrop::new(untyped),
-            attributes: Attributes::new(Self::KIND),
+            attributes,
             awaits_others_on_drop: false,
             _membership: communicator.membership.clone(),
             element: PhantomData,

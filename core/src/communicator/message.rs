@@ -6,6 +6,7 @@ use super::transfer::{Address, SendMode, start_send};
 use super::{Communicator, MESSAGE_LANE, Watch};
 use crate::datatype::{Buffer, Datatype};
 use crate::engine::{Engine, State};
+use crate::inspect::{Call, Subject};
 use crate::memory::zeroed_bytes;
 use crate::protocol::{Envelope, Pattern, Progress, TransferId};
 use crate::transport::Span;
@@ -40,6 +41,7 @@ pub struct Pending {
     group: Group,
     /// Whether any member might be the one to send.
     is_wildcard: bool,
+    call: Call,
     capacity: usize,
     /// Data that is not one block travels packed.
     packed: Vec<u8>,
@@ -67,7 +69,7 @@ impl Communicator {
         let (engine, len) = (self.engine(), data.size()?);
         let address =
             Address { context: self.lane(MESSAGE_LANE), to: self.correspondents().peer(to)?, tag };
-        let mut pending = self.pending(len);
+        let mut pending = self.pending("send", len);
         let start = match data.block() {
             Some(start) => start,
             None => {
@@ -98,7 +100,7 @@ impl Communicator {
         tag: Option<i32>,
     ) -> Result<Pending> {
         let (pattern, len) = (self.pattern(source, tag)?, data.size()?);
-        let mut pending = self.pending(len);
+        let mut pending = self.pending("receive", len);
         pending.is_wildcard = source.is_none();
         let start = match data.block() {
             Some(start) => start,
@@ -121,6 +123,7 @@ impl Communicator {
 
     /// Waits for a message that a receive would match, and leaves it to be received.
     pub fn probe(&self, source: Option<usize>, tag: Option<i32>) -> Result<Status> {
+        let _call = Call::new("probe", Subject::Communicator(self.team.context)).enter();
         let pattern = self.pattern(source, tag)?;
         self.engine().wait(&mut self.engine().lock(), |state| {
             if let Some(status) = self.find(state, pattern)? {
@@ -152,12 +155,13 @@ impl Communicator {
         Ok(Pattern { context: self.lane(MESSAGE_LANE), source, tag })
     }
 
-    fn pending(&self, capacity: usize) -> Pending {
+    fn pending(&self, call: &'static str, capacity: usize) -> Pending {
         Pending {
             engine: self.engine().clone(),
             state: PendingState::Ended(Outcome::Sent),
             group: self.correspondents().clone(),
             is_wildcard: false,
+            call: Call::new(call, Subject::Communicator(self.team.context)),
             capacity,
             packed: Vec::new(),
             unpack_into: None,
@@ -168,6 +172,7 @@ impl Communicator {
 impl Pending {
     /// Blocks until the message has ended.
     pub fn wait(&mut self) -> Result<Outcome> {
+        let _call = self.call.enter();
         let engine = self.engine.clone();
         engine.wait(&mut engine.lock(), |state| self.check(state))
     }

@@ -65,6 +65,7 @@ impl Communicator {
 
     fn new(engine: Arc<Engine>, id: u64, group: Group, rank: usize) -> Self {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
+        engine.lock().records.open(context, group.clone());
         Self {
             team: Team { engine, group, rank, context, tag: 0 },
             remote: None,
@@ -74,7 +75,9 @@ impl Communicator {
 
     fn with_id(&self, id: u64, remote: Option<Group>) -> Self {
         let Team { engine, group, rank, .. } = self.team.clone();
-        Self { remote, ..Self::new(engine, id, group, rank) }
+        let mut joined = Self::new(engine, id, group, rank);
+        joined.remote = remote;
+        joined
     }
 
     /// The members, and the collectives over them.
@@ -161,6 +164,12 @@ impl Communicator {
 fn agreed_id(team: &Team) -> Result<u64> {
     let mut id = fresh_id(&team.engine);
     team.broadcast(bytes_of_mut(&mut id), 0).map(|()| id)
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        self.engine().lock().records.close(self.team.context);
+    }
 }
 
 /// An id that no other call gives, on any rank. Ids are never used again, so nothing has to be

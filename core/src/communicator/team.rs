@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::transfer::{Address, SendMode, start_send};
 use crate::engine::{Engine, State};
+use crate::inspect::{Call, Meeting, Subject};
 use crate::memory::zeroed_bytes;
 use crate::protocol::{Pattern, Progress};
 use crate::transport::Span;
@@ -26,6 +27,7 @@ pub struct Team {
 pub(super) struct Steps<'a> {
     team: &'a Team,
     mismatch: Option<Error>,
+    has_begun: bool,
 }
 
 impl Team {
@@ -43,6 +45,7 @@ impl Team {
 
     /// Returns once every member has called it.
     pub fn barrier(&self) -> Result<()> {
+        let _call = self.call("barrier").enter();
         let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
         for distance in doublings(size) {
             steps.exchange(
@@ -55,6 +58,7 @@ impl Team {
 
     /// Copies the root's `data` to every member's.
     pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
+        let _call = self.call("broadcast").enter();
         let (size, mut steps) = (self.group.size(), self.steps());
         self.check_root(root)?;
         // A binomial tree, in which a position's parent is the position without its lowest bit.
@@ -70,6 +74,7 @@ impl Team {
 
     /// Fills `all` with every member's `mine`, by rank.
     pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        let _call = self.call("all-gather").enter();
         let (rank, size, each, mut steps) =
             (self.rank, self.group.size(), mine.len(), self.steps());
         ensure!(
@@ -99,6 +104,7 @@ impl Team {
         data: &mut [u8],
         mut combine: impl FnMut(&[u8], &mut [u8]),
     ) -> Result<()> {
+        let _call = self.call("all-reduce").enter();
         let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
         // Recursive doubling needs a power of two, so the first ranks pair up beforehand.
         let pairs = size - (1 << size.ilog2());
@@ -154,7 +160,11 @@ impl Team {
     }
 
     pub(super) fn steps(&self) -> Steps<'_> {
-        Steps { team: self, mismatch: None }
+        Steps { team: self, mismatch: None, has_begun: false }
+    }
+
+    pub(super) fn call(&self, name: &'static str) -> Call {
+        Call::new(name, Subject::Communicator(self.context)).meeting(Meeting::Collective)
     }
 }
 
@@ -181,7 +191,11 @@ impl Steps<'_> {
         receive: Option<(usize, &mut [u8])>,
     ) -> Result<()> {
         let &Team { ref engine, ref group, context, tag, .. } = self.team;
+        let _call = self.team.call("collective").enter();
         let mut state = engine.lock();
+        if !std::mem::replace(&mut self.has_begun, true) {
+            state.records.enter_collective(context);
+        }
         state.protocol.roster.check_all_serve(group)?;
         let expected = receive.as_ref().map_or(0, |(_, data)| data.len());
         let mut transfers = [None, None];

@@ -110,6 +110,10 @@ impl LockWord {
         self.writer.load(SeqCst) & !QUEUED == mark(who)
     }
 
+    pub fn is_reader(&self, seat: Seat) -> bool {
+        self.readers[seat.0 / 64].load(SeqCst) & 1 << (seat.0 % 64) != 0
+    }
+
     #[inline]
     fn add_reader(&self, seat: Seat) {
         self.readers[seat.0 / 64].fetch_or(1 << (seat.0 % 64), SeqCst);

@@ -18,6 +18,7 @@ use progress::Drivers;
 
 use crate::control::{Seat, Updater};
 use crate::directory::{Directory, Neighbours};
+use crate::inspect::{Call, Meeting, Records, Subject};
 use crate::memory::{Borrowed, Pool, Registrar};
 use crate::protocol::{Holdings, Protocol, Roster};
 use crate::transport::{Access, RegionId, Span, Transport, TransportKind};
@@ -37,6 +38,8 @@ const LAST_POLLS: usize = 256;
 pub struct Route {
     /// What carries its messages. The rank itself needs nothing.
     pub transport: Option<TransportKind>,
+    /// The RDMA device and port, if verbs do.
+    pub device: Option<Arc<str>>,
     /// Why that was chosen.
     pub reason: Arc<str>,
     /// The lowest rank on the peer's host.
@@ -93,6 +96,7 @@ pub struct Engine {
 pub(crate) struct State {
     pub links: Links,
     pub protocol: Protocol,
+    pub records: Records,
     drivers: Drivers,
 }
 
@@ -118,7 +122,12 @@ impl Engine {
         protocol.releases.open(JOB, (0..routes.len() as u32).map(Peer).collect());
         let links = Links::new(transports, routes.iter().map(|route| route.transport));
         let engine = Arc::new(Self {
-            state: Mutex::new(State { links, protocol, drivers: Drivers::default() }),
+            state: Mutex::new(State {
+                links,
+                protocol,
+                records: Records::default(),
+                drivers: Drivers::default(),
+            }),
             progressed: Condvar::new(),
             unparked: Condvar::new(),
             visits: AtomicU64::new(0),
@@ -184,6 +193,7 @@ impl Engine {
     /// Ends this rank's part in the job: serves its windows until every other rank has finished
     /// or is gone, and then stops.
     pub fn finish(&self) {
+        let _call = Call::new("finalize", Subject::Job).meeting(Meeting::Finish).enter();
         let mut state = self.lock();
         let protocol = &mut state.protocol;
         protocol.roster.finish();

@@ -21,6 +21,8 @@ const SPIN: Duration = Duration::from_micros(5);
 const YIELD: Duration = Duration::from_millis(1);
 /// Polls between looks at the clock.
 const CLOCK_PERIOD: u32 = 16;
+/// Polls after which a wait is recorded. No thread sleeps sooner.
+const RECORDED_AFTER: u32 = 2 * CLOCK_PERIOD;
 /// The background thread takes over once the program has left progress alone for this long.
 const STANDBY: Duration = Duration::from_millis(1);
 
@@ -92,10 +94,18 @@ impl Engine {
             return Ok(value);
         }
         self.enter(state);
-        let mut idleness = Idleness::default();
+        let (mut idleness, mut polls) = (Idleness::default(), 0);
         let outcome = loop {
             let worked = self.drive(state);
-            if let Some(outcome) = check(state).transpose() {
+            polls = RECORDED_AFTER.min(polls + 1);
+            if polls == RECORDED_AFTER {
+                state.protocol.roster.note_consulted();
+            }
+            let outcome = check(state).transpose();
+            if polls == RECORDED_AFTER {
+                record_wait(state, outcome.is_some());
+            }
+            if let Some(outcome) = outcome {
                 break outcome;
             }
             self.pause(state, worked, &mut idleness);
@@ -278,5 +288,15 @@ impl Engine {
         if !std::mem::replace(&mut state.drivers.is_rung, true) {
             let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }
+    }
+}
+
+/// A check that cannot end yet asks the roster about each peer that it needs, so as not to wait
+/// for one that is gone. Those are the peers that it waits for.
+fn record_wait(state: &mut State, has_ended: bool) {
+    let peers = state.protocol.roster.take_consulted();
+    match has_ended {
+        true => state.records.waits.end(),
+        false => state.records.waits.current().peers = peers,
     }
 }

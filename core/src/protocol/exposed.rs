@@ -85,6 +85,10 @@ impl Attached {
         Ok(())
     }
 
+    pub fn size(&self) -> usize {
+        self.end_by_start.iter().map(|(start, end)| end - start).sum()
+    }
+
     /// Regions that touch count as one.
     fn covers(&self, start: usize, end: usize) -> bool {
         let mut reached = self.end_by_start.range(..=start).next_back().map(|(_, end)| end);

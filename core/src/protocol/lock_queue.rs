@@ -58,6 +58,19 @@ impl LockQueue {
         }
     }
 
+    /// The lock that `peer` holds.
+    pub fn held_by(&self, word: &LockWord, peer: Peer, seat: Option<Seat>) -> Option<LockKind> {
+        if word.is_writer(peer) {
+            return Some(LockKind::Exclusive);
+        }
+        let is_reader = self.proxied.contains(&peer) || seat.is_some_and(|at| word.is_reader(at));
+        is_reader.then_some(LockKind::Shared)
+    }
+
+    pub fn waiters(&self) -> impl Iterator<Item = &Waiter> {
+        self.waiters.iter()
+    }
+
     /// Removes every trace of a peer that is gone.
     pub fn forget(&mut self, word: &LockWord, peer: Peer, seat: Option<Seat>) {
         self.waiters.retain(|waiter| waiter.peer != peer);

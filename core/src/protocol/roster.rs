@@ -1,5 +1,9 @@
 //! What this rank knows of each peer, and the way to reach it from a state machine.
 
+use std::cell::RefCell;
+
+use smallvec::SmallVec;
+
 use super::outbox::Outbox;
 use crate::control::Seat;
 use crate::wire::Message;
@@ -11,6 +15,8 @@ pub(crate) struct Roster {
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
+    /// The peers that have been checked, while that is being noted.
+    consulted: Option<RefCell<SmallVec<[Peer; 2]>>>,
 }
 
 struct Member {
@@ -37,7 +43,14 @@ impl Roster {
             seat: if is_here { seats.next() } else { None },
         };
         let members: Vec<_> = on_this_host.map(member).collect();
-        Self { me, outbox: Outbox::new(members.len()), members, gone: 0, has_finished: false }
+        Self {
+            me,
+            outbox: Outbox::new(members.len()),
+            members,
+            gone: 0,
+            has_finished: false,
+            consulted: None,
+        }
     }
 
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
@@ -88,9 +101,21 @@ impl Roster {
         matches!(self.members[peer.index()].standing, Standing::Gone(_))
     }
 
+    /// Starts to note which peers are checked.
+    pub fn note_consulted(&mut self) {
+        self.consulted = Some(RefCell::default());
+    }
+
+    pub fn take_consulted(&mut self) -> SmallVec<[Peer; 2]> {
+        self.consulted.take().unwrap_or_default().into_inner()
+    }
+
     /// Fails if `peer` can no longer serve requests.
     #[inline]
     pub fn check_serves(&self, peer: Peer) -> Result<()> {
+        if let Some(consulted) = &self.consulted {
+            consulted.borrow_mut().push(peer);
+        }
         match &self.members[peer.index()].standing {
             Standing::Gone(why) => Err(why.clone()),
             Standing::Running | Standing::Finished => Ok(()),
@@ -102,7 +127,8 @@ impl Roster {
     pub fn check_all_serve(&self, group: &Group) -> Result<()> {
         match self.gone {
             0 => Ok(()),
-            _ => group.peers().iter().try_for_each(|&peer| self.check_serves(peer)),
+            _ => (group.peers().iter().filter(|&&peer| self.is_gone(peer)))
+                .try_for_each(|&peer| self.check_serves(peer)),
         }
     }
 

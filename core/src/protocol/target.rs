@@ -7,8 +7,9 @@ use super::lock_queue::{LockQueue, Waiter};
 use super::{Roster, Violation};
 use crate::control::{ControlRef, Update, Updater};
 use crate::datatype::{Run, gather, scatter};
+use crate::inspect::Claim;
 use crate::wire::{Message, Refusal, Request, Signal};
-use crate::{Context, Peer};
+use crate::{Context, Group, Peer};
 
 /// How many bytes of requests an origin may send behind a lock that is not yet granted.
 pub(crate) const MAX_DEFERRED: usize = 4096;
@@ -71,6 +72,15 @@ impl Target {
             self.grant_locks(roster);
         }
         Ok(())
+    }
+
+    /// Which of `members` hold the lock, and which are queued for it.
+    pub fn claims(&self, members: &Group, roster: &Roster) -> (Vec<Claim>, Vec<Claim>) {
+        let held = |&peer: &Peer| {
+            Some((peer, self.locks.held_by(&self.control.lock, peer, roster.seat(peer))?))
+        };
+        let waiters = self.locks.waiters().map(|waiter| (waiter.peer, waiter.kind));
+        (members.peers().iter().filter_map(held).collect(), waiters.collect())
     }
 
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {

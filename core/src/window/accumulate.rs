@@ -4,6 +4,7 @@ use super::Window;
 use super::access::{Access, Batches, Location, check_fits};
 use crate::control::Update;
 use crate::datatype::{Buffer, Cursor, Datatype, Scalar, copy_bytes, gather, scatter};
+use crate::inspect::Operation;
 use crate::protocol::Destination;
 use crate::reduce::{Op, Reduction};
 use crate::wire::{Request, Runs};
@@ -100,6 +101,7 @@ impl Window {
             .block()
             .ok_or_else(|| error!(Type, "compare-and-swap takes a contiguous type"))?;
         self.epochs.access(access.rank)?;
+        self.meter.count(access.rank, Operation::Atomic, access.size);
 
         // The values are copied first, since programs fetch into the variable that they compare.
         let (size, target) = (access.size, access.target);
@@ -126,6 +128,7 @@ impl Window {
                 );
                 return Ok(());
             }
+            let _call = self.call("compare-and-swap").enter();
             let answer = Destination::new(
                 swap.previous,
                 Buffer::bytes(swap.previous, size).cursor().take(size).collect(),
@@ -159,7 +162,8 @@ impl Window {
             check_fits("target", access.size, "result", result.size()?)?;
         }
         if access.size == 0 {
-            return self.epochs.access(access.rank);
+            let admitted = self.epochs.access(access.rank);
+            return admitted.map(|()| self.meter.count(access.rank, Operation::Atomic, 0));
         }
         let scalar =
             common_element(to.datatype, [Some(operand).filter(|_| operand_size > 0), result])?;
@@ -171,6 +175,7 @@ impl Window {
             result,
         };
         self.epochs.access(access.rank)?;
+        self.meter.count(access.rank, Operation::Atomic, access.size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
             match access.target.nic_region(scalar) {
@@ -215,6 +220,7 @@ impl Window {
     pub(super) unsafe fn accumulate_by_cpu(&self, work: Accumulation<'_>) -> Result<()> {
         let Accumulation { access, reduction, operand, operand_size, result } = work;
         let target = access.target;
+        let _call = self.call("accumulate").enter();
         let mut state = target.mapped.is_none().then(|| self.engine().lock());
         let limit =
             state.as_mut().map_or(MAPPED_BATCH, |state| state.links.payload_limit(target.peer));

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::{Target, Window};
 use crate::communicator::Watch;
 use crate::engine::{Engine, Link, Locked, State};
+use crate::inspect::{Call, Subject};
 use crate::protocol::{Destination, Mark, Unflushed};
 use crate::wire::{Message, Request};
 use crate::{Context, Peer, Result};
@@ -57,6 +58,7 @@ impl Ticket {
     /// Blocks until it is complete.
     pub fn wait(&self) -> Result<()> {
         let Some((engine, goal)) = &self.0 else { return Ok(()) };
+        let _call = Call::new("wait", Subject::Window(goal.window)).enter();
         engine.wait(&mut engine.lock(), |state| goal.check(state))
     }
 
@@ -126,6 +128,7 @@ impl Window {
         if self.is_all_mapped {
             return Ok(());
         }
+        let _call = self.call("flush").enter();
         let mut state = self.engine().lock();
         let used = state.protocol.windows.get(self.team.context)?.origins.keys();
         let ranks: SmallVec<[_; 8]> =
@@ -134,6 +137,7 @@ impl Window {
     }
 
     fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
+        let _call = self.call("flush").enter();
         self.settle(&mut self.engine().lock(), rank..rank + 1, completion)
     }
 

@@ -13,6 +13,7 @@ use crate::communicator::{Communicator, Team};
 use crate::control::{Control, ControlRef};
 use crate::directory::{Descriptor, Flavor, Placement};
 use crate::engine::Engine;
+use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
 use crate::memory::{AllocOptions, Block, View};
 use crate::protocol::{self, Attached, Exposed, Holdings};
 use crate::transport::{Access, Span, TransportKind};
@@ -83,6 +84,8 @@ impl Window {
     ) -> Result<Self> {
         let team = communicator.window_team();
         let engine = &team.engine;
+        let _call =
+            Call::new("create", Subject::Window(team.context)).meeting(Meeting::Create).enter();
         engine.give_back_reclaimed();
         let plan = plan.and_then(|plan| Ok((Layout::asked_by(plan.hints)?, plan)));
         let shares = match flavor {
@@ -97,7 +100,10 @@ impl Window {
         let mine = part.as_ref().map(|part| part.descriptor.clone()).map_err(Clone::clone);
         let descriptors = match &engine.directory {
             Some(directory) if team.group.size() > 1 => {
-                directory.exchange(team.context, team.group.peers(), mine)
+                engine.lock().records.waits.current().members = Some(team.group.clone());
+                let descriptors = directory.exchange(team.context, team.group.peers(), mine);
+                engine.lock().records.waits.end();
+                descriptors
             }
             _ => mine.map(|mine| vec![mine]),
         };
@@ -127,18 +133,32 @@ impl Window {
             reach.lay_end_to_end(&mut targets, &descriptors[0], memory);
         }
         let views = reach.views;
+        let profile = Arc::new(Profile {
+            name: Mutex::default(),
+            promises: Mutex::new(promises),
+            attributes: Mutex::default(),
+            layout,
+            flavor,
+            group: team.group.clone(),
+            own: targets[team.rank].segment(),
+            epochs: Arc::new(Epochs::new(targets.len())),
+            meter: Meter::new(targets.len()),
+        });
+        let mut state = team.engine.lock();
+        state.records.open(team.context, team.group.clone());
+        state.records.windows.insert(team.context, profile.clone());
+        drop(state);
         Self {
             flavor,
-            epochs: Epochs::new(targets.len()),
+            epochs: profile.epochs.clone(),
+            meter: profile.meter.clone(),
             is_all_mapped: targets.iter().all(|target| target.mapped.is_some()),
             locks_at_once: team.engine.seat.is_some()
                 && targets.iter().all(|target| target.control.is_some()),
             targets,
             control: own_control,
             team,
-            layout,
-            promises: Mutex::new(promises),
-            name: Mutex::default(),
+            profile,
             _control_block: control,
             _views: views,
         }

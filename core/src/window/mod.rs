@@ -14,22 +14,22 @@ mod transfer;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 pub use access::Location;
 pub use accumulate::Swap;
 use completion::Completion;
 pub use completion::Ticket;
 pub use create::{Allocation, Backing, Plan};
 pub use epoch::Assertions;
-use epoch::Epochs;
-use settings::{Layout, Promises};
+pub(crate) use epoch::Epochs;
+pub(crate) use settings::{Layout, Promises};
 
+use crate::attribute::Attributes;
 use crate::communicator::Team;
 use crate::control::ControlRef;
 pub use crate::control::{COUNTERS, LockKind};
 use crate::directory::Flavor;
 use crate::engine::{Engine, Link};
+use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
 use crate::memory::{Block, View};
 use crate::protocol::{Attached, Exposed};
 use crate::transport::{RemoteKey, Span};
@@ -40,7 +40,8 @@ use crate::{Group, Hints, Peer, Result, ensure, error};
 /// Dropping it does not block on other ranks: its memory goes once all have dropped theirs.
 pub struct Window {
     targets: Box<[Target]>,
-    epochs: Epochs,
+    epochs: Arc<Epochs>,
+    meter: Meter,
     team: Team,
     flavor: Flavor,
     /// Whether every access is complete when its call returns.
@@ -48,9 +49,7 @@ pub struct Window {
     /// Whether every lock is held when its call returns.
     locks_at_once: bool,
     control: ControlRef,
-    layout: Layout,
-    promises: Mutex<Promises>,
-    name: Mutex<String>,
+    profile: Arc<Profile>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }
@@ -124,24 +123,29 @@ impl Window {
 
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Hints {
-        self.promises.lock().describe(self.layout)
+        self.profile.promises.lock().describe(self.profile.layout)
     }
 
     /// Changes the hints that can change after creation, and ignores the rest.
     pub fn set_hints(&self, hints: &Hints) -> Result<()> {
-        let mut promises = self.promises.lock();
+        let mut promises = self.profile.promises.lock();
         *promises = promises.updated(hints)?;
         Ok(())
     }
 
     /// The name that this rank gave the window. It starts empty.
     pub fn name(&self) -> String {
-        self.name.lock().clone()
+        self.profile.name.lock().clone()
     }
 
     /// Names the window, on this rank.
     pub fn set_name(&self, name: &str) {
-        name.clone_into(&mut self.name.lock());
+        name.clone_into(&mut self.profile.name.lock());
+    }
+
+    /// Tells introspection where the binding keeps this window's attributes.
+    pub fn show_attributes(&self, attributes: &Arc<Attributes>) {
+        *self.profile.attributes.lock() = Arc::downgrade(attributes);
     }
 
     /// Lets other ranks reach `memory` through a dynamic window, at its address.
@@ -177,11 +181,21 @@ impl Window {
     /// the program's again.
     pub fn free(self) {
         let (engine, window) = (self.team.engine.clone(), self.team.context);
+        let (_call, members) =
+            (self.call("free").meeting(Meeting::Free).enter(), self.group().clone());
         drop(self);
-        let _ = engine.wait(&mut engine.lock(), |state| {
-            Ok((!state.protocol.releases.is_open(window)).then_some(()))
-        });
+        let mut state = engine.lock();
+        state.records.waits.current().members = Some(members);
+        let _ = engine
+            .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(window)).then_some(())));
+        state.records.waits.end();
+        drop(state);
         engine.give_back_reclaimed();
+    }
+
+    #[inline]
+    fn call(&self, name: &'static str) -> Call {
+        Call::new(name, Subject::Window(self.team.context))
     }
 
     #[inline]
@@ -219,6 +233,7 @@ impl Drop for Window {
         let _ = self.complete_all(Completion::Remote);
 
         let mut state = self.engine().lock();
+        state.records.close(self.team.context);
         let protocol = &mut state.protocol;
         protocol.releases.release(self.team.context, &mut protocol.roster);
         self.engine().push(&mut state);

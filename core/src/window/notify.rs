@@ -61,6 +61,7 @@ impl Window {
         if let Some(value) = reached() {
             return Ok(value);
         }
+        let _call = self.call("wait for notifications").enter();
         self.control.watchers.fetch_add(1, SeqCst);
         let outcome =
             self.engine().wait(&mut self.engine().lock(), |State { protocol, .. }| {

@@ -9,7 +9,7 @@ const NONCONTIG_HINT: &str = "alloc_shared_noncontig";
 
 /// Promises by the program. farwin records them, and is as fast without them.
 #[derive(Clone)]
-pub(super) struct Promises {
+pub(crate) struct Promises {
     no_locks: bool,
     accumulate_ordering: String,
     accumulate_ops: &'static str,
@@ -19,7 +19,7 @@ pub(super) struct Promises {
 
 /// What is decided when the window is made.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub allocation: AllocOptions,
     pub noncontiguous: bool,
     pub nic_atomics: bool,

@@ -5,6 +5,7 @@ use super::{Region, Window};
 use crate::Result;
 use crate::datatype::{Buffer, copy_bytes, gather};
 use crate::engine::{Locked, State};
+use crate::inspect::Operation;
 use crate::protocol::{Destination, Unflushed};
 use crate::transport::{Remote, Span};
 use crate::wire::{Request, Runs};
@@ -34,6 +35,7 @@ impl Window {
         let size = origin.size()?;
         check_fits("origin", size, "target", access.size)?;
         self.epochs.access(access.rank)?;
+        self.meter.count(access.rank, Operation::Put, size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
             match access.mapped() {
@@ -54,6 +56,7 @@ impl Window {
         let Some(access) = self.locate(from)? else { return Ok(()) };
         check_fits("target", access.size, "origin", origin.size()?)?;
         self.epochs.access(access.rank)?;
+        self.meter.count(access.rank, Operation::Get, access.size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
             match access.mapped() {
@@ -77,6 +80,7 @@ impl Window {
         if size == 0 {
             return Ok(());
         }
+        let _call = self.call(if direction == Direction::Put { "put" } else { "get" }).enter();
         let mut state = self.engine().lock();
         // SAFETY: the caller's promise.
         unsafe {

@@ -166,6 +166,9 @@ impl Object {
     pub fn set(self, keyval: i32, value: Value) -> Result {
         let keyval = unfreed_keyval(self.kind, keyval)?;
         let (attributes, kept) = (self.attributes(), Kept { value, keyval: keyval.clone() });
+        if self.kind == ObjectKind::Window {
+            WinHandle(self.handle).core()?.show_attributes(&attributes);
+        }
         self.run(|caller| attributes.set(caller, &keyval, Arc::new(kept)))
     }
 
@@ -260,6 +263,10 @@ struct Adapter<C> {
 }
 
 impl<C: Callbacks> core::Callbacks for Adapter<C> {
+    fn name(&self) -> String {
+        self.keyval.to_string()
+    }
+
     fn copy(
         &self,
         caller: &dyn Any,

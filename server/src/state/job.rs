@@ -7,9 +7,9 @@ use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
-    CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
-    ErrorClass, Failure, Member, Started, WindowAnswer, WindowId, WindowOffer, endpoints_offer,
-    window_offer,
+    self, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
+    ErrorClass, Event, EventKind, Failure, Member, Started, WindowAnswer, WindowId, WindowOffer,
+    endpoints_offer, window_offer,
 };
 
 use super::exchange::{Exchange, failure, finished, gone};
@@ -24,10 +24,13 @@ pub struct Job {
     seats: BTreeMap<u32, Seat>,
     /// Earliest first.
     departures: Vec<(u32, Departure)>,
+    former_members: HashMap<u32, Member>,
     endpoints: Option<Exchange<Endpoints>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
     /// Received from and sent to its ranks.
     pub messages: u64,
+    /// What has happened since they were last taken.
+    pub events: Vec<Event>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +57,8 @@ impl Job {
             endpoints: None,
             windows: HashMap::new(),
             messages: 0,
+            former_members: HashMap::new(),
+            events: Vec::new(),
         }
     }
 
@@ -69,6 +74,19 @@ impl Job {
         self.seats.get(&rank).map(|seat| &seat.member)
     }
 
+    pub fn former_member(&self, rank: u32) -> Option<&Member> {
+        self.former_members.get(&rank)
+    }
+
+    pub fn summary(&self) -> v1::Job {
+        let (present, started) = (self.seats.len() as u32, !self.is_forming());
+        v1::Job { name: self.name.clone(), size: self.size, present, started }
+    }
+
+    pub fn note(&mut self, kind: EventKind, particulars: Event) {
+        self.events.push(Event { job: self.name.clone(), kind: kind.into(), ..particulars });
+    }
+
     pub fn departures(&self) -> &[(u32, Departure)] {
         &self.departures
     }
@@ -82,9 +100,11 @@ impl Job {
     pub fn seat(&mut self, rank: u32, member: Member, seed: &[u8], effects: &mut Effects) {
         self.messages += 1;
         self.seats.insert(rank, Seat { member, open_windows: 0, has_finished: false });
+        self.note(EventKind::RankJoined, Event { rank: Some(rank), ..Event::default() });
         if self.seats.len() == self.size as usize {
             tracing::debug!(job = self.name, size = self.size, "job started");
             self.phase = Phase::Running;
+            self.note(EventKind::JobStarted, Event::default());
             let run = [seed, &self.run.to_le_bytes()].concat().into();
             let members = self.seats.values().map(|seat| seat.member.clone()).collect();
             self.broadcast(Answer::Started(Started { run, members }), effects);
@@ -123,7 +143,9 @@ impl Job {
     pub fn depart(&mut self, rank: u32, outcome: Result<(), Refusal>, effects: &mut Effects) {
         let departure = if outcome.is_ok() { Departure::Left } else { Departure::Lost };
         tracing::debug!(job = self.name, rank, ?departure, ?outcome, "rank departed");
-        self.seats.remove(&rank);
+        self.former_members.extend(self.seats.remove(&rank).map(|seat| (rank, seat.member)));
+        let kind = if outcome.is_ok() { EventKind::RankLeft } else { EventKind::RankLost };
+        self.note(kind, Event { rank: Some(rank), ..Event::default() });
         self.departures.push((rank, departure));
         effects.push_back(Effect::Close(self.stream(rank), outcome));
         if self.is_forming() {
@@ -277,6 +299,11 @@ impl Job {
             }
         }
         let (descriptors, failure) = split(outcome);
+        let (kind, detail) = match &failure {
+            None => (EventKind::WindowCreated, String::new()),
+            Some(failure) => (EventKind::WindowFailed, failure.message.clone()),
+        };
+        self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
         let answer = WindowAnswer { window: Some(window), descriptors, failure };
         self.send(ranks, Answer::Window(answer), effects);
     }

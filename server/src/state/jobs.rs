@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use farwin_proto::v1::{Join, Member, RankMessage};
+use farwin_proto::v1::{self, Event, EventKind, Join, Liveness, Member, RankMessage};
 use farwin_proto::{PROTOCOL_VERSION, limits};
 
 use super::job::Job;
+use super::roll::{self, Roll};
 use super::{Departure, Effects, Refusal, StreamId};
 
 pub struct Jobs {
@@ -18,6 +19,8 @@ pub struct Jobs {
     by_name: HashMap<String, Vec<u64>>,
     supervised: HashMap<String, Supervision>,
     messages_of_ended_runs: u64,
+    /// What has happened since they were last taken, without the time.
+    pub events: Vec<Event>,
 }
 
 /// What is kept for a job's launcher, beyond the end of its runs.
@@ -37,6 +40,7 @@ impl Jobs {
             by_name: HashMap::new(),
             supervised: HashMap::new(),
             messages_of_ended_runs: 0,
+            events: Vec::new(),
         }
     }
 
@@ -97,6 +101,32 @@ impl Jobs {
         self.runs.values().map(Job::open_exchanges).sum()
     }
 
+    /// The newest run of each job, by name.
+    pub fn list(&self) -> Vec<v1::Job> {
+        let newest = self.by_name.keys().filter_map(|name| self.runs_of(name).last());
+        let mut jobs: Vec<_> = newest.map(|(_, job)| job.summary()).collect();
+        jobs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        jobs
+    }
+
+    /// The newest run of a job. If there is only one job, it need not be named.
+    pub fn roll(&self, name: &str) -> Result<Roll, String> {
+        let count = self.by_name.len();
+        let only = self.by_name.keys().next().filter(|_| name.is_empty() && count == 1);
+        match self.runs_of(only.map_or(name, String::as_str)).last() {
+            Some((run, job)) => Ok(Roll::call(run, job)),
+            None if name.is_empty() && count > 1 => {
+                Err(format!("there are {count} jobs; name one"))
+            }
+            None if name.is_empty() => Err("there is no job".into()),
+            None => Err(format!("there is no job {:?}", &name[..name.floor_char_boundary(100)])),
+        }
+    }
+
+    pub fn liveness(&self, stream: StreamId) -> Liveness {
+        self.runs.get(&stream.run).map_or(Liveness::Left, |job| roll::liveness(job, stream.rank))
+    }
+
     fn runs_of(&self, name: &str) -> impl Iterator<Item = (u64, &Job)> {
         let runs = self.by_name.get(name).into_iter().flatten();
         runs.filter_map(|run| Some((*run, self.runs.get(run)?)))
@@ -143,6 +173,10 @@ impl Jobs {
     fn change(&mut self, run: u64, change: impl FnOnce(&mut Job)) {
         let Some(job) = self.runs.get_mut(&run) else { return };
         change(job);
+        if job.is_over() {
+            job.note(EventKind::JobEnded, Event::default());
+        }
+        self.events.append(&mut job.events);
         if !job.is_over() {
             return;
         }

@@ -5,6 +5,7 @@ mod exchange;
 mod job;
 mod jobs;
 mod refusal;
+mod roll;
 #[cfg(test)]
 pub mod tests;
 
@@ -15,6 +16,7 @@ use farwin_proto::v1::CoordinatorMessage;
 
 pub use jobs::Jobs;
 pub use refusal::Refusal;
+pub use roll::Roll;
 
 /// One rank's stream. A rank has one for each run, and a run's number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

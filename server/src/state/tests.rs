@@ -89,6 +89,7 @@ fn describe(effect: &Effect) -> String {
 
 fn describe_answer(answer: &Answer) -> String {
     match answer {
+        Answer::Question(_) => unreachable!("the state machine asks nothing"),
         Answer::Started(_) => "started".into(),
         Answer::Endpoints(_) => "endpoints".into(),
         Answer::Departed(gone) => {

@@ -2,6 +2,7 @@
 
 use super::Assertions;
 use crate::Result;
+use crate::inspect::Meeting;
 use crate::window::Window;
 use crate::window::completion::Completion;
 
@@ -11,6 +12,7 @@ impl Window {
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
         Self::check_fence_assertions(assertions)?;
         self.epochs.fence(!assertions.contains(Assertions::NO_SUCCEED))?;
+        let _call = self.call("fence").meeting(Meeting::Collective).enter();
         let completed = self.complete_all(Completion::Remote);
         // The others wait here whether or not this rank's accesses succeeded.
         completed.and(self.team.barrier())

@@ -129,6 +129,7 @@ impl Window {
     /// A program avoids deadlock by locking in an order, so a thread's locks are granted in the
     /// order in which it asked.
     fn await_earlier_locks(&self) -> Result<()> {
+        let _call = self.call("lock").enter();
         let mut thread = None;
         self.engine().wait(&mut self.engine().lock(), |state| {
             let protocol = &mut state.protocol;
@@ -165,6 +166,7 @@ impl Window {
     }
 
     fn ask_for_lock(&self, target: &Target, kind: LockKind) -> Result<()> {
+        let _call = self.call("lock").enter();
         let mut state = self.engine().lock();
         let request = Request::Lock { kind, seated: self.word(target).is_some() };
         self.request(&mut state, target, request)?;
@@ -195,6 +197,7 @@ impl Window {
     ) -> Result<()> {
         let mut outcome = Ok(());
         if !(self.locks_at_once && self.is_all_mapped) {
+            let _call = self.call("unlock").enter();
             let mut state = self.engine().lock();
             for target in self.targets[ranks.clone()].iter().filter(|_| kind.is_some()) {
                 outcome = outcome.and(self.ask_to_unlock(&mut state, target));

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::control::LockKind;
+use crate::inspect::Epoch;
 use crate::{Error, Result, ensure, error};
 
 /// An enum that is stored in an `AtomicU8`.
@@ -101,6 +102,18 @@ impl Epochs {
     pub fn new(ranks: usize) -> Self {
         let holds = (0..ranks).map(|_| HoldCell::default()).collect();
         Self { mode: ModeCell::default(), holds, rest: Mutex::default() }
+    }
+
+    /// The access epoch, and whether an exposure epoch is open.
+    pub fn current(&self) -> (Epoch, bool) {
+        let epoch = match self.mode.get() {
+            Mode::Idle => Epoch::None,
+            Mode::Fenced | Mode::Fence => Epoch::Fence,
+            Mode::Start => Epoch::Start,
+            Mode::Locks => Epoch::Lock,
+            Mode::LockAll => Epoch::LockAll,
+        };
+        (epoch, self.rest.lock().posted.is_some())
     }
 
     /// Admits an access to `target`.

@@ -7,7 +7,7 @@ mod pscw;
 
 use std::ops::BitOr;
 
-pub(super) use machine::Epochs;
+pub(crate) use machine::Epochs;
 
 use crate::{Result, ensure};
 

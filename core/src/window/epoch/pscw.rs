@@ -21,6 +21,7 @@ impl Window {
         let accepted = Assertions::NO_CHECK | Assertions::NO_STORE | Assertions::NO_PUT;
         assertions.check("post", accepted, "no-check, no-store and no-put")?;
         self.epochs.post(self.ranks_of(origins)?)?;
+        let _call = self.call("post").enter();
         let (engine, message) = (self.engine(), self.signal(Signal::Post));
         let mut state = engine.lock();
         for &origin in origins.peers() {
@@ -35,6 +36,7 @@ impl Window {
     pub fn start(&self, targets: &Group, assertions: Assertions) -> Result<()> {
         assertions.check("start", Assertions::NO_CHECK, "no-check")?;
         self.epochs.start(self.ranks_of(targets)?)?;
+        let _call = self.call("start").enter();
         let posted = self.engine().wait(&mut self.engine().lock(), |state| {
             let peers = targets.peers().iter().copied();
             Ok(self.consume(state, peers, |window| &mut window.posts)?.then_some(()))
@@ -46,6 +48,7 @@ impl Window {
     /// at each target when that target's wait returns.
     pub fn complete(&self) -> Result<()> {
         let targets = self.epochs.complete()?;
+        let _call = self.call("complete").enter();
         // Only a flush brings back a dynamic window's range errors.
         let completion =
             if self.flavor == Flavor::Dynamic { Completion::Remote } else { Completion::Local };
@@ -63,6 +66,7 @@ impl Window {
 
     /// Ends the epoch of [`post`](Self::post), once each origin has completed.
     pub fn wait(&self) -> Result<()> {
+        let _call = self.call("wait").enter();
         self.engine().wait(&mut self.engine().lock(), |state| self.end_exposure(state))
     }
 

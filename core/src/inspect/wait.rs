@@ -1,0 +1,126 @@
+//! What each blocked thread waits for.
+//!
+//! A call that may block names itself in a thread-local variable. Only a wait that has gone on for
+//! a while copies the name here and reads the clock.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use crate::{Context, Group, Peer};
+
+thread_local! {
+    static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
+    static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+}
+
+/// A call that may block.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// For people.
+    pub name: &'static str,
+    /// What it is called on.
+    pub subject: Subject,
+    /// Set if it needs every member.
+    pub meeting: Option<Meeting>,
+}
+
+/// What a call is made on.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    /// No one window or communicator.
+    Job,
+    /// A window.
+    Window(Context),
+    /// A communicator.
+    Communicator(Context),
+}
+
+/// A call that every member must make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meeting {
+    /// A fence or a collective. These are numbered within their context.
+    Collective,
+    /// Making a window.
+    Create,
+    /// Freeing a window.
+    Free,
+    /// Ending the job.
+    Finish,
+}
+
+/// A thread that is blocked.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    /// As the kernel numbers it.
+    pub thread: u32,
+    /// The outermost call that it is in.
+    pub call: Call,
+    /// When it was found to be waiting.
+    pub since: Instant,
+    /// The ranks whose next step it needs.
+    pub peers: SmallVec<[Peer; 2]>,
+    /// All who must come to its meeting.
+    pub members: Option<Group>,
+}
+
+#[derive(Default)]
+pub(crate) struct Waits(pub(super) Vec<Wait>);
+
+/// The thread is in its call until this is dropped.
+#[must_use]
+pub(crate) struct Entered(Option<Call>);
+
+impl Call {
+    pub(crate) const fn new(name: &'static str, subject: Subject) -> Self {
+        Self { name, subject, meeting: None }
+    }
+
+    pub(crate) const fn meeting(self, meeting: Meeting) -> Self {
+        Self { meeting: Some(meeting), ..self }
+    }
+
+    /// Names what this thread is doing, unless an outer call has.
+    #[inline]
+    pub(crate) fn enter(self) -> Entered {
+        CURRENT.with(|current| Entered(current.replace(current.get().or(Some(self)))))
+    }
+}
+
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
+}
+
+impl Subject {
+    /// That of the window or communicator.
+    pub fn context(self) -> Option<Context> {
+        match self {
+            Self::Job => None,
+            Self::Window(context) | Self::Communicator(context) => Some(context),
+        }
+    }
+}
+
+impl Waits {
+    /// This thread's wait, which begins now if it had none.
+    pub fn current(&mut self) -> &mut Wait {
+        let thread = THREAD.with(|thread| *thread);
+        let index = self.0.iter().position(|wait| wait.thread == thread).unwrap_or_else(|| {
+            let call = CURRENT.get().unwrap_or(Call::new("wait", Subject::Job));
+            let (since, peers) = (Instant::now(), SmallVec::new());
+            self.0.push(Wait { thread, call, since, peers, members: None });
+            self.0.len() - 1
+        });
+        &mut self.0[index]
+    }
+
+    /// Ends this thread's wait.
+    pub fn end(&mut self) {
+        let thread = THREAD.with(|thread| *thread);
+        self.0.retain(|wait| wait.thread != thread);
+    }
+}

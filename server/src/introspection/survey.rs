@@ -1,0 +1,134 @@
+//! Asking the ranks of a job, and putting their reports together.
+
+use std::collections::BTreeMap;
+
+use farwin_proto::v1::question::Topic;
+use farwin_proto::v1::{Liveness, Rank, Report, Traffic, Window, WindowId, WindowPart};
+use tokio::time::{Instant, timeout_at};
+use tonic::Status;
+
+use crate::inquiry::DEADLINE;
+use crate::state::Roll;
+use crate::switchboard::Switchboard;
+
+/// A job at one moment.
+pub struct Survey {
+    pub roll: Roll,
+    pub reports: BTreeMap<u32, Report>,
+}
+
+/// A window over the ranks that answered.
+pub struct Gathered<'a> {
+    pub id: WindowId,
+    pub window: Window,
+    pub parts: Vec<(u32, &'a WindowPart)>,
+}
+
+impl Survey {
+    /// Asks the ranks that are `wanted`, and marks those that do not answer.
+    pub async fn take(
+        switchboard: &Switchboard,
+        job: &str,
+        topic: Topic,
+        wanted: impl Fn(u32) -> bool,
+    ) -> Result<Self, Status> {
+        let _turn = switchboard.turn_to_ask().await;
+        let mut roll = switchboard.inspect(|jobs| jobs.roll(job)).map_err(Status::not_found)?;
+        // A rank reads nothing but the start of its job until then.
+        let is_asked = |rank: &&Rank| {
+            roll.job.started && rank.liveness() == Liveness::Alive && wanted(rank.rank)
+        };
+        let asked: Vec<_> = (roll.ranks.iter().filter(is_asked))
+            .map(|rank| (rank.rank, switchboard.ask(roll.stream(rank.rank), topic)))
+            .collect();
+        let deadline = Instant::now() + DEADLINE;
+        let mut reports = BTreeMap::new();
+        for (rank, answer) in asked {
+            if let Some(answer) = answer
+                && let Ok(Ok(report)) = timeout_at(deadline, answer).await
+            {
+                reports.insert(rank, report);
+            } else {
+                let stream = roll.stream(rank);
+                let liveness = match switchboard.inspect(|jobs| jobs.liveness(stream)) {
+                    Liveness::Alive => Liveness::Unreachable,
+                    gone => gone,
+                };
+                roll.ranks[rank as usize].set_liveness(liveness);
+            }
+        }
+        Ok(Self { roll, reports })
+    }
+
+    /// The windows and waits of every rank.
+    pub async fn of_state(switchboard: &Switchboard, job: &str) -> Result<Self, Status> {
+        Self::take(switchboard, job, Topic::State(Default::default()), |_| true).await
+    }
+
+    pub fn unreachable(&self) -> Vec<u32> {
+        let ranks = self.roll.ranks.iter();
+        ranks.filter(|rank| rank.liveness() == Liveness::Unreachable).map(|it| it.rank).collect()
+    }
+
+    pub fn into_report(mut self, rank: u32) -> Result<Report, Status> {
+        let size = self.roll.job.size;
+        self.reports.remove(&rank).ok_or_else(|| match self.roll.ranks.get(rank as usize) {
+            None => {
+                Status::invalid_argument(format!("rank {rank} is outside a job of size {size}"))
+            }
+            Some(_) if !self.roll.job.started => Status::unavailable("the job has not started"),
+            Some(_) => Status::unavailable(format!("rank {rank} is gone or does not answer")),
+        })
+    }
+
+    /// By communicator, and then oldest first.
+    pub fn windows(&self) -> Vec<Gathered<'_>> {
+        let mut windows = BTreeMap::new();
+        for (&rank, report) in &self.reports {
+            for reported in &report.windows {
+                let (Some(id), Some(part)) = (reported.id, &reported.part) else { continue };
+                let Gathered { window, parts, .. } =
+                    windows.entry((id.communicator, id.lane)).or_insert_with(|| {
+                        let (flavor, ranks) = (reported.flavor, reported.ranks);
+                        let window =
+                            Window { id: id.to_string(), flavor, ranks, ..Window::default() };
+                        Gathered { id, window, parts: Vec::new() }
+                    });
+                add_part(window, part);
+                parts.push((rank, part));
+            }
+        }
+        windows.into_values().collect()
+    }
+
+    /// The window that has `wanted` as its id, or else as its name on some rank.
+    pub fn window(&self, wanted: &str) -> Result<Gathered<'_>, Status> {
+        let mut windows = self.windows();
+        if let Some(index) = windows.iter().position(|found| found.window.id == wanted) {
+            return Ok(windows.swap_remove(index));
+        }
+        windows.retain(|found| found.parts.iter().any(|(_, part)| part.name == wanted));
+        // A status travels in a header, which has little room.
+        let shown: String = wanted.chars().take(100).collect();
+        if let [first, second, ..] = &windows[..] {
+            let (count, first, second) = (windows.len(), first.id, second.id);
+            return Err(Status::failed_precondition(format!(
+                "{count} windows are named {shown:?}; give an id, such as {first} or {second}"
+            )));
+        }
+        windows.pop().ok_or_else(|| Status::not_found(format!("there is no window {shown:?}")))
+    }
+}
+
+fn add_part(window: &mut Window, part: &WindowPart) {
+    let sum = |start, figure: fn(&Traffic) -> u64| {
+        part.traffic.iter().map(figure).fold(start, u64::saturating_add)
+    };
+    if window.name.is_empty() {
+        window.name.clone_from(&part.name);
+    }
+    window.size = window.size.saturating_add(part.size);
+    window.operations = sum(window.operations, Traffic::operations);
+    window.bytes = sum(window.bytes, Traffic::bytes);
+    window.lock_waiters = window.lock_waiters.saturating_add(part.lock_waiters.len() as u32);
+}
