@@ -1,6 +1,8 @@
 //! The `farwin` command.
 
 mod compile;
+mod discovery;
+mod inspect;
 mod install;
 mod installation;
 mod run;
@@ -27,6 +29,7 @@ const EXAMPLES: &str = "\
 Examples:
   farwin cc heat.c -o heat
   farwin run -n 4 ./heat
+  farwin top
   farwin serve --listen 0.0.0.0:7471
 
 Set FARWIN_LOG=debug to log to standard error.";
@@ -37,6 +40,8 @@ enum Command {
     Run(run::Options),
     /// Run a coordinator, for jobs that span hosts
     Serve(serve::Options),
+    #[command(flatten)]
+    Look(inspect::Command),
     /// Compile and link C programs that use MPI
     Cc(compile::Options),
     /// Compile and link C++ programs that use MPI
@@ -55,6 +60,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(options) => run::run(&options),
         Command::Serve(options) => serve::serve(&options),
+        Command::Look(command) => inspect::run(&command),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),
         Command::Install(options) => install::install(&options),

@@ -1,41 +1,62 @@
-//! `farwin serve`: a coordinator by itself.
+//! `farwin serve`: a coordinator, by itself or for as long as a command runs.
 
 use std::env::{self, VarError};
-use std::io::Write;
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
+use crate::run::signals::{Event, Interrupt, Signals};
+use crate::run::supervisor::generate_token;
+use crate::{complain, discovery};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The coordinator and every rank need the same secret in FARWIN_TOKEN.
+The coordinator and every rank need the same secret in FARWIN_TOKEN. A COMMAND gets it, made for
+the occasion if it is not set, along with the address in FARWIN_COORDINATOR.
 
-Example:
+Examples:
   export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)
-  farwin serve --listen 0.0.0.0:7471")]
+  farwin serve --listen 0.0.0.0:7471
+
+  farwin serve -- ./start-ranks.sh")]
 pub struct Options {
-    #[arg(long, value_name = "ADDRESS", help = LISTEN_HELP)]
-    listen: String,
+    #[arg(long, value_name = "ADDRESS", help = LISTEN_HELP, required_unless_present = "command")]
+    listen: Option<String>,
+
+    /// Serve for as long as this runs, by default on loopback, and exit with its status
+    #[arg(last = true)]
+    command: Vec<OsString>,
 }
 
 const LISTEN_HELP: &str = "Where to listen, as HOST:PORT or [IPV6]:PORT; port 0 picks a free one";
 
 pub fn serve(options: &Options) -> Result<ExitCode> {
-    let token = token_from_environment()?;
     // Each rank takes a descriptor, and the usual soft limit is 1,024.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let open_files @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    match &options.command[..] {
+        [] => serve_until_stopped(options),
+        [program, arguments @ ..] => {
+            serve_command(options, Command::new(program).args(arguments), open_files)
+        }
+    }
+}
 
+fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
+    let token = token_from_environment()?;
     // Blocked before the coordinator's thread exists, so that only the wait below takes them.
     let stop_signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&stop_signals)?;
-    let address = options.listen.trim();
-    let coordinator = Coordinator::bind(address, token)
-        .with_context(|| format!("cannot listen on {address:?}"))?;
+    let coordinator = start(options, &token)?;
     // Serving matters more than being heard.
     let _ = writeln!(std::io::stdout(), "listening on {}", coordinator.local_address());
 
@@ -43,6 +64,63 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
     tracing::info!(%signal, "stopping");
     coordinator.stop();
     Ok(ExitCode::SUCCESS)
+}
+
+/// The command gets the user's limit on open files, and the signals that would end this process.
+fn serve_command(
+    options: &Options,
+    command: &mut Command,
+    (soft, hard): (rlim_t, rlim_t),
+) -> Result<ExitCode> {
+    let given = env::var_os("FARWIN_TOKEN").unwrap_or_default();
+    let token = match given.as_encoded_bytes().trim_ascii() {
+        [] => generate_token()?,
+        _ => token_from_environment()?,
+    };
+    let signals = Signals::take_over()?;
+    let coordinator = start(options, &token)?;
+    command.env("FARWIN_COORDINATOR", address_for_ranks(coordinator.local_address())?);
+    command.env("FARWIN_TOKEN", token.reveal());
+    let prepare_child = move || {
+        setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: the closure makes only system calls: it takes no lock and allocates nothing.
+    let mut child = match unsafe { command.pre_exec(prepare_child) }.spawn() {
+        Ok(child) => child,
+        Err(cause) => {
+            complain(format_args!("cannot run {:?}: {cause}", command.get_program()));
+            return Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    loop {
+        if let Some(status) = child.try_wait()? {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return Ok(ExitCode::from(code.unwrap_or(1) as u8));
+        }
+        if let Event::Interrupt(Interrupt { signal, from_keyboard: false }) =
+            signals.next(None, None)?
+        {
+            let _ = kill(Pid::from_raw(child.id() as i32), signal);
+        }
+    }
+}
+
+fn start(options: &Options, token: &Token) -> Result<Coordinator> {
+    let address = options.listen.as_deref().unwrap_or("127.0.0.1:0").trim();
+    let coordinator = Coordinator::bind(address, token.clone())
+        .with_context(|| format!("cannot listen on {address:?}"))?;
+    discovery::announce(coordinator.local_address(), token);
+    Ok(coordinator)
+}
+
+/// Other hosts cannot dial the address that stands for every interface.
+fn address_for_ranks(address: SocketAddr) -> Result<String> {
+    if !address.ip().is_unspecified() {
+        return Ok(address.to_string());
+    }
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname");
+    Ok(format!("{}:{}", host.context("cannot read this host's name")?.trim(), address.port()))
 }
 
 fn token_from_environment() -> Result<Token> {

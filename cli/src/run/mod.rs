@@ -11,8 +11,8 @@ mod lines;
 mod output;
 mod processes;
 mod ranks;
-mod signals;
-mod supervisor;
+pub mod signals;
+pub mod supervisor;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -50,6 +50,7 @@ pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8>
     let token = generate_token()?;
     let coordinator = Coordinator::bind((Ipv4Addr::LOCALHOST, 0), token.clone())
         .context("cannot start the coordinator on 127.0.0.1")?;
+    crate::discovery::announce(coordinator.local_address(), &token);
     let job = format!("run-{guard}");
     coordinator.supervise(&job);
     let launch = Launch::prepare(options, &job, coordinator.local_address(), token)?;
@@ -212,7 +213,7 @@ impl Drop for KillOnDrop {
     }
 }
 
-fn generate_token() -> Result<Token> {
+pub fn generate_token() -> Result<Token> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).context("cannot generate a token")?;
     Ok(Token::new(&format!("{:032x}", u128::from_ne_bytes(bytes)))?)

@@ -2,6 +2,7 @@
 
 mod ending;
 mod harness;
+mod inspecting;
 mod joining;
 mod output;
 mod serve;

@@ -1,0 +1,120 @@
+//! How commands find the user's coordinators on this machine.
+//!
+//! Each listens on an abstract Unix socket, and tells its address and token to callers with its
+//! own user id. Such a socket is no file and goes with its process, so nothing is ever stale.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixListener, UnixStream};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use farwin_proto::Token;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket};
+use nix::unistd::geteuid;
+
+use crate::complain;
+
+/// The name of a socket has room for little more than 100 bytes.
+const SCOPE_BYTES: usize = 48;
+/// A coordinator that has been stopped does not answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Without descriptors `accept` fails at once, and retrying at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A coordinator, and the way in.
+pub struct Found {
+    pub address: String,
+    pub token: Token,
+}
+
+/// Lets the user's commands find a coordinator for as long as this process lives. Jobs run as well
+/// without that, so a failure is only a warning.
+pub fn announce(mut address: SocketAddr, token: &Token) {
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    if let Err(cause) = answer_callers(address, format!("{address}\n{}", token.reveal())) {
+        complain(format_args!("`farwin ls` will not find this coordinator: {cause:#}"));
+    }
+}
+
+/// The coordinators that have been announced, and why any of them cannot be reached.
+pub fn discover() -> Result<Vec<Result<Found>>> {
+    let prefix = prefix()?;
+    let sockets = std::fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
+    let sockets = String::from_utf8_lossy(&sockets);
+    let names = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
+    let names: BTreeSet<_> = names.filter(|name| name.starts_with(&prefix)).collect();
+    let find = |name: &str| {
+        // One that has just ended, or is another user's, is not worth a word.
+        let stream = dial(name).ok().filter(is_same_user)?;
+        let process = name[prefix.len()..].split('/').next().unwrap_or_default();
+        let silent = || format!("the coordinator in process {process} does not answer");
+        hear(stream).with_context(silent).transpose()
+    };
+    Ok(names.into_iter().filter_map(find).collect())
+}
+
+fn answer_callers(address: SocketAddr, answer: String) -> Result<()> {
+    // Containers that share a network can have equal process ids.
+    let name = format!("{}{}/{}", prefix()?, std::process::id(), address.port());
+    let listener = UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(name)?)?;
+    thread::Builder::new().name("farwin-announce".into()).spawn(move || {
+        for caller in listener.incoming() {
+            match caller {
+                // It fits in the socket's buffer, so no caller can hold this up.
+                Ok(mut caller) if is_same_user(&caller) => {
+                    drop(caller.write_all(answer.as_bytes()))
+                }
+                Ok(_) => {}
+                Err(_) => thread::sleep(ACCEPT_PAUSE),
+            }
+        }
+    })?;
+    Ok(())
+}
+
+fn prefix() -> Result<String> {
+    let scope = std::env::var_os("FARWIN_SCOPE").unwrap_or_default();
+    let scope = scope.to_string_lossy();
+    let (scope, is_plain) =
+        (scope.trim(), |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    ensure!(
+        scope.len() <= SCOPE_BYTES && scope.chars().all(is_plain),
+        "FARWIN_SCOPE is {scope:?}, but it accepts up to {SCOPE_BYTES} letters, digits and -_."
+    );
+    Ok(format!("farwin-coordinator/{}/{scope}/", geteuid()))
+}
+
+/// Never waits for a listener whose backlog is full.
+fn dial(name: &str) -> io::Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+    Ok(socket.into())
+}
+
+fn hear(mut stream: UnixStream) -> Result<Option<Found>> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut answer = String::new();
+    match stream.read_to_string(&mut answer) {
+        Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
+        outcome => outcome?,
+    };
+    let Some((address, token)) = answer.split_once('\n') else { return Ok(None) };
+    Ok(Some(Found { address: address.into(), token: Token::new(token)? }))
+}
+
+fn is_same_user(stream: &UnixStream) -> bool {
+    getsockopt(stream, PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
+}

@@ -1,0 +1,228 @@
+//! Reaching coordinators, and whole lists from their pages.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use farwin_proto::Token;
+use farwin_proto::introspection::printable;
+use farwin_proto::v1::introspection_client::IntrospectionClient;
+use farwin_proto::v1::*;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status, Streaming};
+
+use crate::complain;
+use crate::discovery::{self, Found};
+
+/// Far more than a coordinator gives its ranks.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Which jobs a command is about.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only the job with this name
+    #[arg(long, value_name = "NAME")]
+    pub job: Option<String>,
+
+    /// Ask this coordinator, with FARWIN_TOKEN, instead of finding yours on this machine
+    #[arg(long, value_name = "HOST:PORT", env = "FARWIN_COORDINATOR")]
+    coordinator: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Coordinator {
+    pub address: String,
+    client: IntrospectionClient<InterceptedService<Channel, Presenter>>,
+}
+
+/// A job, and where to ask about it.
+#[derive(Clone)]
+pub struct Handle {
+    pub coordinator: Coordinator,
+    pub job: Job,
+}
+
+#[derive(Clone)]
+struct Presenter(Token);
+
+/// A call that failed. Its message may quote users' text.
+#[derive(Debug)]
+pub struct Failed(pub Status);
+
+/// Gives the first page of a list, with the `$items` of all later pages added to its own.
+macro_rules! all_pages {
+    ($coordinator:expr, $method:ident, $items:ident, $request:ident { $($fields:tt)* }) => {{
+        let mut client = $coordinator.client.clone();
+        let request = |page_token| $request { page_token, page_size: u32::MAX, $($fields)* };
+        let mut all = client.$method(request(String::new())).await.map_err(Failed)?.into_inner();
+        while !all.next_page_token.is_empty() {
+            let next = client.$method(request(all.next_page_token)).await.map_err(Failed)?.into_inner();
+            all.$items.extend(next.$items);
+            all.next_page_token = next.next_page_token;
+        }
+        all
+    }};
+}
+
+impl Selection {
+    /// One that was found, rather than given, is passed over with a warning if it fails.
+    pub fn coordinators(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Coordinator>> {
+        let Some(address) = self.given() else {
+            let found = discovery::discover()?.into_iter();
+            let found = found.filter_map(|found| found.map_err(&mut *warn).ok());
+            return found.map(Coordinator::new).collect();
+        };
+        let token = Token::new(&std::env::var("FARWIN_TOKEN").unwrap_or_default())
+            .with_context(|| format!("FARWIN_TOKEN must hold the token of {address:?}"))?;
+        Ok(vec![Coordinator::new(Found { address: address.into(), token })?])
+    }
+
+    pub async fn jobs(&self, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Handle>> {
+        let mut handles = Vec::new();
+        for coordinator in self.coordinators(&mut warn)? {
+            let jobs = coordinator.jobs().await.with_context(|| coordinator.cannot_ask());
+            let jobs = match jobs {
+                Err(cause) if self.given().is_none() => {
+                    warn(cause);
+                    continue;
+                }
+                jobs => jobs?.into_iter(),
+            };
+            let jobs = jobs.filter(|job| self.job.as_ref().is_none_or(|name| job.name == *name));
+            handles.extend(jobs.map(|job| Handle { coordinator: coordinator.clone(), job }));
+        }
+        Ok(handles)
+    }
+
+    /// At least one job.
+    pub async fn some_jobs(&self) -> Result<Vec<Handle>> {
+        let jobs = self.jobs(warn).await?;
+        if jobs.is_empty() {
+            bail!("{}", self.nothing_found());
+        }
+        Ok(jobs)
+    }
+
+    pub fn nothing_found(&self) -> String {
+        let named = self.job.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
+        match self.given() {
+            Some(address) => format!("there is no job{named} at {address:?}"),
+            None => format!("you have no job{named} on this machine"),
+        }
+    }
+
+    fn given(&self) -> Option<&str> {
+        self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
+    }
+}
+
+pub fn warn(cause: anyhow::Error) {
+    complain(format_args!("{cause:#}"));
+}
+
+impl Coordinator {
+    fn new(Found { address, token }: Found) -> Result<Self> {
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+        let endpoint = endpoint.filter(|at| at.uri().port().is_some()).ok_or_else(|| {
+            anyhow!("the coordinator's address must be HOST:PORT or [IPV6]:PORT, not {address:?}")
+        })?;
+        let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect_lazy();
+        Ok(Self {
+            address,
+            client: IntrospectionClient::with_interceptor(channel, Presenter(token)),
+        })
+    }
+
+    pub fn cannot_ask(&self) -> String {
+        format!("cannot ask the coordinator at {}", self.address)
+    }
+
+    pub async fn events(&self, job: String) -> Result<Streaming<Event>, Failed> {
+        let events = self.client.clone().watch_events(WatchEventsRequest { job }).await;
+        Ok(events.map_err(Failed)?.into_inner())
+    }
+
+    async fn jobs(&self) -> Result<Vec<Job>, Failed> {
+        Ok(all_pages!(self, list_jobs, jobs, ListJobsRequest {}).jobs)
+    }
+}
+
+impl Handle {
+    /// The job's name, for people.
+    pub fn title(&self) -> String {
+        super::text::job_title(&self.job.name)
+    }
+
+    pub async fn ranks(&self) -> Result<Vec<Rank>, Failed> {
+        Ok(all_pages!(self.coordinator, list_ranks, ranks, ListRanksRequest { job: self.name() })
+            .ranks)
+    }
+
+    pub async fn routes(&self, rank: u32) -> Result<Vec<Route>, Failed> {
+        Ok(all_pages!(
+            self.coordinator,
+            list_routes,
+            routes,
+            ListRoutesRequest { job: self.name(), rank }
+        )
+        .routes)
+    }
+
+    pub async fn windows(&self) -> Result<ListWindowsResponse, Failed> {
+        Ok(all_pages!(
+            self.coordinator,
+            list_windows,
+            windows,
+            ListWindowsRequest { job: self.name() }
+        ))
+    }
+
+    pub async fn window(&self, window: &str) -> Result<DescribeWindowResponse, Failed> {
+        Ok(all_pages!(
+            self.coordinator,
+            describe_window,
+            parts,
+            DescribeWindowRequest { job: self.name(), window: window.into() }
+        ))
+    }
+
+    pub async fn waits(&self, min_seconds: f64) -> Result<ListWaitsResponse, Failed> {
+        Ok(all_pages!(
+            self.coordinator,
+            list_waits,
+            waits,
+            ListWaitsRequest { job: self.name(), min_seconds }
+        ))
+    }
+
+    fn name(&self) -> String {
+        self.job.name.clone()
+    }
+}
+
+impl Interceptor for Presenter {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        self.0.present(request.metadata_mut());
+        Ok(request)
+    }
+}
+
+impl Failed {
+    /// Jobs end, and windows are freed, between one call and the next.
+    pub fn is_not_found(&self) -> bool {
+        self.0.code() == tonic::Code::NotFound
+    }
+}
+
+impl std::error::Error for Failed {}
+
+impl std::fmt::Display for Failed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        use std::error::Error;
+        let root = std::iter::successors(self.0.source(), |&cause| cause.source()).last();
+        let message = root.map_or_else(|| self.0.message().into(), ToString::to_string);
+        // The coordinator has already escaped what it quotes.
+        f.write_str(&printable(&message).replace("\\\\", "\\"))
+    }
+}

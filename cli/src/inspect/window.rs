@@ -1,0 +1,98 @@
+//! `farwin inspect`: one window, rank by rank.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+
+use anyhow::{Result, bail};
+use farwin_proto::introspection::{printable, word};
+use farwin_proto::v1::{DescribeWindowResponse, LockClaim, Traffic, WindowPart};
+
+use super::text::{self, cell, table};
+use super::{View, json};
+
+pub async fn describe(wanted: &str, view: &View) -> Result<()> {
+    let mut found = Vec::new();
+    for job in view.selection.some_jobs().await? {
+        match job.window(wanted).await {
+            Err(cause) if cause.is_not_found() => {}
+            described => found.push((job, described?)),
+        }
+    }
+    let (job, described) = match &found[..] {
+        [only] => only,
+        [] => bail!("there is no window {wanted:?}; `farwin ls` lists them"),
+        several => {
+            let jobs: Vec<_> = several.iter().map(|(job, _)| job.title()).collect();
+            bail!("{wanted:?} is in several jobs; choose one with --job: {}", jobs.join(", "))
+        }
+    };
+    if !view.json {
+        return print(&job.title(), described);
+    }
+    let mut value = json::of("DescribeWindowResponse", described)?;
+    value["job"] = job.job.name.as_str().into();
+    json::print(&value)
+}
+
+fn print(job: &str, described: &DescribeWindowResponse) -> Result<()> {
+    let DescribeWindowResponse { window, parts, unreachable, .. } = described;
+    let (window, mut out) = (window.clone().unwrap_or_default(), stdout());
+    let (id, flavor, size) = (cell(&window.id), text::flavor(&window), text::bytes(window.size));
+    let name = if window.name.is_empty() { String::new() } else { format!(" {:?}", window.name) };
+    writeln!(out, "window {id}{name} of job {job}: {flavor}, {size}")?;
+    if !unreachable.is_empty() {
+        writeln!(out, "unreachable, and left out: {}", text::ranks(unreachable))?;
+    }
+    writeln!(out)?;
+    table("RANK\tSIZE\tUNIT\tREGISTERED\tEPOCH\tLOCKED BY\tWAITERS", parts.iter().map(part_row))?;
+
+    if window.operations > 0 {
+        writeln!(out)?;
+        let rows =
+            parts.iter().flat_map(|part| part.traffic.iter().map(|to| traffic_row(part.rank, to)));
+        table("FROM\tTO\tPUTS\tBYTES\tGETS\tBYTES\tATOMICS\tBYTES", rows)?;
+    }
+
+    // Ranks mostly agree, so each setting is shown once.
+    let mut settings = BTreeMap::<_, Vec<u32>>::new();
+    for part in parts {
+        let hints = part.hints.iter().map(|(key, value)| ("hint", format!("{key}={value}")));
+        let keys = part.attribute_keys.iter().map(|key| ("attribute", key.clone()));
+        for setting in hints.chain(keys) {
+            settings.entry(setting).or_default().push(part.rank);
+        }
+    }
+    let rows = settings.into_iter().map(|((kind, setting), mut ranks)| {
+        ranks.dedup();
+        format!("{}\t{kind}\t{}", text::numbers(&ranks), printable(&setting))
+    });
+    writeln!(out)?;
+    Ok(table("RANKS\tHAVE\t", rows)?)
+}
+
+fn part_row(part: &WindowPart) -> String {
+    let registered: Vec<_> =
+        part.registrations.iter().map(|it| text::transport(it.transport())).collect();
+    let epoch =
+        word(part.epoch().as_str_name(), "EPOCH_") + if part.posted { ", posted" } else { "" };
+    let (size, registered) = (text::bytes(part.size), cell(&registered.join(", ")));
+    let (holders, waiters) = (claims(&part.lock_holders), claims(&part.lock_waiters));
+    format!(
+        "{}\t{size}\t{}\t{registered}\t{epoch}\t{holders}\t{waiters}",
+        part.rank, part.disp_unit
+    )
+}
+
+fn claims(claims: &[LockClaim]) -> String {
+    let alike = claims.chunk_by(|claim, next| claim.exclusive == next.exclusive).map(|alike| {
+        let ranks: Vec<_> = alike.iter().map(|claim| claim.rank).collect();
+        let kind = if alike[0].exclusive { "exclusive" } else { "shared" };
+        format!("{} ({kind})", text::numbers(&ranks))
+    });
+    cell(&alike.collect::<Vec<_>>().join(", "))
+}
+
+fn traffic_row(from: u32, traffic: &Traffic) -> String {
+    let Traffic { peer, puts, put_bytes, gets, get_bytes, atomics, atomic_bytes } = traffic;
+    format!("{from}\t{peer}\t{puts}\t{put_bytes}\t{gets}\t{get_bytes}\t{atomics}\t{atomic_bytes}")
+}

@@ -1,0 +1,6 @@
+//! Looking inside real jobs.
+
+mod figures;
+mod reaching;
+mod stage;
+mod stuck;

@@ -1,0 +1,63 @@
+//! Finding coordinators, following their events, and serving a command.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::stage::{TOKEN, private_scope};
+use crate::harness::{Running, Tap, farwin, finish, ranks, start};
+use crate::joining::Stream;
+
+#[tokio::test]
+async fn a_job_is_found_with_no_flags_only_in_its_scope_and_while_it_lives() {
+    let scope = private_scope();
+    let list = |scope: &str| finish(farwin(&["ls"]).env("FARWIN_SCOPE", scope));
+    let script = "echo $FARWIN_COORDINATOR $FARWIN_TOKEN $FARWIN_JOB; cat";
+    let mut job = start(ranks(1, script).env("FARWIN_SCOPE", &scope));
+    let [address, token, name] = [" ", " ", "\n"].map(|end| job.stdout.until(end));
+    let mut rank = Stream::join(&address, &token, &name, 0, 1).await.unwrap();
+    rank.next().await.unwrap();
+    assert!(list(&scope).text().starts_with(&format!("job {name} at {address}: 1 rank")));
+
+    let nothing = "you have no job on this machine\n";
+    assert_eq!(list(&private_scope()).text(), nothing);
+    job.signal(Signal::SIGKILL);
+    job.finish();
+    crate::harness::wait_until(|| list(&scope).stderr.is_empty());
+    assert_eq!(list(&scope).text(), nothing);
+}
+
+#[tokio::test]
+async fn events_are_printed_until_the_coordinator_stops() {
+    let variables = [("FARWIN_TOKEN", TOKEN.into()), ("FARWIN_SCOPE", private_scope())];
+    let mut server = start(farwin(&["serve", "--listen", "127.0.0.1:0"]).envs(variables.clone()));
+    server.stdout.until("listening on ");
+    let address = server.stdout.until("\n");
+    let mut watch = farwin(&["watch", "--json", "--job", "mine"]).envs(variables).spawn().unwrap();
+    Tap::new(watch.stderr.take()).until("watching");
+    let watch = Running::new(watch);
+    for job in ["other", "mine"] {
+        Stream::join(&address, TOKEN, job, 0, 1).await.unwrap().leave().await;
+    }
+    let refused = finish(farwin(&["ls", "--coordinator", &address]).env("FARWIN_TOKEN", "wrong"));
+    assert!(refused.code == Some(1) && refused.stderr.contains("token"), "{}", refused.stderr);
+
+    server.signal(Signal::SIGTERM);
+    let watch = watch.finish();
+    let kind = |line| serde_json::from_str::<Value>(line).unwrap()["kind"].clone();
+    let expected = ["RANK_JOINED", "JOB_STARTED", "RANK_LEFT", "JOB_ENDED"];
+    let kinds: Vec<_> = watch.text().lines().map(kind).collect();
+    assert_eq!(kinds, expected.map(|kind| format!("EVENT_KIND_{kind}")));
+}
+
+#[test]
+fn a_served_command_can_ask_its_coordinator_and_gives_its_status() {
+    let serve = |script| farwin(&["serve", "--", "sh", "-c", script, env!("CARGO_BIN_EXE_farwin")]);
+    let asked = finish(&mut serve("test -n \"$FARWIN_COORDINATOR\" && \"$0\" ls --json; exit 7"));
+    assert_eq!((asked.outcome(), asked.text()), ((Some(7), ""), "[]\n"));
+    assert_eq!(finish(&mut farwin(&["serve", "--", "/no/such/program"])).code, Some(127));
+
+    let mut served = start(&mut serve("echo up; exec sleep 60"));
+    served.stdout.until("up\n");
+    served.signal(Signal::SIGTERM);
+    assert_eq!(served.finish().code, Some(143));
+}
