@@ -1,8 +1,8 @@
 //! `libmpi_abi.so`: the MPI 5.0 standard ABI over farwin. It only translates arguments and handles.
 //!
-//! The tables in `api/` yield [`entry`], where each function starts. An entry turns C's pointers
-//! into [`arguments`], and runs the function of the same name in [`calls`] under [`guard`]. Those
-//! find the [`objects`] that the handles name, and call `farwin_core`.
+//! The tables in `api/` yield `entry`, where each function starts. An entry turns C's pointers
+//! into `arguments`, and runs the function of the same name in `calls` under `guard`. Those
+//! find the `objects` that the handles name, and call `farwin_core`.
 //!
 //! # The program's promise
 //!

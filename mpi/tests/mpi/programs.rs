@@ -80,6 +80,16 @@ fn the_standard_programs_pass_unchanged_with_mpich() {
 }
 
 #[test]
+#[ignore = "needs 5 GiB of memory"]
+fn large_counts_move_more_than_four_gibibytes() {
+    let folder = scratch();
+    let program = compile("farwin/huge", folder.path(), &[]);
+    for transport in ["shm", "tcp"] {
+        passes(farwin_run(2, transport).arg(&program));
+    }
+}
+
+#[test]
 fn ranks_share_memory_only_with_those_on_their_host() {
     let folder = scratch();
     let program = compile("farwin/hosts", folder.path(), &[]);
