@@ -12,6 +12,7 @@ use tonic::{Code, Request, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
+use tonic_reflection::pb::{v1, v1alpha};
 
 async fn connect() -> (Coordinator, Channel) {
     let coordinator = Coordinator::bind("127.0.0.1:0", Token::new("secret").unwrap()).unwrap();
@@ -32,11 +33,21 @@ async fn refusal(authorization: Option<&str>, first: Kind) -> Status {
 #[tokio::test]
 async fn the_health_check_needs_no_token() {
     let (_coordinator, channel) = connect().await;
-    for service in ["", "farwin.v1.Coordinator"] {
+    for service in ["", "farwin.v1.Coordinator", "farwin.v1.Introspection"] {
         let request = HealthCheckRequest { service: service.into() };
         let health = HealthClient::new(channel.clone()).check(request).await.unwrap();
         assert_eq!(health.get_ref().status(), ServingStatus::Serving);
     }
+}
+
+#[tokio::test]
+async fn both_versions_of_reflection_need_the_token() {
+    let (_coordinator, channel) = connect().await;
+    let mut new = v1::server_reflection_client::ServerReflectionClient::new(channel.clone());
+    let mut old = v1alpha::server_reflection_client::ServerReflectionClient::new(channel);
+    let new = new.server_reflection_info(tokio_stream::empty()).await.unwrap_err();
+    let old = old.server_reflection_info(tokio_stream::empty()).await.unwrap_err();
+    assert_eq!([new.code(), old.code()], [Code::Unauthenticated; 2]);
 }
 
 #[tokio::test]

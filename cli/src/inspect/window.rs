@@ -64,10 +64,10 @@ fn print(job: &str, described: &DescribeWindowResponse) -> Result<()> {
     }
     let rows = settings.into_iter().map(|((kind, setting), mut ranks)| {
         ranks.dedup();
-        format!("{}\t{kind}\t{}", text::numbers(&ranks), printable(&setting))
+        format!("{}\t{kind} {}", text::numbers(&ranks), printable(&setting))
     });
     writeln!(out)?;
-    Ok(table("RANKS\tHAVE\t", rows)?)
+    Ok(table("RANKS\tHAVE", rows)?)
 }
 
 fn part_row(part: &WindowPart) -> String {

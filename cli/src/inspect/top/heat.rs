@@ -57,7 +57,7 @@ fn cell(bytes: u64, busiest: u64, width: usize) -> Span<'static> {
     let quarter = (SHADES.len() as u128 * u128::from(bytes - 1)) / u128::from(busiest);
     let (shade, color) = SHADES[quarter as usize];
     match width {
-        WIDE_CELL => format!("{shade}{shade} {:6}", text::count(bytes as f64)).fg(color),
+        WIDE_CELL => format!("{shade} {:7}", text::bytes(bytes).replace(' ', "")).fg(color),
         _ => shade.repeat(width).fg(color),
     }
 }
