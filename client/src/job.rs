@@ -16,12 +16,12 @@ use crate::{Communicator, Memory};
 ///
 /// It reads the `FARWIN_*` variables that `docs/running.md` lists.
 pub fn init() -> Result<Job> {
-    let membership = Arc::new(Membership(Runtime::start()?));
-    let engine = membership.0.engine();
-    Ok(Job {
-        alone: Communicator::new(Untyped::alone(engine.clone()), &membership),
-        world: Communicator::new(Untyped::world(engine.clone()), &membership),
-    })
+    Runtime::start().map(Job::new)
+}
+
+/// A job of one rank that has a coordinator, and so can publish windows.
+pub fn init_alone_at(coordinator: String, token: String, job: String) -> Result<Job> {
+    Runtime::start_alone_at(coordinator, token, job).map(Job::new)
 }
 
 /// This process's part in a job.
@@ -37,7 +37,7 @@ pub struct Job {
 }
 
 /// Shared by every handle that needs the job.
-pub(crate) struct Membership(Runtime);
+pub(crate) struct Membership(pub Runtime);
 
 /// How this rank reaches another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,15 @@ pub struct Route {
 }
 
 impl Job {
+    fn new(runtime: Runtime) -> Self {
+        let membership = Arc::new(Membership(runtime));
+        let engine = membership.0.engine();
+        Self {
+            alone: Communicator::new(Untyped::alone(engine.clone()), &membership),
+            world: Communicator::new(Untyped::world(engine.clone()), &membership),
+        }
+    }
+
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
         self.world.rank()
@@ -73,8 +82,7 @@ impl Job {
     /// How this rank reaches `rank`.
     pub fn route(&self, rank: usize) -> Result<Route> {
         let world = self.world.untyped();
-        let route = &world.engine().routes()[world.team().group().peer(rank)?.index()];
-        Ok(Route { transport: route.transport, reason: route.reason.to_string() })
+        Ok(Route::of(&world.engine().routes()[world.team().group().peer(rank)?.index()]))
     }
 
     /// `len` zeroed elements of the memory that is fastest, as a window or as a buffer: other ranks
@@ -96,6 +104,12 @@ impl Drop for Membership {
         if !std::thread::panicking() {
             self.0.finish();
         }
+    }
+}
+
+impl Route {
+    pub(crate) fn of(route: &farwin_core::engine::Route) -> Self {
+        Self { transport: route.transport, reason: route.reason.to_string() }
     }
 }
 

@@ -36,6 +36,7 @@ mod element;
 mod group;
 mod job;
 mod memory;
+mod named;
 mod refused;
 mod runtime;
 mod window;
@@ -56,6 +57,7 @@ pub use element::{Located, Logical, Reducible};
 pub use group::Group;
 pub use job::{Job, Route, init};
 pub use memory::Memory;
+pub use named::{AsyncGuest, Guest, OWNER, Publication, Sharing};
 pub use refused::Refused;
 pub use window::{Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window};
 
@@ -66,6 +68,7 @@ struct Readme;
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::job::init_alone_at;
     pub use crate::runtime::{Runtime, start_logging, warn_user};
     pub use crate::window::untyped;
 }

@@ -27,6 +27,8 @@ pub enum ErrorClass {
     InfoValue,
     /// The keyval belongs to another kind of object.
     Keyval,
+    /// No window is published under the name, or one is already.
+    Name,
     /// Memory, or a registration of it, cannot be had.
     NoMem,
     /// The operation is not defined for the datatype or the call.
@@ -37,6 +39,8 @@ pub enum ErrorClass {
     ProcAborted,
     /// A rank is outside its group.
     Rank,
+    /// The window was published for reading only.
+    ReadOnly,
     /// The memory cannot be attached.
     RmaAttach,
     /// The window's flavor does not allow the call.

@@ -107,6 +107,8 @@ pub enum Access {
     Local,
     /// Peers too, by write, read and atomic, and to these bytes exactly.
     Remote,
+    /// As `Remote`, but peers may only read.
+    RemoteRead,
 }
 
 /// Names a registration to the transport that made it.

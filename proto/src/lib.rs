@@ -14,10 +14,16 @@ pub const PROTOCOL_VERSION: u32 = 1;
 pub mod v1 {
     tonic::include_proto!("farwin.v1");
 
-    // A key gives access to memory, so it stays out of logs.
-    impl std::fmt::Debug for RemoteKey {
-        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("RemoteKey(..)")
-        }
+    // Keys give access to memory, so they stay out of logs.
+    macro_rules! hidden {
+        ($($message:ident),+) => {$(
+            impl std::fmt::Debug for $message {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    f.write_str(concat!(stringify!($message), "(..)"))
+                }
+            }
+        )+};
     }
+
+    hidden!(RemoteKey, GuestOffer, VerbsAdmission);
 }

@@ -3,7 +3,7 @@
 /// Bytes in a token.
 pub const TOKEN_BYTES: usize = 1024;
 
-/// Bytes in the name of a job, a host or a machine.
+/// Bytes in the name of a job, a host, a machine or a published window.
 pub const NAME_BYTES: usize = 1024;
 
 /// Ranks in a job.
@@ -29,3 +29,9 @@ pub const REPORT_BYTES: usize = 64 << 20;
 
 /// Bytes in one read of a window from outside its job.
 pub const READ_BYTES: u32 = 64 << 10;
+
+/// Published windows on a coordinator.
+pub const NAMES: usize = 65_536;
+
+/// Guests of one rank, over all the windows that it publishes.
+pub const GUESTS: usize = 1024;

@@ -41,6 +41,12 @@ impl Token {
         &self.0
     }
 
+    /// The token that opens the published window `name`, and nothing else.
+    pub fn credential(&self, name: &str) -> Self {
+        let key = blake3::derive_key("farwin window credential v1", self.0.as_bytes());
+        Self(blake3::keyed_hash(&key, name.as_bytes()).to_hex().to_string())
+    }
+
     /// Puts the token in the metadata of a call.
     pub fn present(&self, metadata: &mut MetadataMap) {
         match AsciiMetadataValue::try_from(format!("{SCHEME}{}", self.0)) {

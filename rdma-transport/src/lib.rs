@@ -3,6 +3,7 @@
 //! This crate is internal to farwin and may change in any release. Depend on `farwin` instead.
 //! `docs/verbs.md` says how it works.
 
+mod berth;
 #[cfg(test)]
 mod checker;
 mod choice;
@@ -17,6 +18,7 @@ mod regions;
 mod transport;
 mod verbs;
 
+pub use berth::{Berth, Mooring};
 pub use config::Config;
 pub use endpoint::reachable;
 pub use transport::RdmaTransport;

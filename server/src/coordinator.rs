@@ -38,7 +38,7 @@ impl Coordinator {
         let listener = listen_on_first(addresses)?;
         let address = listener.local_addr()?;
         let switchboard = Arc::new(Switchboard::new(random_seed()?));
-        let service = service::Service::new(Arc::clone(&switchboard));
+        let service = service::Service::new(Arc::clone(&switchboard), token.clone());
         let watched = Arc::clone(&switchboard);
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = std::sync::mpsc::channel();

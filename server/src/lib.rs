@@ -7,6 +7,7 @@
 mod coordinator;
 mod inquiry;
 mod introspection;
+mod names;
 mod service;
 mod state;
 mod switchboard;

@@ -11,6 +11,7 @@ use axum::routing::get;
 use farwin_proto::introspection::SCHEMA;
 use farwin_proto::v1::coordinator_server::{Coordinator, CoordinatorServer};
 use farwin_proto::v1::introspection_server::IntrospectionServer;
+use farwin_proto::v1::names_server::NamesServer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{CoordinatorMessage, RankMessage};
 use farwin_proto::{Token, limits};
@@ -24,6 +25,7 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::introspection::{Inspector, metrics};
+use crate::names::Names;
 use crate::state::{Refusal, StreamId};
 use crate::switchboard::Switchboard;
 
@@ -31,11 +33,12 @@ const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 
 pub struct Service {
     switchboard: Arc<Switchboard>,
+    names: Names,
 }
 
 impl Service {
-    pub fn new(switchboard: Arc<Switchboard>) -> Self {
-        Self { switchboard }
+    pub fn new(switchboard: Arc<Switchboard>, token: Token) -> Self {
+        Self { names: Names::new(Arc::clone(&switchboard), token), switchboard }
     }
 
     /// Serves the health check to anyone, and all else to callers with the token.
@@ -49,6 +52,9 @@ impl Service {
         reporter.set_serving::<IntrospectionServer<Inspector>>().await;
         let scraped = (Arc::clone(&self.switchboard), token.clone());
         let introspection = IntrospectionServer::new(Inspector(Arc::clone(&self.switchboard)));
+        // It checks each call itself, since it also takes the credential of a name.
+        let names =
+            NamesServer::new(self.names.clone()).max_decoding_message_size(limits::PART_BYTES);
         let coordinator =
             CoordinatorServer::new(self).max_decoding_message_size(limits::MESSAGE_BYTES);
         let reflection = || {
@@ -64,6 +70,7 @@ impl Service {
             Err(Status::unauthenticated(NOT_ADMITTED))
         };
         let routes = Routes::new(health)
+.add_service(names)
             .add_service(InterceptedService::new(coordinator, admit.clone()))
             .add_service(InterceptedService::new(introspection, admit.clone()))
             .add_service(InterceptedService::new(reflection().build_v1()?, admit.clone()))
@@ -102,7 +109,11 @@ impl Coordinator for Service {
             return Err(Refusal::Invalid("the first message must be a Join".into()).into());
         };
         let (stream, outgoing) = self.switchboard.connect(join)?;
-        tokio::spawn(relay(Arc::clone(&self.switchboard), stream, incoming));
+        let (switchboard, names) = (Arc::clone(&self.switchboard), self.names.clone());
+        tokio::spawn(async move {
+            relay(switchboard, &names, stream, incoming).await;
+            names.owner_gone(stream);
+        });
         // A shared answer is copied only when its stream can take it.
         let outgoing = ReceiverStream::new(outgoing).map(|next| next.map(Arc::unwrap_or_clone));
         Ok(Response::new(Box::pin(outgoing)))
@@ -111,6 +122,7 @@ impl Coordinator for Service {
 
 async fn relay(
     switchboard: Arc<Switchboard>,
+    names: &Names,
     stream: StreamId,
     mut incoming: Streaming<RankMessage>,
 ) {
@@ -118,6 +130,9 @@ async fn relay(
         match incoming.message().await {
             Ok(Some(RankMessage { kind: Some(Kind::Reply(reply)) })) => {
                 switchboard.hear(stream, reply)
+            }
+            Ok(Some(RankMessage { kind: Some(Kind::Owner(message)) })) => {
+                names.hear(stream, message)
             }
             Ok(Some(message)) => {
                 switchboard.update(|jobs, effects| jobs.receive(stream, message, effects));

@@ -7,14 +7,18 @@ use std::time::{Duration, Instant, SystemTime};
 use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind;
 use farwin_proto::v1::question::Topic;
-use farwin_proto::v1::{CoordinatorMessage, Event, Join, Question, Reply, Report};
+use farwin_proto::v1::{CoordinatorMessage, Event, Join, OwnerEvent, Question, Reply, Report};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{Semaphore, SemaphorePermit, broadcast, oneshot};
 use tonic::Status;
 
 use crate::inquiry::Inquiries;
+use crate::names::Owners;
 use crate::state::{Effect, Effects, Jobs, Refusal, StreamId};
+
+/// A rank with this many messages unread gets no new guest.
+const BEHIND: usize = 256;
 
 type Outgoing = Result<Arc<CoordinatorMessage>, Status>;
 
@@ -55,10 +59,10 @@ impl Switchboard {
             .jobs
             .join(join, &mut effects)
             .inspect_err(|cause| tracing::info!(%cause, "refused a rank"))?;
-        // Room for every departure, answer and question, the start and the end: a rank that keeps
-        // to the limits never fills it, even while it is frozen.
+        // Room for every departure, answer, question and guest, the start and the end: a rank that
+        // keeps to the limits never fills it, even while it is frozen.
         let (queue, outgoing) =
-            mpsc::channel(size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + 3);
+            mpsc::channel(size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + BEHIND + limits::GUESTS + 3);
         lines
             .queues
             .insert(stream, Line { queue, since: Instant::now(), inquiries: Inquiries::default() });
@@ -115,6 +119,25 @@ impl Switchboard {
     }
 }
 
+impl Owners for Switchboard {
+    fn is_connected(&self, owner: StreamId) -> bool {
+        self.is_connected(owner)
+    }
+
+    fn is_behind(&self, owner: StreamId) -> bool {
+        let lines = self.0.lock();
+        lines
+            .queues
+            .get(&owner)
+            .is_none_or(|Line { queue, .. }| queue.max_capacity() - queue.capacity() >= BEHIND)
+    }
+
+    fn tell(&self, owner: StreamId, event: OwnerEvent) {
+        let message = CoordinatorMessage { kind: Some(Kind::Owner(event)) };
+        self.update(|_, effects| effects.push_back(Effect::Send(owner, message.into())));
+    }
+}
+
 impl Lines {
     fn carry_out(&mut self, mut effects: Effects) {
         while let Some(effect) = effects.pop_front() {
@@ -157,7 +180,7 @@ mod tests {
     fn a_rank_that_never_reads_is_expelled_and_told_why() {
         let switchboard = Switchboard::new([0; 16]);
         let (stream, mut outgoing) = switchboard.connect(join("job", 0, 1)).unwrap();
-        for lane in 0..2 * limits::OPEN_EXCHANGES as u64 {
+        for lane in 0..4 * limits::OPEN_EXCHANGES as u64 {
             switchboard.update(|jobs, effects| jobs.receive(stream, offer(lane, &[0], 8), effects));
         }
         assert!(!switchboard.is_connected(stream));

@@ -54,16 +54,24 @@ impl Listening {
         self.neighbourhood.meet(peer, endpoint)
     }
 
+    /// Starts to carry messages, and nothing else: for a pair that must not share any other memory.
+    pub fn serve_messages(self) -> Result<ShmTransport> {
+        ShmTransport::new(Arc::new(self.neighbourhood), self.rings, false).map_err(failed)
+    }
+
     /// Starts to lend `chunks` and to carry messages.
     pub fn serve(
         self,
         chunks: Arc<dyn Chunks>,
         may_attach_across: bool,
     ) -> Result<(ShmTransport, Lender)> {
-        let failed = |cause| error!(Other, "cannot serve the other ranks of this host: {cause}");
         let neighbourhood = Arc::new(self.neighbourhood);
         let transport = ShmTransport::new(neighbourhood.clone(), self.rings, may_attach_across);
         let lender = Lender::start(neighbourhood, self.loans, chunks);
         Ok((transport.map_err(failed)?, lender.map_err(failed)?))
     }
+}
+
+fn failed(cause: std::io::Error) -> farwin_core::Error {
+    error!(Other, "cannot serve the other ranks of this host: {cause}")
 }

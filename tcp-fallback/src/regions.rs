@@ -26,13 +26,15 @@ impl Key {
 pub enum Denial {
     #[error("it used a key that is unknown or has been freed")]
     Key,
+    #[error("it tried to write memory that it may only read")]
+    ReadOnly,
     #[error("it asked for {len} bytes at offset {offset} of a region of {size} bytes")]
     Range { offset: u64, len: u64, size: usize },
 }
 
 #[derive(Default)]
 pub struct Regions {
-    exposed: FxHashMap<RegionId, (Nonce, Span)>,
+    exposed: FxHashMap<RegionId, (Nonce, Span, Access)>,
     issued: u64,
 }
 
@@ -43,9 +45,9 @@ impl Regions {
         let key = match access {
             // A socket takes any memory as it is.
             Access::Local => RemoteKey::default(),
-            Access::Remote => {
+            Access::Remote | Access::RemoteRead => {
                 let key = Key { number: id.0.to_le_bytes(), secret: auth::nonce()? };
-                self.exposed.insert(id, (key.secret, memory));
+                self.exposed.insert(id, (key.secret, memory, access));
                 RemoteKey(bytemuck::bytes_of(&key).to_vec())
             }
         };
@@ -58,11 +60,20 @@ impl Regions {
     }
 
     /// The bytes that a peer has named, which are valid until their region is removed.
-    pub fn resolve(&self, key: Key, offset: u64, len: u64) -> Result<(RegionId, Span), Denial> {
+    pub fn resolve(
+        &self,
+        key: Key,
+        offset: u64,
+        len: u64,
+        wanted: Access,
+    ) -> Result<(RegionId, Span), Denial> {
         let id = RegionId(u64::from_le_bytes(key.number));
-        let (secret, memory) = self.exposed.get(&id).ok_or(Denial::Key)?;
+        let (secret, memory, granted) = self.exposed.get(&id).ok_or(Denial::Key)?;
         if !bool::from(u128::from_ne_bytes(*secret).ct_eq(&u128::from_ne_bytes(key.secret))) {
             return Err(Denial::Key);
+        }
+        if (wanted, *granted) == (Access::Remote, Access::RemoteRead) {
+            return Err(Denial::ReadOnly);
         }
         if offset.checked_add(len).is_none_or(|end| end > memory.len as u64) {
             return Err(Denial::Range { offset, len, size: memory.len });

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use farwin_core::{Error, Peer, Result, error};
 use farwin_proto::v1::coordinator_message::Kind;
-use farwin_proto::v1::{Departed, EndpointsAnswer, WindowAnswer, WindowId, rank_message};
+use farwin_proto::v1::{Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId, rank_message};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -29,6 +29,7 @@ struct Waiters {
     stream: Stream,
     endpoints: EndpointsTurn,
     windows: HashMap<WindowId, SyncSender<Result<WindowAnswer>>>,
+    porter: Option<mpsc::Sender<OwnerEvent>>,
 }
 
 enum Stream {
@@ -65,6 +66,7 @@ impl Inbox {
             stream: Stream::Open,
             endpoints: EndpointsTurn::Ahead,
             windows: HashMap::new(),
+            porter: None,
         };
         Self {
             size,
@@ -95,6 +97,14 @@ impl Inbox {
         let (waiter, answer) = mpsc::sync_channel(1);
         entry.insert(waiter);
         Ok(Expected(answer))
+    }
+
+    pub fn expect_owner_events(&self) -> Result<Receiver<OwnerEvent>> {
+        let mut waiters = self.waiters.lock();
+        waiters.stream.check_open()?;
+        let (porter, events) = mpsc::channel();
+        waiters.porter = Some(porter);
+        Ok(events)
     }
 
     pub fn listen(&self, listener: Listener) {
@@ -129,6 +139,14 @@ impl Inbox {
                 }
             }
             Kind::Question(question) => self.replies.answer(question, outgoing.clone()),
+            Kind::Owner(event) => {
+                let waiters = self.waiters.lock();
+                let _ = waiters
+                    .porter
+                    .as_ref()
+                    .ok_or("it spoke of a name that was not published")?
+                    .send(event);
+            }
             Kind::Departed(_) => return Err("it named a rank outside the job"),
             Kind::Started(_) => return Err("it started the job twice"),
         }
@@ -153,6 +171,7 @@ impl Inbox {
         for (_, waiter) in waiters.windows.drain() {
             let _ = waiter.send(Err(cause.clone()));
         }
+        waiters.porter = None;
         waiters.stream = Stream::Closed(cause);
         self.closed.notify_all();
     }

@@ -5,6 +5,7 @@
 
 mod inbox;
 mod replies;
+mod names;
 mod session;
 mod stream;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use farwin_core::Peer;
 
-pub use session::Session;
+pub use names::Names;
+pub use session::{OwnerLine, Session};
 
 /// What a rank needs to join a job.
 pub struct Joining {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use farwin_core::directory::{Descriptor, Directory};
 use farwin_core::{Context, Peer, Result, ensure, error};
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{Finish, Leave, WindowAnswer};
+use farwin_proto::v1::{Finish, Leave, OwnerEvent, OwnerMessage, WindowAnswer};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -83,6 +83,11 @@ impl Session {
         self.inbox.listen(listener);
     }
 
+    /// The part of the stream that is about published windows. The events end with the stream.
+    pub fn owner_line(&self) -> Result<(OwnerLine, mpsc::Receiver<OwnerEvent>)> {
+        Ok((OwnerLine(self.outgoing.clone()), self.inbox.expect_owner_events()?))
+    }
+
     /// Says that this rank will create no more windows, so that nobody waits for it to.
     pub fn finish(&self) {
         self.send(Kind::Finish(Finish {}));
@@ -126,14 +131,26 @@ impl Directory for Session {
     }
 }
 
+/// Sends what an owner says to the coordinator.
+pub struct OwnerLine(UnboundedSender<Kind>);
+
+impl OwnerLine {
+    pub fn send(&self, message: OwnerMessage) {
+        // If the stream has ended, so have the events.
+        let _ = self.0.send(Kind::Owner(message));
+    }
+}
+
 /// The thread that carries the stream. Dropping this ends both.
-struct Carrier {
+pub(super) struct Carrier {
     process: u32,
     running: Mutex<Option<(oneshot::Sender<()>, JoinHandle<()>)>>,
 }
 
 impl Carrier {
-    fn spawn(carry: impl FnOnce(oneshot::Receiver<()>) + Send + 'static) -> Result<Self> {
+    pub(super) fn spawn(
+        carry: impl FnOnce(oneshot::Receiver<()>) + Send + 'static,
+    ) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new()
             .name("farwin-control".into())

@@ -141,7 +141,7 @@ async fn join(joining: &Joining) -> Result<(Admission, Incoming)> {
 }
 
 /// Tells what can never work from a name that does not resolve yet.
-fn check_address(address: &str) -> Result<()> {
+pub(super) fn check_address(address: &str) -> Result<()> {
     let is_name_and_port = address.split_once(':').is_some_and(|(name, port)| {
         !name.is_empty() && port.parse::<u16>().is_ok_and(|port| port != 0)
     });
@@ -159,11 +159,9 @@ async fn attempt(
     token: &Token,
     deadline: Instant,
 ) -> Result<(Admission, Incoming), Setback> {
-    let socket = connect(address).await?;
-    let local_address = socket.local_addr()?.ip().to_canonical();
+    let (channel, local_address) = dial(address).await?;
     // An answer grows with the job, and the coordinator bounds each rank's part of it.
-    let mut client =
-        CoordinatorClient::new(channel_over(socket).await?).max_decoding_message_size(usize::MAX);
+    let mut client = CoordinatorClient::new(channel).max_decoding_message_size(usize::MAX);
 
     let (outgoing, queued) = unbounded_channel();
     let messages = tokio_stream::once(wire::join(joining))
@@ -188,6 +186,13 @@ async fn attempt(
     }
 }
 
+/// Gives the channel, and this end's address.
+pub(super) async fn dial(address: &str) -> io::Result<(Channel, IpAddr)> {
+    let socket = connect(address).await?;
+    let local_address = socket.local_addr()?.ip().to_canonical();
+    Ok((channel_over(socket).await?, local_address))
+}
+
 async fn connect(address: &str) -> io::Result<TcpStream> {
     let mut failure = io::Error::other("the name has no address");
     for address in lookup_host(address).await? {
@@ -205,7 +210,7 @@ async fn connect(address: &str) -> io::Result<TcpStream> {
 }
 
 /// A channel that uses `socket` and never dials by itself.
-async fn channel_over(socket: TcpStream) -> Result<Channel, Setback> {
+async fn channel_over(socket: TcpStream) -> io::Result<Channel> {
     let mut socket = Some(TokioIo::new(socket));
     let connector = tower::service_fn(move |_| {
         std::future::ready(socket.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
@@ -213,7 +218,7 @@ async fn channel_over(socket: TcpStream) -> Result<Channel, Setback> {
     Endpoint::from_static("http://farwin")
         .connect_with_connector(connector)
         .await
-        .map_err(|cause| Setback::Unreachable(root_cause(&cause)))
+        .map_err(|cause| io::Error::other(root_cause(&cause)))
 }
 
 fn refusal(joining: &Joining, status: &Status) -> Error {
@@ -251,7 +256,7 @@ impl From<Status> for Setback {
     }
 }
 
-fn status_cause(status: &Status) -> String {
+pub(super) fn status_cause(status: &Status) -> String {
     std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause)
 }
 

@@ -20,7 +20,7 @@ macro_rules! same_names {
             .into()
         }
 
-        fn $decode(number: i32) -> Option<$ours> {
+        pub fn $decode(number: i32) -> Option<$ours> {
             match v1::$theirs::try_from(number) {
                 $(Ok(v1::$theirs::$name) => Some($ours::$name),)+
                 _ => None,
@@ -32,27 +32,40 @@ macro_rules! same_names {
 same_names!(encode_flavor, flavor, Flavor, Flavor: Create Allocate Shared Dynamic);
 same_names!(encode_transport, transport, TransportKind, Transport: Shm Rdma Tcp);
 same_names!(encode_class, class, ErrorClass, ErrorClass:
-    Arg Assert Base Comm Count Disp Group InfoValue Keyval NoMem Op Other ProcAborted Rank
-    RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Truncate Type Win);
+    Arg Assert Base Comm Count Disp Group InfoValue Keyval Name NoMem Op Other ProcAborted Rank
+    ReadOnly RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Truncate Type Win);
 
 pub fn join(joining: &Joining) -> Kind {
-    let Member { host, machine, hostname, pid } = joining.member.clone();
     Kind::Join(v1::Join {
         protocol_version: PROTOCOL_VERSION,
         job: joining.job.clone(),
         rank: joining.rank.0,
         size: joining.size,
-        member: Some(v1::Member { host, machine, hostname, pid }),
+        member: Some(encode_member(joining.member.clone())),
     })
+}
+
+pub fn encode_member(Member { host, machine, hostname, pid }: Member) -> v1::Member {
+    v1::Member { host, machine, hostname, pid }
+}
+
+pub fn member(v1::Member { host, machine, hostname, pid }: v1::Member) -> Member {
+    Member { host, machine, hostname, pid }
 }
 
 pub fn members(members: Vec<v1::Member>, size: usize) -> Result<Vec<Member>> {
-    outcome(members, None, size, |v1::Member { host, machine, hostname, pid }| {
-        Some(Member { host, machine, hostname, pid })
-    })
+    outcome(members, None, size, |sent| Some(member(sent)))
 }
 
 pub fn endpoints_offer(mine: Result<Endpoints>) -> Kind {
+    let part = match mine {
+        Ok(endpoints) => endpoints_offer::Part::Endpoints(encode_endpoints(endpoints)),
+        Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
+    };
+    Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
+}
+
+pub fn encode_endpoints(Endpoints { shm, rdma, tcp }: Endpoints) -> v1::Endpoints {
     let encode = |offer: Offer| {
         let state = match offer {
             Ok(address) => endpoint::State::Address(address.into()),
@@ -60,15 +73,7 @@ pub fn endpoints_offer(mine: Result<Endpoints>) -> Kind {
         };
         Some(v1::Endpoint { state: Some(state) })
     };
-    let part = match mine {
-        Ok(Endpoints { shm, rdma, tcp }) => endpoints_offer::Part::Endpoints(v1::Endpoints {
-            shm: encode(shm),
-            rdma: encode(rdma),
-            tcp: encode(tcp),
-        }),
-        Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
-    };
-    Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
+    v1::Endpoints { shm: encode(shm), rdma: encode(rdma), tcp: encode(tcp) }
 }
 
 pub fn endpoints(v1::Endpoints { shm, rdma, tcp }: v1::Endpoints) -> Option<Endpoints> {
@@ -96,10 +101,7 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
     let Descriptor { flavor, size, disp_unit, address, memory, control, keys, nic_atomics } =
         descriptor;
     let place = |Placement { chunk, offset }| v1::Placement { chunk: chunk.0, offset };
-    let key = |(kind, RemoteKey(key))| v1::RemoteKey {
-        transport: encode_transport(kind),
-        key: key.into(),
-    };
+
     v1::Descriptor {
         flavor: encode_flavor(flavor),
         size,
@@ -107,9 +109,13 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
         address,
         memory: memory.map(place),
         control: Some(place(control)),
-        keys: keys.into_iter().map(key).collect(),
+        keys: keys.into_iter().map(encode_key).collect(),
         nic_atomics,
     }
+}
+
+pub fn encode_key((kind, RemoteKey(key)): (TransportKind, RemoteKey)) -> v1::RemoteKey {
+    v1::RemoteKey { transport: encode_transport(kind), key: key.into() }
 }
 
 pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
@@ -131,6 +137,10 @@ pub fn encode_failure(error: &Error) -> v1::Failure {
     v1::Failure { class: encode_class(error.class()), message: error.to_string() }
 }
 
+pub fn failure(sent: v1::Failure) -> Error {
+    Error::new(class(sent.class).unwrap_or(ErrorClass::Other), sent.message)
+}
+
 /// The `count` parts of an answer, or its failure.
 pub fn outcome<Sent, Part>(
     parts: Vec<Sent>,
@@ -138,8 +148,8 @@ pub fn outcome<Sent, Part>(
     count: usize,
     decode: impl Fn(Sent) -> Option<Part>,
 ) -> Result<Vec<Part>> {
-    if let Some(failure) = failure {
-        return Err(Error::new(class(failure.class).unwrap_or(ErrorClass::Other), failure.message));
+    if let Some(sent) = failure {
+        return Err(self::failure(sent));
     }
     let sent = parts.len();
     ensure!(sent == count, Other, "the coordinator answered for {sent} ranks instead of {count}");

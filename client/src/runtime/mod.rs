@@ -7,44 +7,89 @@ mod routes;
 mod settings;
 mod transports;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use farwin_core::auth::{self, JobKey};
 use farwin_core::engine::{Engine, Parts};
-use farwin_core::{Peer, Result, ensure};
+use farwin_core::{Peer, Result, ensure, error};
+use farwin_proto::Token;
 
 pub use logging::{start_logging, warn_user};
-use settings::{Launch, Settings};
-use transports::Candidates;
+pub(crate) use place::describe_this_process;
+use settings::{DEFAULT_JOIN_TIMEOUT, Launch};
+pub(crate) use settings::{ENVIRONMENT, Means, Settings};
+pub(crate) use transports::Candidates;
 
 use crate::control::{Departure, Joining, Member, Session};
+use crate::named::Porter;
 
 /// This process's membership of its job. Dropping it without [`finish`](Self::finish) abandons the
 /// job, and the other ranks find this one gone.
 pub struct Runtime {
     engine: Arc<Engine>,
-    session: Option<Arc<Session>>,
+    seat: Option<Seat>,
     process: u32,
+}
+
+/// What a rank has if its job has a coordinator.
+struct Seat {
+    session: Arc<Session>,
+    token: Token,
+    means: Means,
+    /// Started by the first window that is published.
+    porter: OnceLock<Result<Porter>>,
 }
 
 impl Runtime {
     /// Joins the job that the environment describes, or starts one of a single rank.
     pub fn start() -> Result<Self> {
         start_logging();
-        let mut settings = Settings::read(|name| std::env::var_os(name))?;
-        let here = place::describe_this_process(&settings.host_id)?;
-        let runtime = match settings.launch.take() {
-            Some(launch) => Self::join(launch, here, &mut settings)?,
-            None => Self::alone(here, &settings)?,
+        static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+        let Settings { launch, host_id, cpus, means } = Settings::read(&ENVIRONMENT)?;
+        let here = describe_this_process(&host_id)?;
+        let runtime = match launch {
+            Some(launch) => {
+                ensure!(
+                    !HAS_JOINED.load(Relaxed),
+                    Other,
+                    "this process has already joined its job"
+                );
+                Self::join(launch, here, means).inspect(|_| HAS_JOINED.store(true, Relaxed))?
+            }
+            None => Self::alone(here, &means)?,
         };
         // Last, so that none of farwin's threads inherits it.
-        if let Some(cpus) = &settings.cpus
+        if let Some(cpus) = &cpus
             && let Err(cause) = rustix::thread::sched_setaffinity(None, cpus)
         {
             warn_user(format_args!("ignoring FARWIN_CPUS: {cause}"));
         }
         Ok(runtime)
+    }
+
+    /// Joins `job` as its only rank, whatever rank the environment describes.
+    pub(crate) fn start_alone_at(coordinator: String, token: String, job: String) -> Result<Self> {
+        let Settings { host_id, means, .. } = Settings::without_launch(&ENVIRONMENT)?;
+        let launch = Launch {
+            coordinator,
+            token,
+            job,
+            rank: Peer(0),
+            size: 1,
+            timeout: DEFAULT_JOIN_TIMEOUT,
+        };
+        Self::join(launch, describe_this_process(&host_id)?, means)
+    }
+
+    pub(crate) fn porter(&self) -> Result<&Porter> {
+        let Seat { session, token, means, porter } = self.seat.as_ref().ok_or_else(|| {
+            error!(Other, "names need a coordinator: start the program with `farwin run`, or set FARWIN_COORDINATOR")
+        })?;
+        let here = || session.members()[self.engine.me().index()].clone();
+        let porter =
+            porter.get_or_init(|| Porter::start(session, token.clone(), here(), means.clone()));
+        porter.as_ref().map_err(Clone::clone)
     }
 
     /// The engine that communicators and windows run on.
@@ -55,32 +100,29 @@ impl Runtime {
     /// Serves the other ranks until each has finished or is gone, and then leaves the job.
     pub fn finish(&self) {
         if self.is_in_this_process() {
-            self.session.iter().for_each(|session| session.finish());
+            self.seat.iter().for_each(|seat| seat.session.finish());
             self.engine.finish();
-            self.session.iter().for_each(|session| session.leave());
+            self.seat.iter().for_each(|seat| seat.session.leave());
         }
     }
 
-    fn alone(here: Member, settings: &Settings) -> Result<Self> {
+    fn alone(here: Member, means: &Means) -> Result<Self> {
         let (members, key) = ([here], JobKey::derive(&auth::nonce()?, &[]));
-        let candidates = Candidates::open(Peer(0), &members, &key, settings)?;
+        let candidates = Candidates::open(Peer(0), &members, &key, means)?;
         let endpoints = [candidates.endpoints()];
         let engine = Engine::start(candidates.choose(&endpoints)?)?;
-        Ok(Self { engine, session: None, process: std::process::id() })
+        Ok(Self { engine, seat: None, process: std::process::id() })
     }
 
-    fn join(launch: Launch, member: Member, settings: &mut Settings) -> Result<Self> {
-        static HAS_JOINED: AtomicBool = AtomicBool::new(false);
-        ensure!(!HAS_JOINED.load(Relaxed), Other, "this process has already joined its job");
+    fn join(launch: Launch, member: Member, mut means: Means) -> Result<Self> {
         let Launch { coordinator, token, job, rank, size, timeout } = launch;
         let joining =
             Joining { coordinator, token: token.clone(), job, rank, size, member, timeout };
         let session = Arc::new(Session::join(joining)?);
-        HAS_JOINED.store(true, Relaxed);
 
-        settings.rdma.control_address = Some(session.local_address());
+        means.rdma.control_address = Some(session.local_address());
         let key = JobKey::derive(token.as_bytes(), session.run());
-        let candidates = Candidates::open(rank, session.members(), &key, settings);
+        let candidates = Candidates::open(rank, session.members(), &key, &means);
         let mine = candidates.as_ref().map(Candidates::endpoints).map_err(Clone::clone);
         let endpoints = session.exchange_endpoints(mine);
         let parts = candidates?.choose(&endpoints?)?;
@@ -99,7 +141,9 @@ impl Runtime {
             };
             hearer.upgrade().inspect(|engine| engine.note_ended(peer, cause));
         }));
-        Ok(Self { engine, session: Some(session), process: std::process::id() })
+        let token = Token::new(&token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
+        let seat = Seat { session, token, means, porter: OnceLock::new() };
+        Ok(Self { engine, seat: Some(seat), process: std::process::id() })
     }
 
     /// A forked child has a copy of the runtime, but neither its threads nor its place in the job.

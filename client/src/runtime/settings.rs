@@ -8,15 +8,21 @@ use farwin_core::transport::TransportKind;
 use farwin_core::{Peer, Result, ensure, error};
 use rustix::thread::CpuSet;
 
-const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(120);
+pub const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What the environment says. A variable that is blank counts as unset.
 pub struct Settings {
     /// A job of one rank needs none.
     pub launch: Option<Launch>,
-    pub forced: Option<TransportKind>,
     pub host_id: String,
     pub cpus: Option<CpuSet>,
+    pub means: Means,
+}
+
+/// Which transports a process may use, and how.
+#[derive(Clone)]
+pub struct Means {
+    pub forced: Option<TransportKind>,
     pub cross_memory: bool,
     /// Whether introspection may read the bytes of windows.
     pub allows_reading: bool,
@@ -33,17 +39,37 @@ pub struct Launch {
     pub timeout: Duration,
 }
 
-struct Variables<F>(F);
+/// Looks a variable up.
+pub struct Variables<F>(pub F);
+
+/// Those of this process.
+pub const ENVIRONMENT: Variables<fn(&str) -> Option<OsString>> =
+    Variables(|name| std::env::var_os(name));
 
 impl Settings {
-    pub fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
-        let variables = Variables(lookup);
-        let forced = variables.get("FARWIN_TRANSPORT", "auto, shm, tcp or rdma", transport)?;
+    pub fn read(variables: &Variables<impl Fn(&str) -> Option<OsString>>) -> Result<Self> {
+        Ok(Self { launch: Launch::read(variables)?, ..Self::without_launch(variables)? })
+    }
+
+    /// For a process that is not the rank that its environment may describe.
+    pub fn without_launch(
+        variables: &Variables<impl Fn(&str) -> Option<OsString>>,
+    ) -> Result<Self> {
         Ok(Self {
-            launch: Launch::read(&variables)?,
-            forced: forced.flatten(),
+            launch: None,
             host_id: variables.text("FARWIN_HOST_ID")?.unwrap_or_default(),
             cpus: variables.get("FARWIN_CPUS", "a list of CPUs such as 0,1 or 4-7", cpus)?,
+            means: Means::read(variables)?,
+        })
+    }
+}
+
+impl Means {
+    fn read(variables: &Variables<impl Fn(&str) -> Option<OsString>>) -> Result<Self> {
+        Ok(Self {
+            forced: variables
+                .get("FARWIN_TRANSPORT", "auto, shm, tcp or rdma", transport)?
+                .flatten(),
             cross_memory: variables
                 .get("FARWIN_CROSS_MEMORY", "on or off", switch)?
                 .unwrap_or(true),
@@ -106,6 +132,11 @@ impl Launch {
 }
 
 impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
+    /// The value of a variable that `needed_for` cannot do without.
+    pub fn required(&self, name: &str, needed_for: &str) -> Result<String> {
+        self.text(name)?.ok_or_else(|| error!(Arg, "{name} must be set {needed_for}"))
+    }
+
     /// The value is never shown, since it may be the token.
     fn text(&self, name: &str) -> Result<Option<String>> {
         let value = self.0(name).unwrap_or_default();
@@ -168,7 +199,7 @@ mod tests {
         let value = |name: &str| {
             variables.iter().find(|(key, _)| name.strip_prefix("FARWIN_") == Some(key))
         };
-        Settings::read(|name| value(name).map(|(_, value)| value.into()))
+        Settings::read(&Variables(|name: &str| value(name).map(|(_, value)| value.into())))
     }
 
     #[test]
@@ -179,7 +210,8 @@ mod tests {
             ("COORDINATOR", " "),
             ("CROSS_MEMORY", "Off"),
         ]);
-        let Settings { launch, forced, cpus, cross_memory, .. } = settings.unwrap();
+        let Settings { launch, cpus, means: Means { forced, cross_memory, .. }, .. } =
+            settings.unwrap();
         assert!(launch.is_none() && !cross_memory);
         assert_eq!((forced, cpus.unwrap().count()), (Some(TransportKind::Tcp), 3));
     }

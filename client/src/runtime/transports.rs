@@ -15,14 +15,14 @@ use farwin_tcp::{Scope, TcpTransport};
 
 use super::logging::warn_user;
 use super::routes::Survey;
-use super::settings::Settings;
+use super::settings::Means;
 use crate::control::{Endpoints, Member, Offer};
 
 /// Each transport, or why this rank does without it.
 pub struct Candidates<'a> {
     me: Peer,
     members: &'a [Member],
-    settings: &'a Settings,
+    means: &'a Means,
     shm: Result<Listening>,
     rdma: Result<RdmaTransport>,
     tcp: Result<TcpTransport>,
@@ -30,17 +30,11 @@ pub struct Candidates<'a> {
 
 impl<'a> Candidates<'a> {
     /// Fails if the transport that is forced cannot be had.
-    pub fn open(
-        me: Peer,
-        members: &'a [Member],
-        key: &JobKey,
-        settings: &'a Settings,
-    ) -> Result<Self> {
+    pub fn open(me: Peer, members: &'a [Member], key: &JobKey, means: &'a Means) -> Result<Self> {
         let here = &members[me.index()];
         let neighbours = members.iter().filter(|member| member.host == here.host).count() - 1;
-        let is_wanted =
-            |kind, by_default| settings.forced.map_or(by_default, |forced| forced == kind);
-        let scope = match settings.rdma.control_address {
+        let is_wanted = |kind, by_default| means.forced.map_or(by_default, |forced| forced == kind);
+        let scope = match means.rdma.control_address {
             Some(control_address)
                 if members.iter().any(|member| member.machine != here.machine) =>
             {
@@ -52,7 +46,7 @@ impl<'a> Candidates<'a> {
         let shm =
             open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
         let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
-            RdmaTransport::open(me, key.clone(), &settings.rdma)
+            RdmaTransport::open(me, key.clone(), &means.rdma)
         });
         let tcp = open_if(is_wanted(Tcp, neighbours + 1 < members.len()), || {
             TcpTransport::open(me, key.clone(), scope)
@@ -65,7 +59,7 @@ impl<'a> Candidates<'a> {
                 why.class(),
                 format!("the transport is forced to {kind}, but {why}"),
             )),
-            _ => Ok(Self { me, members, settings, shm, rdma, tcp }),
+            _ => Ok(Self { me, members, means, shm, rdma, tcp }),
         }
     }
 
@@ -79,10 +73,8 @@ impl<'a> Candidates<'a> {
 
     /// Chooses the routes, and introduces each transport to the ranks that it reaches.
     pub fn choose(mut self, endpoints: &[Endpoints]) -> Result<Parts> {
-        let Self { me, members, settings, .. } = self;
-        let device = &self.rdma.as_ref().map(RdmaTransport::describe).unwrap_or_default();
-        let routes = Survey { me, members, endpoints, forced: settings.forced, device }.routes()?;
-        self.meet_all(&routes, endpoints)?;
+        let Self { me, members, means, .. } = self;
+        let routes = self.survey(endpoints)?;
         self.warn_of_unusable_device(endpoints);
 
         let is_routed =
@@ -90,7 +82,7 @@ impl<'a> Candidates<'a> {
         let pool = Arc::new(Pool::default());
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
-            let (shm, lender) = listening.serve(pool.clone(), settings.cross_memory)?;
+            let (shm, lender) = listening.serve(pool.clone(), means.cross_memory)?;
             neighbours = Some(Box::new(lender) as Box<dyn Neighbours>);
             transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
         }
@@ -101,7 +93,7 @@ impl<'a> Candidates<'a> {
         let machine = &members[me.index()].machine;
         let ranks_here = members.iter().filter(|member| member.machine == *machine).count();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (is_forced, is_crowded) = (settings.forced.is_some(), ranks_here > cores);
+        let (is_forced, is_crowded) = (means.forced.is_some(), ranks_here > cores);
         Ok(Parts {
             me,
             routes,
@@ -114,7 +106,24 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    fn meet_all(&mut self, routes: &[Route], endpoints: &[Endpoints]) -> Result<()> {
+    /// As [`choose`](Self::choose), between the owner of a named window and a guest.
+    pub fn choose_one(
+        mut self,
+        endpoints: &[Endpoints; 2],
+    ) -> Result<(Vec<Route>, Box<dyn Transport>)> {
+        let routes = self.survey(endpoints)?;
+        let transport: Box<dyn Transport> = match routes.iter().find_map(|route| route.transport) {
+            Some(Shm) => Box::new(self.shm?.serve_messages()?),
+            Some(Rdma) => Box::new(self.rdma?),
+            _ => Box::new(self.tcp?),
+        };
+        Ok((routes, transport))
+    }
+
+    fn survey(&mut self, endpoints: &[Endpoints]) -> Result<Vec<Route>> {
+        let Self { me, members, means, .. } = *self;
+        let device = &self.rdma.as_ref().map(RdmaTransport::describe).unwrap_or_default();
+        let routes = Survey { me, members, endpoints, forced: means.forced, device }.routes()?;
         let here = &self.members[self.me.index()];
         for (index, (route, theirs)) in routes.iter().zip(endpoints).enumerate() {
             let (peer, there) = (Peer(index as u32), &self.members[index]);
@@ -135,7 +144,7 @@ impl<'a> Candidates<'a> {
             }
             tracing::debug!(%peer, transport = ?route.transport, reason = &*route.reason, "route");
         }
-        Ok(())
+        Ok(routes)
     }
 
     /// A device that only a limit keeps out of use is worth a warning, from one rank.

@@ -70,6 +70,7 @@ pub struct Epoch<'env, T> {
 enum Kind {
     Fence { closing: Assertions },
     Lock { rank: usize },
+    Flushed { rank: usize },
     LockAll,
     Start,
 }
@@ -95,7 +96,7 @@ impl<T: Pod> Window<T> {
     ) -> Result<R> {
         Untyped::check_fence_assertions(closing)?;
         self.untyped.fence(opening)?;
-        self.scope(Kind::Fence { closing: closing | Assertions::NO_SUCCEED }, body)
+        Epoch::scope(&self.untyped, Kind::Fence { closing: closing | Assertions::NO_SUCCEED }, body)
     }
 
     /// An epoch on `rank` that no exclusive one overlaps. The target takes no part.
@@ -127,8 +128,7 @@ impl<T: Pod> Window<T> {
         assertions: Assertions,
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.untyped.lock(rank, kind, assertions)?;
-        self.scope(Kind::Lock { rank }, body)
+        Epoch::locked(&self.untyped, rank, kind, assertions, body)
     }
 
     /// An epoch with a shared lock on every rank. It is not collective.
@@ -146,7 +146,7 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.untyped.lock_all(assertions)?;
-        self.scope(Kind::LockAll, body)
+        Epoch::scope(&self.untyped, Kind::LockAll, body)
     }
 
     /// An epoch on `targets`, once each has [posted](Self::post) to this rank. Its accesses have
@@ -158,7 +158,7 @@ impl<T: Pod> Window<T> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.untyped.start(&targets.0, assertions)?;
-        self.scope(Kind::Start, body)
+        Epoch::scope(&self.untyped, Kind::Start, body)
     }
 
     /// Lets each of `origins` [`start`](Self::start) one epoch on this rank. It does not wait.
@@ -166,14 +166,37 @@ impl<T: Pod> Window<T> {
         self.untyped.post(&origins.0, assertions)?;
         Ok(Exposure { open: Some(&self.untyped) })
     }
+}
+
+impl<'env, T> Epoch<'env, T> {
+    #[inline]
+    pub(crate) fn locked<R>(
+        window: &'env Untyped,
+        rank: usize,
+        kind: LockKind,
+        assertions: Assertions,
+        body: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        window.lock(rank, kind, assertions)?;
+        Self::scope(window, Kind::Lock { rank }, body)
+    }
+
+    /// A scope within a lock on `rank` that stays. It ends with a flush.
+    pub(crate) fn flushed<R>(
+        window: &'env Untyped,
+        rank: usize,
+        body: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        Self::scope(window, Kind::Flushed { rank }, body)
+    }
 
     #[inline]
-    fn scope<'env, R>(
-        &'env self,
+    fn scope<R>(
+        window: &'env Untyped,
         kind: Kind,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+        body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let open = Open(Epoch { window: &self.untyped, kind, borrows: PhantomData });
+        let open = Open(Self { window, kind, borrows: PhantomData });
         let outcome = body(&open.0);
         let closed = open.0.close();
         std::mem::forget(open);
@@ -221,7 +244,9 @@ impl<T> Epoch<'_, T> {
     #[inline]
     pub(super) fn admit(&self, rank: impl Into<Option<usize>>) -> Result<Option<usize>> {
         match (self.kind, rank.into()) {
-            (Kind::Lock { rank: locked }, Some(rank)) if rank != locked => {
+            (Kind::Lock { rank: locked } | Kind::Flushed { rank: locked }, Some(rank))
+                if rank != locked =>
+            {
                 Err(self.not_locked(rank, locked))
             }
             (_, rank) => Ok(rank),
@@ -241,6 +266,7 @@ impl<T> Epoch<'_, T> {
         let closed = match self.kind {
             Kind::Fence { closing } => self.window.fence(closing),
             Kind::Lock { rank } => self.window.unlock(rank),
+            Kind::Flushed { rank } => self.window.flush(rank),
             Kind::LockAll => self.window.unlock_all(),
             Kind::Start => self.window.complete(),
         };

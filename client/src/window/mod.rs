@@ -27,6 +27,7 @@ pub use segment::Segment;
 use crate::attribute::sealed::HasAttributes;
 use crate::job::Membership;
 use crate::memory::size_of_many;
+use crate::runtime::Runtime;
 use crate::{Communicator, Group, Memory, Object, Refused};
 
 /// Memory of each rank of a communicator, which all of them can reach.
@@ -44,7 +45,7 @@ pub struct Window<T: Pod> {
     untyped: ManuallyDrop<Untyped>,
     attributes: Arc<Attributes>,
     awaits_others_on_drop: bool,
-    _membership: Arc<Membership>,
+    membership: Arc<Membership>,
     element: PhantomData<fn(T) -> T>,
 }
 
@@ -221,6 +222,14 @@ impl<T: Pod> Window<T> {
         Ok(())
     }
 
+    pub(crate) fn untyped(&self) -> &Untyped {
+        &self.untyped
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.membership.0
+    }
+
     fn allocated(
         communicator: &Communicator,
         flavor: Flavor,
@@ -246,7 +255,7 @@ impl<T: Pod> Window<T> {
             untyped: ManuallyDrop::new(untyped),
             attributes,
             awaits_others_on_drop: false,
-            _membership: communicator.membership.clone(),
+            membership: communicator.membership.clone(),
             element: PhantomData,
         })
     }

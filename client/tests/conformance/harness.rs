@@ -151,6 +151,10 @@ impl Test {
 
     /// In a rank, this plays the scenario and exits.
     pub fn launch(&self, scenario: Scenario, variables: &[(&str, &str)]) -> Outcome {
+        if let Ok(part) = env::var("CONFORMANCE_GUEST") {
+            crate::named::play(&part).unwrap();
+            std::process::exit(0);
+        }
         if env::var_os("CONFORMANCE_FOLDER").is_some() {
             self.play(scenario);
         }

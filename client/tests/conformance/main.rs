@@ -14,6 +14,7 @@ mod epochs;
 mod failures;
 mod flavors;
 mod misuse;
+mod named;
 mod planes;
 mod programs;
 mod progress;

@@ -1,5 +1,6 @@
 //! The transports, and which of them leads to each peer.
 
+use super::Guests;
 use crate::protocol::{Protocol, Roster};
 use crate::transport::{Capabilities, Events, Post, Transport, TransportKind};
 use crate::wire::{MAX_HEADER, MAX_MESSAGE, Message};
@@ -10,6 +11,7 @@ const MAX_TO_SELF: usize = 4 * MAX_MESSAGE;
 
 pub(crate) struct Links {
     lanes: Vec<Lane>,
+    pub guests: Guests,
     /// For each peer, the lane that carries its messages. This rank has none.
     routes: Vec<Option<usize>>,
     /// Each peer's message limit, or 0 until it is first needed.
@@ -44,6 +46,7 @@ pub(crate) struct Link {
 impl Links {
     pub fn new(
         transports: Vec<Box<dyn Transport>>,
+        guests: Guests,
         routes: impl Iterator<Item = Option<TransportKind>>,
     ) -> Self {
         let lane_of = |kind| transports.iter().position(|transport| Some(transport.kind()) == kind);
@@ -52,6 +55,7 @@ impl Links {
         let lanes = transports.into_iter().map(lane).collect();
         Self {
             lanes,
+            guests,
             limits: vec![0; routes.len()],
             routes,
             broken: Vec::new(),
@@ -149,6 +153,7 @@ impl Links {
             }
         }
         self.transports().for_each(Transport::push);
+        self.guests.push();
         moved
     }
 
@@ -160,11 +165,35 @@ impl Links {
             worked |= transport.poll(&mut Delivery { protocol, counts, broken: &mut self.broken });
         }
         worked
+            | self.guests.poll(&mut Delivery {
+                protocol,
+                counts: &mut [],
+                broken: &mut self.broken,
+            })
+    }
+
+    /// Arms every link, and says whether all are quiet.
+    pub fn arm(&mut self) -> bool {
+        let is_quiet = self.guests.arm();
+        self.transports().fold(is_quiet, |is_quiet, transport| transport.arm() && is_quiet)
+    }
+
+    pub fn disarm(&mut self) {
+        self.transports().for_each(Transport::disarm);
+        self.guests.disarm();
+    }
+
+    pub fn close(&mut self, peer: Peer) {
+        match self.guests.is_guest(peer) {
+            true => self.guests.close(peer),
+            false => self.transports().for_each(|transport| transport.close(peer)),
+        }
     }
 
     /// Drops the transports. Every peer must be gone by then.
     pub fn shut_down(&mut self) {
         self.lanes.clear();
+        self.guests.close_all();
     }
 
     fn send_waiting(&mut self, protocol: &mut Protocol) -> bool {
@@ -180,14 +209,21 @@ impl Links {
             if sent == Ok(true) { data.len() } else { 0 }
         });
         protocol.roster.outbox.drain(|peer, bytes| {
+            let too_long = || (peer, "it asked for more than a message can hold".into());
             match self.routes.get(peer.index()).copied().flatten() {
+                None if self.guests.is_guest(peer) => {
+                    self.guests.send(peer, bytes).unwrap_or_else(|| {
+                        self.broken.push(too_long());
+                        true
+                    })
+                }
                 None => {
                     self.own_messages.extend(bytes.len().to_ne_bytes());
                     self.own_messages.extend(bytes);
                     true
                 }
                 Some(_) if bytes.len() > self.payload_limit(peer) + MAX_HEADER => {
-                    self.broken.push((peer, "it asked for more than a message can hold".into()));
+                    self.broken.push(too_long());
                     true
                 }
                 Some(lane) => {

@@ -1,5 +1,6 @@
 //! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
 
+mod guests;
 mod links;
 mod progress;
 
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, eventfd};
 
+use guests::Guests;
+pub use guests::{GUEST, OWNER};
 pub(crate) use links::Link;
 use links::Links;
 use progress::Drivers;
@@ -20,7 +23,7 @@ use crate::control::{Seat, Updater};
 use crate::directory::{Directory, Neighbours};
 use crate::inspect::{Call, Meeting, Records, Subject};
 use crate::memory::{Borrowed, Pool, Registrar};
-use crate::protocol::{Holdings, Protocol, Roster};
+use crate::protocol::{Holdings, Pass, Protocol, Roster};
 use crate::transport::{Access, RegionId, Span, Transport, TransportKind};
 use crate::wire::Message;
 use crate::{Context, Error, Group, Peer, Result, error};
@@ -103,14 +106,16 @@ pub(crate) struct State {
 pub(crate) type Locked<'a> = MutexGuard<'a, State>;
 
 impl Engine {
-    /// Starts the engine, and its background thread if it has any transport.
+    /// Starts the engine, and its background thread unless nobody can ever reach it.
     pub fn start(parts: Parts) -> Result<Arc<Self>> {
         let Parts { me, routes, transports, pool, directory, neighbours, is_forced, is_crowded } =
             parts;
         let failed =
             |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
-        let doorbells =
-            transports.iter().map(|transport| transport.doorbell().try_clone_to_owned());
+        let guests = Guests::new(routes.len()).map_err(failed)?;
+        let doorbells = transports.iter().map(|transport| transport.doorbell());
+        let doorbells = doorbells.chain(directory.as_ref().map(|_| guests.doorbell()));
+        let doorbells = doorbells.map(|doorbell| doorbell.try_clone_to_owned());
         let doorbells = doorbells.collect::<Result<Vec<_>, _>>().map_err(failed)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|e| failed(e.into()))?;
@@ -120,7 +125,7 @@ impl Engine {
         let seat = roster.seat(me);
         let mut protocol = Protocol::new(roster);
         protocol.releases.open(JOB, (0..routes.len() as u32).map(Peer).collect());
-        let links = Links::new(transports, routes.iter().map(|route| route.transport));
+        let links = Links::new(transports, guests, routes.iter().map(|route| route.transport));
         let engine = Arc::new(Self {
             state: Mutex::new(State {
                 links,
@@ -181,13 +186,40 @@ impl Engine {
     pub fn note_ended(&self, peer: Peer, cause: &str) {
         if peer != self.me && peer.index() < self.routes.len() {
             self.updater.note_ended(peer);
-            let mut state = self.lock();
-            for _ in 0..LAST_POLLS {
-                self.drive(&mut state);
-            }
-            state.links.broken.push((peer, cause.to_owned()));
-            self.drive(&mut state);
+            self.cut_off(&mut self.lock(), peer, cause);
         }
+    }
+
+    /// Whether `peer` has been found gone.
+    pub fn is_gone(&self, peer: Peer) -> bool {
+        self.lock().protocol.roster.is_gone(peer)
+    }
+
+    fn cut_off(&self, state: &mut State, peer: Peer, cause: &str) {
+        for _ in 0..LAST_POLLS {
+            if !state.protocol.roster.is_gone(peer) {
+                self.drive(state);
+            }
+        }
+        state.links.broken.push((peer, cause.to_owned()));
+        self.drive(state);
+    }
+
+    /// Starts to serve a guest, and gives the number by which the protocol knows it.
+    pub(crate) fn admit(&self, transport: Box<dyn Transport>, pass: Pass) -> Result<Peer> {
+        let mut state = self.lock();
+        state.protocol.roster.check_serves(self.me)?;
+        let guest = state.links.guests.add(transport);
+        let guest = guest.map_err(|cause| error!(NoMem, "cannot take another guest: {cause}"))?;
+        state.protocol.roster.admit(guest, pass);
+        self.ring(&mut state);
+        Ok(guest)
+    }
+
+    pub(crate) fn dismiss(&self, guest: Peer) {
+        let mut state = self.lock();
+        self.cut_off(&mut state, guest, "its visit has ended");
+        state.links.guests.forget(guest);
     }
 
     /// Ends this rank's part in the job: serves its windows until every other rank has finished
@@ -225,9 +257,13 @@ impl Engine {
         for &peer in self.everyone().peers() {
             state.protocol.roster.note_gone(peer, why.clone());
         }
-        // Neighbours may still be writing to these windows, so their memory is never reused.
-        std::mem::forget(state.protocol.close_all());
+        let holdings = state.protocol.close_all();
         self.wake_sleepers(&mut state);
+        drop(state);
+        // Neighbours may still be writing to these windows, so their memory is never reused.
+        if self.borrowed.has_neighbours() {
+            std::mem::forget(holdings);
+        }
     }
 
     #[inline]

@@ -12,7 +12,6 @@ use rustix::event::{PollFd, PollFlags, poll};
 use smallvec::SmallVec;
 
 use super::{Engine, Locked, State};
-use crate::transport::Transport;
 use crate::{Result, error};
 
 /// Longer than a round trip through shared memory or an adapter.
@@ -154,7 +153,7 @@ impl Engine {
             while let Some((peer, cause)) = links.broken.pop() {
                 if !protocol.roster.is_gone(peer) {
                     tracing::debug!(%peer, cause, "gone");
-                    links.transports().for_each(|transport| transport.close(peer));
+                    links.close(peer);
                     protocol.lose(peer, error!(ProcAborted, "{peer} is gone: {cause}"));
                 }
             }
@@ -265,8 +264,7 @@ impl Engine {
         if state.drivers.watcher.is_some() {
             return self.progressed.wait(state);
         }
-        let busy = state.links.transports().map(Transport::arm).filter(|is_quiet| !is_quiet);
-        if busy.count() == 0 {
+        if state.links.arm() {
             state.drivers.watcher = Some(who);
             MutexGuard::unlocked(state, || {
                 let bells = self.doorbells.iter().chain([&self.bell]);
@@ -280,11 +278,11 @@ impl Engine {
                 let _ = rustix::io::read(&self.bell, &mut [0; 8]);
             }
         }
-        state.links.transports().for_each(Transport::disarm);
+        state.links.disarm();
         self.progressed.notify_all();
     }
 
-    fn ring(&self, state: &mut State) {
+    pub(super) fn ring(&self, state: &mut State) {
         if !std::mem::replace(&mut state.drivers.is_rung, true) {
             let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }

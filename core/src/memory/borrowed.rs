@@ -33,6 +33,10 @@ impl Borrowed {
         Self { neighbours, mapped: Mutex::default() }
     }
 
+    pub fn has_neighbours(&self) -> bool {
+        self.neighbours.is_some()
+    }
+
     pub fn view(&self, owner: Peer, placement: Placement, len: usize) -> Result<View> {
         let mapping = self.mapping(owner, placement.chunk)?;
         let (chunk, offset) = (mapping.span(), placement.offset as usize);

@@ -6,6 +6,7 @@ mod lock_queue;
 mod mailbox;
 mod origin;
 mod outbox;
+mod pass;
 mod release;
 mod roster;
 mod target;
@@ -18,6 +19,7 @@ pub(crate) use exposed::{Attached, Exposed};
 use mailbox::Content;
 pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
+pub(crate) use pass::Pass;
 use release::Releases;
 pub(crate) use roster::Roster;
 pub(crate) use target::Target;
@@ -113,7 +115,13 @@ impl Protocol {
             return Ok(());
         }
         roster.meet(from);
-        match Message::parse(bytes).ok_or(Violation("it sent a malformed message"))? {
+        let message = Message::parse(bytes).ok_or(Violation("it sent a malformed message"))?;
+        if let Some(pass) = roster.pass(from)
+            && !pass.admits(from, &message, roster)?
+        {
+            return Ok(());
+        }
+        match message {
             Message::Request { window, request } => match self.windows.0.get_mut(&window) {
                 Some(state) => state.target.on_request(from, request, bytes, roster)?,
                 None => {

@@ -28,6 +28,10 @@ impl Outbox {
         Self { queues: (0..ranks).map(|_| Queue::default()).collect(), waiting: Vec::new() }
     }
 
+    pub fn add_peer(&mut self) {
+        self.queues.push(Queue::default());
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use smallvec::SmallVec;
 
+use super::Pass;
 use super::outbox::Outbox;
 use crate::control::Seat;
 use crate::wire::Message;
@@ -24,6 +25,8 @@ struct Member {
     /// Whether a message has passed in either direction.
     is_acquainted: bool,
     seat: Option<Seat>,
+    /// Only a guest has one.
+    pass: Option<Pass>,
 }
 
 enum Standing {
@@ -41,6 +44,7 @@ impl Roster {
             standing: Standing::Running,
             is_acquainted: false,
             seat: if is_here { seats.next() } else { None },
+            pass: None,
         };
         let members: Vec<_> = on_this_host.map(member).collect();
         Self {
@@ -51,6 +55,28 @@ impl Roster {
             has_finished: false,
             consulted: None,
         }
+    }
+
+    /// `guest` is the next number, or that of a guest that is gone.
+    pub fn admit(&mut self, guest: Peer, pass: Pass) {
+        let member = Member {
+            standing: Standing::Running,
+            is_acquainted: true,
+            seat: None,
+            pass: Some(pass),
+        };
+        match self.members.get_mut(guest.index()) {
+            Some(earlier) => *earlier = member,
+            None => {
+                self.members.push(member);
+                self.outbox.add_peer();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn pass(&self, peer: Peer) -> Option<Pass> {
+        self.members[peer.index()].pass
     }
 
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
@@ -92,7 +118,7 @@ impl Roster {
     /// `why` is what calls that depend on `peer` return from now on.
     pub fn note_gone(&mut self, peer: Peer, why: Error) {
         self.members[peer.index()].standing = Standing::Gone(why);
-        self.gone += 1;
+        self.gone += usize::from(self.pass(peer).is_none());
         self.outbox.discard(peer);
     }
 

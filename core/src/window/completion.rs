@@ -245,6 +245,7 @@ impl Window {
         mut answer: Option<Destination>,
     ) -> Result<()> {
         let (window, peer) = (self.team.context, target.peer);
+        self.check_writable(request.writes())?;
         let message = Message::Request { window, request };
         let len = message.len() + extra;
         self.engine().wait(state, |State { links, protocol, .. }| {

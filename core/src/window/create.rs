@@ -51,8 +51,8 @@ pub struct Plan<'a> {
 }
 
 /// This rank's part of a window that is being made.
-struct Part {
-    descriptor: Descriptor,
+pub(super) struct Part {
+    pub descriptor: Descriptor,
     /// All that the rank holds. In a contiguous shared window the first holds everyone's.
     memory: Span,
     control: Arc<Block>,
@@ -63,7 +63,7 @@ struct Part {
 /// What the ranks of a shared window must know of each other before any allocates.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Share {
+pub(super) struct Share {
     size: usize,
     alignment: usize,
     noncontiguous: usize,
@@ -118,7 +118,7 @@ impl Window {
         }
     }
 
-    fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
+    pub(super) fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
         let Part { descriptor: Descriptor { flavor, .. }, memory, control, mut layout, promises } =
             part;
         layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
@@ -156,9 +156,11 @@ impl Window {
             locks_at_once: team.engine.seat.is_some()
                 && targets.iter().all(|target| target.control.is_some()),
             targets,
+            is_read_only: false,
             control: own_control,
             team,
             profile,
+            doors: Mutex::default(),
             _control_block: control,
             _views: views,
         }
@@ -182,7 +184,7 @@ impl Part {
     /// # Safety
     ///
     /// As for [`Window::new`].
-    unsafe fn prepare(
+    pub unsafe fn prepare(
         team: &Team,
         flavor: Flavor,
         plan: Plan<'_>,
@@ -393,6 +395,8 @@ impl Reach<'_> {
         let route = self.engine.routes()[peer.index()].transport;
         let control = match route {
             None => Some(own_control),
+            // A guest is lent no memory.
+            Some(_) if !self.engine.borrowed.has_neighbours() => None,
             Some(kind) if kind == TransportKind::Shm || flavor == Flavor::Shared => {
                 // SAFETY: the window keeps the view.
                 self.view(peer, descriptor.control, size_of::<Control>())

@@ -6,19 +6,24 @@ mod access;
 mod accumulate;
 mod completion;
 mod create;
+mod door;
 mod epoch;
 mod nic;
 mod notify;
 mod settings;
 mod transfer;
+mod visit;
 
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub use access::Location;
 pub use accumulate::Swap;
 use completion::Completion;
 pub use completion::Ticket;
 pub use create::{Allocation, Backing, Plan};
+pub use door::{Admission, Door};
 pub use epoch::Assertions;
 pub(crate) use epoch::Epochs;
 pub(crate) use settings::{Layout, Promises};
@@ -48,8 +53,11 @@ pub struct Window {
     is_all_mapped: bool,
     /// Whether every lock is held when its call returns.
     locks_at_once: bool,
+    /// Only a guest's can be, and it maps nothing, so only the paths to a transport look.
+    is_read_only: bool,
     control: ControlRef,
     profile: Arc<Profile>,
+    doors: Mutex<Vec<Arc<Door>>>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }
@@ -227,6 +235,7 @@ impl Target {
 
 impl Drop for Window {
     fn drop(&mut self) {
+        self.doors.get_mut().iter().for_each(|door| door.close());
         for (rank, kind) in self.epochs.reset() {
             let _ = self.release(rank..rank + 1, Some(kind));
         }

@@ -80,6 +80,7 @@ impl Window {
         if size == 0 {
             return Ok(());
         }
+        self.check_writable(direction == Direction::Put)?;
         let _call = self.call(if direction == Direction::Put { "put" } else { "get" }).enter();
         let mut state = self.engine().lock();
         // SAFETY: the caller's promise.

@@ -147,6 +147,14 @@ impl Request<'_> {
         }
     }
 
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Get { .. } | Self::Flush | Self::Lock { .. } | Self::Unlock => false,
+            Self::Accumulate { reduction, .. } => reduction.op() != Op::NoOp,
+            Self::Put { .. } | Self::CompareSwap { .. } | Self::Notify { .. } => true,
+        }
+    }
+
     fn is_consistent(&self) -> bool {
         match *self {
             Self::Put { runs, data } => runs.size() == data.len(),

@@ -11,7 +11,7 @@ use farwin_core::transport::{Access, Region, RegionId, RemoteKey, Span};
 use self::key::Layout;
 pub use self::key::{Target, locate};
 use crate::nic::Nic;
-use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, ibv_access_flags};
+use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, ibv_access_flags};
 use crate::verbs::{Device, Registration};
 
 /// The registration that holds the start of a buffer.
@@ -56,6 +56,7 @@ impl Regions {
         let flags = match access {
             Access::Local => IBV_ACCESS_LOCAL_WRITE,
             Access::Remote => self.remote_access,
+            Access::RemoteRead => IBV_ACCESS_REMOTE_READ,
         };
         let layout =
             Layout { start: memory.start as u64, len: memory.len as u64, stride: self.stride };
@@ -78,7 +79,7 @@ impl Regions {
         }
         let key = match access {
             Access::Local => RemoteKey::default(),
-            Access::Remote => layout.key(&rkeys),
+            Access::Remote | Access::RemoteRead => layout.key(&rkeys),
         };
         Ok(Region { id, key })
     }

@@ -90,6 +90,7 @@ fn describe(effect: &Effect) -> String {
 fn describe_answer(answer: &Answer) -> String {
     match answer {
         Answer::Question(_) => unreachable!("the state machine asks nothing"),
+        Answer::Owner(_) => unreachable!("names are not the business of jobs"),
         Answer::Started(_) => "started".into(),
         Answer::Endpoints(_) => "endpoints".into(),
         Answer::Departed(gone) => {

@@ -1,7 +1,7 @@
 //! Turns the bytes that arrive into messages, changes to memory and replies.
 
 use farwin_core::Peer;
-use farwin_core::transport::{Events, RegionId, Span};
+use farwin_core::transport::{Access, Events, RegionId, Span};
 use socket2::Socket;
 
 use super::Fault;
@@ -129,7 +129,8 @@ impl Input {
                 return Ok(Some(len));
             }
             Header::Read { len, from } => {
-                let (region, source) = to.regions.resolve(from.key, from.offset(), len)?;
+                let (region, source) =
+                    to.regions.resolve(from.key, from.offset(), len, Access::RemoteRead)?;
                 // SAFETY: a region is readable until it is removed, and then the link clears
                 // any output that reads from it.
                 unsafe { to.output.append_reply(Some(region), source) }?;
@@ -141,7 +142,8 @@ impl Input {
                 return Ok(Some(0));
             }
             Header::Write { len, to: place } => {
-                let (region, rest) = to.regions.resolve(place.key, place.offset(), len)?;
+                let (region, rest) =
+                    to.regions.resolve(place.key, place.offset(), len, Access::Remote)?;
                 self.expected = Expected::Write { region, rest };
                 rest
             }

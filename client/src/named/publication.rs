@@ -1,0 +1,75 @@
+//! The owner's handle to a published window.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use farwin_core::Result;
+
+use super::Porter;
+use crate::Window;
+
+/// What guests may do with a published window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sharing {
+    /// Get, fetch without changing, and lock.
+    ReadOnly,
+    /// Everything.
+    Writable,
+}
+
+/// A name under which [guests](crate::Guest) can open this rank's part of a window. Dropping it
+/// withdraws the name, and cuts off every guest.
+#[must_use = "dropping it withdraws the name"]
+pub struct Publication<'a> {
+    porter: &'a Porter,
+    name: String,
+    generation: u64,
+}
+
+impl<T: Pod> Window<T> {
+    /// Publishes this rank's memory under `name`, on the job's coordinator. It is not collective.
+    ///
+    /// Guests share the window's lock, atomics and notification counters with its ranks. Serving
+    /// them needs no call from this rank. The window must be allocated or created, and not use NIC
+    /// atomics.
+    pub fn publish(&self, name: &str, sharing: Sharing) -> Result<Publication<'_>> {
+        let porter = self.runtime().porter()?;
+        let generation =
+            porter.publish(name, self.untyped().door(sharing == Sharing::Writable)?)?;
+        Ok(Publication { porter, name: name.to_owned(), generation })
+    }
+}
+
+impl Publication<'_> {
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Tells this publication from every other of the same name.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// A secret that a guest can present instead of the coordinator's token. It opens this name, in
+    /// any generation, and nothing else.
+    pub fn credential(&self) -> String {
+        self.porter.credential(&self.name)
+    }
+}
+
+impl Drop for Publication<'_> {
+    fn drop(&mut self) {
+        self.porter.withdraw(&self.name, self.generation);
+    }
+}
+
+impl fmt::Debug for Publication<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publication")
+            .field("name", &self.name)
+            .field("generation", &self.generation)
+            .finish()
+    }
+}

@@ -1,0 +1,138 @@
+//! The owner's side of a named window: it lets guests at this rank's memory, and puts them out.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Window;
+use crate::directory::Flavor;
+use crate::engine::Engine;
+use crate::protocol::Pass;
+use crate::transport::{Access, RemoteKey, Span, Transport, TransportKind};
+use crate::{Context, Peer, Result, ensure, error};
+
+/// A way into one rank's part of a window. It closes with the window, if not before.
+pub struct Door {
+    engine: Arc<Engine>,
+    pass: Pass,
+    memory: Span,
+    /// What keeps each visit going, for as long as the door is open.
+    visits: Mutex<Option<FxHashMap<u64, Box<dyn Send>>>>,
+}
+
+/// What a guest needs to reach the memory.
+#[derive(Clone, Debug)]
+pub struct Admission {
+    /// The window, as its messages name it.
+    pub window: Context,
+    /// The bytes of the memory.
+    pub size: usize,
+    /// Whether the guest may change them.
+    pub is_writable: bool,
+    /// The key to them on the guest's own transport, if it may write and read them directly.
+    pub key: Option<RemoteKey>,
+}
+
+/// A guest's place in the engine.
+struct Stay {
+    engine: Arc<Engine>,
+    guest: Peer,
+}
+
+impl Window {
+    /// A door to this rank's memory.
+    pub fn door(&self, is_writable: bool) -> Result<Arc<Door>> {
+        ensure!(
+            matches!(self.flavor, Flavor::Create | Flavor::Allocate),
+            RmaFlavor,
+            "only a created or an allocated window can be published"
+        );
+        ensure!(
+            !self.layout.nic_atomics,
+            RmaFlavor,
+            "a window with NIC atomics cannot be published, since a guest may have no device"
+        );
+        let door = Arc::new(Door {
+            engine: self.engine().clone(),
+            pass: Pass { window: self.team.context, is_writable },
+            memory: self.own().memory,
+            visits: Mutex::new(Some(FxHashMap::default())),
+        });
+        let mut doors = self.doors.lock();
+        doors.retain(|door| door.visits.lock().is_some());
+        doors.push(door.clone());
+        Ok(door)
+    }
+}
+
+impl Door {
+    /// The bytes of the memory.
+    pub fn size(&self) -> usize {
+        self.memory.len
+    }
+
+    /// Whether guests may change it.
+    pub fn is_writable(&self) -> bool {
+        self.pass.is_writable
+    }
+
+    /// Serves a guest over `transport`, which has met it and nobody else.
+    pub fn admit(&self, visit: u64, mut transport: Box<dyn Transport>) -> Result<Admission> {
+        self.admit_with(visit, |memory, access| {
+            // On shared memory a key is an address in this process, which opens all of it.
+            let is_keyed = memory.len > 0 && transport.kind() != TransportKind::Shm;
+            // SAFETY: the transport is dropped with the visit, and so before the memory.
+            let region =
+                is_keyed.then(|| unsafe { transport.register(memory, access) }).transpose();
+            let region = region
+                .or_else(|cause| self.engine.do_without_registration(cause).map(|()| None))?;
+            let stay = Stay {
+                guest: self.engine.admit(transport, self.pass)?,
+                engine: self.engine.clone(),
+            };
+            let key = region.map(|region| region.key);
+            Ok((
+                stay,
+                Admission {
+                    window: self.pass.window,
+                    size: memory.len,
+                    is_writable: self.is_writable(),
+                    key,
+                },
+            ))
+        })
+    }
+
+    /// Lets `begin` expose the memory in its own way. The memory stays valid until the first value
+    /// that it gives is dropped, which is when the visit ends.
+    pub fn admit_with<K: Send + 'static, R>(
+        &self,
+        visit: u64,
+        begin: impl FnOnce(Span, Access) -> Result<(K, R)>,
+    ) -> Result<R> {
+        let mut visits = self.visits.lock();
+        let visits = visits.as_mut().ok_or_else(|| error!(Win, "the window has been withdrawn"))?;
+        let access = if self.pass.is_writable { Access::Remote } else { Access::RemoteRead };
+        let (keep, result) = begin(self.memory, access)?;
+        visits.insert(visit, Box::new(keep));
+        Ok(result)
+    }
+
+    /// Ends a visit. The guest's keys die, and its lock is released.
+    pub fn dismiss(&self, visit: u64) {
+        self.visits.lock().as_mut().map(|visits| visits.remove(&visit));
+    }
+
+    /// Ends every visit, and refuses later ones.
+    pub fn close(&self) {
+        // They end under the lock, so that a second caller returns only once they have.
+        *self.visits.lock() = None;
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        self.engine.dismiss(self.guest);
+    }
+}

@@ -1,0 +1,90 @@
+//! The `Names` service: it introduces guests to the owners of published windows.
+
+mod registry;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use farwin_proto::Token;
+use farwin_proto::v1::names_server;
+use farwin_proto::v1::{FindRequest, NamedWindow, OpenRequest, OwnerMessage, VisitEvent};
+use parking_lot::Mutex;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status};
+
+pub use registry::Owners;
+use registry::Registry;
+
+use crate::state::StreamId;
+use crate::switchboard::Switchboard;
+
+#[derive(Clone)]
+pub struct Names {
+    registry: Arc<Mutex<Registry>>,
+    switchboard: Arc<Switchboard>,
+    token: Token,
+}
+
+/// Tells the owner when the guest's call ends, however it does.
+struct Visitor {
+    names: Names,
+    visit: u64,
+}
+
+impl Names {
+    pub fn new(switchboard: Arc<Switchboard>, token: Token) -> Self {
+        Self { registry: Arc::default(), switchboard, token }
+    }
+
+    pub fn hear(&self, owner: StreamId, message: OwnerMessage) {
+        self.registry.lock().hear(owner, message, &*self.switchboard);
+    }
+
+    pub fn owner_gone(&self, owner: StreamId) {
+        self.registry.lock().owner_gone(owner);
+    }
+
+    fn admit<T>(&self, request: &Request<T>, name: &str) -> Result<(), Status> {
+        if self.token.admits(request.metadata())
+            || self.token.credential(name).admits(request.metadata())
+        {
+            return Ok(());
+        }
+        tracing::info!(from = ?request.remote_addr(), "refused a guest");
+        Err(Status::unauthenticated(
+            "that is neither the coordinator's token nor the credential of this name",
+        ))
+    }
+}
+
+#[tonic::async_trait]
+impl names_server::Names for Names {
+    type OpenStream = Pin<Box<dyn Stream<Item = Result<VisitEvent, Status>> + Send>>;
+
+    async fn find(&self, request: Request<FindRequest>) -> Result<Response<NamedWindow>, Status> {
+        let name = &request.get_ref().name;
+        self.admit(&request, name)?;
+        Ok(Response::new(self.registry.lock().find(name)?.clone()))
+    }
+
+    async fn open(
+        &self,
+        request: Request<OpenRequest>,
+    ) -> Result<Response<Self::OpenStream>, Status> {
+        self.admit(&request, &request.get_ref().name)?;
+        let (visit, events) =
+            self.registry.lock().knock(request.into_inner(), &*self.switchboard)?;
+        let visitor = Visitor { names: self.clone(), visit };
+        Ok(Response::new(Box::pin(ReceiverStream::new(events).map(move |event| {
+            let _lives_with_the_stream = &visitor;
+            Ok(event)
+        }))))
+    }
+}
+
+impl Drop for Visitor {
+    fn drop(&mut self) {
+        self.names.registry.lock().guest_left(self.visit, &*self.names.switchboard);
+    }
+}
