@@ -33,22 +33,63 @@ pub struct Found {
     pub token: Token,
 }
 
+/// Which coordinators a command asks.
+#[derive(clap::Args)]
+pub struct Whereabouts {
+    /// Ask this coordinator, with FARWIN_TOKEN, instead of finding yours on this machine
+    #[arg(long, value_name = "HOST:PORT", env = "FARWIN_COORDINATOR")]
+    coordinator: Option<String>,
+}
+
+impl Whereabouts {
+    pub fn given(&self) -> Option<&str> {
+        self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
+    }
+
+    /// One that was found, rather than given, is passed over with a warning if it fails.
+    pub fn find(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Found>> {
+        let Some(address) = self.given() else {
+            return Ok(discover()?
+                .into_iter()
+                .filter_map(|found| found.map_err(&mut *warn).ok())
+                .collect());
+        };
+        let token = match Token::new(&std::env::var("FARWIN_TOKEN").unwrap_or_default()) {
+            Ok(token) => token,
+            // One of the user's own needs none, which is how two of them are told apart.
+            Err(cause) => {
+                let own = discover()?.into_iter().flatten().find(|found| found.address == address);
+                own.ok_or(cause)
+                    .with_context(|| format!("FARWIN_TOKEN must hold the token of {address:?}"))?
+                    .token
+            }
+        };
+        Ok(vec![Found { address: address.into(), token }])
+    }
+}
+
 /// Lets the user's commands find a coordinator for as long as this process lives. Jobs run as well
 /// without that, so a failure is only a warning.
-pub fn announce(mut address: SocketAddr, token: &Token) {
+pub fn announce(address: SocketAddr, token: &Token) {
+    let address = from_this_machine(address);
+    if let Err(cause) = answer_callers(address, format!("{address}\n{}", token.reveal())) {
+        complain(format_args!("`farwin ls` will not find this coordinator: {cause:#}"));
+    }
+}
+
+/// How this machine reaches a listener, which may be bound to every interface.
+pub fn from_this_machine(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(match address {
             SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
             SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         });
     }
-    if let Err(cause) = answer_callers(address, format!("{address}\n{}", token.reveal())) {
-        complain(format_args!("`farwin ls` will not find this coordinator: {cause:#}"));
-    }
+    address
 }
 
 /// The coordinators that have been announced, and why any of them cannot be reached.
-pub fn discover() -> Result<Vec<Result<Found>>> {
+fn discover() -> Result<Vec<Result<Found>>> {
     let prefix = prefix()?;
     let sockets = std::fs::read("/proc/net/unix").context("cannot read /proc/net/unix")?;
     let sockets = String::from_utf8_lossy(&sockets);

@@ -5,17 +5,16 @@ mod discovery;
 mod inspect;
 mod install;
 mod installation;
+mod named;
 mod run;
 mod serve;
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use farwin::internal::{complain, start_logging};
 
 /// One-sided windows over RDMA, TCP and shared memory
 #[derive(Parser)]
@@ -42,6 +41,8 @@ enum Command {
     Serve(serve::Options),
     #[command(flatten)]
     Look(inspect::Command),
+    #[command(flatten)]
+    Named(named::Command),
     /// Compile and link C programs that use MPI
     Cc(compile::Options),
     /// Compile and link C++ programs that use MPI
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options),
         Command::Serve(options) => serve::serve(&options),
         Command::Look(command) => inspect::run(&command),
+        Command::Named(command) => named::run(&command),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),
         Command::Install(options) => install::install(&options),
@@ -83,23 +85,4 @@ fn without_alias(mut arguments: Vec<OsString>) -> Vec<OsString> {
     }
     arguments.splice(..1, ["farwin".into(), subcommand.into()]);
     arguments
-}
-
-fn start_logging() {
-    let Ok(filter) = std::env::var("FARWIN_LOG") else { return };
-    match EnvFilter::builder().parse(filter.trim()) {
-        Ok(filter) => tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr)
-            .log_internal_errors(false)
-            .init(),
-        Err(cause) => complain(format_args!(
-            "ignoring FARWIN_LOG={filter:?}: {cause}; try debug, or farwin_server=debug"
-        )),
-    }
-}
-
-/// Writes one line to standard error in one piece, and does not panic if that is closed.
-fn complain(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("farwin: {message}\n").as_bytes());
 }

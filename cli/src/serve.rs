@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
+use crate::named::host::{Hosted, hosting};
 use crate::run::signals::{Event, Interrupt, Signals};
 use crate::run::supervisor::generate_token;
 use crate::{complain, discovery};
@@ -27,10 +28,16 @@ Examples:
   export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)
   farwin serve --listen 0.0.0.0:7471
 
-  farwin serve -- ./start-ranks.sh")]
+  farwin serve -- ./start-ranks.sh
+  farwin serve --window scratch=1GiB")]
 pub struct Options {
-    #[arg(long, value_name = "ADDRESS", help = LISTEN_HELP, required_unless_present = "command")]
+    #[arg(long, value_name = "ADDRESS", help = LISTEN_HELP, required_unless_present_any = ["command", "window"])]
     listen: Option<String>,
+
+    /// Host a zeroed window under a name, for `farwin put`, `get` and `add`; repeatable.
+    /// A window is memory, and is gone when this process is
+    #[arg(long, value_name = "NAME=SIZE", value_parser = Hosted::parse)]
+    window: Vec<Hosted>,
 
     /// Serve for as long as this runs, by default on loopback, and exit with its status
     #[arg(last = true)]
@@ -52,15 +59,18 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
 }
 
 fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
-    let token = token_from_environment()?;
+    // Without an address, only this user's commands need the token, and they find it.
+    let token =
+        if options.listen.is_some() { token_from_environment() } else { given_or_made_token() }?;
     // Blocked before the coordinator's thread exists, so that only the wait below takes them.
     let stop_signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&stop_signals)?;
     let coordinator = start(options, &token)?;
-    // Serving matters more than being heard.
-    let _ = writeln!(std::io::stdout(), "listening on {}", coordinator.local_address());
-
-    let signal = stop_signals.wait()?;
+    let signal = hosting(&options.window, coordinator.local_address(), &token, || {
+        // Serving matters more than being heard.
+        let _ = writeln!(std::io::stdout(), "listening on {}", coordinator.local_address());
+        Ok(stop_signals.wait()?)
+    })?;
     tracing::info!(%signal, "stopping");
     coordinator.stop();
     Ok(ExitCode::SUCCESS)
@@ -72,11 +82,7 @@ fn serve_command(
     command: &mut Command,
     (soft, hard): (rlim_t, rlim_t),
 ) -> Result<ExitCode> {
-    let given = env::var_os("FARWIN_TOKEN").unwrap_or_default();
-    let token = match given.as_encoded_bytes().trim_ascii() {
-        [] => generate_token()?,
-        _ => token_from_environment()?,
-    };
+    let token = given_or_made_token()?;
     let signals = Signals::take_over()?;
     let coordinator = start(options, &token)?;
     command.env("FARWIN_COORDINATOR", address_for_ranks(coordinator.local_address())?);
@@ -86,7 +92,14 @@ fn serve_command(
         Ok(SigSet::empty().thread_set_mask()?)
     };
     // SAFETY: the closure makes only system calls: it takes no lock and allocates nothing.
-    let mut child = match unsafe { command.pre_exec(prepare_child) }.spawn() {
+    unsafe { command.pre_exec(prepare_child) };
+    hosting(&options.window, coordinator.local_address(), &token, || {
+        run_to_its_end(command, &signals)
+    })
+}
+
+fn run_to_its_end(command: &mut Command, signals: &Signals) -> Result<ExitCode> {
+    let mut child = match command.spawn() {
         Ok(child) => child,
         Err(cause) => {
             complain(format_args!("cannot run {:?}: {cause}", command.get_program()));
@@ -121,6 +134,13 @@ fn address_for_ranks(address: SocketAddr) -> Result<String> {
     }
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname");
     Ok(format!("{}:{}", host.context("cannot read this host's name")?.trim(), address.port()))
+}
+
+fn given_or_made_token() -> Result<Token> {
+    match env::var_os("FARWIN_TOKEN").unwrap_or_default().as_encoded_bytes().trim_ascii() {
+        [] => generate_token(),
+        _ => token_from_environment(),
+    }
 }
 
 fn token_from_environment() -> Result<Token> {

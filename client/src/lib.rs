@@ -69,6 +69,6 @@ struct Readme;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::job::init_alone_at;
-    pub use crate::runtime::{Runtime, start_logging, warn_user};
+    pub use crate::runtime::{Runtime, complain, start_logging};
     pub use crate::window::untyped;
 }

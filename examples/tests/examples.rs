@@ -101,3 +101,47 @@ fn two_hosts_settle_on_rdma_by_themselves_and_can_be_forced_to_tcp() {
         assert!(output.contains(expected), "{output}");
     }
 }
+
+#[test]
+#[ignore = "needs libclang and a guest with soft-RoCE: see docs/named-windows.md"]
+fn a_plain_verbs_program_reaches_a_named_window_and_not_a_byte_more_on_rdma() {
+    let (folder, mut cargo) = (built().with_file_name("plain-verbs"), command(env!("CARGO")));
+    cargo
+        .args(["build", "--locked", "--target-dir"])
+        .arg(&folder)
+        .current_dir(repository().join("examples/plain-verbs"));
+    assert!(cargo.status().unwrap().success());
+
+    let script = r#""$1" w hello; "$0" get w; echo; "$1" w 'a byte more!' || "$0" get w"#;
+    let mut serve = in_guest(built().join("farwin"));
+    serve.args(["serve", "--window", "w=11", "--", "sh", "-ec", script]);
+    let output = run(serve.arg(built().join("farwin")).arg(folder.join("debug/plain-verbs")))
+        .succeeded()
+        .stdout;
+    assert!(output.contains("wrote and read back 5 of the 11 bytes"), "{output}");
+    assert!(
+        output.contains("remote access error") && output.matches("hello").count() == 2,
+        "{output}"
+    );
+}
+
+#[test]
+#[ignore = "boots guests with soft-RoCE: see docs/soft-roce.md"]
+fn a_guest_on_another_host_settles_on_rdma_and_can_use_tcp() {
+    let script = r#"
+        export FARWIN_TOKEN=pair FARWIN_COORDINATOR=192.0.2.1:7471 PATH=$0:$PATH
+        if [ "$RXE_NODE" = 1 ]; then
+            exec farwin serve --listen 0.0.0.0:7471 --window w=300k --window finished=8 -- \
+                sh -c 'until [ "$(farwin add finished 0)" = 1 ]; do sleep 1; done; sleep 1'
+        fi
+        until farwin add finished 0 >/dev/null 2>&1; do sleep 1; done
+        for transport in auto tcp; do
+            head -c 300k /dev/urandom > /tmp/data
+            FARWIN_TRANSPORT=$transport FARWIN_LOG=farwin=debug farwin put w /tmp/data
+            FARWIN_TRANSPORT=$transport farwin get w | cmp - /tmp/data
+        done
+        farwin add finished"#;
+    let output =
+        run(in_guest("--pair").args(["sh", "-ec", script]).arg(built())).succeeded().stdout;
+    assert!(output.contains("Some(Rdma)") && output.contains("Some(Tcp)"), "{output}");
+}

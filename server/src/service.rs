@@ -70,7 +70,7 @@ impl Service {
             Err(Status::unauthenticated(NOT_ADMITTED))
         };
         let routes = Routes::new(health)
-.add_service(names)
+            .add_service(names)
             .add_service(InterceptedService::new(coordinator, admit.clone()))
             .add_service(InterceptedService::new(introspection, admit.clone()))
             .add_service(InterceptedService::new(reflection().build_v1()?, admit.clone()))

@@ -61,8 +61,9 @@ impl Switchboard {
             .inspect_err(|cause| tracing::info!(%cause, "refused a rank"))?;
         // Room for every departure, answer, question and guest, the start and the end: a rank that
         // keeps to the limits never fills it, even while it is frozen.
-        let (queue, outgoing) =
-            mpsc::channel(size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + BEHIND + limits::GUESTS + 3);
+        let (queue, outgoing) = mpsc::channel(
+            size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + BEHIND + limits::GUESTS + 3,
+        );
         lines
             .queues
             .insert(stream, Line { queue, since: Instant::now(), inquiries: Inquiries::default() });

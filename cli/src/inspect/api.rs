@@ -13,7 +13,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status, Streaming};
 
 use crate::complain;
-use crate::discovery::{self, Found};
+use crate::discovery::{Found, Whereabouts};
 
 /// Far more than a coordinator gives its ranks.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,9 +25,8 @@ pub struct Selection {
     #[arg(long, value_name = "NAME")]
     pub job: Option<String>,
 
-    /// Ask this coordinator, with FARWIN_TOKEN, instead of finding yours on this machine
-    #[arg(long, value_name = "HOST:PORT", env = "FARWIN_COORDINATOR")]
-    coordinator: Option<String>,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
 }
 
 #[derive(Clone)]
@@ -66,16 +65,8 @@ macro_rules! all_pages {
 }
 
 impl Selection {
-    /// One that was found, rather than given, is passed over with a warning if it fails.
     pub fn coordinators(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Coordinator>> {
-        let Some(address) = self.given() else {
-            let found = discovery::discover()?.into_iter();
-            let found = found.filter_map(|found| found.map_err(&mut *warn).ok());
-            return found.map(Coordinator::new).collect();
-        };
-        let token = Token::new(&std::env::var("FARWIN_TOKEN").unwrap_or_default())
-            .with_context(|| format!("FARWIN_TOKEN must hold the token of {address:?}"))?;
-        Ok(vec![Coordinator::new(Found { address: address.into(), token })?])
+        self.whereabouts.find(warn)?.into_iter().map(Coordinator::new).collect()
     }
 
     pub async fn jobs(&self, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Handle>> {
@@ -83,7 +74,7 @@ impl Selection {
         for coordinator in self.coordinators(&mut warn)? {
             let jobs = coordinator.jobs().await.with_context(|| coordinator.cannot_ask());
             let jobs = match jobs {
-                Err(cause) if self.given().is_none() => {
+                Err(cause) if self.whereabouts.given().is_none() => {
                     warn(cause);
                     continue;
                 }
@@ -106,14 +97,10 @@ impl Selection {
 
     pub fn nothing_found(&self) -> String {
         let named = self.job.as_ref().map(|name| format!(" named {name:?}")).unwrap_or_default();
-        match self.given() {
+        match self.whereabouts.given() {
             Some(address) => format!("there is no job{named} at {address:?}"),
             None => format!("you have no job{named} on this machine"),
         }
-    }
-
-    fn given(&self) -> Option<&str> {
-        self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
     }
 }
 

@@ -4,6 +4,7 @@ mod ending;
 mod harness;
 mod inspecting;
 mod joining;
+mod named;
 mod output;
 mod serve;
 mod starting;

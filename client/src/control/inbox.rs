@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use farwin_core::{Error, Peer, Result, error};
 use farwin_proto::v1::coordinator_message::Kind;
-use farwin_proto::v1::{Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId, rank_message};
+use farwin_proto::v1::{
+    Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId, rank_message,
+};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::mpsc::UnboundedSender;
 

@@ -4,8 +4,8 @@
 //! stream itself lives on a private thread, which sleeps whenever there is nothing to carry.
 
 mod inbox;
-mod replies;
 mod names;
+mod replies;
 mod session;
 mod stream;
 #[cfg(test)]

@@ -12,13 +12,13 @@ pub fn start_logging() {
             let subscriber = tracing_subscriber::fmt().with_env_filter(filter);
             let _ = subscriber.with_writer(std::io::stderr).log_internal_errors(false).try_init();
         }
-        Err(cause) => warn_user(format_args!(
+        Err(cause) => complain(format_args!(
             "ignoring FARWIN_LOG={filter:?}: {cause}; try debug, or farwin_server=debug"
         )),
     }
 }
 
 /// Writes one line to standard error in one piece, and does not panic if that is closed.
-pub fn warn_user(message: impl std::fmt::Display) {
+pub fn complain(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("farwin: {message}\n").as_bytes());
 }

@@ -15,7 +15,7 @@ use farwin_core::engine::{Engine, Parts};
 use farwin_core::{Peer, Result, ensure, error};
 use farwin_proto::Token;
 
-pub use logging::{start_logging, warn_user};
+pub use logging::{complain, start_logging};
 pub(crate) use place::describe_this_process;
 use settings::{DEFAULT_JOIN_TIMEOUT, Launch};
 pub(crate) use settings::{ENVIRONMENT, Means, Settings};
@@ -63,7 +63,7 @@ impl Runtime {
         if let Some(cpus) = &cpus
             && let Err(cause) = rustix::thread::sched_setaffinity(None, cpus)
         {
-            warn_user(format_args!("ignoring FARWIN_CPUS: {cause}"));
+            complain(format_args!("ignoring FARWIN_CPUS: {cause}"));
         }
         Ok(runtime)
     }
@@ -128,7 +128,7 @@ impl Runtime {
         let parts = candidates?.choose(&endpoints?)?;
         let engine = Engine::start(Parts { directory: Some(session.clone()), ..parts })?;
 
-        let (reporter, allows_reading) = (Arc::downgrade(&engine), settings.allows_reading);
+        let (reporter, allows_reading) = (Arc::downgrade(&engine), means.allows_reading);
         session.on_question(Box::new(move |topic| {
             let engine = reporter.upgrade();
             engine.map(|engine| report::answer(&engine, topic, allows_reading)).unwrap_or_default()

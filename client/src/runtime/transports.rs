@@ -13,7 +13,7 @@ use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
 use farwin_tcp::{Scope, TcpTransport};
 
-use super::logging::warn_user;
+use super::logging::complain;
 use super::routes::Survey;
 use super::settings::Means;
 use crate::control::{Endpoints, Member, Offer};
@@ -154,7 +154,7 @@ impl<'a> Candidates<'a> {
             && why.class() == ErrorClass::NoMem
             && earlier.iter().all(|theirs| theirs.rdma != rest[0].rdma)
         {
-            warn_user(format_args!("{}: doing without RDMA: {why}", self.me));
+            complain(format_args!("{}: doing without RDMA: {why}", self.me));
         }
     }
 }

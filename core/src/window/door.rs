@@ -49,7 +49,7 @@ impl Window {
             "only a created or an allocated window can be published"
         );
         ensure!(
-            !self.layout.nic_atomics,
+            !self.profile.layout.nic_atomics,
             RmaFlavor,
             "a window with NIC atomics cannot be published, since a guest may have no device"
         );
