@@ -126,7 +126,7 @@ impl Owners for Switchboard {
     }
 
     fn is_behind(&self, owner: StreamId) -> bool {
-        let lines = self.0.lock();
+        let lines = self.lines.lock();
         lines
             .queues
             .get(&owner)

@@ -79,6 +79,10 @@ pub fn ranks(ranks: &[u32]) -> String {
     format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, numbers(ranks))
 }
 
+pub fn guests(count: usize) -> String {
+    if count == 1 { "a guest".into() } else { format!("{count} guests") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

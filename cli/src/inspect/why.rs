@@ -83,6 +83,10 @@ fn story(found: &ListWaitsResponse) -> Vec<String> {
 fn reason(wait: &Wait) -> String {
     let (awaited, owner) = (text::ranks(&wait.awaited), wait.lock_owner.unwrap_or_default());
     match (wait.reason(), wait.awaited.len()) {
+        (WaitReason::Lock, 0) if wait.awaited_guests > 0 => format!(
+            "for the lock on rank {owner}, behind {}",
+            text::guests(wait.awaited_guests as usize)
+        ),
         (WaitReason::Lock, 0) => format!("for the lock on rank {owner}, which is changing hands"),
         (WaitReason::Lock, _) => format!("for the lock on rank {owner}, behind {awaited}"),
         (_, 0) => "for no one rank in particular".into(),

@@ -84,10 +84,11 @@ fn part_row(part: &WindowPart) -> String {
 }
 
 fn claims(claims: &[LockClaim]) -> String {
-    let alike = claims.chunk_by(|claim, next| claim.exclusive == next.exclusive).map(|alike| {
-        let ranks: Vec<_> = alike.iter().map(|claim| claim.rank).collect();
-        let kind = if alike[0].exclusive { "exclusive" } else { "shared" };
-        format!("{} ({kind})", text::numbers(&ranks))
+    let sort = |claim: &LockClaim| (claim.exclusive, claim.rank.is_some());
+    let alike = claims.chunk_by(|claim, next| sort(claim) == sort(next)).map(|alike| {
+        let ranks: Vec<_> = alike.iter().filter_map(|claim| claim.rank).collect();
+        let who = if ranks.is_empty() { text::guests(alike.len()) } else { text::numbers(&ranks) };
+        format!("{who} ({})", if alike[0].exclusive { "exclusive" } else { "shared" })
     });
     cell(&alike.collect::<Vec<_>>().join(", "))
 }

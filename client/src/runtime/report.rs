@@ -60,8 +60,10 @@ fn read(
 }
 
 fn window(me: Peer, mut window: WindowSnapshot) -> v1::WindowReport {
-    let claim =
-        |(Peer(rank), kind): Claim| v1::LockClaim { rank, exclusive: kind == LockKind::Exclusive };
+    let claim = |(rank, kind): Claim| v1::LockClaim {
+        rank: rank.map(|rank| rank.0),
+        exclusive: kind == LockKind::Exclusive,
+    };
     let size = window.size as u64;
     let registration = |kind| v1::Registration { transport: encode_transport(kind), bytes: size };
     let epoch = match window.epoch {

@@ -73,8 +73,8 @@ pub struct WindowSnapshot {
     pub traffic: Vec<Traffic>,
 }
 
-/// A rank, and the lock that it has or wants.
-pub type Claim = (Peer, LockKind);
+/// A rank, or `None` for a guest, and the lock that it has or wants.
+pub type Claim = (Option<Peer>, LockKind);
 
 /// The kinds of access epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

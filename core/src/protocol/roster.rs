@@ -79,6 +79,11 @@ impl Roster {
         self.members[peer.index()].pass
     }
 
+    pub fn guests(&self) -> impl Iterator<Item = Peer> {
+        let last_first = (0..self.members.len() as u32).rev().map(Peer);
+        last_first.take_while(|&peer| self.pass(peer).is_some())
+    }
+
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
         self.members[peer.index()].seat
     }

@@ -74,13 +74,15 @@ impl Target {
         Ok(())
     }
 
-    /// Which of `members` hold the lock, and which are queued for it.
+    /// Which of `members` and the guests hold the lock, and which are queued for it.
     pub fn claims(&self, members: &Group, roster: &Roster) -> (Vec<Claim>, Vec<Claim>) {
-        let held = |&peer: &Peer| {
-            Some((peer, self.locks.held_by(&self.control.lock, peer, roster.seat(peer))?))
+        let rank = |peer| roster.pass(peer).is_none().then_some(peer);
+        let held = |peer| {
+            Some((rank(peer), self.locks.held_by(&self.control.lock, peer, roster.seat(peer))?))
         };
-        let waiters = self.locks.waiters().map(|waiter| (waiter.peer, waiter.kind));
-        (members.peers().iter().filter_map(held).collect(), waiters.collect())
+        let holders = members.peers().iter().copied().chain(roster.guests()).filter_map(held);
+        let waiters = self.locks.waiters().map(|waiter| (rank(waiter.peer), waiter.kind));
+        (holders.collect(), waiters.collect())
     }
 
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {

@@ -170,16 +170,6 @@ impl Window {
         self.with_attached(|attached| attached.detach(address))
     }
 
-    /// Keeps `memory` until no rank can reach the window.
-    pub fn keep(&self, memory: Box<dyn Send>) {
-        let mut state = self.engine().lock();
-        match state.protocol.windows.get(self.team.context) {
-            Ok(window) => window.holdings.memory.push(memory),
-            // This rank has left the job, and then no window's memory is reused.
-            Err(_) => std::mem::forget(memory),
-        }
-    }
-
     /// Fails if the window cannot be freed now, because an epoch is open.
     pub fn check_free(&self) -> Result<()> {
         self.epochs.free()

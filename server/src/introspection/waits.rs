@@ -66,8 +66,13 @@ pub fn cycles(waits: &[Wait]) -> Vec<Cycle> {
 
 fn explain(survey: &Survey, windows: &[Gathered<'_>], rank: u32, wait: &WaitReport) -> Wait {
     let id = wait.context.filter(|_| wait.on_window);
-    let (reason, awaited, id, lock_owner) = match lock_awaited(windows, rank, wait) {
-        Some((id, owner, ahead)) => (WaitReason::Lock, ahead, Some(id), Some(owner)),
+    let lock = lock_awaited(windows, rank, wait);
+    let guests = lock.iter().flat_map(|(.., ahead)| ahead).filter(|rank| rank.is_none());
+    let awaited_guests = guests.count() as u32;
+    let (reason, awaited, id, lock_owner) = match lock {
+        Some((id, owner, ahead)) => {
+            (WaitReason::Lock, ahead.into_iter().flatten().collect(), Some(id), Some(owner))
+        }
         None => match absentees(survey, rank, wait) {
             absent if absent.is_empty() => (WaitReason::Peer, wait.peers.clone(), id, None),
             absent => (WaitReason::Collective, absent, id, None),
@@ -84,23 +89,24 @@ fn explain(survey: &Survey, windows: &[Gathered<'_>], rank: u32, wait: &WaitRepo
         reason: reason.into(),
         awaited,
         lock_owner,
+        awaited_guests,
     }
 }
 
-/// The window and owner of the lock that holds up `wait`, and the ranks that are in the way.
+/// The window and owner of the lock that holds up `wait`, and the ranks or guests in the way.
 /// A remote lock is taken lazily, so any later call to its owner may be the one that waits.
 fn lock_awaited(
     windows: &[Gathered<'_>],
     rank: u32,
     wait: &WaitReport,
-) -> Option<(WindowId, u32, Vec<u32>)> {
+) -> Option<(WindowId, u32, Vec<Option<u32>>)> {
     let is_concerned = |id, owner| match wait.context {
         Some(context) => context == id && (wait.peers.is_empty() || wait.peers.contains(&owner)),
         None => wait.peers.contains(&owner),
     };
     let parts = windows.iter().flat_map(|window| window.parts.iter().map(|part| (window.id, part)));
     parts.filter(|&(id, &(owner, _))| is_concerned(id, owner)).find_map(|(id, &(owner, part))| {
-        let place = part.lock_waiters.iter().position(|claim| claim.rank == rank)?;
+        let place = part.lock_waiters.iter().position(|claim| claim.rank == Some(rank))?;
         let exclusive = part.lock_waiters[place].exclusive;
         let ahead = [&part.lock_holders[..], &part.lock_waiters[..place]].map(|claims| {
             let conflicting = claims.iter().filter(|claim| exclusive || claim.exclusive);

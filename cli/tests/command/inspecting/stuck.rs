@@ -1,6 +1,6 @@
 //! `farwin why`, on jobs that are stuck.
 
-use farwin::{Assertions, Window};
+use farwin::{Assertions, Guest, OWNER, Sharing, Window};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -127,4 +127,24 @@ fn a_stopped_rank_is_unreachable_until_it_goes_on() {
     );
     kill(pid, Signal::SIGCONT).unwrap();
     stage.named_window("grid", 3);
+}
+
+#[test]
+fn a_guest_that_holds_the_lock_is_shown_and_not_taken_for_a_rank() {
+    let stage = Stage::new(2, "tcp", |job| {
+        let window = Window::<u8>::allocate(job.world(), 1)?;
+        window.set_name("table");
+        if job.rank() == 1 {
+            job.world().barrier()?;
+            return window.lock_shared(0, |epoch| epoch.write(0, 0, &[1]));
+        }
+        let _publication = window.publish("table", Sharing::Writable)?;
+        Guest::<u8>::open("table")?.lock_exclusive(|epoch| {
+            epoch.read(OWNER, 0, &mut [0])?;
+            job.world().barrier()?;
+            stay()
+        })
+    });
+    assert_says(&stage.why(1), &["for the lock on rank 0, behind a guest\n"]);
+    assert_says(&stage.text(&["inspect", "table"]), &["a guest (exclusive)  1 (shared)"]);
 }
