@@ -11,6 +11,7 @@ pub const PROTOCOL_VERSION: u32 = 1;
 
 /// The code generated from the files in `farwin/v1`.
 #[allow(missing_docs, reason = "the generator leaves its own items undocumented")]
+#[allow(clippy::large_enum_variant, reason = "each message is moved once, and not stored")]
 pub mod v1 {
     tonic::include_proto!("farwin.v1");
 

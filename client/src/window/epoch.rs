@@ -63,7 +63,8 @@ pub struct Epoch<'env, T> {
     pub(super) window: &'env Untyped,
     kind: Kind,
     /// Invariant in `'env`, so that a shorter borrow cannot pass for it.
-    borrows: PhantomData<fn(&'env (), T) -> (&'env (), T)>,
+    borrows: PhantomData<fn(&'env ()) -> &'env ()>,
+    element: PhantomData<fn(T) -> T>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -196,7 +197,7 @@ impl<'env, T> Epoch<'env, T> {
         kind: Kind,
         body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let open = Open(Self { window, kind, borrows: PhantomData });
+        let open = Open(Self { window, kind, borrows: PhantomData, element: PhantomData });
         let outcome = body(&open.0);
         let closed = open.0.close();
         std::mem::forget(open);

@@ -127,10 +127,10 @@ impl<'a, T: Pod> Segment<'a, T> {
     ///
     /// They are [aligned](Self::as_ptr), and no rank or thread writes them while the slice lives.
     pub unsafe fn as_slice(&self) -> &'a [T] {
-        // SAFETY: the caller's promise. Only an empty segment has a null pointer.
         if self.is_empty() {
             &[]
         } else {
+            // SAFETY: the caller's promise. Only an empty segment has a null pointer.
             unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len()) }
         }
     }
@@ -141,10 +141,10 @@ impl<'a, T: Pod> Segment<'a, T> {
     ///
     /// They are [aligned](Self::as_ptr), and nothing else reaches them while the slice lives.
     pub unsafe fn as_mut_slice(self) -> &'a mut [T] {
-        // SAFETY: as for `as_slice`.
         if self.is_empty() {
             &mut []
         } else {
+            // SAFETY: as for `as_slice`.
             unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len()) }
         }
     }

@@ -247,7 +247,7 @@ async fn tasks() -> Result<()> {
     for _ in 0..20 {
         let mut get = std::pin::pin!(table.get(10, vec![0; LEN / 8 - 10]));
         // Started, and then dropped.
-        std::future::poll_fn(|context| std::task::Poll::Ready(drop(get.as_mut().poll(context))))
+        let _ = std::future::poll_fn(|context| std::task::Poll::Ready(get.as_mut().poll(context)))
             .await;
     }
     table.accumulate(9, vec![2], Op::Sum).await?;
