@@ -12,7 +12,8 @@ use std::os::unix::net::{self, UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use farwin::internal::settings::{ENVIRONMENT, SCOPE};
 use farwin_proto::Token;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket};
@@ -20,8 +21,6 @@ use nix::unistd::geteuid;
 
 use crate::complain;
 
-/// The name of a socket has room for little more than 100 bytes.
-const SCOPE_BYTES: usize = 48;
 /// A coordinator that has been stopped does not answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Without descriptors `accept` fails at once, and retrying at once would spin.
@@ -54,14 +53,15 @@ impl Whereabouts {
                 .filter_map(|found| found.map_err(&mut *warn).ok())
                 .collect());
         };
-        let token = match Token::new(&std::env::var("FARWIN_TOKEN").unwrap_or_default()) {
-            Ok(token) => token,
+        let token = match ENVIRONMENT.token()? {
+            Some(token) => token,
             // One of the user's own needs none, which is how two of them are told apart.
-            Err(cause) => {
+            None => {
                 let own = discover()?.into_iter().flatten().find(|found| found.address == address);
-                own.ok_or(cause)
-                    .with_context(|| format!("FARWIN_TOKEN must hold the token of {address:?}"))?
-                    .token
+                let missing = || {
+                    format!("FARWIN_TOKEN or FARWIN_TOKEN_FILE must give the token of {address:?}")
+                };
+                own.with_context(missing)?.token
             }
         };
         Ok(vec![Found { address: address.into(), token }])
@@ -125,14 +125,7 @@ fn answer_callers(address: SocketAddr, answer: String) -> Result<()> {
 }
 
 fn prefix() -> Result<String> {
-    let scope = std::env::var_os("FARWIN_SCOPE").unwrap_or_default();
-    let scope = scope.to_string_lossy();
-    let (scope, is_plain) =
-        (scope.trim(), |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    ensure!(
-        scope.len() <= SCOPE_BYTES && scope.chars().all(is_plain),
-        "FARWIN_SCOPE is {scope:?}, but it accepts up to {SCOPE_BYTES} letters, digits and -_."
-    );
+    let scope = ENVIRONMENT.get(&SCOPE)?.unwrap_or_default();
     Ok(format!("farwin-coordinator/{}/{scope}/", geteuid()))
 }
 

@@ -1,11 +1,13 @@
 //! The `farwin` command.
 
 mod compile;
+mod config;
 mod discovery;
 mod inspect;
 mod install;
 mod installation;
 mod named;
+mod routable;
 mod run;
 mod serve;
 
@@ -14,6 +16,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use farwin::internal::settings::warn_of_unknown_variables;
 use farwin::internal::{complain, start_logging};
 
 /// One-sided windows over RDMA, TCP and shared memory
@@ -43,6 +46,8 @@ enum Command {
     Look(inspect::Command),
     #[command(flatten)]
     Named(named::Command),
+    /// Show every setting and its value
+    Config(config::Options),
     /// Compile and link C programs that use MPI
     Cc(compile::Options),
     /// Compile and link C++ programs that use MPI
@@ -57,20 +62,31 @@ const ALIASES: [(&str, &str); 5] =
 
 fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse_from(without_alias(std::env::args_os().collect()));
-    start_logging();
-    let outcome = match command {
+    perform(command).unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn perform(command: Command) -> anyhow::Result<ExitCode> {
+    // The ranks that `run` starts do that themselves.
+    if !matches!(command, Command::Run(_)) {
+        warn_of_unknown_variables();
+    }
+    // `config` reports a bad FARWIN_LOG among the other faults.
+    if !matches!(command, Command::Config(_)) {
+        start_logging()?;
+    }
+    match command {
         Command::Run(options) => run::run(&options),
         Command::Serve(options) => serve::serve(&options),
         Command::Look(command) => inspect::run(&command),
         Command::Named(command) => named::run(&command),
+        Command::Config(options) => config::show(&options),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),
         Command::Install(options) => install::install(&options),
-    };
-    outcome.unwrap_or_else(|error| {
-        complain(format_args!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    }
 }
 
 fn without_alias(mut arguments: Vec<OsString>) -> Vec<OsString> {

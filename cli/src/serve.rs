@@ -1,13 +1,14 @@
 //! `farwin serve`: a coordinator, by itself or for as long as a command runs.
 
-use std::env::{self, VarError};
+use std::env;
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::net::SocketAddr;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
+use farwin::internal::settings::ENVIRONMENT;
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
@@ -17,18 +18,21 @@ use nix::unistd::Pid;
 use crate::named::host::{Hosted, hosting};
 use crate::run::signals::{Event, Interrupt, Signals};
 use crate::run::supervisor::generate_token;
-use crate::{complain, discovery};
+use crate::{complain, discovery, routable};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The coordinator and every rank need the same secret in FARWIN_TOKEN. A COMMAND gets it, made for
-the occasion if it is not set, along with the address in FARWIN_COORDINATOR.
+The coordinator and every rank need the same secret, in FARWIN_TOKEN or FARWIN_TOKEN_FILE. A
+COMMAND gets it, made for the occasion if it is not set, along with the address in
+FARWIN_COORDINATOR. Without --listen, the coordinator listens on loopback, or on every interface if
+COMMAND is srun or runs in a Slurm allocation.
 
 Examples:
   export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)
   farwin serve --listen 0.0.0.0:7471
 
-  farwin serve -- ./start-ranks.sh
+  farwin serve -- srun -n 64 ./heat
+  farwin serve -- mpirun -n 4 ./heat
   farwin serve --window scratch=1GiB")]
 pub struct Options {
     #[arg(long, value_name = "ADDRESS", help = LISTEN_HELP, required_unless_present_any = ["command", "window"])]
@@ -39,7 +43,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME=SIZE", value_parser = Hosted::parse)]
     window: Vec<Hosted>,
 
-    /// Serve for as long as this runs, by default on loopback, and exit with its status
+    /// Serve for as long as this runs, and exit with its status
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -60,8 +64,7 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
 
 fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
     // Without an address, only this user's commands need the token, and they find it.
-    let token =
-        if options.listen.is_some() { token_from_environment() } else { given_or_made_token() }?;
+    let token = if options.listen.is_some() { given_token() } else { given_or_made_token() }?;
     // Blocked before the coordinator's thread exists, so that only the wait below takes them.
     let stop_signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&stop_signals)?;
@@ -85,7 +88,7 @@ fn serve_command(
     let token = given_or_made_token()?;
     let signals = Signals::take_over()?;
     let coordinator = start(options, &token)?;
-    command.env("FARWIN_COORDINATOR", address_for_ranks(coordinator.local_address())?);
+    command.env("FARWIN_COORDINATOR", routable::advertised(coordinator.local_address()));
     command.env("FARWIN_TOKEN", token.reveal());
     let prepare_child = move || {
         setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
@@ -120,35 +123,32 @@ fn run_to_its_end(command: &mut Command, signals: &Signals) -> Result<ExitCode> 
 }
 
 fn start(options: &Options, token: &Token) -> Result<Coordinator> {
-    let address = options.listen.as_deref().unwrap_or("127.0.0.1:0").trim();
+    let address = match &options.listen {
+        Some(address) => address.trim(),
+        None if is_for_slurm(&options.command) => routable::every_interface(),
+        None => "127.0.0.1:0",
+    };
     let coordinator = Coordinator::bind(address, token.clone())
         .with_context(|| format!("cannot listen on {address:?}"))?;
     discovery::announce(coordinator.local_address(), token);
     Ok(coordinator)
 }
 
-/// Other hosts cannot dial the address that stands for every interface.
-fn address_for_ranks(address: SocketAddr) -> Result<String> {
-    if !address.ip().is_unspecified() {
-        return Ok(address.to_string());
-    }
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname");
-    Ok(format!("{}:{}", host.context("cannot read this host's name")?.trim(), address.port()))
+/// Whether Slurm will place the command's ranks, on hosts of its choice.
+fn is_for_slurm(command: &[OsString]) -> bool {
+    let Some(program) = command.first().map(Path::new).and_then(Path::file_name) else {
+        return false;
+    };
+    program == "srun" || program == "salloc" || env::var_os("SLURM_JOB_ID").is_some()
 }
 
 fn given_or_made_token() -> Result<Token> {
-    match env::var_os("FARWIN_TOKEN").unwrap_or_default().as_encoded_bytes().trim_ascii() {
-        [] => generate_token(),
-        _ => token_from_environment(),
-    }
+    ENVIRONMENT.token()?.map_or_else(generate_token, Ok)
 }
 
-fn token_from_environment() -> Result<Token> {
-    const REMEDY: &str = "make one, and give the same to every rank:\n  \
-                          export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)";
-    match env::var("FARWIN_TOKEN") {
-        Ok(text) => Token::new(&text).map_err(|cause| anyhow!("FARWIN_TOKEN: {cause}; {REMEDY}")),
-        Err(VarError::NotPresent) => bail!("FARWIN_TOKEN is not set; {REMEDY}"),
-        Err(VarError::NotUnicode(_)) => bail!("FARWIN_TOKEN is not UTF-8 text; {REMEDY}"),
-    }
+fn given_token() -> Result<Token> {
+    ENVIRONMENT.token()?.context(
+        "neither FARWIN_TOKEN nor FARWIN_TOKEN_FILE is set; make a token, and give the same to \
+         every rank:\n  export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)",
+    )
 }

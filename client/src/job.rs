@@ -14,7 +14,7 @@ use crate::{Communicator, Memory};
 /// Joins the job that started this process, and returns once every rank has joined. A process that
 /// was started by itself gets a job of one rank.
 ///
-/// It reads the `FARWIN_*` variables that `docs/running.md` lists.
+/// It reads the `FARWIN_*` variables that `farwin config` lists, and those of its launcher.
 pub fn init() -> Result<Job> {
     Runtime::start().map(Job::new)
 }

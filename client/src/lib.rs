@@ -71,4 +71,11 @@ pub mod internal {
     pub use crate::job::init_alone_at;
     pub use crate::runtime::{Runtime, complain, start_logging};
     pub use crate::window::untyped;
+
+    pub mod settings {
+        pub use crate::runtime::settings::launcher::Placement;
+        pub use crate::runtime::settings::table::*;
+        pub use crate::runtime::settings::unknown::warn_of_unknown_variables;
+        pub use crate::runtime::settings::variables::ENVIRONMENT;
+    }
 }

@@ -1,9 +1,9 @@
 //! The commands that look inside running jobs, through the introspection API.
 
 mod api;
-mod json;
+pub mod json;
 mod ls;
-mod text;
+pub mod text;
 mod top;
 mod watch;
 mod why;

@@ -7,4 +7,5 @@ mod joining;
 mod named;
 mod output;
 mod serve;
+mod settings;
 mod starting;

@@ -18,6 +18,7 @@ use farwin_core::Peer;
 
 pub use names::Names;
 pub use session::{OwnerLine, Session};
+pub use stream::check_address;
 
 /// What a rank needs to join a job.
 pub struct Joining {

@@ -141,7 +141,7 @@ async fn join(joining: &Joining) -> Result<(Admission, Incoming)> {
 }
 
 /// Tells what can never work from a name that does not resolve yet.
-pub(super) fn check_address(address: &str) -> Result<()> {
+pub fn check_address(address: &str) -> Result<()> {
     let is_name_and_port = address.split_once(':').is_some_and(|(name, port)| {
         !name.is_empty() && port.parse::<u16>().is_ok_and(|port| port != 0)
     });

@@ -14,6 +14,8 @@ use farwin_core::{Context, Error, ErrorClass, Result, error};
 use farwin_proto::v1::{GuestOffer, NamedWindow, OpenRequest, open_request};
 
 use crate::control::{Names, wire};
+use crate::runtime::settings::table;
+use crate::runtime::settings::unknown::warn_of_unknown_variables;
 use crate::runtime::{
     Candidates, ENVIRONMENT, Means, Settings, describe_this_process, start_logging,
 };
@@ -51,10 +53,13 @@ struct Link {
 }
 
 impl<T: Pod> Guest<T> {
-    /// Opens `name` on the coordinator at `FARWIN_COORDINATOR`, with `FARWIN_TOKEN`.
+    /// Opens `name` on the coordinator at `FARWIN_COORDINATOR`, with `FARWIN_TOKEN` or
+    /// `FARWIN_TOKEN_FILE`.
     pub fn open(name: &str) -> Result<Self> {
-        let required = |variable| ENVIRONMENT.required(variable, "to open a window by its name");
-        Self::open_at(&required("FARWIN_COORDINATOR")?, &required("FARWIN_TOKEN")?, name)
+        warn_of_unknown_variables();
+        let coordinator = ENVIRONMENT.value(&table::COORDINATOR)?;
+        let no_token = || error!(Arg, "FARWIN_TOKEN or FARWIN_TOKEN_FILE must be set");
+        Self::open_at(&coordinator, ENVIRONMENT.token()?.ok_or_else(no_token)?.reveal(), name)
     }
 
     /// Opens `name` on the coordinator at `HOST:PORT`. `credential` is the coordinator's token, or
@@ -62,7 +67,7 @@ impl<T: Pod> Guest<T> {
     ///
     /// A name that is not published is a `Name` error.
     pub fn open_at(coordinator: &str, credential: &str, name: &str) -> Result<Self> {
-        start_logging();
+        start_logging()?;
         let opened =
             Names::connect(coordinator, credential).and_then(|names| Self::visit(names, name));
         opened.map_err(|cause| Error::new(cause.class(), format!("cannot open {name:?}: {cause}")))

@@ -2,20 +2,17 @@
 
 use std::io::Write;
 
-use tracing_subscriber::EnvFilter;
+use farwin_core::Result;
+
+use super::settings::{ENVIRONMENT, table};
 
 /// Logs to standard error what `FARWIN_LOG` asks for, unless the program has its own subscriber.
-pub fn start_logging() {
-    let Ok(filter) = std::env::var("FARWIN_LOG") else { return };
-    match EnvFilter::builder().parse(filter.trim()) {
-        Ok(filter) => {
-            let subscriber = tracing_subscriber::fmt().with_env_filter(filter);
-            let _ = subscriber.with_writer(std::io::stderr).log_internal_errors(false).try_init();
-        }
-        Err(cause) => complain(format_args!(
-            "ignoring FARWIN_LOG={filter:?}: {cause}; try debug, or farwin_server=debug"
-        )),
+pub fn start_logging() -> Result<()> {
+    if let Some(filter) = ENVIRONMENT.get(&table::LOG)? {
+        let subscriber = tracing_subscriber::fmt().with_env_filter(filter);
+        let _ = subscriber.with_writer(std::io::stderr).log_internal_errors(false).try_init();
     }
+    Ok(())
 }
 
 /// Writes one line to standard error in one piece, and does not panic if that is closed.

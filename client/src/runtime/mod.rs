@@ -4,7 +4,7 @@ mod logging;
 mod place;
 mod report;
 mod routes;
-mod settings;
+pub(crate) mod settings;
 mod transports;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,8 +17,9 @@ use farwin_proto::Token;
 
 pub use logging::{complain, start_logging};
 pub(crate) use place::describe_this_process;
-use settings::{DEFAULT_JOIN_TIMEOUT, Launch};
+use settings::unknown::warn_of_unknown_variables;
 pub(crate) use settings::{ENVIRONMENT, Means, Settings};
+use settings::{Launch, table};
 pub(crate) use transports::Candidates;
 
 use crate::control::{Departure, Joining, Member, Session};
@@ -44,7 +45,16 @@ struct Seat {
 impl Runtime {
     /// Joins the job that the environment describes, or starts one of a single rank.
     pub fn start() -> Result<Self> {
-        start_logging();
+        let started = Self::start_as_told();
+        // The ranks of a host have the same environment as a rule, so one of them speaks for all.
+        if started.as_ref().map_or(true, Self::is_first_on_its_host) {
+            warn_of_unknown_variables();
+        }
+        started
+    }
+
+    fn start_as_told() -> Result<Self> {
+        start_logging()?;
         static HAS_JOINED: AtomicBool = AtomicBool::new(false);
         let Settings { launch, host_id, cpus, means } = Settings::read(&ENVIRONMENT)?;
         let here = describe_this_process(&host_id)?;
@@ -77,7 +87,7 @@ impl Runtime {
             job,
             rank: Peer(0),
             size: 1,
-            timeout: DEFAULT_JOIN_TIMEOUT,
+            timeout: ENVIRONMENT.value(&table::JOIN_TIMEOUT)?,
         };
         Self::join(launch, describe_this_process(&host_id)?, means)
     }
@@ -144,6 +154,11 @@ impl Runtime {
         let token = Token::new(&token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
         let seat = Seat { session, token, means, porter: OnceLock::new() };
         Ok(Self { engine, seat: Some(seat), process: std::process::id() })
+    }
+
+    fn is_first_on_its_host(&self) -> bool {
+        let me = self.engine.me();
+        self.engine.routes()[me.index()].host == me
     }
 
     /// A forked child has a copy of the runtime, but neither its threads nor its place in the job.

@@ -1,0 +1,147 @@
+use std::time::Duration;
+
+use super::table::TABLE;
+use super::*;
+
+const SERVED: &str = "FARWIN_COORDINATOR=head:1;FARWIN_TOKEN=secret";
+const STEP: &str = "SLURM_JOB_ID=7;SLURM_STEP_ID=0;SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=2";
+const MPIRUN: &str = "OMPI_COMM_WORLD_RANK=2;OMPI_COMM_WORLD_SIZE=3;PMIX_NAMESPACE=prte@1";
+const HYDRA: &str = "PMI_RANK=3;PMI_SIZE=4";
+const TORCHRUN: &str = "RANK=4;WORLD_SIZE=5;TORCHELASTIC_RUN_ID=train";
+
+/// Each part is a list such as `A=1;B=2`. The last value of a name counts.
+fn read(parts: &[&str]) -> Result<Settings> {
+    let pairs = || parts.iter().flat_map(|part| part.split(';')).flat_map(|it| it.split_once('='));
+    let value = |name: &str| pairs().rfind(|&(key, _)| key == name).map(|(_, value)| value.into());
+    Settings::read(&Variables(&value))
+}
+
+fn launch(parts: &[&str]) -> Launch {
+    read(&[&[SERVED], parts].concat()).unwrap().launch.unwrap()
+}
+
+#[track_caller]
+fn assert_refused(parts: &[&str], expected: &str) {
+    let message = read(parts).err().expect("an error").to_string();
+    assert!(message.contains(expected), "{message}");
+}
+
+#[test]
+fn every_default_is_a_value_that_its_setting_accepts() {
+    for row in TABLE {
+        assert!(row.default.is_none_or(row.is_valid), "{}", row.name);
+    }
+}
+
+#[test]
+fn case_spaces_and_blank_values_do_not_matter() {
+    let Settings { launch, cpus, means: Means { forced, cross_memory, .. }, .. } = read(&[
+        "FARWIN_TRANSPORT= TCP\r\n;FARWIN_CPUS=0, 2-3;FARWIN_COORDINATOR= ;FARWIN_CROSS_MEMORY=Off",
+    ])
+    .unwrap();
+    assert!(launch.is_none() && !cross_memory);
+    assert_eq!((forced, cpus.unwrap().count()), (Some(TransportKind::Tcp), 3));
+}
+
+#[test]
+fn times_are_read_with_or_without_a_unit() {
+    for (text, millis) in [("", 120_000), ("3", 3000), ("1.5 S", 1500), ("2min", 120_000)] {
+        let timeout = launch(&[HYDRA, &format!("FARWIN_JOIN_TIMEOUT={text}")]).timeout;
+        assert_eq!(timeout, Duration::from_millis(millis), "{text}");
+    }
+    for text in ["nan", "inf", "0", "-1", "s", "3 weeks", "１"] {
+        assert_refused(&[&format!("FARWIN_JOIN_TIMEOUT={text}")], "FARWIN_JOIN_TIMEOUT is");
+    }
+}
+
+#[test]
+fn a_bad_or_missing_value_names_its_variable() {
+    assert_refused(
+        &["FARWIN_TRANSPORT=verbs"],
+        "FARWIN_TRANSPORT is \"verbs\", but it accepts auto",
+    );
+    assert_refused(&["FARWIN_CPUS=0-99999"], "FARWIN_CPUS");
+    assert_refused(&["FARWIN_SIZE=0"], "FARWIN_SIZE");
+    assert_refused(&["FARWIN_COORDINATOR=::1"], "it accepts HOST:PORT or [IPV6]:PORT");
+    assert_refused(&[SERVED, "FARWIN_SIZE=2"], "FARWIN_RANK must be set");
+    assert_refused(&[SERVED, HYDRA, "FARWIN_SIZE=3"], "mpiexec says that this is rank 3, but");
+    assert_refused(&[SERVED, HYDRA, "FARWIN_TOKEN="], "FARWIN_TOKEN or FARWIN_TOKEN_FILE must");
+    assert_refused(&[SERVED, HYDRA, "PMI_SIZE=many"], "PMI_SIZE is \"many\"");
+}
+
+#[test]
+fn a_bad_token_is_not_shown() {
+    let token = format!("FARWIN_TOKEN={}", "secret".repeat(200));
+    let message = read(&[SERVED, HYDRA, &token]).err().unwrap().to_string();
+    assert_eq!(message, "FARWIN_TOKEN accepts only up to 1,024 bytes of text");
+}
+
+#[test]
+fn a_token_file_is_read_however_it_was_saved() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let named = format!("FARWIN_TOKEN_FILE={}", file.path().display());
+    for text in ["Open Sesame", "Open Sesame\n", "\u{feff}Open Sesame\r\n\r\n"] {
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(launch(&[HYDRA, &named, "FARWIN_TOKEN="]).token, "Open Sesame");
+    }
+    assert_eq!(launch(&[HYDRA, &named]).token, "secret");
+    for (path, cause) in [("/dev/null", "empty"), ("/dev/zero", "longer"), ("/absent", "No such")] {
+        let named = format!("FARWIN_TOKEN=;FARWIN_TOKEN_FILE={path}");
+        assert_refused(&[SERVED, HYDRA, &named], &format!("FARWIN_TOKEN_FILE is {path:?}"));
+        assert_refused(&[SERVED, HYDRA, &named], cause);
+    }
+}
+
+#[test]
+fn the_innermost_launcher_places_a_rank_and_settings_win_over_it() {
+    let indexed = "JOB_COMPLETION_INDEX=5";
+    for (parts, expected) in [
+        (&[STEP, indexed][..], (1, 2, "7.0")),
+        (&[STEP, MPIRUN], (2, 3, "prte@1")),
+        (&[STEP, HYDRA], (3, 4, "")),
+        (&[STEP, MPIRUN, TORCHRUN], (4, 5, "train")),
+        (&[STEP, "RANK=4;WORLD_SIZE=5"], (1, 2, "7.0")),
+        (&[indexed, "FARWIN_SIZE=6"], (5, 6, "")),
+        (&[STEP, "FARWIN_JOB=Mine"], (1, 2, "Mine")),
+        (&[STEP, "FARWIN_RANK=0"], (0, 2, "")),
+        (&[STEP, "PMI_RANK=?;FARWIN_RANK=8;FARWIN_SIZE=9"], (8, 9, "")),
+    ] {
+        let Launch { rank, size, job, .. } = launch(parts);
+        assert_eq!((rank.0, size, &*job), expected, "{parts:?}");
+    }
+}
+
+#[test]
+fn slurms_batch_and_interactive_shells_are_no_ranks() {
+    let shell = "SLURM_JOB_ID=7;SLURM_PROCID=0;SLURM_NTASKS=64";
+    for step in ["", "SLURM_STEP_ID=4294967290;SLURM_STEP_NUM_TASKS=64", "SLURM_STEP_ID=-6"] {
+        assert!(read(&[shell, step]).unwrap().launch.is_none(), "{step}");
+    }
+}
+
+#[test]
+fn one_of_several_ranks_never_runs_alone() {
+    let first = "SLURM_PROCID=0;OMPI_COMM_WORLD_RANK=;PMI_RANK=";
+    for parts in [&[STEP, first][..], &[MPIRUN], &[HYDRA], &[TORCHRUN], &["FARWIN_SIZE=2"]] {
+        assert_refused(parts, "FARWIN_COORDINATOR is not set; put `farwin serve --` before");
+    }
+    assert_refused(&["JOB_COMPLETION_INDEX=0"], "FARWIN_SIZE must be set");
+    assert_refused(&["PMI_PORT=head:1;PMI_ID=0"], "FARWIN_SIZE must be set");
+    assert!(read(&["PMI_RANK=0;PMI_SIZE=1"]).unwrap().launch.is_none());
+}
+
+#[test]
+fn an_unknown_variable_is_given_the_nearest_name() {
+    for (name, nearest) in [
+        ("FARWIN_TRANSPROT", "FARWIN_TRANSPORT"),
+        ("farwin_rank", "FARWIN_RANK"),
+        ("FARWIN_DEVICE", "FARWIN_RDMA_DEVICE"),
+        ("FARWIN_TOKENFILE", "FARWIN_TOKEN_FILE"),
+    ] {
+        let warning = unknown::warning(name).unwrap();
+        assert!(warning.ends_with(&format!("did you mean {nearest}?")), "{warning}");
+    }
+    for name in TABLE.iter().map(|row| row.name).chain(["PATH", "FARWINDS"]) {
+        assert_eq!(unknown::warning(name), None);
+    }
+}
