@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{self, Path};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -33,31 +33,41 @@ const NOT_LINKING: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
 const SHOW: &str = "-show";
 
 pub fn compile(language: &Language, options: &Options) -> Result<ExitCode> {
-    wrap(language, options, &Installation::find()?, &[])
+    wrap(language, options, &Installation::find()?, Extra::default())
 }
 
-/// Becomes the compiler. `extra` flags come after the user's.
+/// What a language adds to the command line. The user's own arguments override it.
+#[derive(Default)]
+pub struct Extra<'a> {
+    pub flags: &'a [&'a str],
+    /// A folder of compiled modules, and the name of the library in it that has their code.
+    pub modules: Option<(&'a Path, &'a str)>,
+}
+
+/// Becomes the compiler.
 pub fn wrap(
     language: &Language,
     Options { arguments }: &Options,
     installation: &Installation,
-    extra: &[OsString],
+    extra: Extra<'_>,
 ) -> Result<ExitCode> {
     let mut command = language.compiler()?;
-    command.args(arguments.iter().filter(|argument| *argument != SHOW)).args(extra);
+    command.args(extra.flags).args(arguments.iter().filter(|argument| *argument != SHOW));
+    command.args(extra.modules.map(|(folder, _)| flag("-I", folder)));
     command.arg(flag("-I", &installation.include));
     let has = |wanted: &str| arguments.iter().any(|argument| argument == wanted);
     // A library would turn a question such as -v into a link with no program.
     let has_file = arguments.iter().any(|it| it == "-" || !it.as_encoded_bytes().starts_with(b"-"));
     if (has_file || has(SHOW)) && !NOT_LINKING.into_iter().any(has) {
+        if let Some((folder, library)) = extra.modules {
+            command.arg(flag("-L", folder)).arg(format!("-l{library}"));
+        }
         command.args(link_flags(&installation.lib));
     }
     if has(SHOW) {
         return show(&command);
     }
-    let cause = command.exec();
-    let (program, variable) = (command.get_program().display(), language.variable);
-    Err(cause).with_context(|| format!("cannot run {program}; {variable} chooses the compiler"))
+    Err(command.exec()).with_context(|| language.cannot_run(&command))
 }
 
 impl Language {
@@ -66,9 +76,18 @@ impl Language {
         let text = env::var(self.variable).unwrap_or_default();
         let words = shlex::split(&text)
             .with_context(|| format!("{} has an unfinished quote: {text}", self.variable))?;
-        let mut command = Command::new(words.first().map_or(self.default, String::as_str));
+        let program = words.first().map_or(self.default, String::as_str);
+        // A relative path must still hold if the compiler runs in another folder.
+        let is_path = program.contains('/');
+        let mut command =
+            Command::new(if is_path { path::absolute(program)? } else { program.into() });
         command.args(words.iter().skip(1));
         Ok(command)
+    }
+
+    pub fn cannot_run(&self, compiler: &Command) -> String {
+        let program = compiler.get_program().display();
+        format!("cannot run {program}; {} chooses the compiler", self.variable)
     }
 }
 
@@ -78,7 +97,7 @@ fn link_flags(lib: &Path) -> [OsString; 4] {
     [flag("-L", lib), flag("-Wl,-rpath,", lib), "-Wl,--enable-new-dtags".into(), "-lmpi_abi".into()]
 }
 
-pub fn flag(name: &str, path: &Path) -> OsString {
+fn flag(name: &str, path: &Path) -> OsString {
     [name.as_ref(), path.as_os_str()].join(OsStr::new(""))
 }
 

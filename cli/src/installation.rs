@@ -1,4 +1,4 @@
-//! Finds the MPI library and its header, which are beside this command.
+//! Finds the MPI library and its headers, which are beside this command.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 pub const SONAME: &str = "libmpi_abi.so.1";
-/// Below an installed `lib`. It has only a link to the library, so it can lead a search path
+/// Below an installed `lib`. Its only library is a link to ours, so it can lead a search path
 /// without hiding any other.
 pub const PRIVATE: &str = "farwin";
+/// Among the headers.
+pub const MODULE_SOURCE: &str = "farwin_mpi.f90";
 
 /// Cargo's output folder, or a prefix that `farwin install` has filled.
 pub struct Installation {
@@ -38,6 +40,11 @@ impl Installation {
             );
         };
         Ok(Self { command, include, lib, private })
+    }
+
+    /// Where the Fortran modules of each compiler are kept.
+    pub fn modules(&self) -> PathBuf {
+        self.private.join("modules")
     }
 
     /// `LD_LIBRARY_PATH` with the library first, unless its folder cannot be written in one.

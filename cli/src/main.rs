@@ -3,6 +3,7 @@
 mod compile;
 mod config;
 mod discovery;
+mod fortran;
 mod inspect;
 mod install;
 mod installation;
@@ -52,13 +53,22 @@ enum Command {
     Cc(compile::Options),
     /// Compile and link C++ programs that use MPI
     Cxx(compile::Options),
+    /// Compile and link Fortran programs that use MPI
+    Fc(compile::Options),
     /// Install this command, the MPI library and its wrappers under a prefix
     Install(install::Options),
 }
 
 /// The names under which other tools look for MPI's commands, and the subcommand of each.
-const ALIASES: [(&str, &str); 5] =
-    [("mpicc", "cc"), ("mpicxx", "cxx"), ("mpifort", "fc"), ("mpiexec", "run"), ("mpirun", "run")];
+const ALIASES: [(&str, &str); 7] = [
+    ("mpicc", "cc"),
+    ("mpicxx", "cxx"),
+    ("mpifort", "fc"),
+    ("mpif90", "fc"),
+    ("mpif77", "fc"),
+    ("mpiexec", "run"),
+    ("mpirun", "run"),
+];
 
 fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse_from(without_alias(std::env::args_os().collect()));
@@ -85,6 +95,7 @@ fn perform(command: Command) -> anyhow::Result<ExitCode> {
         Command::Config(options) => config::show(&options),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),
+        Command::Fc(options) => fortran::compile(&options),
         Command::Install(options) => install::install(&options),
     }
 }

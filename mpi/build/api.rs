@@ -7,7 +7,7 @@ pub const HANDLES: [&str; 8] =
 pub struct Api {
     pub constants: Vec<Constant>,
     pub callbacks: Vec<Function>,
-    pub functions: Vec<Function>,
+    functions: Vec<Function>,
 }
 
 pub struct Constant {
@@ -35,7 +35,6 @@ pub struct Parameter {
     pub direction: Direction,
     pub length: Option<&'static str>,
     pub is_optional: bool,
-    #[allow(dead_code, reason = "only Fortran declares it")]
     pub is_async: bool,
 }
 
@@ -53,6 +52,12 @@ pub enum Width {
     Large,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    C,
+    Fortran,
+}
+
 impl Api {
     pub fn read() -> Self {
         let constants = entries(include_str!("../api/constants.txt")).map(Constant::parse);
@@ -60,6 +65,11 @@ impl Api {
             .map(Function::parse)
             .partition(|function| function.section == "callbacks");
         Self { constants: constants.collect(), callbacks, functions }
+    }
+
+    pub fn functions(&self, language: Language) -> impl Iterator<Item = &Function> {
+        let absent = if language == Language::C { "optimisation" } else { "conversions" };
+        self.functions.iter().filter(move |function| function.section != absent)
     }
 }
 
@@ -88,7 +98,7 @@ impl Function {
     }
 
     /// The forms that it has.
-    pub fn widths(&self) -> &'static [Width] {
+    fn widths(&self) -> &'static [Width] {
         let widens = |parameter: &Parameter| {
             matches!(parameter.kind, "count" | "displacement" | "extent" | "User_function")
         };
@@ -96,6 +106,11 @@ impl Function {
             true => &[Width::Plain, Width::Large],
             false => &[Width::Plain],
         }
+    }
+
+    /// Itself with each of its widths.
+    pub fn forms(&self) -> impl Iterator<Item = (&Self, Width)> {
+        self.widths().iter().map(move |&width| (self, width))
     }
 
     /// The name of one form, without `MPI_`.
@@ -148,7 +163,7 @@ impl Parameter {
     /// the form for `width`.
     pub fn kind_in(&self, width: Width) -> &'static str {
         match (self.kind, width) {
-            ("logical" | "index" | "weight" | "argc", _) => "int",
+            ("logical" | "index" | "room" | "weight" | "argc", _) => "int",
             ("count" | "displacement", Width::Plain) => "int",
             ("extent", Width::Plain) | ("displacement", Width::Large) => "Aint",
             ("count" | "extent" | "large_count", _) => "Count",

@@ -4,43 +4,62 @@
 //! implementation under `guard`. Both names call the entry, which is not exported, so that a
 //! profiling library cannot come between them.
 
-use crate::api::{Api, Direction, Function, HANDLES, Parameter, Width};
+use crate::api::{Api, Direction, Function, HANDLES, Language, Parameter, Width};
 
 pub fn exports(api: &Api) -> String {
-    let forms =
-        |it: &Function| it.widths().iter().map(|&width| form(it, width)).collect::<String>();
-    api.functions.iter().map(forms).collect()
+    let form = |(function, width): (&Function, Width)| {
+        let names = ["MPI", "PMPI"].map(|prefix| format!("{prefix}_{}", function.name_in(width)));
+        entry(function, width, Language::C).exported_as(names)
+    };
+    api.functions(Language::C).flat_map(Function::forms).map(form).collect()
 }
 
-fn form(function: &Function, width: Width) -> String {
-    let (name, result) = (function.name_in(width), rust_type(function.result.unwrap_or("int")));
-    let entry = name.to_lowercase();
-    let list = |item: &dyn Fn(&Parameter) -> String| {
-        function.parameters(width).map(item).collect::<Vec<_>>().join(", ")
-    };
-    let parameters = list(&|it| format!("{}: {}", it.name, c_parameter_type(it, width)));
-    let names = list(&|it| it.name.into());
-    let export = |prefix| {
+/// A private Rust function. Its types are Rust's.
+pub struct Entry {
+    pub name: String,
+    pub parameters: Vec<(String, String)>,
+    pub result: String,
+    pub body: String,
+}
+
+impl Entry {
+    /// Its definition, and a function that calls it for each of `names`.
+    pub fn exported_as(&self, names: impl IntoIterator<Item = String>) -> String {
+        let Self { name: entry, parameters, result, body } = self;
+        let (declared, passed): (Vec<_>, Vec<_>) =
+            parameters.iter().map(|(name, kind)| (format!("{name}: {kind}"), &name[..])).unzip();
+        let (signature, passed) =
+            (format!("({}) -> {result}", declared.join(", ")), passed.join(", "));
+        let export = |(number, name)| {
+            format!(
+                "#[unsafe(export_name = {name:?})]
+                 unsafe extern \"C\" fn {entry}_{number}{signature} {{ {entry}({passed}) }}\n"
+            )
+        };
+        let exports: String = names.into_iter().enumerate().map(export).collect();
         format!(
-            "#[unsafe(no_mangle)]
-             unsafe extern \"C\" fn {prefix}_{name}({parameters}) -> {result}
-             {{ {entry}({names}) }}\n"
+            "#[inline(never)] pub unsafe extern \"C\" fn {entry}{signature} {{ {body} }}\n{exports}"
         )
-    };
-    format!(
-        "#[inline(never)]
-         pub unsafe extern \"C\" fn {entry}({parameters}) -> {result} {{ {} }}\n{}{}",
-        body(function, width),
-        export("MPI"),
-        export("PMPI")
-    )
+    }
 }
 
-fn body(function: &Function, width: Width) -> String {
+/// It takes C's arguments, but the attributes and callbacks of `language`.
+pub fn entry(function: &Function, width: Width, language: Language) -> Entry {
+    let parameter = |it: &Parameter| (it.name.into(), parameter_type(it, width, language));
+    Entry {
+        name: function.name_in(width).to_lowercase(),
+        parameters: function.parameters(width).map(parameter).collect(),
+        result: rust_type(function.result.unwrap_or("int"), language),
+        body: body(function, width, language),
+    }
+}
+
+fn body(function: &Function, width: Width, language: Language) -> String {
     let arguments = function.parameters(Width::Large).filter_map(|it| argument(it, width));
     let arguments = arguments.collect::<Vec<_>>().join(", ");
-    let call =
-        format!("calls::{}::{}({arguments})", function.section, function.name.to_lowercase());
+    let module = if language == Language::C { "calls" } else { "fortran" };
+    let (section, name) = (function.section, function.name.to_lowercase());
+    let call = format!("crate::{module}::{section}::{name}({arguments})");
     if function.result.is_some() {
         return call;
     }
@@ -83,8 +102,8 @@ fn argument(parameter: &Parameter, width: Width) -> Option<String> {
     })
 }
 
-fn c_parameter_type(parameter: &Parameter, width: Width) -> String {
-    let element = rust_type(parameter.kind_in(width));
+fn parameter_type(parameter: &Parameter, width: Width, language: Language) -> String {
+    let element = rust_type(parameter.kind_in(width), language);
     match parameter.kind {
         "buffer" | "argv" => "*mut c_void".into(),
         "string" => "*mut c_char".into(),
@@ -95,19 +114,30 @@ fn c_parameter_type(parameter: &Parameter, width: Width) -> String {
     }
 }
 
-fn rust_type(kind: &str) -> String {
+pub fn rust_type(kind: &str, language: Language) -> String {
+    // Only the callbacks of MPI-1 start with their verb, and their attributes are `INTEGER`s.
+    let word = match language {
+        Language::C => "",
+        Language::Fortran if kind.starts_with("Copy_") || kind.starts_with("Delete_") => "<i32>",
+        Language::Fortran => "<isize>",
+    };
+    let module = if language == Language::C { "crate::abi" } else { "crate::fortran" };
+    let callback = |name: &str| format!("Option<{module}::{name}>");
     match kind {
+        "void" => "()".into(),
         "int" => "i32".into(),
         "Aint" => "isize".into(),
         "Count" => "i64".into(),
         "double" => "f64".into(),
         "range" => "[i32; 3]".into(),
+        "attribute" if language == Language::Fortran => "isize".into(),
+        "int_attribute" if language == Language::Fortran => "i32".into(),
         "pointer" | "attribute" | "int_attribute" => "*mut c_void".into(),
-        "User_function" => "Option<UserFunction<i32>>".into(),
-        "User_function_c" => "Option<UserFunction<i64>>".into(),
-        _ if kind.ends_with("errhandler_function") => "Option<ErrhandlerFunction>".into(),
-        _ if kind.to_lowercase().contains("copy_") => "Option<CopyFunction>".into(),
-        _ if kind.to_lowercase().contains("delete_") => "Option<DeleteFunction>".into(),
+        "User_function" => callback("UserFunction<i32>"),
+        "User_function_c" => callback("UserFunction<i64>"),
+        _ if kind.ends_with("errhandler_function") => callback("ErrhandlerFunction"),
+        _ if kind.to_lowercase().contains("copy_") => callback(&format!("CopyFunction{word}")),
+        _ if kind.to_lowercase().contains("delete_") => callback(&format!("DeleteFunction{word}")),
         _ if HANDLES.contains(&kind) => format!("{kind}Handle"),
         _ => kind.into(),
     }

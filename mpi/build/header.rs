@@ -1,15 +1,18 @@
 //! Writes `mpi.h`.
 
-use crate::api::{Api, Constant, Direction, Function, HANDLES, Parameter, Width};
+use crate::api::{Api, Constant, Direction, Function, HANDLES, Language, Parameter, Width};
 
 pub fn header(api: &Api) -> String {
     let handles = HANDLES.map(|kind| format!("typedef struct MPI_ABI_{kind} *MPI_{kind};\n"));
     let constants = api.constants.chunk_by(|a, b| a.kind == b.kind);
     let constants = constants.map(|group| group.iter().map(define).collect::<String>());
-    let callbacks = forms(&api.callbacks)
-        .map(|(callback, width)| format!("typedef {};\n", declaration("MPI_", callback, width)));
+    let callbacks =
+        api.callbacks.iter().flat_map(Function::forms).map(|(callback, width)| {
+            format!("typedef {};\n", declaration("MPI_", callback, width))
+        });
     let prototypes = |prefix| -> String {
-        forms(&api.functions).map(|(it, width)| declaration(prefix, it, width) + ";\n").collect()
+        let forms = api.functions(Language::C).flat_map(Function::forms);
+        forms.map(|(it, width)| declaration(prefix, it, width) + ";\n").collect()
     };
     include_str!("mpi.h.in")
         .replace("@HANDLES@\n", &handles.concat())
@@ -17,10 +20,6 @@ pub fn header(api: &Api) -> String {
         .replace("@CONSTANTS@\n", &constants.collect::<Vec<_>>().join("\n"))
         .replace("@FUNCTIONS@\n", &[prototypes("MPI_"), prototypes("PMPI_")].join("\n"))
         .replace("@CONVERSIONS@\n", &HANDLES.map(conversions).concat())
-}
-
-fn forms(functions: &[Function]) -> impl Iterator<Item = (&Function, Width)> {
-    functions.iter().flat_map(|it| it.widths().iter().map(move |&width| (it, width)))
 }
 
 fn define(Constant { kind, name, value, .. }: &Constant) -> String {

@@ -1,8 +1,9 @@
-//! Generates the header and the library's entry points from the tables in `api/`.
+//! Generates the headers, the source of the Fortran modules and the library's entry points from the tables in `api/`.
 
 mod api;
 mod constants;
 mod exports;
+mod fortran;
 mod header;
 
 use std::path::{Path, PathBuf};
@@ -19,11 +20,15 @@ fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     fs::write(out.join("constants.rs"), constants::constants(&api))?;
     fs::write(out.join("entry.rs"), exports::exports(&api))?;
+    fs::write(out.join("fortran_entry.rs"), fortran::exports(&api))?;
+    fs::write(out.join("fortran_markers.rs"), fortran::markers::in_rust(&api))?;
 
     // Cargo cannot be told of further artifacts. OUT_DIR is <profile>/build/<package>/out.
     let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");
     fs::create_dir_all(profile.join("include"))?;
     fs::write(profile.join("include/mpi.h"), header::header(&api))?;
+    fs::write(profile.join("include/mpif.h"), fortran::header(&api))?;
+    fs::write(profile.join("include/farwin_mpi.f90"), fortran::modules(&api))?;
     link_soname(profile)
 }
 

@@ -2,7 +2,8 @@
 //!
 //! The tables in `api/` yield `entry`, where each function starts. An entry turns C's pointers
 //! into `arguments`, and runs the function of the same name in `calls` under `guard`. Those
-//! find the `objects` that the handles name, and call `farwin_core`.
+//! find the `objects` that the handles name, and call `farwin_core`. `fortran` turns Fortran's
+//! arguments into C's, and calls the same entries.
 //!
 //! # The program's promise
 //!
@@ -17,6 +18,7 @@ mod error;
 mod abi;
 mod arguments;
 mod calls;
+mod fortran;
 mod guard;
 mod job;
 mod objects;
@@ -31,7 +33,6 @@ mod entry {
 
     use crate::abi::*;
     use crate::arguments::{Address, Array, TextOut, cell, optional_cell, text};
-    use crate::calls;
     use crate::guard::{Subject, When, guard};
 
     include!(concat!(env!("OUT_DIR"), "/entry.rs"));

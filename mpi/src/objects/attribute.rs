@@ -23,7 +23,6 @@ static ATTRIBUTES: Mutex<BTreeMap<usize, Arc<Attributes>>> = Mutex::new(BTreeMap
 
 /// A value as it was set, which decides how each language reads it.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "only Fortran sets integers")]
 pub enum Value {
     /// From C.
     Pointer(usize),
@@ -49,6 +48,18 @@ impl Seen {
             Self::Pointer(address) => ptr::with_exposed_provenance_mut(address),
             Self::Address(integer) => integer.cast_mut().cast(),
             Self::Integer(integer) => integer.cast_mut().cast(),
+        }
+    }
+
+    /// Fortran gets a pointer as an address, and an integer as it is.
+    #[inline]
+    pub fn in_fortran(self) -> isize {
+        match self {
+            Self::Pointer(address) => address as isize,
+            // SAFETY: by the program's promise, the attribute is not deleted during the call.
+            Self::Address(integer) => unsafe { *integer },
+            // SAFETY: as above.
+            Self::Integer(integer) => (unsafe { *integer }) as isize,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Compiles the programs.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -30,6 +31,12 @@ pub fn compile(name: &str, folder: &Path, flags: &[&str]) -> PathBuf {
 /// The program with the plain calls, and with the large-count ones.
 pub fn both_forms(name: &str, folder: &Path) -> [PathBuf; 2] {
     [compile(name, folder, &[]), compile(name, folder, &["-DLARGE"])]
+}
+
+/// The dynamic symbols that `which`, an option of `nm`, selects.
+pub fn symbols(file: &Path, which: &str) -> BTreeSet<String> {
+    let listing = run(command("nm").args(["--dynamic", which]).arg(file)).succeeded().stdout;
+    listing.lines().filter_map(|line| line.split(' ').next_back()).map(Into::into).collect()
 }
 
 /// Where MPICH 5 is installed, with its library for the standard ABI.

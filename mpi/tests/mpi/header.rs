@@ -6,7 +6,7 @@ use std::path::Path;
 
 use farwin_testkit::{built, command, run};
 
-use crate::build::{both_forms, cc, compile, mpich, scratch};
+use crate::build::{both_forms, cc, compile, mpich, scratch, symbols};
 use crate::programs::PROGRAMS;
 
 fn header() -> String {
@@ -23,16 +23,16 @@ fn prototypes(header: &str) -> impl Iterator<Item = &str> {
     header.lines().filter(is_declaration).filter(|line| !line.starts_with("typedef"))
 }
 
-/// The dynamic symbols that are C names of MPI. Fortran's are all in one case, or have a suffix.
+/// Whether it is a C name of MPI. Fortran's are all in one case, or have a suffix.
+pub fn is_c(name: &str) -> bool {
+    name.trim_start_matches('P').starts_with("MPI_")
+        && name.contains(char::is_lowercase)
+        && !name.ends_with("_f")
+        && !name.contains("_f08")
+}
+
 fn c_symbols(file: &Path, which: &str) -> BTreeSet<String> {
-    let listing = run(command("nm").args(["--dynamic", which]).arg(file)).succeeded().stdout;
-    let is_c = |name: &&str| {
-        name.trim_start_matches('P').starts_with("MPI_")
-            && name.contains(char::is_lowercase)
-            && !name.ends_with("_f")
-            && !name.contains("_f08")
-    };
-    listing.split_whitespace().filter(is_c).map(Into::into).collect()
+    symbols(file, which).into_iter().filter(|name| is_c(name)).collect()
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! The C interface, tested with C programs.
+//! The MPI library, tested with the programs in `c` and `fortran`.
 //!
-//! Those in `c/standard` hold on any MPI library, and those in `c/farwin` check what farwin adds.
+//! Those in `standard` hold on any MPI library, and those in `farwin` check what farwin adds.
 
 mod build;
+mod fortran;
 mod header;
 mod programs;
 mod tools;

@@ -1,4 +1,4 @@
-//! Runs the programs.
+//! Runs the C programs.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -34,7 +34,7 @@ programs! {
 }
 
 #[track_caller]
-fn passes(launch: &mut Command) -> Ended {
+pub fn passes(launch: &mut Command) -> Ended {
     let ended = run(launch).succeeded();
     assert!(ended.stdout.lines().any(|line| line == "passed"), "{launch:?}: {ended:?}");
     ended
@@ -56,24 +56,33 @@ fn every_program_passes_on_rdma() {
     let folder = scratch();
     let programs: Vec<PathBuf> =
         PROGRAMS.iter().map(|name| compile(name, folder.path(), &[])).collect();
+    all_pass_on_rdma(&programs);
+}
+
+pub fn all_pass_on_rdma(programs: &[PathBuf]) {
     let script = r#"for program; do "$0" run -n 3 --transport rdma "$program" || exit; done"#;
     let mut guest = in_guest("sh");
-    guest.args(["-c", script]).arg(built().join("farwin")).args(&programs);
+    guest.args(["-c", script]).arg(built().join("farwin")).args(programs);
     let ended = run_within(&mut guest, Duration::from_secs(660)).succeeded();
     assert_eq!(ended.stdout.matches("passed").count(), programs.len(), "{ended:?}");
+}
+
+/// MPICH's `mpiexec`, up to the name of the program.
+pub fn launched_by_mpich(ranks: &str) -> Command {
+    let mut mpiexec = command(mpich().join("bin/mpiexec"));
+    mpiexec.env("LD_LIBRARY_PATH", mpich().join("lib")).env("UCX_TLS", "self,sm");
+    mpiexec.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-n", ranks]);
+    mpiexec
 }
 
 #[test]
 #[ignore = "needs MPICH_PREFIX"]
 fn the_standard_programs_pass_unchanged_with_mpich() {
-    let (folder, prefix) = (scratch(), mpich());
+    let folder = scratch();
     let mut printed = String::new();
     for name in PROGRAMS.iter().filter(|name| name.starts_with("standard/")) {
         for (program, ranks) in both_forms(name, folder.path()).iter().zip(["3", "2"]) {
-            let mut mpiexec = command(prefix.join("bin/mpiexec"));
-            mpiexec.env("LD_LIBRARY_PATH", prefix.join("lib")).env("UCX_TLS", "self,sm");
-            mpiexec.args(["-launcher", "fork", "-hosts", "127.0.0.1", "-n", ranks]);
-            printed += &passes(mpiexec.arg(program)).stdout;
+            printed += &passes(launched_by_mpich(ranks).arg(program)).stdout;
         }
     }
     assert!(printed.contains("MPICH") && !printed.contains("farwin"), "{printed}");

@@ -7,6 +7,7 @@ use std::process::Command;
 use farwin_testkit::{built, command, farwin_run, repository, run};
 
 use crate::build::{cc, mpich, scratch};
+use crate::fortran::fc;
 
 fn example() -> PathBuf {
     repository().join("examples/c/histogram.c")
@@ -19,6 +20,16 @@ fn prints_the_histogram(launch: &mut Command) {
     assert!(ended.stdout.ends_with("100000 rolls\n"), "{ended:?}");
 }
 
+fn fortran_example() -> PathBuf {
+    repository().join("examples/fortran/jacobi.f90")
+}
+
+#[track_caller]
+fn finds_the_line(launch: &mut Command) {
+    let ended = run(launch.env_remove("LD_LIBRARY_PATH")).succeeded();
+    assert!(ended.stdout.starts_with("a straight line after"), "{ended:?}");
+}
+
 /// Installs twice, and then moves the prefix to a path with a space.
 fn installed(folder: &Path) -> PathBuf {
     let (first, prefix) = (folder.join("first"), folder.join("the prefix"));
@@ -27,6 +38,12 @@ fn installed(folder: &Path) -> PathBuf {
     }
     fs::rename(first, &prefix).unwrap();
     prefix
+}
+
+fn cmake(project: &Path, prefix: &Path, arguments: &[&str]) -> String {
+    let mut cmake = command("cmake");
+    cmake.env("CMAKE_PREFIX_PATH", prefix).env_remove("LD_LIBRARY_PATH");
+    run(cmake.current_dir(project).args(arguments)).succeeded().stdout
 }
 
 #[test]
@@ -75,6 +92,87 @@ fn a_missing_compiler_is_named_with_the_variable_that_chooses_it() {
     let ended = run(cc().env("FARWIN_CC", "no-such-compiler -O2").arg("x.c"));
     assert!(ended.stderr.contains("cannot run no-such-compiler; FARWIN_CC"), "{ended:?}");
     assert!(!ended.status.success());
+    let ended = run(fc().env("FARWIN_FC", "no-such-compiler -O2").arg("x.f90"));
+    assert!(ended.stderr.contains("cannot run no-such-compiler; FARWIN_FC"), "{ended:?}");
+    assert!(!ended.status.success());
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn the_fortran_example_is_standard_and_runs_with_gfortran() {
+    let folder = scratch();
+    let program = folder.path().join("jacobi");
+    let strict = ["-O2", "-std=f2018", "-pedantic", "-Wall", "-Wextra", "-Werror"];
+    let ended = run(fc().args(strict).arg(fortran_example()).arg("-o").arg(&program)).succeeded();
+    assert_eq!(ended.stderr, "");
+    finds_the_line(&mut command(&program));
+    for transport in ["shm", "tcp"] {
+        finds_the_line(farwin_run(3, transport).arg(&program));
+    }
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn first_uses_of_mpifort_at_once_leave_one_set_of_modules_with_gfortran() {
+    let folder = scratch();
+    let prefix = installed(folder.path());
+    let mpifort = |arguments: &[&str]| {
+        run(command(prefix.join("bin/mpifort")).current_dir(&folder).args(arguments)).succeeded()
+    };
+    std::thread::scope(|scope| {
+        for object in ["a.o", "b.o", "c.o", "d.o"] {
+            scope.spawn(|| mpifort(&["-c", fortran_example().to_str().unwrap(), "-o", object]));
+        }
+    });
+    assert_eq!(fs::read_dir(prefix.join("lib/farwin/modules")).unwrap().count(), 1);
+    mpifort(&["d.o"]);
+    finds_the_line(&mut command(folder.path().join("a.out")));
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn modules_go_to_the_users_cache_if_the_prefix_cannot_take_them_with_gfortran() {
+    let folder = scratch();
+    let (prefix, cache) = (installed(folder.path()), folder.path().join("cache"));
+    // Unlike a lack of permission, this stops root too.
+    let obstacle = prefix.join("lib/farwin/modules");
+    fs::write(&obstacle, "").unwrap();
+    let mpifort = |cache: &Path, compiler: &str| {
+        let mut step = command(prefix.join("bin/mpifort"));
+        step.env("XDG_CACHE_HOME", cache).env("FARWIN_FC", compiler).current_dir(&folder);
+        run(step.arg(fortran_example()))
+    };
+    assert!(mpifort(&obstacle, "gfortran").stderr.contains("set XDG_CACHE_HOME"));
+    let too_old = mpifort(&cache, "gfortran -std=f95");
+    assert!(too_old.stderr.contains("cannot build the modules"), "{too_old:?}");
+    for compiler in ["gfortran", "gfortran -g", "gfortran"] {
+        mpifort(&cache, compiler).succeeded();
+    }
+    assert_eq!(fs::read_dir(cache.join("farwin/modules")).unwrap().count(), 2);
+    fs::remove_dir_all(cache).unwrap();
+    finds_the_line(&mut command(folder.path().join("a.out")));
+}
+
+#[test]
+#[ignore = "needs CMake and gfortran"]
+fn find_package_finds_all_three_fortran_bindings_with_cmake() {
+    let folder = scratch();
+    let prefix = installed(folder.path());
+    let project = format!(
+        "cmake_minimum_required(VERSION 3.16)
+         project(user Fortran)
+         find_package(MPI 5.0 REQUIRED)
+         message(STATUS \"bindings: ${{MPI_Fortran_HAVE_F77_HEADER}} \
+                 ${{MPI_Fortran_HAVE_F90_MODULE}} ${{MPI_Fortran_HAVE_F08_MODULE}}\")
+         add_executable(jacobi \"{}\")
+         target_link_libraries(jacobi MPI::MPI_Fortran)",
+        fortran_example().display()
+    );
+    fs::write(folder.path().join("CMakeLists.txt"), project).unwrap();
+    let configured = cmake(folder.path(), &prefix, &["-B", "build"]);
+    assert!(configured.contains("bindings: TRUE TRUE TRUE"), "{configured}");
+    cmake(folder.path(), &prefix, &["--build", "build"]);
+    finds_the_line(&mut command(folder.path().join("build/jacobi")));
 }
 
 #[test]
@@ -96,11 +194,7 @@ fn find_package_and_pkg_config_find_an_installation_with_cmake() {
         example().display()
     );
     fs::write(folder.path().join("CMakeLists.txt"), project).unwrap();
-    let cmake = |arguments: &[&str]| {
-        let mut cmake = command("cmake");
-        cmake.env("CMAKE_PREFIX_PATH", &prefix).env_remove("LD_LIBRARY_PATH");
-        run(cmake.current_dir(&folder).args(arguments)).succeeded().stdout
-    };
+    let cmake = |arguments: &[&str]| cmake(folder.path(), &prefix, arguments);
     assert!(cmake(&["-B", "build"]).contains(&format!("Found MPI_C: {}", prefix.display())));
     cmake(&["--build", "build"]);
     assert!(cmake(&["--build", "build", "--target", "launch"]).contains("100000 rolls"));

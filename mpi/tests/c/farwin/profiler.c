@@ -14,8 +14,6 @@ int MPI_Barrier(MPI_Comm comm) { return others_seen++, PMPI_Barrier(comm); }
 int MPI_Win_flush(int rank, MPI_Win win) { return others_seen++, PMPI_Win_flush(rank, win); }
 int MPI_Wait(MPI_Request *one, MPI_Status *status) { return others_seen++, PMPI_Wait(one, status); }
 
-int MPI_Finalize(void) {
-    int code = PMPI_Finalize();
+__attribute__((destructor)) static void report(void) {
     printf("%d puts, %d others\n", puts_seen, others_seen);
-    return code;
 }

@@ -1,0 +1,41 @@
+//! Declares the constants, one statement to a line.
+
+use super::Binding;
+use crate::api::{Api, Constant, HANDLES};
+
+const KINDS: [(&str, i32); 4] = [("INTEGER", 4), ("ADDRESS", 8), ("OFFSET", 8), ("COUNT", 8)];
+/// Buffers are passed by address, so a section with gaps is copied for the length of the call.
+const UNSUPPORTED: [&str; 2] = ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"];
+
+/// Those that are the same in every binding.
+pub fn numbers(api: &Api) -> Vec<String> {
+    let number = |Constant { name, value, .. }: &Constant| {
+        let value: i32 = value.parse().expect("an integer constant is decimal");
+        match name.strip_prefix("MPI_F_") {
+            Some("STATUS_SIZE") => integer("MPI_STATUS_SIZE", value),
+            Some(field) => integer(&format!("MPI_{field}"), value + 1),
+            // C's limits count a terminator.
+            None if name.starts_with("MPI_MAX_") => integer(name, value - 1),
+            None => integer(name, value),
+        }
+    };
+    let numbers = api.constants.iter().filter(|it| matches!(it.kind, "int" | "error")).map(number);
+    let kinds = KINDS.map(|(name, kind)| integer(&format!("MPI_{name}_KIND"), kind));
+    let flags = UNSUPPORTED.map(|name| format!("logical, parameter :: {name} = .false."));
+    kinds.into_iter().chain(flags).chain(numbers).collect()
+}
+
+pub fn handles(api: &Api, binding: Binding) -> Vec<String> {
+    let handle = |Constant { kind, name, value, .. }: &Constant| {
+        let value = i32::from_str_radix(&value[2..], 16).expect("a handle is hexadecimal");
+        match binding {
+            Binding::Classic => integer(name, value),
+            Binding::F08 => format!("type(MPI_{kind}), parameter :: {name} = MPI_{kind}({value})"),
+        }
+    };
+    api.constants.iter().filter(|it| HANDLES.contains(&it.kind)).map(handle).collect()
+}
+
+fn integer(name: &str, value: i32) -> String {
+    format!("integer(4), parameter :: {name} = {value}")
+}

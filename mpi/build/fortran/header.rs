@@ -1,0 +1,28 @@
+//! Writes `mpif.h`.
+
+use super::interface::scalar_type;
+use super::{Binding, constants, markers, predefined_callbacks};
+use crate::api::{Api, Language};
+
+const HEADING: &str = "\
+! The Fortran binding of farwin. Generated from the tables in mpi/api.
+";
+
+/// It is valid in both source forms, since each statement is within columns 7 to 72 of one line.
+pub fn header(api: &Api) -> String {
+    let mut statements = constants::numbers(api);
+    statements.extend(constants::handles(api, Binding::Classic));
+    statements.extend(markers::declarations(api, Binding::Classic));
+    statements.extend(predefined_callbacks(api).map(|(it, _)| format!("external {}", it.name)));
+    for function in api.functions(Language::Fortran) {
+        if let Some(kind) = function.value() {
+            let (result, name) = (scalar_type(kind, Binding::Classic), function.name);
+            statements.push(format!("{result}, external :: MPI_{name}, PMPI_{name}"));
+        }
+    }
+    let line = |statement: &String| {
+        assert!(statement.len() <= 66, "{statement} is too long for fixed form");
+        format!("      {statement}\n")
+    };
+    HEADING.to_owned() + &statements.iter().map(line).collect::<String>()
+}

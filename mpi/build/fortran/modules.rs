@@ -1,0 +1,85 @@
+//! Writes the source of the modules, which `farwin fc` compiles.
+
+use super::interface::Interface;
+use super::{Binding, COMPARISONS, constants, markers, predefined_callbacks};
+use crate::api::{Api, Function, HANDLES, Language, Width};
+
+pub fn modules(api: &Api) -> String {
+    let types = HANDLES.map(|kind| {
+        format!("  type, bind(C) :: MPI_{kind}\n    integer(c_int) :: MPI_VAL\n  end type\n")
+    });
+    include_str!("modules.f90.in")
+        .replace("@NUMBERS@\n", &lines(constants::numbers(api)))
+        .replace("@HANDLES@\n", &types.concat())
+        .replace("@COMPARISONS@\n", &comparisons())
+        .replace("@MPI@\n", &contents(api, Binding::Classic))
+        .replace("@MPI_F08@\n", &contents(api, Binding::F08))
+}
+
+fn lines(statements: impl IntoIterator<Item = String>) -> String {
+    statements.into_iter().map(|statement| format!("  {statement}\n")).collect()
+}
+
+fn block(name: &str, interfaces: &str) -> String {
+    format!("  interface {name}\n{interfaces}  end interface\n")
+}
+
+fn comparisons() -> String {
+    let comparison = |kind, (operator, _, word)| {
+        let name = format!("farwin_{kind}_{word}");
+        let interface = format!(
+            "    elemental logical(4) function {name}(a, b)
+      import
+      type(MPI_{kind}), intent(in) :: a, b
+    end\n"
+        );
+        block(&format!("operator({operator})"), &interface) + &format!("  private :: {name}\n")
+    };
+    HANDLES.iter().flat_map(|kind| COMPARISONS.map(|it| comparison(kind, it))).collect()
+}
+
+fn contents(api: &Api, binding: Binding) -> String {
+    let mut text = lines(constants::handles(api, binding));
+    text += &lines(markers::declarations(api, binding));
+    if binding == Binding::F08 {
+        let callback = |(function, width): (&Function, Width)| {
+            let interface = Interface { function, width, binding, has_cptr: true };
+            interface.named(&format!("MPI_{}", function.name_in(width)))
+        };
+        let callbacks: String =
+            api.callbacks.iter().flat_map(Function::forms).map(callback).collect();
+        text += &format!("  abstract interface\n{callbacks}  end interface\n");
+    }
+    text += &lines(predefined_callbacks(api).map(|(constant, callback)| match binding {
+        Binding::Classic => format!("external :: {}", constant.name),
+        Binding::F08 => format!("procedure(MPI_{}) :: {}", callback.name, constant.name),
+    }));
+    let declare = if binding == Binding::F08 { f08 } else { classic };
+    for function in api.functions(Language::Fortran) {
+        text.extend(
+            ["MPI", "PMPI"].map(|it| declare(function, &format!("{it}_{}", function.name))),
+        );
+    }
+    text
+}
+
+fn classic(function: &Function, name: &str) -> String {
+    let plain =
+        Interface { function, width: Width::Plain, binding: Binding::Classic, has_cptr: false };
+    if !function.has_cptr_form() {
+        return block("", &plain.named(name));
+    }
+    let cptr = Interface { has_cptr: true, ..plain };
+    block(name, &(plain.named(name) + &cptr.named(&format!("{name}_cptr"))))
+}
+
+/// The large-count form shares the generic name if their data tell them apart.
+fn f08(function: &Function, name: &str) -> String {
+    let form = |width| Interface { function, width, binding: Binding::F08, has_cptr: true };
+    let generic = |(_, width): (_, Width)| {
+        let own = format!("{name}{}", width.suffix());
+        let is_shared = form(width).types() != form(Width::Plain).types();
+        block(if is_shared { name } else { &own }, &form(width).named(&format!("{own}_f08")))
+    };
+    function.forms().map(generic).collect()
+}

@@ -1,0 +1,27 @@
+//! Error handlers that are written in Fortran.
+
+use std::cell::Cell;
+
+use farwin_core::attribute::ObjectKind;
+
+use super::ErrhandlerFunction;
+use crate::abi::ErrhandlerHandle;
+use crate::error::Result;
+
+type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
+
+pub fn win_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(ObjectKind::Window, function, new)
+}
+
+pub fn comm_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(ObjectKind::Communicator, function, new)
+}
+
+fn create(kind: ObjectKind, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    let function =
+        function.ok_or_else(|| error!(MPI_ERR_ARG, "the procedure is a null pointer"))?;
+    // SAFETY: the program's promise.
+    let call = move |object, mut code| unsafe { function(&mut (object as i32), &mut code) };
+    ErrhandlerHandle::new(kind, call).map(|handle| new.set(handle))
+}
