@@ -1,6 +1,5 @@
 //! The compiler wrappers: a compiler's command line, with what finds the header and the library.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -8,6 +7,7 @@ use std::path::{self, Path};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use farwin::internal::settings::{self, ENVIRONMENT, Setting};
 
 use crate::installation::Installation;
 
@@ -20,13 +20,10 @@ pub struct Options {
 }
 
 /// How a language's compiler is chosen. `CC` and its like are not read: they may name the wrapper.
-pub struct Language {
-    pub variable: &'static str,
-    pub default: &'static str,
-}
+pub struct Language(pub Setting<String>);
 
-pub const C: Language = Language { variable: "FARWIN_CC", default: "cc" };
-pub const CXX: Language = Language { variable: "FARWIN_CXX", default: "c++" };
+pub const C: Language = Language(settings::CC);
+pub const CXX: Language = Language(settings::CXX);
 
 /// With any of these, a compiler stops before it links.
 const NOT_LINKING: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
@@ -73,10 +70,10 @@ pub fn wrap(
 impl Language {
     /// The variable may hold arguments too, such as `ccache gcc`.
     pub fn compiler(&self) -> Result<Command> {
-        let text = env::var(self.variable).unwrap_or_default();
+        let (variable, text) = (self.0.row.name, ENVIRONMENT.value(&self.0)?);
         let words = shlex::split(&text)
-            .with_context(|| format!("{} has an unfinished quote: {text}", self.variable))?;
-        let program = words.first().map_or(self.default, String::as_str);
+            .with_context(|| format!("{variable} has an unfinished quote: {text}"))?;
+        let program = words.first().with_context(|| format!("{variable} names no compiler"))?;
         // A relative path must still hold if the compiler runs in another folder.
         let is_path = program.contains('/');
         let mut command =
@@ -87,7 +84,7 @@ impl Language {
 
     pub fn cannot_run(&self, compiler: &Command) -> String {
         let program = compiler.get_program().display();
-        format!("cannot run {program}; {} chooses the compiler", self.variable)
+        format!("cannot run {program}; {} chooses the compiler", self.0.row.name)
     }
 }
 

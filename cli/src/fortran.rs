@@ -8,12 +8,13 @@ use std::process::{Command, ExitCode, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
+use farwin::internal::settings::{ENVIRONMENT, FC};
 use tempfile::TempDir;
 
 use crate::compile::{Extra, Language, Options, wrap};
 use crate::installation::{Installation, MODULE_SOURCE};
 
-const FORTRAN: Language = Language { variable: "FARWIN_FC", default: "gfortran" };
+const FORTRAN: Language = Language(FC);
 
 /// `mpif.h` has no interfaces, so gfortran would refuse buffers of two types in one file.
 const ANY_BUFFER: &str = "-fallow-argument-mismatch";
@@ -37,7 +38,7 @@ fn modules(installation: &Installation, version: &str) -> Result<PathBuf> {
     let source = installation.include.join(MODULE_SOURCE);
     let text = fs::read(&source).with_context(|| format!("cannot read {}", source.display()))?;
     let mut key = DefaultHasher::new();
-    (text, version, env::var_os(FORTRAN.variable)).hash(&mut key);
+    (text, version, ENVIRONMENT.value(&FC)?).hash(&mut key);
     let name = format!("{:016x}", key.finish());
 
     let stores: Vec<_> = [installation.modules()].into_iter().chain(user_cache()).collect();
