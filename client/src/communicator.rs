@@ -103,6 +103,14 @@ impl Communicator {
         Ok(self.untyped.create(&group.0, 0)?.map(|untyped| self.derived(untyped)))
     }
 
+    /// A communicator of the ranks that are left, in their order here. Collective among those, and
+    /// all get the same one. A rank that has finished is left out too.
+    ///
+    /// Collectives and new windows fail once a member is gone. This is the way to go on.
+    pub fn survivors(&self) -> Result<Self> {
+        Ok(self.derived(self.untyped.survivors()?))
+    }
+
     /// As dropping it, but stops at a delete callback that fails.
     pub fn free(self) -> Result<(), Refused<Self>> {
         Refused::unless(self, |this| this.attributes.clear(this)).map(drop)

@@ -64,12 +64,22 @@ pub trait Directory: Send + Sync {
         members: &[Peer],
         mine: Result<Descriptor>,
     ) -> Result<Vec<Descriptor>>;
+
+    /// Blocks until each of `members` has called this with `meeting`, or never will. All that have
+    /// get the same list of themselves, in the order of `members`, and the `id` of the first.
+    fn muster(&self, meeting: Context, members: &[Peer], id: u64) -> Result<(Vec<Peer>, u64)>;
+
+    /// Puts `peer` out of the job, without blocking.
+    fn report_lost(&self, peer: Peer);
 }
 
 /// Gives this rank the memfds of the other ranks on its host.
 pub trait Neighbours: Send + Sync {
     /// Blocks until `owner` has handed over `chunk`. The owner's program need not call farwin.
     fn borrow(&self, owner: Peer, chunk: ChunkId) -> Result<OwnedFd>;
+
+    /// Whether the process of `peer` has ended or left the job, rather than being frozen.
+    fn has_ended(&self, peer: Peer) -> bool;
 }
 
 /// This rank's memfds, as the service that answers [`Neighbours::borrow`] sees them.

@@ -5,7 +5,7 @@ use std::fmt;
 /// The result of a farwin call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What kind of thing went wrong. Each is the MPI error class of the same name.
+/// What kind of thing went wrong. Most are the MPI error class of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorClass {
@@ -55,6 +55,8 @@ pub enum ErrorClass {
     Root,
     /// A size is invalid.
     Size,
+    /// The window's timeout has passed, or a frozen rank holds what the call needs.
+    Timeout,
     /// A message is longer than the buffer that receives it.
     Truncate,
     /// A datatype is invalid, or the two sides' datatypes do not match.

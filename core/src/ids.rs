@@ -7,6 +7,9 @@ use std::fmt;
 pub struct Peer(pub u32);
 
 impl Peer {
+    /// Stands for a guest in what its owner tells others.
+    pub(crate) const SOME_GUEST: Self = Self(u32::MAX);
+
     /// The position of this peer in a table of the whole job.
     #[inline]
     pub fn index(self) -> usize {
@@ -16,7 +19,11 @@ impl Peer {
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {}", self.0)
+        if *self == Self::SOME_GUEST {
+            f.write_str("a guest")
+        } else {
+            write!(f, "rank {}", self.0)
+        }
     }
 }
 

@@ -14,6 +14,7 @@ pub mod datatype;
 pub mod directory;
 pub mod engine;
 mod error;
+pub mod fork;
 mod group;
 mod hints;
 mod ids;
@@ -27,5 +28,5 @@ mod wire;
 
 pub use error::{Error, ErrorClass, Result};
 pub use group::Group;
-pub use hints::Hints;
+pub use hints::{Hints, TIMEOUT_SYNTAX, parse_timeout};
 pub use ids::{ChunkId, Context, Peer};

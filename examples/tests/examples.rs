@@ -25,6 +25,22 @@ fn all_pass(ranks: usize, transport: &str) {
 }
 
 #[test]
+fn the_resilient_queue_finishes_without_a_worker_if_the_launcher_lets_it() {
+    for transport in ["shm", "tcp"] {
+        let ended =
+            run(farwin_run(4, transport).arg("--keep-going").arg(built().join("resilient-queue")));
+        assert_eq!(
+            ended.stdout, "9592 primes below 100,000, with 3 of 4 ranks left\n",
+            "{ended:?}"
+        );
+        assert!(
+            ended.status.code() == Some(9) && ended.stderr.contains("farwin: rank 3 "),
+            "{ended:?}"
+        );
+    }
+}
+
+#[test]
 fn every_example_passes_on_shm() {
     all_pass(4, "shm");
 }

@@ -134,6 +134,7 @@ async fn relay(
             Ok(Some(RankMessage { kind: Some(Kind::Owner(message)) })) => {
                 names.hear(stream, message)
             }
+            Ok(Some(RankMessage { kind: Some(Kind::Ping(_)) })) => switchboard.echo(stream),
             Ok(Some(message)) => {
                 switchboard.update(|jobs, effects| jobs.receive(stream, message, effects));
                 if !switchboard.is_connected(stream) {
@@ -155,7 +156,7 @@ impl From<Refusal> for Status {
             Refusal::Invalid(_) => Self::invalid_argument(message),
             Refusal::Taken { .. } => Self::already_exists(message),
             Refusal::Limit(_) => Self::resource_exhausted(message),
-            Refusal::Gone(_) | Refusal::Ended(_) => Self::aborted(message),
+            Refusal::Gone(_) | Refusal::Ended(_) | Refusal::Expelled => Self::aborted(message),
             Refusal::NeverArrived(_) => Self::deadline_exceeded(message),
         }
     }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind;
 use farwin_proto::v1::question::Topic;
-use farwin_proto::v1::{CoordinatorMessage, Event, Join, OwnerEvent, Question, Reply, Report};
+use farwin_proto::v1::{
+    CoordinatorMessage, Event, Join, OwnerEvent, Ping, Question, Reply, Report,
+};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{Semaphore, SemaphorePermit, broadcast, oneshot};
@@ -95,6 +97,14 @@ impl Switchboard {
     pub fn hear(&self, stream: StreamId, reply: Reply) {
         if let Some(line) = self.lines.lock().queues.get_mut(&stream) {
             line.inquiries.hear(reply);
+        }
+    }
+
+    /// A rank that is behind has other signs of life to read.
+    pub fn echo(&self, stream: StreamId) {
+        if !self.is_behind(stream) {
+            let ping = CoordinatorMessage { kind: Some(Kind::Ping(Ping {})) };
+            self.update(|_, effects| effects.push_back(Effect::Send(stream, ping.into())));
         }
     }
 

@@ -71,6 +71,10 @@ impl Neighbours for Lender {
         };
         ask().map_err(|cause| error!(NoMem, "cannot borrow the memory of {owner}: {cause}"))
     }
+
+    fn has_ended(&self, peer: Peer) -> bool {
+        !self.neighbourhood.is_listening(peer, Service::Loans)
+    }
 }
 
 impl Drop for Lender {

@@ -140,6 +140,14 @@ impl Neighbourhood {
         Ok(socket)
     }
 
+    /// A frozen process still listens, even once its backlog is full.
+    pub fn is_listening(&self, peer: Peer, service: Service) -> bool {
+        self.endpoints.get(&peer).is_some_and(|endpoint| {
+            let connected = socket::connect(&service.name(&endpoint.nonce), SocketFlags::NONBLOCK);
+            !connected.is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
+        })
+    }
+
     /// Reads the greeting of a connection that was accepted.
     pub fn answer(&self, socket: &OwnedFd, service: Service) -> io::Result<Caller> {
         let mut greeting = Greeting::zeroed();

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use farwin_core::fork::withhold;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -24,7 +25,7 @@ pub fn accept(listener: &OwnedFd, flags: SocketFlags) -> io::Result<OwnedFd> {
     loop {
         let socket = retry_on_intr(|| net::accept_with(listener, flags | SocketFlags::CLOEXEC))?;
         if check_user(&socket).is_ok() {
-            return Ok(socket);
+            return Ok(withhold(socket));
         }
     }
 }
@@ -66,7 +67,7 @@ pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<(usize, Option<
 
 fn new(flags: SocketFlags) -> io::Result<OwnedFd> {
     let flags = flags | SocketFlags::CLOEXEC;
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+    Ok(withhold(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?))
 }
 
 fn check_user(socket: &OwnedFd) -> io::Result<()> {

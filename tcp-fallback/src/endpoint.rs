@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use farwin_core::fork::withhold;
 use farwin_core::{Result, ensure, error};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
@@ -82,7 +83,8 @@ impl Endpoint {
 
 fn listen_on(address: IpAddr) -> io::Result<Socket> {
     let address = SocketAddr::new(address, 0);
-    let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+        .map(withhold)?;
     if address.is_ipv6() {
         listener.set_only_v6(false)?;
     }

@@ -31,12 +31,13 @@ pub fn judge(
 ) -> Verdict {
     for &(rank, departure) in departures.iter().take_while(|(rank, _)| *rank != first_failed) {
         let patience = match departure {
-            Departure::Lost => PATIENCE_IF_LOST,
+            Departure::Lost | Departure::Expelled => PATIENCE_IF_LOST,
             Departure::Left => PATIENCE_IF_LEFT,
         };
         match exits.get(rank as usize) {
             Some(Some(status)) if !status.success() => return Verdict::Culprit(rank),
             Some(None) if waited < patience => return Verdict::Undecided(patience),
+            Some(None) if departure == Departure::Expelled => return Verdict::Culprit(rank),
             _ => {}
         }
     }

@@ -49,6 +49,10 @@ pub struct Options {
     #[arg(long, ignore_case = true, default_value = "cores")]
     bind: Bind,
 
+    /// Let the other ranks go on when one fails, and exit with its status once all have ended
+    #[arg(long)]
+    keep_going: bool,
+
     /// The program that each rank runs, and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use farwin_proto::Token;
-use farwin_server::Coordinator;
+use farwin_server::{Coordinator, Departure};
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
 
@@ -29,14 +29,25 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Why the job is over.
 enum Ending {
     Succeeded,
-    NotStarted { rank: u32, cause: io::Error },
-    Failed { rank: u32, status: ExitStatus },
+    NotStarted {
+        rank: u32,
+        cause: io::Error,
+    },
+    Failed {
+        rank: u32,
+        status: ExitStatus,
+    },
+    /// The others gave up on a rank, and have ended without it.
+    Abandoned {
+        rank: u32,
+    },
     Interrupted(Interrupt),
 }
 
 struct Supervisor<'a> {
     job: String,
     guard: Pid,
+    keeps_going: bool,
     signals: &'a Signals,
     coordinator: Coordinator,
     running: HashMap<Pid, u32>,
@@ -57,6 +68,7 @@ pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8>
     let mut supervisor = Supervisor {
         job: job.clone(),
         guard,
+        keeps_going: options.keep_going,
         signals,
         coordinator,
         running: HashMap::new(),
@@ -101,17 +113,23 @@ impl Supervisor<'_> {
     fn wait(&mut self) -> Result<Ending> {
         loop {
             let mut deadline = None;
-            if let Some((first, at)) = self.first_failed_exit {
-                let departures = self.coordinator.departures(&self.job);
+            let departures = self.coordinator.departures(&self.job);
+            if self.keeps_going && self.has_ranks_to_wait_for(&departures) {
+                // The verdict waits until they have ended.
+            } else if let Some((first, at)) = self.first_failed_exit {
                 match blame::judge(first, &departures, &self.exits, at.elapsed()) {
                     Verdict::Undecided(patience) => deadline = Some(at + patience),
                     Verdict::Culprit(rank) => {
-                        let status = self.exits[rank as usize].unwrap_or_default();
-                        return Ok(Ending::Failed { rank, status });
+                        let failed = |status| Ending::Failed { rank, status };
+                        return Ok(
+                            self.exits[rank as usize].map_or(Ending::Abandoned { rank }, failed)
+                        );
                     }
                 }
             } else if self.running.is_empty() {
                 return Ok(Ending::Succeeded);
+            } else if let Some(rank) = self.abandoned_rank(&departures) {
+                return Ok(Ending::Abandoned { rank });
             }
             match self.signals.next(None, deadline)? {
                 Event::Child(first) => self.reap(first),
@@ -121,6 +139,16 @@ impl Supervisor<'_> {
         }
     }
 
+    /// One that the others have given up on may be frozen for ever.
+    fn has_ranks_to_wait_for(&self, departures: &[(u32, Departure)]) -> bool {
+        self.running.values().any(|&rank| !departures.contains(&(rank, Departure::Expelled)))
+    }
+
+    /// The first of the ranks that still run, if the others had given up on all of those.
+    fn abandoned_rank(&self, departures: &[(u32, Departure)]) -> Option<u32> {
+        self.running.values().copied().min().filter(|_| !self.has_ranks_to_wait_for(departures))
+    }
+
     /// The kernel hands over ended children in the order of their birth, so `first` goes first.
     fn reap(&mut self, first: Pid) {
         let others = std::iter::from_fn(|| processes::reap(processes::ANY));
@@ -128,9 +156,10 @@ impl Supervisor<'_> {
             let Some(rank) = self.running.remove(&pid) else { continue };
             tracing::debug!(rank, %status, "rank ended");
             self.exits[rank as usize] = Some(status);
-            if status.success() {
+            if status.success() || self.keeps_going {
                 self.coordinator.process_ended(&self.job, rank);
-            } else {
+            }
+            if !status.success() {
                 self.first_failed_exit.get_or_insert((rank, Instant::now()));
             }
         }
@@ -184,6 +213,7 @@ impl Ending {
             Self::NotStarted { cause, .. } if cause.kind() == ErrorKind::NotFound => 127,
             Self::NotStarted { .. } => 126,
             Self::Failed { status, .. } => processes::shell_status(*status),
+            Self::Abandoned { .. } => 1,
             Self::Interrupted(interrupt) => 128 + interrupt.signal as u8,
         }
     }
@@ -197,6 +227,11 @@ impl Ending {
             }
             Self::NotStarted { rank, cause } => {
                 complain(format_args!("cannot run {program:?} as rank {rank}: {cause}"));
+            }
+            Self::Abandoned { rank } => {
+                complain(format_args!(
+                    "rank {rank} stopped answering, and the others gave up on it"
+                ));
             }
             Self::Failed { rank, status } => {
                 complain(format_args!("rank {rank} {}", processes::describe(*status)));

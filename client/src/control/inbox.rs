@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use farwin_core::{Error, Peer, Result, error};
 use farwin_proto::v1::coordinator_message::Kind;
-use farwin_proto::v1::{
-    Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId, rank_message,
-};
+use farwin_proto::v1::{Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId};
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::mpsc::UnboundedSender;
 
 use super::Departure;
+use super::outbox::Outbox;
 use super::replies::Replies;
 
 type Listener = Box<dyn Fn(Peer, Departure) + Send + Sync>;
@@ -21,6 +21,7 @@ type Listener = Box<dyn Fn(Peer, Departure) + Send + Sync>;
 pub struct Inbox {
     size: u32,
     pub replies: Replies,
+    delivered: AtomicU64,
     waiters: Mutex<Waiters>,
     closed: Condvar,
     /// Held while the listener runs, so that a replay and the news never overtake each other.
@@ -31,7 +32,14 @@ struct Waiters {
     stream: Stream,
     endpoints: EndpointsTurn,
     windows: HashMap<WindowId, SyncSender<Result<WindowAnswer>>>,
-    porter: Option<mpsc::Sender<OwnerEvent>>,
+    porter: Option<mpsc::Sender<OwnerNews>>,
+}
+
+/// What the owner of published windows hears.
+pub enum OwnerNews {
+    Event(Box<OwnerEvent>),
+    /// The stream leads to a new coordinator, which knows no names.
+    Reconnected,
 }
 
 enum Stream {
@@ -54,13 +62,7 @@ struct Departures {
 }
 
 /// An answer that is yet to come.
-pub struct Expected<T>(Receiver<Result<T>>);
-
-impl<T> Expected<T> {
-    pub fn wait(self) -> Result<T> {
-        self.0.recv().unwrap_or_else(|_| Err(error!(Other, "the control thread has ended")))
-    }
-}
+pub type Expected<T> = Receiver<Result<T>>;
 
 impl Inbox {
     pub fn new(size: u32) -> Self {
@@ -73,6 +75,7 @@ impl Inbox {
         Self {
             size,
             replies: Replies::default(),
+            delivered: AtomicU64::new(0),
             waiters: waiters.into(),
             closed: Condvar::new(),
             departures: Mutex::default(),
@@ -87,7 +90,7 @@ impl Inbox {
         };
         let (waiter, answer) = mpsc::sync_channel(1);
         waiters.endpoints = EndpointsTurn::Waiting(waiter);
-        Ok(Expected(answer))
+        Ok(answer)
     }
 
     pub fn expect_window(&self, window: WindowId) -> Result<Expected<WindowAnswer>> {
@@ -98,10 +101,33 @@ impl Inbox {
         };
         let (waiter, answer) = mpsc::sync_channel(1);
         entry.insert(waiter);
-        Ok(Expected(answer))
+        Ok(answer)
     }
 
-    pub fn expect_owner_events(&self) -> Result<Receiver<OwnerEvent>> {
+    pub fn stop_expecting(&self, window: WindowId) {
+        self.waiters.lock().windows.remove(&window);
+    }
+
+    /// Changes with every message.
+    pub fn sign_of_life(&self) -> u64 {
+        self.delivered.load(Relaxed)
+    }
+
+    /// Whether a broken stream is worth opening again.
+    pub fn can_resume(&self) -> bool {
+        let waiters = self.waiters.lock();
+        matches!((&waiters.stream, &waiters.endpoints), (Stream::Open, EndpointsTurn::Past))
+    }
+
+    pub fn note_reconnected(&self) {
+        self.waiters
+            .lock()
+            .porter
+            .iter()
+            .for_each(|porter| drop(porter.send(OwnerNews::Reconnected)));
+    }
+
+    pub fn expect_owner_events(&self) -> Result<Receiver<OwnerNews>> {
         let mut waiters = self.waiters.lock();
         waiters.stream.check_open()?;
         let (porter, events) = mpsc::channel();
@@ -118,36 +144,40 @@ impl Inbox {
     }
 
     /// An error means that the coordinator cannot be trusted any further.
-    pub fn deliver(
-        &self,
-        message: Kind,
-        outgoing: &UnboundedSender<rank_message::Kind>,
-    ) -> Result<(), &'static str> {
+    pub fn deliver(&self, message: Kind, outbox: &Arc<Outbox>) -> Result<(), &'static str> {
+        self.delivered.fetch_add(1, Relaxed);
         match message {
             Kind::Window(answer) => {
                 let waiter = answer.window.and_then(|id| self.waiters.lock().windows.remove(&id));
-                let _ = waiter.ok_or("it answered an offer that was not made")?.send(Ok(answer));
+                // Nobody waits for the answer to an offer that was repeated or taken back.
+                let _ = waiter.map(|waiter| waiter.send(Ok(answer)));
             }
             Kind::Endpoints(answer) => {
                 let waiter = self.waiters.lock().endpoints.finish();
                 let _ = waiter.ok_or("it answered an offer that was not made")?.send(Ok(answer));
             }
-            Kind::Departed(Departed { rank, left }) if rank < self.size => {
-                let departure = if left { Departure::Left } else { Departure::Lost };
+            Kind::Departed(Departed { rank, left, expelled }) if rank < self.size => {
+                outbox.note_gone(rank);
+                let departure = match (left, expelled) {
+                    (true, _) => Departure::Left,
+                    (false, true) => Departure::Expelled,
+                    (false, false) => Departure::Lost,
+                };
                 let mut departures = self.departures.lock();
                 departures.so_far.push((Peer(rank), departure));
                 if let Some(listener) = &departures.listener {
                     listener(Peer(rank), departure);
                 }
             }
-            Kind::Question(question) => self.replies.answer(question, outgoing.clone()),
+            Kind::Question(question) => self.replies.answer(question, outbox.clone()),
+            Kind::Ping(_) => {}
             Kind::Owner(event) => {
                 let waiters = self.waiters.lock();
                 let _ = waiters
                     .porter
                     .as_ref()
                     .ok_or("it spoke of a name that was not published")?
-                    .send(event);
+                    .send(OwnerNews::Event(event.into()));
             }
             Kind::Departed(_) => return Err("it named a rank outside the job"),
             Kind::Started(_) => return Err("it started the job twice"),

@@ -5,6 +5,7 @@
 
 mod inbox;
 mod names;
+mod outbox;
 mod replies;
 mod session;
 mod stream;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use farwin_core::Peer;
 
+pub use inbox::OwnerNews;
 pub use names::Names;
 pub use session::{OwnerLine, Session};
 pub use stream::check_address;
@@ -36,6 +38,8 @@ pub struct Joining {
     pub member: Member,
     /// How long to wait for the coordinator and for the other ranks, in all.
     pub timeout: Duration,
+    /// How long an exchange waits for a coordinator that is silent or gone.
+    pub patience: Option<Duration>,
 }
 
 /// Where a rank runs.
@@ -72,4 +76,6 @@ pub enum Departure {
     Left,
     /// Its stream or its process ended in any other way.
     Lost,
+    /// Another rank has given up on it.
+    Expelled,
 }

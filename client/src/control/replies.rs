@@ -7,7 +7,8 @@ use farwin_proto::v1::question::Topic;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{Question, Reply, Report};
 use prost::Message;
-use tokio::sync::mpsc::UnboundedSender;
+
+use super::outbox::Outbox;
 
 /// Well within what the coordinator accepts in one message.
 const PIECE_BYTES: usize = limits::MESSAGE_BYTES / 4;
@@ -24,7 +25,7 @@ impl Replies {
     }
 
     /// The coordinator bounds how many questions can be waiting here.
-    pub fn answer(&self, Question { id, topic }: Question, outgoing: UnboundedSender<Kind>) {
+    pub fn answer(&self, Question { id, topic }: Question, outbox: Arc<Outbox>) {
         let reporter = Arc::clone(&self.0);
         tokio::task::spawn_blocking(move || {
             let report = reporter.get().zip(topic).map(|(report, topic)| report(topic));
@@ -33,8 +34,7 @@ impl Replies {
             loop {
                 let piece = pieces.next().unwrap_or_default().to_vec().into();
                 let last = pieces.len() == 0;
-                if outgoing.send(Kind::Reply(Reply { question: id, piece, last })).is_err() || last
-                {
+                if !outbox.send(Kind::Reply(Reply { question: id, piece, last })) || last {
                     break;
                 }
             }

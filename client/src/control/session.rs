@@ -8,18 +8,20 @@ use std::time::Duration;
 use farwin_core::directory::{Descriptor, Directory};
 use farwin_core::{Context, Peer, Result, ensure, error};
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{Finish, Leave, OwnerEvent, OwnerMessage, WindowAnswer};
+use farwin_proto::v1::{Leave, OwnerMessage, Ping, WindowAnswer, WindowOffer, window_offer};
 use parking_lot::Mutex;
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::inbox::Inbox;
+use super::inbox::{Expected, Inbox};
+use super::outbox::Outbox;
 use super::replies::Reporter;
 use super::stream::{self, Admission};
-use super::{Departure, Endpoints, Joining, Member, wire};
+use super::{Departure, Endpoints, Joining, Member, OwnerNews, wire};
 
 /// How long a frozen or unreachable coordinator can hold up a rank that is leaving.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A coordinator is silent if it lets this many parts of the rank's patience pass without a word.
+const QUIET_SPELLS: u32 = 4;
 
 /// A rank's place in a job. Dropping it without [`leave`](Self::leave) makes the rank
 /// [`Lost`](Departure::Lost) to the others.
@@ -27,9 +29,9 @@ pub struct Session {
     members: Vec<Member>,
     run: Vec<u8>,
     local_address: IpAddr,
-    /// Bounded by the callers, each of which blocks until its message is answered, and by
-    /// the coordinator's questions.
-    outgoing: UnboundedSender<Kind>,
+    coordinator: String,
+    patience: Option<Duration>,
+    outbox: Arc<Outbox>,
     inbox: Arc<Inbox>,
     carrier: Carrier,
 }
@@ -38,16 +40,26 @@ impl Session {
     /// Waits for the coordinator to be up and for every rank to join.
     pub fn join(joining: Joining) -> Result<Self> {
         let size = joining.size as usize;
-        let inbox = Arc::new(Inbox::new(joining.size));
+        let (coordinator, patience) = (joining.coordinator.trim().to_owned(), joining.patience);
+        let (inbox, outbox) = (Arc::new(Inbox::new(joining.size)), Arc::<Outbox>::default());
         let (report, reported) = mpsc::channel();
         let carrier = Carrier::spawn({
-            let inbox = Arc::clone(&inbox);
-            move |stopped| stream::carry(&joining, &inbox, &report, stopped)
+            let (inbox, outbox) = (Arc::clone(&inbox), Arc::clone(&outbox));
+            move |stopped| stream::carry(&joining, &inbox, &outbox, &report, stopped)
         })?;
-        let Admission { started, local_address, outgoing } =
+        let Admission { started, local_address } =
             reported.recv().map_err(|_| error!(Other, "the control thread has panicked"))??;
         let members = wire::members(started.members, size)?;
-        Ok(Self { members, run: started.run.into(), local_address, outgoing, inbox, carrier })
+        Ok(Self {
+            members,
+            run: started.run.into(),
+            local_address,
+            coordinator,
+            patience,
+            outbox,
+            inbox,
+            carrier,
+        })
     }
 
     /// Every rank of the job, in rank order.
@@ -69,8 +81,8 @@ impl Session {
     /// error or is gone, all fail and name it. Each rank calls this once.
     pub fn exchange_endpoints(&self, mine: Result<Endpoints>) -> Result<Vec<Endpoints>> {
         let answer = self.inbox.expect_endpoints()?;
-        self.send(wire::endpoints_offer(mine));
-        let answer = answer.wait()?;
+        self.outbox.send(wire::endpoints_offer(mine));
+        let answer = self.wait_for(&answer)?;
         wire::outcome(answer.endpoints, answer.failure, self.members.len(), wire::endpoints)
     }
 
@@ -83,14 +95,14 @@ impl Session {
         self.inbox.listen(listener);
     }
 
-    /// The part of the stream that is about published windows. The events end with the stream.
-    pub fn owner_line(&self) -> Result<(OwnerLine, mpsc::Receiver<OwnerEvent>)> {
-        Ok((OwnerLine(self.outgoing.clone()), self.inbox.expect_owner_events()?))
+    /// The part of the stream that is about published windows. The news ends with the session.
+    pub fn owner_line(&self) -> Result<(OwnerLine, mpsc::Receiver<OwnerNews>)> {
+        Ok((OwnerLine(self.outbox.clone()), self.inbox.expect_owner_events()?))
     }
 
     /// Says that this rank will create no more windows, so that nobody waits for it to.
     pub fn finish(&self) {
-        self.send(Kind::Finish(Finish {}));
+        self.outbox.finish();
     }
 
     /// Has `reporter` answer the coordinator's questions, on a thread where it may block.
@@ -103,15 +115,50 @@ impl Session {
     pub fn leave(&self) {
         if self.carrier.is_in_this_process() {
             self.inbox.refuse(error!(Other, "this rank has left the job"));
-            self.send(Kind::Leave(Leave {}));
-            self.inbox.wait_until_closed(GOODBYE_TIMEOUT);
+            if self.outbox.send(Kind::Leave(Leave {})) {
+                self.inbox.wait_until_closed(GOODBYE_TIMEOUT);
+            }
             self.carrier.stop();
         }
     }
 
-    fn send(&self, message: Kind) {
-        // If the stream has ended, the inbox gives the cause to whoever waits.
-        let _ = self.outgoing.send(message);
+    fn offer(
+        &self,
+        window: Context,
+        members: &[Peer],
+        part: window_offer::Part,
+    ) -> Result<WindowAnswer> {
+        ensure!(self.carrier.is_in_this_process(), Other, "a forked child is no part of the job");
+        let (window, members) =
+            (wire::window_id(window), members.iter().map(|peer| peer.0).collect());
+        let expected = self.inbox.expect_window(window)?;
+        self.outbox.offer(window, WindowOffer { window: Some(window), members, part: Some(part) });
+        let answer = self.wait_for(&expected).inspect_err(|_| self.inbox.stop_expecting(window));
+        self.outbox.settle(window, answer.as_ref().err().map(wire::encode_failure));
+        answer
+    }
+
+    /// The other members may take any time, so only the coordinator's own silence ends the wait.
+    fn wait_for<T>(&self, answer: &Expected<T>) -> Result<T> {
+        let patience = self.patience.unwrap_or(Duration::MAX);
+        let (mut sign, mut quiet_spells) = (self.inbox.sign_of_life(), 0);
+        loop {
+            match answer.recv_timeout(patience / QUIET_SPELLS) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                answer => {
+                    return answer.map_err(|_| error!(Other, "the control thread has ended"))?;
+                }
+            }
+            let last_sign = std::mem::replace(&mut sign, self.inbox.sign_of_life());
+            quiet_spells = if sign == last_sign { quiet_spells + 1 } else { 0 };
+            ensure!(
+                quiet_spells < QUIET_SPELLS,
+                Other,
+                "the coordinator at {} has not answered within FARWIN_PEER_TIMEOUT ({patience:?})",
+                self.coordinator.escape_debug()
+            );
+            self.outbox.send(Kind::Ping(Ping {}));
+        }
     }
 }
 
@@ -122,22 +169,28 @@ impl Directory for Session {
         members: &[Peer],
         mine: Result<Descriptor>,
     ) -> Result<Vec<Descriptor>> {
-        ensure!(self.carrier.is_in_this_process(), Other, "a forked child cannot create windows");
-        let window = wire::window_id(window);
-        let answer = self.inbox.expect_window(window)?;
-        self.send(wire::window_offer(window, members, mine));
-        let WindowAnswer { descriptors, failure, .. } = answer.wait()?;
-        wire::outcome(descriptors, failure, members.len(), wire::descriptor)
+        let answer = self.offer(window, members, wire::window_part(mine))?;
+        wire::outcome(answer.descriptors, answer.failure, members.len(), wire::descriptor)
+    }
+
+    fn muster(&self, meeting: Context, members: &[Peer], id: u64) -> Result<(Vec<Peer>, u64)> {
+        let answer = self.offer(meeting, members, window_offer::Part::SurvivorsId(id))?;
+        let survivors = answer.survivors.unwrap_or_default();
+        let is_named = |peer: &Peer| survivors.ranks.contains(&peer.0);
+        Ok((members.iter().copied().filter(is_named).collect(), survivors.id))
+    }
+
+    fn report_lost(&self, peer: Peer) {
+        self.outbox.report_lost(peer.0);
     }
 }
 
 /// Sends what an owner says to the coordinator.
-pub struct OwnerLine(UnboundedSender<Kind>);
+pub struct OwnerLine(Arc<Outbox>);
 
 impl OwnerLine {
     pub fn send(&self, message: OwnerMessage) {
-        // If the stream has ended, so have the events.
-        let _ = self.0.send(Kind::Owner(message));
+        self.0.send(Kind::Owner(message));
     }
 }
 

@@ -1,18 +1,19 @@
-//! What the control thread does: reaches the coordinator, joins, and then reads the stream.
+//! What the control thread does: reaches the coordinator, joins, and then reads the stream. If the
+//! stream breaks, it looks for a coordinator at the same address for as long as the rank lives.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use farwin_core::{Error, ErrorClass, Result, ensure, error};
+use farwin_core::{Error, ErrorClass, Result, ensure, error, fork};
 use farwin_proto::Token;
 use farwin_proto::v1::coordinator_client::CoordinatorClient;
 use farwin_proto::v1::{
     CoordinatorMessage, GiveUp, RankMessage, Started, coordinator_message, rank_message,
 };
 use hyper_util::rt::TokioIo;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -23,6 +24,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
 use super::inbox::Inbox;
+use super::outbox::Outbox;
 use super::{Joining, wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -31,6 +33,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long past the deadline the coordinator has to say which ranks are missing.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(2);
+/// So many retries that no outage of the network alone ends the stream within the hour.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(30))
+    .with_retries(120);
 /// Stands for "never" without overflowing the clock.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -38,10 +45,13 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Admission {
     pub started: Started,
     pub local_address: IpAddr,
-    pub outgoing: UnboundedSender<rank_message::Kind>,
 }
 
-type Incoming = Streaming<CoordinatorMessage>;
+struct Connection {
+    admission: Admission,
+    incoming: Streaming<CoordinatorMessage>,
+    outgoing: UnboundedSender<rank_message::Kind>,
+}
 
 /// Why an attempt to join failed.
 enum Setback {
@@ -54,6 +64,7 @@ enum Setback {
 pub fn carry(
     joining: &Joining,
     inbox: &Inbox,
+    outbox: &Arc<Outbox>,
     report: &mpsc::Sender<Result<Admission>>,
     stopped: oneshot::Receiver<()>,
 ) {
@@ -69,11 +80,11 @@ pub fn carry(
         };
     let attend = async {
         match join(joining).await {
-            Ok((admission, incoming)) => {
-                let outgoing = admission.outgoing.clone();
+            Ok((token, Connection { admission, incoming, outgoing })) => {
+                let run = admission.started.run.clone();
+                outbox.connect(outgoing);
                 let _ = report.send(Ok(admission));
-                let Err(cause) = read(incoming, inbox, &outgoing).await;
-                tracing::debug!(cause, "the stream to the coordinator has ended");
+                let cause = stay(joining, &token, &run, incoming, inbox, outbox).await;
                 let address = joining.coordinator.escape_debug();
                 inbox.close(error!(Other, "lost the coordinator at {address}: {cause}"));
             }
@@ -99,29 +110,69 @@ impl Drop for CloseOnExit<'_> {
     }
 }
 
-async fn read(
-    mut incoming: Incoming,
+/// Reads one stream after another, and gives the reason why there will be no more.
+async fn stay(
+    joining: &Joining,
+    token: &Token,
+    run: &[u8],
+    mut incoming: Streaming<CoordinatorMessage>,
     inbox: &Inbox,
-    outgoing: &UnboundedSender<rank_message::Kind>,
-) -> Result<Infallible, String> {
+    outbox: &Arc<Outbox>,
+) -> String {
     loop {
-        let message = incoming.message().await.map_err(|status| status_cause(&status))?;
-        if let Some(kind) = message.ok_or("it closed the stream")?.kind {
-            inbox.deliver(kind, outgoing)?;
+        let mut setback = read(incoming, inbox, outbox).await;
+        outbox.disconnect();
+        let mut pause = FIRST_PAUSE;
+        let connection = loop {
+            match setback {
+                Setback::Refused(status) => return status.message().into(),
+                Setback::Unreachable(cause) if !inbox.can_resume() => return cause,
+                Setback::Unreachable(cause) => {
+                    tracing::debug!(cause, "looking for the coordinator")
+                }
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+            // A coordinator that is only slow would take an attempt that is dropped for a lost rank.
+            match attempt(joining, token, run, Instant::now() + LONGEST_TIMEOUT).await {
+                Ok(connection) => break connection,
+                Err(next) => setback = next,
+            }
+        };
+        tracing::info!("the coordinator is back");
+        outbox.connect(connection.outgoing);
+        inbox.note_reconnected();
+        incoming = connection.incoming;
+    }
+}
+
+async fn read(
+    mut incoming: Streaming<CoordinatorMessage>,
+    inbox: &Inbox,
+    outbox: &Arc<Outbox>,
+) -> Setback {
+    loop {
+        let kind = match incoming.message().await {
+            Ok(Some(message)) => message.kind,
+            Ok(None) => return Setback::Unreachable("it closed the stream".into()),
+            Err(status) => return status.into(),
+        };
+        if let Some(Err(fault)) = kind.map(|kind| inbox.deliver(kind, outbox)) {
+            return Setback::Refused(Status::internal(fault));
         }
     }
 }
 
-async fn join(joining: &Joining) -> Result<(Admission, Incoming)> {
+async fn join(joining: &Joining) -> Result<(Token, Connection)> {
     let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
     let address = joining.coordinator.trim();
     check_address(address)?;
     let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
     let mut pause = FIRST_PAUSE;
     loop {
-        let attempt = attempt(joining, address, &token, deadline);
+        let attempt = attempt(joining, &token, &[], deadline);
         let cause = match timeout_at(deadline + VERDICT_TIMEOUT, attempt).await {
-            Ok(Ok(joined)) => return Ok(joined),
+            Ok(Ok(connection)) => return Ok((token, connection)),
             Ok(Err(Setback::Refused(status))) => return Err(refusal(joining, &status)),
             Ok(Err(Setback::Unreachable(cause))) => cause,
             Err(_) => "it does not answer".into(),
@@ -155,16 +206,16 @@ pub fn check_address(address: &str) -> Result<()> {
 
 async fn attempt(
     joining: &Joining,
-    address: &str,
     token: &Token,
+    resumed_run: &[u8],
     deadline: Instant,
-) -> Result<(Admission, Incoming), Setback> {
-    let (channel, local_address) = dial(address).await?;
+) -> Result<Connection, Setback> {
+    let (channel, local_address) = dial(joining.coordinator.trim()).await?;
     // An answer grows with the job, and the coordinator bounds each rank's part of it.
     let mut client = CoordinatorClient::new(channel).max_decoding_message_size(usize::MAX);
 
     let (outgoing, queued) = unbounded_channel();
-    let messages = tokio_stream::once(wire::join(joining))
+    let messages = tokio_stream::once(wire::join(joining, resumed_run))
         .chain(UnboundedReceiverStream::new(queued))
         .map(|kind| RankMessage { kind: Some(kind) });
     let mut request = Request::new(messages);
@@ -180,7 +231,7 @@ async fn attempt(
     };
     match first?.and_then(|message| message.kind) {
         Some(coordinator_message::Kind::Started(started)) => {
-            Ok((Admission { started, local_address, outgoing }, incoming))
+            Ok(Connection { admission: Admission { started, local_address }, incoming, outgoing })
         }
         _ => Err(Setback::Unreachable("it did not start the job".into())),
     }
@@ -188,7 +239,9 @@ async fn attempt(
 
 /// Gives the channel, and this end's address.
 pub(super) async fn dial(address: &str) -> io::Result<(Channel, IpAddr)> {
-    let socket = connect(address).await?;
+    let socket = fork::withhold(connect(address).await?);
+    // Only a packet shows that the coordinator's host has rebooted.
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let local_address = socket.local_addr()?.ip().to_canonical();
     Ok((channel_over(socket).await?, local_address))
 }

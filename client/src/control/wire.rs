@@ -33,15 +33,16 @@ same_names!(encode_flavor, flavor, Flavor, Flavor: Create Allocate Shared Dynami
 same_names!(encode_transport, transport, TransportKind, Transport: Shm Rdma Tcp);
 same_names!(encode_class, class, ErrorClass, ErrorClass:
     Arg Assert Base Comm Count Disp Group InfoValue Keyval Name NoMem Op Other ProcAborted Rank
-    ReadOnly RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Truncate Type Win);
+    ReadOnly RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Timeout Truncate Type Win);
 
-pub fn join(joining: &Joining) -> Kind {
+pub fn join(joining: &Joining, resumed_run: &[u8]) -> Kind {
     Kind::Join(v1::Join {
         protocol_version: PROTOCOL_VERSION,
         job: joining.job.clone(),
         rank: joining.rank.0,
         size: joining.size,
         member: Some(encode_member(joining.member.clone())),
+        resumed_run: resumed_run.to_vec().into(),
     })
 }
 
@@ -88,13 +89,11 @@ pub fn window_id(Context { communicator, lane }: Context) -> v1::WindowId {
     v1::WindowId { communicator, lane }
 }
 
-pub fn window_offer(window: v1::WindowId, members: &[Peer], mine: Result<Descriptor>) -> Kind {
-    let part = match mine {
+pub fn window_part(mine: Result<Descriptor>) -> window_offer::Part {
+    match mine {
         Ok(descriptor) => window_offer::Part::Descriptor(encode_descriptor(descriptor)),
         Err(error) => window_offer::Part::Failure(encode_failure(&error)),
-    };
-    let members = members.iter().map(|member| member.0).collect();
-    Kind::Window(v1::WindowOffer { window: Some(window), members, part: Some(part) })
+    }
 }
 
 fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {

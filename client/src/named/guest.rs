@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytemuck::Pod;
 use farwin_core::auth::{self, JobKey};
@@ -96,6 +97,11 @@ impl<T: Pod> Guest<T> {
     /// How this process reaches the owner.
     pub fn route(&self) -> Route {
         Route::of(&self.link.engine.routes()[OWNER])
+    }
+
+    /// As [`Window::set_timeout`](crate::Window::set_timeout).
+    pub fn set_timeout(&self, timeout: impl Into<Option<Duration>>) {
+        self.window.set_timeout(timeout.into());
     }
 
     /// As [`Window::lock_shared`](crate::Window::lock_shared).
@@ -202,6 +208,7 @@ fn parts(
         pool: Arc::default(),
         directory: None,
         neighbours: None,
+        peer_timeout: means.peer_timeout,
         is_forced: means.forced.is_some(),
         // A guest cannot know what else runs here, and the owner's thread may need this core.
         is_crowded: true,

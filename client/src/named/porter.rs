@@ -16,8 +16,8 @@ use farwin_proto::v1::{self, OwnerEvent, OwnerMessage, open_request, visit_event
 use farwin_rdma::{Berth, Mooring};
 use parking_lot::Mutex;
 
-use crate::control::{Member, OwnerLine, Session, wire};
-use crate::runtime::{Candidates, Means};
+use crate::control::{Member, OwnerLine, OwnerNews, Session, wire};
+use crate::runtime::{Candidates, Means, complain};
 
 /// A frozen coordinator holds up a drop for no longer than this. The guests are cut off first.
 const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ struct Lodge {
 /// By generation.
 #[derive(Default)]
 struct Ledger {
-    doors: HashMap<u64, Arc<Door>>,
+    doors: HashMap<u64, (Arc<Door>, v1::NamedWindow)>,
     awaiting: HashMap<u64, Sender<Result<()>>>,
     latest: u64,
     has_lost_coordinator: bool,
@@ -48,7 +48,12 @@ impl Porter {
         let lodge = Arc::new(Lodge { line, token, here, means, ledger: Mutex::default() });
         let porter = Self(lodge.clone());
         let serve = move || {
-            events.into_iter().for_each(|event| lodge.handle(event));
+            for news in events {
+                match news {
+                    OwnerNews::Event(event) => lodge.handle(*event),
+                    OwnerNews::Reconnected => lodge.publish_again(),
+                }
+            }
             let mut ledger = lodge.ledger.lock();
             ledger.has_lost_coordinator = true;
             ledger.awaiting.clear();
@@ -61,6 +66,9 @@ impl Porter {
 
     /// Gives the generation.
     pub fn publish(&self, name: &str, door: Arc<Door>) -> Result<u64> {
+        let refuse =
+            |cause: Error| Error::new(cause.class(), format!("cannot publish {name:?}: {cause}"));
+        check_name(name).map_err(refuse)?;
         let window = v1::NamedWindow {
             name: name.into(),
             generation: 0,
@@ -73,15 +81,11 @@ impl Porter {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
             let ledger = &mut *self.0.ledger.lock();
             ledger.latest = now.max(ledger.latest + 1);
-            ledger.doors.insert(ledger.latest, door);
+            ledger.doors.insert(ledger.latest, (door, window.clone()));
             ledger.latest
         };
-        let published = check_name(name)
-            .and_then(|()| self.0.ask(generation, Kind::Publish(window), PUBLICATION_TIMEOUT));
-        published.map(|()| generation).map_err(|cause| {
-            self.0.close(generation);
-            Error::new(cause.class(), format!("cannot publish {name:?}: {cause}"))
-        })
+        let published = self.0.ask(generation, Kind::Publish(window), PUBLICATION_TIMEOUT);
+        published.map(|()| generation).inspect_err(|_| self.0.close(generation)).map_err(refuse)
     }
 
     pub fn withdraw(&self, name: &str, generation: u64) {
@@ -116,17 +120,29 @@ impl Lodge {
 
     fn close(&self, generation: u64) {
         let door = self.ledger.lock().doors.remove(&generation);
-        door.inspect(|door| door.close());
+        door.inspect(|(door, _)| door.close());
+    }
+
+    /// Under the lock, so that a withdrawal comes after it.
+    fn publish_again(&self) {
+        for (&generation, (_, window)) in &self.ledger.lock().doors {
+            self.line.send(OwnerMessage { generation, kind: Some(Kind::Publish(window.clone())) });
+        }
     }
 
     fn handle(&self, OwnerEvent { generation, kind }: OwnerEvent) {
-        let door = self.ledger.lock().doors.get(&generation).cloned();
+        let door = self.ledger.lock().doors.get(&generation).map(|(door, _)| door.clone());
         let answer = |outcome| {
             self.ledger.lock().awaiting.remove(&generation).map(|waiter| waiter.send(outcome))
         };
         match kind {
             Some(Event::Done(_)) => drop(answer(Ok(()))),
-            Some(Event::Refused(failure)) => drop(answer(Err(wire::failure(failure)))),
+            Some(Event::Refused(failure)) => {
+                let cause = wire::failure(failure);
+                if answer(Err(cause.clone())).is_none() {
+                    complain(format_args!("a window cannot be published again: {cause}"));
+                }
+            }
             Some(Event::Left(visit)) => drop(door.inspect(|door| door.dismiss(visit))),
             Some(Event::Knock(Knock { visit, request })) => {
                 let admitted = match (door, request.and_then(|request| request.guest)) {

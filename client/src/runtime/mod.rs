@@ -112,7 +112,9 @@ impl Runtime {
         if self.is_in_this_process() {
             self.seat.iter().for_each(|seat| seat.session.finish());
             self.engine.finish();
+            // Before the links close, or a slow peer could report this rank as lost.
             self.seat.iter().for_each(|seat| seat.session.leave());
+            self.engine.abandon();
         }
     }
 
@@ -126,8 +128,16 @@ impl Runtime {
 
     fn join(launch: Launch, member: Member, mut means: Means) -> Result<Self> {
         let Launch { coordinator, token, job, rank, size, timeout } = launch;
-        let joining =
-            Joining { coordinator, token: token.clone(), job, rank, size, member, timeout };
+        let joining = Joining {
+            coordinator,
+            token: token.clone(),
+            job,
+            rank,
+            size,
+            member,
+            timeout,
+            patience: means.peer_timeout,
+        };
         let session = Arc::new(Session::join(joining)?);
 
         means.rdma.control_address = Some(session.local_address());
@@ -145,11 +155,16 @@ impl Runtime {
         }));
         let hearer = Arc::downgrade(&engine);
         session.on_departure(Box::new(move |peer, departure| {
-            let cause = match departure {
-                Departure::Left => "it has left the job",
-                Departure::Lost => "its process has ended, or has lost the coordinator",
-            };
-            hearer.upgrade().inspect(|engine| engine.note_ended(peer, cause));
+            let Some(engine) = hearer.upgrade() else { return };
+            match departure {
+                Departure::Left => engine.note_ended(peer, "it has left the job"),
+                Departure::Lost => {
+                    engine.note_expelled(peer, "its process has ended, or has lost the coordinator")
+                }
+                Departure::Expelled => {
+                    engine.note_expelled(peer, "another rank has given up on it")
+                }
+            }
         }));
         let token = Token::new(&token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
         let seat = Seat { session, token, means, porter: OnceLock::new() };

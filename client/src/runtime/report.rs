@@ -109,7 +109,7 @@ fn traffic(Traffic { peer, puts, gets, atomics }: Traffic) -> v1::Traffic {
     }
 }
 
-fn wait(Wait { thread, call, since, mut peers, members }: Wait) -> v1::WaitReport {
+fn wait(Wait { thread, call, since, mut peers, members, .. }: Wait) -> v1::WaitReport {
     let numbers = |peers: &[Peer]| peers.iter().map(|peer| peer.0).collect();
     let meeting = match call.meeting {
         None => v1::Meeting::None,

@@ -83,7 +83,7 @@ impl<'a> Candidates<'a> {
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
             let (shm, lender) = listening.serve(pool.clone(), means.cross_memory)?;
-            neighbours = Some(Box::new(lender) as Box<dyn Neighbours>);
+            neighbours = Some(Arc::new(lender) as Arc<dyn Neighbours>);
             transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
         }
         // Even with no route over it, the device may be asked for its atomics.
@@ -101,6 +101,7 @@ impl<'a> Candidates<'a> {
             pool,
             directory: None,
             neighbours,
+            peer_timeout: means.peer_timeout,
             is_forced,
             is_crowded,
         })

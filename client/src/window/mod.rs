@@ -11,6 +11,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 use farwin_core::attribute::{Attributes, ObjectKind};
@@ -171,6 +172,15 @@ impl<T: Pod> Window<T> {
         self.untyped.set_hints(hints)
     }
 
+    /// Bounds each blocking call that this rank makes on the window, as the hint `farwin_timeout`
+    /// does. Past it the call is a `Timeout` error that names whom it waited for.
+    ///
+    /// A rank that has not even answered is then taken for gone, since only that keeps a late
+    /// answer away from the call's buffers. A fence that times out fails every later one.
+    pub fn set_timeout(&self, timeout: impl Into<Option<Duration>>) {
+        self.untyped.set_timeout(timeout.into());
+    }
+
     /// The name that this rank gave the window. It starts empty.
     pub fn name(&self) -> String {
         self.untyped.name()
@@ -204,8 +214,8 @@ impl<T: Pod> Window<T> {
         self.untyped.await_notifications(counter, count, sender.into())
     }
 
-    /// As dropping it, but returns only when every rank has done so and the memory is free.
-    /// Collective. It stops at a delete callback that fails.
+    /// As dropping it, but returns only when every rank has done so and the memory is free, or
+    /// when the window's timeout has passed. Collective. It stops at a delete callback that fails.
     ///
     /// A window cannot be freed inside an epoch:
     ///
@@ -286,7 +296,8 @@ impl<T: Pod> Drop for Window<T> {
         // SAFETY: the field is not used again.
         let untyped = unsafe { ManuallyDrop::take(&mut self.untyped) };
         if self.awaits_others_on_drop {
-            untyped.free();
+            // The window owns its memory, so nothing depends on the wait.
+            let _ = untyped.free();
         }
     }
 }

@@ -1,11 +1,23 @@
 //! A rank that goes early is an error to the others, never a hang.
 
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
 use farwin::{ErrorClass, Job, Op, Result, Window};
 
-use crate::support::{NO_HINTS, expect_class};
+use crate::harness::{die, scaled};
+use crate::support::{
+    NO_HINTS, expect_class, expect_loss, go_on_without, pattern, side_channel, wait_until, windows,
+};
 
 everywhere! {
     a_rank_that_finishes_early_still_serves_its_memory_and_fails_those_who_wait_for_it: 3,
+    a_rank_killed_during_gets_is_named_and_the_others_go_on: 3,
+    a_rank_killed_in_a_fence_fails_it_everywhere: 5,
+    the_lock_of_a_killed_rank_passes_on_with_a_warning: 3,
+    a_rank_killed_amid_accumulates_blocks_nobody: 3,
+    children_neither_harm_their_parent_nor_hide_its_death: 2,
 }
 
 fn a_rank_that_finishes_early_still_serves_its_memory_and_fails_those_who_wait_for_it(
@@ -20,5 +32,130 @@ fn a_rank_that_finishes_early_still_serves_its_memory_and_fails_those_who_wait_f
     assert_eq!(window.lock_shared(2, |epoch| epoch.fetch_op(2, 0, 0, Op::NoOp))?, 2);
     expect_class(job.world().barrier(), ErrorClass::ProcAborted);
     expect_class(Window::<u8>::allocate(job.world(), 1), ErrorClass::ProcAborted);
+    assert_eq!(job.world().survivors()?.size(), 2);
+    Ok(())
+}
+
+fn die_soon() {
+    thread::spawn(|| {
+        thread::sleep(Duration::from_millis(100));
+        die()
+    });
+}
+
+fn a_rank_killed_during_gets_is_named_and_the_others_go_on(job: Job) -> Result<()> {
+    let windows = windows::<u8>(&job, scaled(1 << 20))?;
+    let window = &windows[job.rank()];
+    if job.rank() == 2 {
+        die_soon();
+    }
+    let mut buffer = vec![0; window.local().len()];
+    let gets = window.lock_shared(2, |epoch| -> Result<()> {
+        loop {
+            epoch.read(2, 0, &mut buffer)?;
+        }
+    });
+    expect_loss(gets, 2);
+
+    for window in windows {
+        expect_class(window.lock_shared(2, |epoch| epoch.read(2, 0, &mut [0])), ErrorClass::ProcAborted);
+        window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?;
+        window.free()?;
+    }
+    go_on_without(&job, 2)
+}
+
+fn a_rank_killed_in_a_fence_fails_it_everywhere(job: Job) -> Result<()> {
+    let window = Window::<u8>::allocate(job.world(), 1)?;
+    window.fence(|_| Ok(()))?;
+    if job.rank() == 0 {
+        die_soon();
+    }
+    let failure = (0..).map(|_| window.fence(|_| Ok(()))).find(Result::is_err);
+    expect_loss(failure.unwrap(), 0);
+    window.free()?;
+    go_on_without(&job, 0)
+}
+
+fn the_lock_of_a_killed_rank_passes_on_with_a_warning(job: Job) -> Result<()> {
+    let window = Window::<u8>::allocate(job.world(), 1)?;
+    if job.rank() == 1 {
+        return window.lock_exclusive(0, |epoch| {
+            epoch.fetch_op(0, 0, 1, Op::Sum)?;
+            job.world().barrier()?;
+            thread::sleep(Duration::from_millis(300));
+            die()
+        });
+    }
+    job.world().barrier()?;
+    let read = || window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 0, Op::NoOp));
+    let mut warnings = [0];
+    if let Err(warning) = read() {
+        assert!(warning.to_string().ends_with("the data may be half written"), "{warning}");
+        expect_loss(Err::<(), _>(warning), 1);
+        warnings[0] += 1;
+    }
+    assert_eq!(read()?, 1);
+    job.world().survivors()?.all_reduce(&mut warnings, Op::Sum)?;
+    assert_eq!(warnings, [1]);
+    Ok(window.free()?)
+}
+
+fn a_rank_killed_amid_accumulates_blocks_nobody(job: Job) -> Result<()> {
+    let ones = vec![1u64; scaled(1 << 17)];
+    let window = Window::<u64>::allocate(job.world(), ones.len() + 1)?;
+    job.world().barrier()?;
+    if job.rank() == 1 {
+        die_soon();
+        return window.lock_shared(0, |epoch| {
+            loop {
+                epoch.accumulate(0, 1, &ones, Op::Sum)?;
+            }
+        });
+    }
+    expect_loss(window.wait_for_notifications(0, 1, 1), 1);
+    window.lock_shared(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?;
+    job.world().survivors()?.barrier()?;
+    assert_eq!(window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 0, Op::NoOp))?, 2);
+    Ok(())
+}
+
+/// Runs `child` in a forked copy of this process, which then exits in the ordinary way.
+fn fork(child: impl FnOnce()) -> libc::pid_t {
+    // SAFETY: the children only sleep and look for a file.
+    match unsafe { libc::fork() } {
+        0 => {
+            child();
+            std::process::exit(0)
+        }
+        pid => pid,
+    }
+}
+
+fn children_neither_harm_their_parent_nor_hide_its_death(job: Job) -> Result<()> {
+    let (len, rounds) = (scaled(400_000), 5);
+    let windows = windows::<u8>(&job, len)?;
+    for (round, window) in (0..rounds).flat_map(|round| windows.iter().map(move |it| (round, it))) {
+        if job.rank() == 0 {
+            window.lock_exclusive(1, |epoch| epoch.write(1, 0, &pattern(round, len)))?;
+        } else {
+            let (child, mut status) = (fork(|| {}), 1);
+            assert!(Command::new("true").status().unwrap().success());
+            // SAFETY: `status` is writable.
+            assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
+        }
+        job.world().barrier()?;
+        assert!(job.rank() == 0 || window.local().to_vec() == pattern(round, len));
+        job.world().barrier()?;
+    }
+
+    let noticed = side_channel("noticed");
+    if job.rank() == 1 {
+        fork(|| wait_until(|| noticed.exists()));
+        thread::sleep(Duration::from_millis(100));
+        die();
+    }
+    expect_loss(job.world().barrier(), 1);
+    std::fs::write(noticed, "").unwrap();
     Ok(())
 }

@@ -1,18 +1,28 @@
 //! Runs a scenario on each rank of a job.
 
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use farwin::{Job, Result, TransportKind};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use farwin_testkit::{Ended, TIME_LIMIT, command, run_within};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::support::{side_channel, wait_until};
 
 pub type Scenario = fn(Job) -> Result<()>;
 
 const TOKEN: &str = "conformance";
 const FINISHED: &str = "the scenario ran to its end";
+const DOOMED: &str = "this rank is to be killed";
+/// The side channel that is as old as a rank's death.
+pub const DEATH: &str = "death";
+/// The side channels in which ranks ask for the coordinator to stop and to start.
+const ORDERS: [&str; 2] = ["stop", "start"];
 
 /// Where the ranks are, and so which transports join them.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,14 +45,20 @@ pub enum Placement {
 
 /// Makes a module of tests for each scenario: one for each placement.
 macro_rules! everywhere {
-    ($($scenario:ident: $ranks:expr,)+) => {$(
+    (impatiently: $($scenario:ident: $ranks:expr,)+) => {
+        everywhere!(run_impatiently; $($scenario: $ranks,)+);
+    };
+    ($($scenario:ident: $ranks:expr,)+) => {
+        everywhere!(run; $($scenario: $ranks,)+);
+    };
+    ($run:ident; $($scenario:ident: $ranks:expr,)+) => {$(
         mod $scenario {
-            on!(on_shm, Shm, $ranks, super::$scenario);
-            on!(on_shm_without_cross_memory, ShmWithoutCrossMemory, $ranks, super::$scenario);
-            on!(on_tcp, Tcp, $ranks, super::$scenario);
-            on!(on_mixed_hosts, Mixed, $ranks, super::$scenario);
-            on!(device on_rdma, Rdma, $ranks, super::$scenario);
-            on!(device on_rdma_and_mixed_hosts, MixedWithRdma, $ranks, super::$scenario);
+            on!(on_shm, Shm, $ranks, super::$scenario, $run);
+            on!(on_shm_without_cross_memory, ShmWithoutCrossMemory, $ranks, super::$scenario, $run);
+            on!(on_tcp, Tcp, $ranks, super::$scenario, $run);
+            on!(on_mixed_hosts, Mixed, $ranks, super::$scenario, $run);
+            on!(device on_rdma, Rdma, $ranks, super::$scenario, $run);
+            on!(device on_rdma_and_mixed_hosts, MixedWithRdma, $ranks, super::$scenario, $run);
         }
     )+};
 }
@@ -53,11 +69,14 @@ macro_rules! on {
         on!(#[ignore = "needs an RDMA device: run it under rig/rxe"] $($rest)+);
     };
     ($(#[$attribute:meta])* $test:ident, $placement:ident, $ranks:expr, $scenario:expr) => {
+        on!($(#[$attribute])* $test, $placement, $ranks, $scenario, run);
+    };
+    ($(#[$attribute:meta])* $test:ident, $placement:ident, $ranks:expr, $scenario:expr, $run:ident) => {
         #[test]
         $(#[$attribute])*
         fn $test() {
             let placement = $crate::harness::Placement::$placement;
-            $crate::harness::Test::new(test_name!($test), placement, $ranks).run($scenario);
+            $crate::harness::Test::new(test_name!($test), placement, $ranks).$run($scenario);
         }
     };
 }
@@ -127,6 +146,37 @@ pub fn is_thorough() -> bool {
     env::var_os("CONFORMANCE_THOROUGH").is_some()
 }
 
+/// That of the scenarios which run `impatiently`.
+pub fn peer_timeout() -> Duration {
+    Duration::from_secs(env::var("FARWIN_PEER_TIMEOUT").unwrap().parse().unwrap())
+}
+
+/// From now on SIGKILL is a proper end for this rank.
+pub fn expect_to_be_killed() {
+    println!("{DOOMED}");
+}
+
+pub fn die() -> ! {
+    expect_to_be_killed();
+    fs::write(side_channel(DEATH), "").unwrap();
+    kill_process(getpid(), Signal::KILL).unwrap();
+    unreachable!("SIGKILL cannot be caught")
+}
+
+pub fn stop_coordinator() {
+    order(ORDERS[0]);
+}
+
+/// Starts a new one at the address of the old.
+pub fn start_coordinator() {
+    order(ORDERS[1]);
+}
+
+fn order(what: &str) {
+    fs::write(side_channel(what), "").unwrap();
+    wait_until(|| !side_channel(what).exists());
+}
+
 pub struct Test {
     name: &'static str,
     placement: Placement,
@@ -149,6 +199,12 @@ impl Test {
         self.launch(scenario, &[]).expect_finished(0..self.ranks);
     }
 
+    /// As [`run`](Self::run), with a short `FARWIN_PEER_TIMEOUT`.
+    pub fn run_impatiently(&self, scenario: Scenario) {
+        let timeout = if self.placement.has_device(0) { "5" } else { "2" };
+        self.launch(scenario, &[("FARWIN_PEER_TIMEOUT", timeout)]).expect_finished(0..self.ranks);
+    }
+
     /// In a rank, this plays the scenario and exits.
     pub fn launch(&self, scenario: Scenario, variables: &[(&str, &str)]) -> Outcome {
         if let Ok(part) = env::var("CONFORMANCE_GUEST") {
@@ -158,14 +214,18 @@ impl Test {
         if env::var_os("CONFORMANCE_FOLDER").is_some() {
             self.play(scenario);
         }
-        let coordinator = Coordinator::bind("127.0.0.1:0", Token::new(TOKEN).unwrap()).unwrap();
+        let bind = |address| Coordinator::bind(address, Token::new(TOKEN).unwrap()).unwrap();
+        // On an address of its own, nobody takes the port while the coordinator is stopped.
+        let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let coordinator = bind(SocketAddr::from((host, 0)));
+        let (address, mut coordinator) = (coordinator.local_address(), Some(coordinator));
         let folder = tempfile::tempdir().unwrap();
         let start = |rank: usize| {
             let mut command = command(env::current_exe().unwrap());
             command
                 .args([self.name, "--exact", "--include-ignored", "--nocapture"])
                 .env("CONFORMANCE_FOLDER", folder.path())
-                .env("FARWIN_COORDINATOR", coordinator.local_address().to_string())
+                .env("FARWIN_COORDINATOR", address.to_string())
                 .env("FARWIN_TOKEN", TOKEN)
                 .env("FARWIN_RANK", rank.to_string())
                 .env("FARWIN_SIZE", self.ranks.to_string())
@@ -179,9 +239,20 @@ impl Test {
         let ranks = thread::scope(|scope| {
             let ranks: Vec<_> =
                 (0..self.ranks).map(|rank| scope.spawn(move || start(rank))).collect();
+            while !ranks.iter().all(|rank| rank.is_finished()) {
+                for (order, starts) in
+                    ORDERS.map(|it| folder.path().join(it)).iter().zip([false, true])
+                {
+                    if order.exists() {
+                        coordinator = starts.then(|| bind(address));
+                        fs::remove_file(order).unwrap();
+                    }
+                }
+                thread::sleep(Duration::from_millis(10));
+            }
             ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
         });
-        Outcome { ranks, grpc_messages: coordinator.grpc_messages() }
+        Outcome { ranks, grpc_messages: coordinator.map_or(0, |it| it.grpc_messages()) }
     }
 
     fn play(&self, scenario: Scenario) -> ! {
@@ -204,7 +275,9 @@ impl Outcome {
     #[track_caller]
     pub fn expect_finished(&self, ranks: impl IntoIterator<Item = usize>) {
         let has_finished = |rank: usize| {
-            self.ranks[rank].status.success() && self.ranks[rank].stdout.contains(FINISHED)
+            let Ended { status, stdout, .. } = &self.ranks[rank];
+            (status.success() && stdout.contains(FINISHED))
+                || (status.signal() == Some(libc::SIGKILL) && stdout.contains(DOOMED))
         };
         let report = |(rank, ended): (usize, &Ended)| {
             format!("rank {rank}, {}:\n{}\n", ended.status, ended.stderr)

@@ -18,5 +18,7 @@ mod named;
 mod planes;
 mod programs;
 mod progress;
+mod restart;
+mod silence;
 mod size;
 mod support;

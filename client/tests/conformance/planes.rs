@@ -1,12 +1,10 @@
 //! Who takes part in an access: neither the coordinator nor, on verbs, the target.
 
-use std::fs;
-
 use farwin::{Assertions, Job, Op, Result, Window};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Placement, Test};
-use crate::support::{NO_HINTS, pattern, wait_until};
+use crate::support::{NO_HINTS, is_stopped, pattern, wait_until};
 
 /// Has every pair talk in every way, for as many rounds as the test says.
 fn talk(job: Job) -> Result<()> {
@@ -51,13 +49,6 @@ fn grpc_messages_do_not_grow_with_traffic_on_mixed_hosts() {
 fn grpc_messages_do_not_grow_with_traffic_on_rdma() {
     let name = test_name!(grpc_messages_do_not_grow_with_traffic_on_rdma);
     expect_equal_grpc_counts(Test::new(name, Placement::Rdma, 4));
-}
-
-fn is_stopped(process: Pid) -> bool {
-    let mut threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
-    threads.all(|thread| {
-        fs::read_to_string(thread.unwrap().path().join("status")).unwrap().contains("T (stopped)")
-    })
 }
 
 fn a_stopped_target_is_written_and_read(job: Job) -> Result<()> {

@@ -1,11 +1,15 @@
 //! What several scenarios need.
 
 use std::fmt::Debug;
+use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use farwin::bytemuck::Pod;
 use farwin::{ErrorClass, Hints, Job, Result, Window};
+use rustix::process::Pid;
+
+use crate::harness::{DEATH, is_emulated};
 
 pub const NO_HINTS: &Hints = &Hints::new();
 
@@ -62,4 +66,35 @@ pub fn status_kib(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
+
+pub fn is_stopped(process: Pid) -> bool {
+    let mut threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    threads.all(|thread| {
+        fs::read_to_string(thread.unwrap().path().join("status")).unwrap().contains("T (stopped)")
+    })
+}
+
+/// The call must have failed, within a second of the death of `rank`, with a message that names it.
+#[track_caller]
+pub fn expect_loss<T: Debug>(outcome: Result<T>, rank: usize) {
+    let message = expect_class(outcome, ErrorClass::ProcAborted);
+    assert!(message.contains(&format!("rank {rank} ")), "{message}");
+    let delay = fs::metadata(side_channel(DEATH)).unwrap().modified().unwrap().elapsed().unwrap();
+    assert!(delay.as_secs() < if is_emulated() { 10 } else { 1 }, "{message}: after {delay:?}");
+}
+
+/// The survivors form a group, and use a new window.
+pub fn go_on_without(job: &Job, lost: usize) -> Result<()> {
+    let survivors = job.world().survivors()?;
+    let window = Window::<usize>::allocate(&survivors, survivors.size())?;
+    let mine = [job.rank()];
+    window.fence(|epoch| {
+        (0..survivors.size()).try_for_each(|to| epoch.put(to, survivors.rank(), &mine))
+    })?;
+    assert_eq!(
+        window.local().to_vec(),
+        Vec::from_iter((0..job.size()).filter(|&rank| rank != lost))
+    );
+    Ok(window.free()?)
 }

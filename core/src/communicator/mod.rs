@@ -20,7 +20,8 @@ pub use transfer::SendMode;
 pub use watch::Watch;
 
 use crate::engine::Engine;
-use crate::{Context, Group, Result, ensure};
+use crate::inspect::{Call, Meeting, Subject};
+use crate::{Context, Group, Result, ensure, error};
 
 const MESSAGE_LANE: u64 = 0;
 const COLLECTIVE_LANE: u64 = 1;
@@ -141,7 +142,26 @@ impl Communicator {
         .map(Some)
     }
 
-    /// The team of the next window.
+    /// A communicator of the members that are not gone and have not finished. Collective among
+    /// those, who all get the same one.
+    pub fn survivors(&self) -> Result<Self> {
+        let Team { engine, group, context: meeting, .. } = self.window_team();
+        let _call =
+            Call::new("survivors", Subject::Communicator(meeting)).meeting(Meeting::Create).enter();
+        let (me, id) = (engine.me(), fresh_id(&engine));
+        engine.report_losses();
+        let (present, id) = match &engine.directory {
+            Some(directory) if group.size() > 1 => {
+                engine.await_coordinator(&group, || directory.muster(meeting, group.peers(), id))?
+            }
+            _ => (vec![me], id),
+        };
+        let group: Group = present.into_iter().collect();
+        let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
+        Ok(Self::new(engine, id, group, rank))
+    }
+
+    /// The team of the next window, or of the next muster.
     pub(crate) fn window_team(&self) -> Team {
         let lane = FIRST_WINDOW_LANE + self.windows_made.fetch_add(1, Relaxed);
         Team { context: self.lane(lane), ..self.team.clone() }

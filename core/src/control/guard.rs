@@ -4,168 +4,165 @@
 //! arrays be combined with vector instructions. It is held for one bounded batch at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
 
+use super::Fates;
 use crate::Peer;
-use crate::datatype::{Run, copy_bytes, gather, scatter};
-use crate::reduce::{Op, Reduction};
+use crate::directory::Neighbours;
 
 const SPINS_BEFORE_YIELD: u32 = 100;
+/// How often a waiter looks into a holder that does not move.
+const INQUIRY_PERIOD: Duration = Duration::from_millis(20);
 
-/// The holder's rank plus one, or 0.
-#[repr(transparent)]
+#[repr(C)]
 #[derive(Default)]
-pub(crate) struct Guard(AtomicU32);
+pub(crate) struct Guard {
+    /// The holder's rank plus one, or 0.
+    holder: AtomicU32,
+    /// Tells a holder that is stuck from one that keeps coming back.
+    turns: AtomicU32,
+}
+
+/// A guard that this thread holds until this is dropped.
+pub(crate) struct Held<'a>(&'a Guard);
 
 /// This rank, as one who updates windows.
 #[derive(Clone)]
 pub(crate) struct Updater {
-    me: Peer,
-    /// Whose process has ended. It is read without the engine's lock, which a waiter may hold.
-    ended: Arc<[AtomicBool]>,
+    pub me: Peer,
+    pub fates: Fates,
+    pub neighbours: Option<Arc<dyn Neighbours>>,
+    /// After how long a holder counts as silent.
+    pub patience: Option<Duration>,
+}
+
+/// A neighbour that is frozen while it holds a guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stuck {
+    pub holder: Peer,
+    /// Whether it has used up the updater's patience, rather than the caller's.
+    pub is_silent: bool,
+}
+
+impl Stuck {
+    /// Why a silent holder is taken for gone.
+    pub const CAUSE: &str = "it has stopped in the middle of an atomic update";
+}
+
+impl Guard {
+    #[inline]
+    pub fn try_hold(&self, me: Peer) -> Option<Held<'_>> {
+        self.take_from(0, me)
+    }
+
+    #[inline]
+    fn take_from(&self, holder: u32, me: Peer) -> Option<Held<'_>> {
+        self.holder.compare_exchange(holder, me.0 + 1, Acquire, Relaxed).ok().map(|_| Held(self))
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.turns.store(self.0.turns.load(Relaxed).wrapping_add(1), Relaxed);
+        self.0.holder.store(0, Release);
+    }
 }
 
 impl Updater {
-    pub fn new(me: Peer, ranks: usize) -> Self {
-        Self { me, ended: (0..ranks).map(|_| AtomicBool::new(false)).collect() }
-    }
-
-    /// From now on, a guard that `peer` holds is taken from it.
-    pub fn note_ended(&self, peer: Peer) {
-        self.ended[peer.index()].store(true, Release);
-    }
-
-    /// Combines `size` bytes at `operand` into one block, after copying that to `previous`.
-    ///
-    /// # Safety
-    ///
-    /// Each pointer has `size` bytes, except `operand` for `NoOp`. `size` is whole elements.
-    #[inline]
-    pub unsafe fn update_block(&self, guard: &Guard, block: *mut u8, size: usize, update: Update) {
-        let Update { reduction, operand, previous } = update;
-        let unit = reduction.scalar().size();
-        let count = if size == unit { 1 } else { size / unit };
-        // SAFETY: the caller's promise.
-        self.guarded(guard, || unsafe {
-            if let Some(previous) = previous {
-                copy_bytes(block, previous, size);
-            }
-            reduction.apply(block, operand, count);
-        });
-    }
-
-    /// As [`update_block`](Self::update_block), for `runs` of `size` bytes in all.
-    ///
-    /// # Safety
-    ///
-    /// The same, and the runs are writable when counted from `base`.
-    pub unsafe fn update_runs(
-        &self,
-        guard: &Guard,
-        base: *mut u8,
-        runs: impl Iterator<Item = Run> + Clone,
-        size: usize,
-        update: Update,
-    ) {
-        if let Some(run) = runs.clone().next().filter(|run| run.len == size) {
-            // SAFETY: the caller's promise.
-            return unsafe {
-                self.update_block(guard, base.wrapping_offset(run.offset), size, update)
-            };
+    /// Whether the process of a rank on this host can no longer touch any memory.
+    pub fn has_ended(&self, peer: Peer) -> bool {
+        if !self.fates.has_ended(peer)
+            && self.neighbours.as_ref().is_none_or(|neighbours| neighbours.has_ended(peer))
+        {
+            self.fates.note_ended(peer);
         }
-        let Update { reduction, operand, previous } = update;
-        let mut packed = Vec::<u8>::with_capacity(size);
-        let packed = packed.as_mut_ptr();
-        // SAFETY: the caller's promise, and `packed` is filled before it is read.
-        self.guarded(guard, || unsafe {
-            gather(base, runs.clone(), packed);
-            if let Some(previous) = previous {
-                copy_bytes(packed, previous, size);
-            }
-            if reduction.op() != Op::NoOp {
-                reduction.apply(packed, operand, size / reduction.scalar().size());
-                scatter(packed, base, runs);
-            }
-        });
+        self.fates.has_ended(peer)
     }
 
-    /// Stores `new` at `word` if that equals `expected`, and leaves what it held in `previous`.
-    ///
-    /// # Safety
-    ///
-    /// `word` and `previous` are writable for the length that both values have.
-    #[inline]
-    pub unsafe fn compare_swap(
-        &self,
-        guard: &Guard,
-        word: *mut u8,
-        expected: &[u8],
-        new: &[u8],
-        previous: *mut u8,
-    ) {
-        // SAFETY: the caller's promise.
-        self.guarded(guard, || unsafe {
-            copy_bytes(word, previous, new.len());
-            if std::slice::from_raw_parts(previous, new.len()) == expected {
-                copy_bytes(new.as_ptr(), word, new.len());
-            }
-        });
-    }
-
-    #[inline]
-    fn guarded(&self, guard: &Guard, update: impl FnOnce()) {
-        if guard.0.compare_exchange(0, self.me.0 + 1, Acquire, Relaxed).is_err() {
-            self.wait_for(guard);
-        }
-        update();
-        guard.0.store(0, Release);
-    }
-
+    /// Waits for a guard, and takes it from a holder whose process has ended.
     #[cold]
-    fn wait_for(&self, guard: &Guard) {
-        let has_ended =
-            |holder: u32| self.ended.get(holder as usize - 1).is_none_or(|e| e.load(Acquire));
-        let mut spins = 0;
+    pub fn wait_for<'a>(
+        &self,
+        guard: &'a Guard,
+        limit: Option<Duration>,
+    ) -> Result<Held<'a>, Stuck> {
+        let (mut spins, mut last_look, mut unmoved) = (0, None, Duration::ZERO);
         loop {
-            let holder = guard.0.load(Relaxed);
-            if (holder == 0 || has_ended(holder))
-                && guard.0.compare_exchange(holder, self.me.0 + 1, Acquire, Relaxed).is_ok()
+            let mark = guard.holder.load(Relaxed);
+            let holder = mark.checked_sub(1).map(Peer);
+            if holder.is_none_or(|holder| self.fates.has_ended(holder))
+                && let Some(held) = guard.take_from(mark, self.me)
             {
-                return;
+                return Ok(held);
             }
             if spins < SPINS_BEFORE_YIELD {
                 spins += 1;
                 std::hint::spin_loop();
-            } else {
-                std::thread::yield_now();
+                continue;
+            }
+            std::thread::yield_now();
+
+            let Some(holder) = holder.filter(|&holder| holder != self.me) else { continue };
+            let turn = (holder, guard.turns.load(Relaxed));
+            match last_look {
+                Some((seen, at)) if seen == turn && Instant::now() < at + INQUIRY_PERIOD => {
+                    continue;
+                }
+                // Whole periods are counted, so time in which this process was frozen too is not.
+                Some((seen, _)) if seen == turn => unmoved += INQUIRY_PERIOD,
+                _ => unmoved = Duration::ZERO,
+            }
+            last_look = Some((turn, Instant::now()));
+            if !unmoved.is_zero() && !self.has_ended(holder) {
+                let has_passed = |limit: Option<Duration>| limit.is_some_and(|it| unmoved >= it);
+                let is_silent = has_passed(self.patience) || self.fates.is_gone(holder);
+                if is_silent || has_passed(limit) {
+                    return Err(Stuck { holder, is_silent });
+                }
             }
         }
     }
 }
 
-/// What to do to some elements. Both pointers are to packed elements.
-#[derive(Clone, Copy)]
-pub(crate) struct Update {
-    pub reduction: Reduction,
-    pub operand: *const u8,
-    pub previous: Option<*mut u8>,
-}
-
 #[cfg(test)]
 mod tests {
+    use std::os::fd::OwnedFd;
+    use std::sync::atomic::AtomicBool;
+
     use super::*;
+    use crate::{ChunkId, Result};
+
+    #[derive(Default)]
+    struct Neighbour(AtomicBool);
+
+    impl Neighbours for Neighbour {
+        fn borrow(&self, _: Peer, _: ChunkId) -> Result<OwnedFd> {
+            unreachable!("a guard borrows nothing")
+        }
+
+        fn has_ended(&self, _: Peer) -> bool {
+            self.0.load(Relaxed)
+        }
+    }
 
     #[test]
-    fn a_guard_is_taken_from_a_holder_that_has_ended() {
-        let (updater, guard) = (Updater::new(Peer(0), 2), Guard(AtomicU32::new(2)));
-        std::thread::scope(|scope| {
-            let waiter =
-                scope.spawn(|| updater.guarded(&guard, || assert!(updater.ended[1].load(Acquire))));
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            assert!(!waiter.is_finished());
-            updater.note_ended(Peer(1));
-        });
-        assert_eq!(guard.0.into_inner(), 0);
+    fn a_guard_is_taken_only_from_a_holder_that_has_ended() {
+        let (neighbour, guard, holder) = (Arc::<Neighbour>::default(), Guard::default(), Peer(1));
+        let updater = Updater {
+            me: Peer(0),
+            fates: Fates::new(2),
+            neighbours: Some(neighbour.clone()),
+            patience: Some(3 * INQUIRY_PERIOD),
+        };
+        std::mem::forget(guard.try_hold(holder));
+        let wait = |limit| updater.wait_for(&guard, limit).map(drop);
+        assert_eq!(wait(Some(INQUIRY_PERIOD)), Err(Stuck { holder, is_silent: false }));
+        assert_eq!(wait(None), Err(Stuck { holder, is_silent: true }));
+        neighbour.0.store(true, Relaxed);
+        assert_eq!(wait(None), Ok(()));
+        assert!(guard.try_hold(holder).is_some());
     }
 }

@@ -1,16 +1,20 @@
 //! The words of a window that neighbours and the owner share: its lock, the guard that makes
 //! accumulates atomic, and its notification counters.
 
+mod fates;
 mod guard;
 mod lock_word;
+mod update;
 
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-pub(crate) use guard::{Guard, Update, Updater};
+pub(crate) use fates::Fates;
+pub(crate) use guard::{Guard, Held, Stuck, Updater};
 pub use lock_word::LockKind;
 pub(crate) use lock_word::{Attempt, LockWord, Seat};
+pub(crate) use update::Update;
 
 use crate::transport::Span;
 use crate::{Result, ensure};

@@ -3,6 +3,8 @@
 mod guests;
 mod links;
 mod progress;
+mod timeout;
+mod vigil;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
@@ -18,8 +20,10 @@ pub use guests::{GUEST, OWNER};
 pub(crate) use links::Link;
 use links::Links;
 use progress::Drivers;
+pub(crate) use vigil::Evidence;
+use vigil::Vigil;
 
-use crate::control::{Seat, Updater};
+use crate::control::{Fates, Seat, Updater};
 use crate::directory::{Directory, Neighbours};
 use crate::inspect::{Call, Meeting, Records, Subject};
 use crate::memory::{Borrowed, Pool, Registrar};
@@ -33,8 +37,6 @@ const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
 /// How long a rank that is leaving waits for its last messages to get out. A peer that misses
 /// them finds the rank gone, which tells it the same.
 const LAST_WORDS: Duration = Duration::from_secs(1);
-/// Enough polls for every transport to look at its new connections too.
-const LAST_POLLS: usize = 256;
 
 /// How this rank reaches one peer.
 #[derive(Clone, Debug)]
@@ -64,14 +66,16 @@ pub struct Parts {
     /// A job of one rank has none.
     pub directory: Option<Arc<dyn Directory>>,
     /// A rank that is alone on its host has none.
-    pub neighbours: Option<Box<dyn Neighbours>>,
+    pub neighbours: Option<Arc<dyn Neighbours>>,
+    /// How long a peer may be silent before it is taken for gone.
+    pub peer_timeout: Option<Duration>,
     /// Whether the transport was forced, so that doing without its one-sided path is an error.
     pub is_forced: bool,
     /// Whether the machine has more ranks than cores.
     pub is_crowded: bool,
 }
 
-/// A rank's part in a job. It runs until [`finish`](Self::finish) or [`abandon`](Self::abandon).
+/// A rank's part in a job. It runs until [`abandon`](Self::abandon).
 pub struct Engine {
     state: Mutex<State>,
     progressed: Condvar,
@@ -101,6 +105,7 @@ pub(crate) struct State {
     pub protocol: Protocol,
     pub records: Records,
     drivers: Drivers,
+    vigil: Vigil,
 }
 
 pub(crate) type Locked<'a> = MutexGuard<'a, State>;
@@ -108,8 +113,17 @@ pub(crate) type Locked<'a> = MutexGuard<'a, State>;
 impl Engine {
     /// Starts the engine, and its background thread unless nobody can ever reach it.
     pub fn start(parts: Parts) -> Result<Arc<Self>> {
-        let Parts { me, routes, transports, pool, directory, neighbours, is_forced, is_crowded } =
-            parts;
+        let Parts {
+            me,
+            routes,
+            transports,
+            pool,
+            directory,
+            neighbours,
+            peer_timeout,
+            is_forced,
+            is_crowded,
+        } = parts;
         let failed =
             |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
         let guests = Guests::new(routes.len()).map_err(failed)?;
@@ -132,6 +146,7 @@ impl Engine {
                 protocol,
                 records: Records::default(),
                 drivers: Drivers::default(),
+                vigil: Vigil::new(peer_timeout),
             }),
             progressed: Condvar::new(),
             unparked: Condvar::new(),
@@ -140,7 +155,13 @@ impl Engine {
             doorbells,
             background: Mutex::new(None),
             me,
-            updater: Updater::new(me, routes.len()),
+            updater: Updater {
+                me,
+                fates: Fates::new(routes.len()),
+                neighbours: neighbours.clone(),
+                // An owner answers no probe while it waits for a guard.
+                patience: peer_timeout.map(|timeout| timeout / 2),
+            },
             routes,
             pool,
             is_forced,
@@ -182,29 +203,6 @@ impl Engine {
         (0..self.routes.len() as u32).map(Peer).collect()
     }
 
-    /// The process of `peer` has ended. What it sent before is still delivered if it has arrived.
-    pub fn note_ended(&self, peer: Peer, cause: &str) {
-        if peer != self.me && peer.index() < self.routes.len() {
-            self.updater.note_ended(peer);
-            self.cut_off(&mut self.lock(), peer, cause);
-        }
-    }
-
-    /// Whether `peer` has been found gone.
-    pub fn is_gone(&self, peer: Peer) -> bool {
-        self.lock().protocol.roster.is_gone(peer)
-    }
-
-    fn cut_off(&self, state: &mut State, peer: Peer, cause: &str) {
-        for _ in 0..LAST_POLLS {
-            if !state.protocol.roster.is_gone(peer) {
-                self.drive(state);
-            }
-        }
-        state.links.broken.push((peer, cause.to_owned()));
-        self.drive(state);
-    }
-
     /// Starts to serve a guest, and gives the number by which the protocol knows it.
     pub(crate) fn admit(&self, transport: Box<dyn Transport>, pass: Pass) -> Result<Peer> {
         let mut state = self.lock();
@@ -218,12 +216,12 @@ impl Engine {
 
     pub(crate) fn dismiss(&self, guest: Peer) {
         let mut state = self.lock();
-        self.cut_off(&mut state, guest, "its visit has ended");
+        self.cut_off(&mut state, guest, "its visit has ended", Evidence::Coordinator);
         state.links.guests.forget(guest);
     }
 
     /// Ends this rank's part in the job: serves its windows until every other rank has finished
-    /// or is gone, and then stops.
+    /// or is gone. [`abandon`](Self::abandon) then stops the engine.
     pub fn finish(&self) {
         let _call = Call::new("finalize", Subject::Job).meeting(Meeting::Finish).enter();
         let mut state = self.lock();
@@ -245,7 +243,6 @@ impl Engine {
         }
         drop(state);
         self.give_back_reclaimed();
-        self.abandon();
     }
 
     /// Stops at once. Peers find this rank gone, and its own calls fail.
@@ -255,7 +252,7 @@ impl Engine {
         state.links.shut_down();
         let why = error!(Other, "this rank has left the job");
         for &peer in self.everyone().peers() {
-            state.protocol.roster.note_gone(peer, why.clone());
+            state.protocol.roster.note_gone(peer, why.clone(), false);
         }
         let holdings = state.protocol.close_all();
         self.wake_sleepers(&mut state);
@@ -282,6 +279,14 @@ impl Engine {
         self.wait(state, |State { links, protocol, .. }| {
             Ok(links.try_send(&mut protocol.roster, peer, &message, 0, |_| {})?.then_some(()))
         })
+    }
+
+    /// Records that this thread waits for `members` while it is in `call`.
+    pub(crate) fn await_coordinator<T>(&self, members: &Group, call: impl FnOnce() -> T) -> T {
+        self.lock().records.waits.current().members = Some(members.clone());
+        let outcome = call();
+        self.lock().records.waits.end();
+        outcome
     }
 
     /// Sends a message that nobody waits for, without blocking.

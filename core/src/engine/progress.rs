@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
 
+use super::timeout::Deadline;
 use super::{Engine, Locked, State};
-use crate::{Result, error};
+use crate::Result;
 
 /// Longer than a round trip through shared memory or an adapter.
 const SPIN: Duration = Duration::from_micros(5);
@@ -21,7 +22,9 @@ const YIELD: Duration = Duration::from_millis(1);
 /// Polls between looks at the clock.
 const CLOCK_PERIOD: u32 = 16;
 /// Polls after which a wait is recorded. No thread sleeps sooner.
-const RECORDED_AFTER: u32 = 2 * CLOCK_PERIOD;
+const RECORDED_AFTER: u32 = 2 * CLOCK_PERIOD - 1;
+/// Polls between looks at whether the vigil is due.
+const VIGIL_PERIOD: u32 = 64;
 /// The background thread takes over once the program has left progress alone for this long.
 const STANDBY: Duration = Duration::from_millis(1);
 
@@ -29,6 +32,7 @@ const STANDBY: Duration = Duration::from_millis(1);
 pub(crate) struct Drivers {
     /// The program's threads that are waiting.
     count: usize,
+    polls: u32,
     watcher: Option<Watcher>,
     /// Whether the engine's own bell has been rung and not yet cleared.
     is_rung: bool,
@@ -93,23 +97,50 @@ impl Engine {
             return Ok(value);
         }
         self.enter(state);
-        let (mut idleness, mut polls) = (Idleness::default(), 0);
+        let mut idleness = Idleness::default();
+        let outcome = 'briefly: {
+            for _ in 0..RECORDED_AFTER {
+                let worked = self.drive(state);
+                if let Some(outcome) = check(state).transpose() {
+                    break 'briefly outcome;
+                }
+                self.pause(state, worked, &mut idleness, None);
+            }
+            self.wait_on_record(state, idleness, &mut check)
+        };
+        self.leave(state);
+        outcome
+    }
+
+    /// The rest of a wait that lasts: it can be inspected, and can time out.
+    ///
+    /// A check that cannot end yet asks the roster about each peer that it needs, so as not to wait
+    /// for one that is gone. Those are the peers that it waits for.
+    #[cold]
+    fn wait_on_record<T>(
+        &self,
+        state: &mut Locked<'_>,
+        mut idleness: Idleness,
+        check: &mut dyn FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut deadline = Deadline::of(state);
         let outcome = loop {
             let worked = self.drive(state);
-            polls = RECORDED_AFTER.min(polls + 1);
-            if polls == RECORDED_AFTER {
-                state.protocol.roster.note_consulted();
-            }
+            state.protocol.roster.note_consulted();
             let outcome = check(state).transpose();
-            if polls == RECORDED_AFTER {
-                record_wait(state, outcome.is_some());
-            }
+            let needs = state.protocol.roster.take_consulted();
             if let Some(outcome) = outcome {
                 break outcome;
             }
-            self.pause(state, worked, &mut idleness);
+            state.records.waits.current().peers = needs.iter().map(|&(peer, _)| peer).collect();
+            if let Some(deadline) = deadline.as_mut().filter(|it| it.at <= Instant::now())
+                && let Some(error) = self.expire(state, deadline, &needs)
+            {
+                break Err(error);
+            }
+            self.pause(state, worked, &mut idleness, deadline.as_ref().map(|it| it.at));
         };
-        self.leave(state);
+        state.records.waits.end();
         outcome
     }
 
@@ -145,22 +176,21 @@ impl Engine {
         }
     }
 
-    pub(super) fn drive(&self, state: &mut State) -> bool {
-        let State { links, protocol, .. } = state;
-        let mut worked = links.push(protocol);
-        if links.poll(protocol) || !links.broken.is_empty() {
+    /// Polls once, and says whether anything happened.
+    pub(crate) fn drive(&self, state: &mut State) -> bool {
+        let mut worked = state.links.push(&mut state.protocol);
+        worked |= state.links.poll(&mut state.protocol);
+        if !state.links.broken.is_empty() || !state.protocol.roster.verdicts.is_empty() {
+            self.count_losses(state);
             worked = true;
-            while let Some((peer, cause)) = links.broken.pop() {
-                if !protocol.roster.is_gone(peer) {
-                    tracing::debug!(%peer, cause, "gone");
-                    links.close(peer);
-                    protocol.lose(peer, error!(ProcAborted, "{peer} is gone: {cause}"));
-                }
-            }
-            links.push(protocol);
         }
         if worked {
+            state.links.push(&mut state.protocol);
             self.wake_sleepers(state);
+        }
+        state.drivers.polls = state.drivers.polls.wrapping_add(1);
+        if state.drivers.polls.is_multiple_of(VIGIL_PERIOD) {
+            worked |= self.keep_vigil(state);
         }
         worked
     }
@@ -186,7 +216,7 @@ impl Engine {
                 } else if self.drive(&mut state) {
                     MutexGuard::bump(&mut state);
                 } else {
-                    self.sleep(&mut state, Watcher::Background);
+                    self.sleep(&mut state, Watcher::Background, None);
                 }
             }
             if state.drivers.background == Background::Stopped {
@@ -242,7 +272,13 @@ impl Engine {
         self.visits.store(self.visits.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
-    fn pause(&self, state: &mut Locked<'_>, worked: bool, idleness: &mut Idleness) {
+    fn pause(
+        &self,
+        state: &mut Locked<'_>,
+        worked: bool,
+        idleness: &mut Idleness,
+        until: Option<Instant>,
+    ) {
         if worked {
             *idleness = Idleness::default();
             return MutexGuard::bump(state);
@@ -252,26 +288,33 @@ impl Engine {
             Pause::Yield => MutexGuard::unlocked(state, std::thread::yield_now),
             Pause::Sleep => {
                 // The last check may have posted something, such as a nudge.
-                if !self.drive(state) {
-                    self.sleep(state, Watcher::Program);
+                if self.drive(state) || self.sleep(state, Watcher::Program, until) {
+                    *idleness = Idleness::default();
                 }
-                *idleness = Idleness::default();
             }
         }
     }
 
-    fn sleep(&self, state: &mut Locked<'_>, who: Watcher) {
+    /// Says whether anything but the clock woke it.
+    fn sleep(&self, state: &mut Locked<'_>, who: Watcher, until: Option<Instant>) -> bool {
         if state.drivers.watcher.is_some() {
-            return self.progressed.wait(state);
+            match until {
+                Some(until) => drop(self.progressed.wait_until(state, until)),
+                None => self.progressed.wait(state),
+            }
+            return true;
         }
+        let mut was_rung = true;
         if state.links.arm() {
             state.drivers.watcher = Some(who);
-            MutexGuard::unlocked(state, || {
+            let tick = state.vigil.next_tick();
+            let nap = until.map_or(tick, |until| until.min(tick)) - Instant::now();
+            was_rung = MutexGuard::unlocked(state, || {
                 let bells = self.doorbells.iter().chain([&self.bell]);
                 let mut bells: SmallVec<[_; 4]> =
                     bells.map(|bell| PollFd::new(bell, PollFlags::IN)).collect();
                 // An interruption is a harmless early wake.
-                let _ = poll(&mut bells, None);
+                poll(&mut bells, Timespec::try_from(nap).ok().as_ref()) != Ok(0)
             });
             state.drivers.watcher = None;
             if std::mem::take(&mut state.drivers.is_rung) {
@@ -279,22 +322,15 @@ impl Engine {
             }
         }
         state.links.disarm();
+        // The poll that follows looks at the clock.
+        state.drivers.polls = VIGIL_PERIOD - 1;
         self.progressed.notify_all();
+        was_rung
     }
 
     pub(super) fn ring(&self, state: &mut State) {
         if !std::mem::replace(&mut state.drivers.is_rung, true) {
             let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }
-    }
-}
-
-/// A check that cannot end yet asks the roster about each peer that it needs, so as not to wait
-/// for one that is gone. Those are the peers that it waits for.
-fn record_wait(state: &mut State, has_ended: bool) {
-    let peers = state.protocol.roster.take_consulted();
-    match has_ended {
-        true => state.records.waits.end(),
-        false => state.records.waits.current().peers = peers,
     }
 }

@@ -104,7 +104,7 @@ impl Engine {
                 Exposed::Fixed(_) => profile.own.memory.len,
             };
             let registered = window.holdings.regions.iter().map(|&(kind, _)| kind).collect();
-            let locks = window.target.claims(&profile.group, &protocol.roster);
+            let locks = window.target.claims(&protocol.roster);
             served.push((context, profile.clone(), size, registered, locks));
         }
         let mut waits = records.waits.0.clone();

@@ -4,15 +4,20 @@
 //! a while copies the name here and reads the clock.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use crate::{Context, Group, Peer};
 
 thread_local! {
-    static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
+    static CURRENT: Current = const { Current { call: Cell::new(None), first_wait: Cell::new(None) } };
     static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+}
+
+struct Current {
+    call: Cell<Option<Call>>,
+    first_wait: Cell<Option<Instant>>,
 }
 
 /// A call that may block.
@@ -63,6 +68,8 @@ pub struct Wait {
     pub peers: SmallVec<[Peer; 2]>,
     /// All who must come to its meeting.
     pub members: Option<Group>,
+    /// That of a window which has been dropped already.
+    pub(crate) timeout: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -70,7 +77,9 @@ pub(crate) struct Waits(pub(super) Vec<Wait>);
 
 /// The thread is in its call until this is dropped.
 #[must_use]
-pub(crate) struct Entered(Option<Call>);
+pub(crate) struct Entered {
+    is_outermost: bool,
+}
 
 impl Call {
     pub(crate) const fn new(name: &'static str, subject: Subject) -> Self {
@@ -84,14 +93,31 @@ impl Call {
     /// Names what this thread is doing, unless an outer call has.
     #[inline]
     pub(crate) fn enter(self) -> Entered {
-        CURRENT.with(|current| Entered(current.replace(current.get().or(Some(self)))))
+        CURRENT.with(|current| {
+            let is_outermost = current.call.get().is_none();
+            if is_outermost {
+                current.call.set(Some(self));
+                current.first_wait.set(None);
+            }
+            Entered { is_outermost }
+        })
+    }
+
+    /// When this thread's call first had to wait, which is `now` unless it has before.
+    pub(crate) fn first_wait(now: Instant) -> Instant {
+        CURRENT.with(|Current { first_wait, .. }| {
+            first_wait.set(first_wait.get().or(Some(now)));
+            first_wait.get().unwrap_or(now)
+        })
     }
 }
 
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        CURRENT.set(self.0);
+        if self.is_outermost {
+            CURRENT.with(|current| current.call.set(None));
+        }
     }
 }
 
@@ -110,12 +136,18 @@ impl Waits {
     pub fn current(&mut self) -> &mut Wait {
         let thread = THREAD.with(|thread| *thread);
         let index = self.0.iter().position(|wait| wait.thread == thread).unwrap_or_else(|| {
-            let call = CURRENT.get().unwrap_or(Call::new("wait", Subject::Job));
+            let call = CURRENT
+                .with(|current| current.call.get())
+                .unwrap_or(Call::new("wait", Subject::Job));
             let (since, peers) = (Instant::now(), SmallVec::new());
-            self.0.push(Wait { thread, call, since, peers, members: None });
+            self.0.push(Wait { thread, call, since, peers, members: None, timeout: None });
             self.0.len() - 1
         });
         &mut self.0[index]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Wait> {
+        self.0.iter()
     }
 
     /// Ends this thread's wait.

@@ -17,7 +17,7 @@ const KEPT_UNUSED: usize = 4;
 type MappedChunks = Vec<(ChunkId, Arc<Mapping>)>;
 
 pub(crate) struct Borrowed {
-    neighbours: Option<Box<dyn Neighbours>>,
+    neighbours: Option<Arc<dyn Neighbours>>,
     mapped: Mutex<FxHashMap<Peer, MappedChunks>>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct View {
 }
 
 impl Borrowed {
-    pub fn new(neighbours: Option<Box<dyn Neighbours>>) -> Self {
+    pub fn new(neighbours: Option<Arc<dyn Neighbours>>) -> Self {
         Self { neighbours, mapped: Mutex::default() }
     }
 

@@ -8,6 +8,7 @@ use rustix::io::retry_on_intr;
 
 use super::Mapping;
 use super::available::available_bytes;
+use crate::fork::withhold;
 use crate::{Result, ensure, error};
 
 /// Ranks on one host allocate at the same time, so what is left is checked again after each step.
@@ -32,7 +33,9 @@ impl Chunk {
     fn ordinary(len: usize) -> Result<Self> {
         let len = len.next_multiple_of(rustix::param::page_size());
         let failed = |cause: io::Error| error!(NoMem, "cannot allocate {len} bytes: {cause}");
-        let file = memfd_create("farwin", MemfdFlags::CLOEXEC).map_err(|e| failed(e.into()))?;
+        let file = memfd_create("farwin", MemfdFlags::CLOEXEC)
+            .map(withhold)
+            .map_err(|e| failed(e.into()))?;
         for done in (0..len).step_by(COMMIT_STEP) {
             let available = available_bytes().saturating_add(done as u64);
             ensure!(
@@ -47,7 +50,8 @@ impl Chunk {
 
     fn huge(len: usize, page: usize) -> io::Result<Self> {
         let size_flag = MemfdFlags::from_bits_retain(page.ilog2() << libc::MFD_HUGE_SHIFT);
-        let file = memfd_create("farwin", MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size_flag)?;
+        let file = memfd_create("farwin", MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size_flag)
+            .map(withhold)?;
         commit(&file, 0, len.next_multiple_of(page))?;
         Ok(Self { mapping: Mapping::new(&file)?, file })
     }

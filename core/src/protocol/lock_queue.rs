@@ -12,6 +12,8 @@ pub(super) struct LockQueue {
     waiters: VecDeque<Waiter>,
     /// The shared holders that `Seat::PROXY` stands for.
     proxied: FxHashSet<Peer>,
+    /// The exclusive holder, if it does not map the word.
+    remote_writer: Option<Peer>,
     /// The exclusive holder that was lost, until the next holder has been told.
     abandoned_by: Option<Peer>,
 }
@@ -40,8 +42,10 @@ impl LockQueue {
             return None;
         }
         self.waiters.pop_front();
-        if kind == LockKind::Shared && seat.is_none() {
-            self.proxied.insert(peer);
+        match (kind, seat) {
+            (LockKind::Shared, None) => drop(self.proxied.insert(peer)),
+            (LockKind::Exclusive, None) => self.remote_writer = Some(peer),
+            (_, Some(_)) => {}
         }
         if self.waiters.is_empty() {
             word.set_queued(false);
@@ -51,7 +55,7 @@ impl LockQueue {
 
     /// Releases what was granted to a peer that does not map the word.
     pub fn release(&mut self, word: &LockWord, peer: Peer) {
-        if word.is_writer(peer) {
+        if self.remote_writer.take_if(|writer| *writer == peer).is_some() {
             word.unlock(LockKind::Exclusive, Seat::PROXY);
         } else if self.proxied.remove(&peer) && self.proxied.is_empty() {
             word.unlock(LockKind::Shared, Seat::PROXY);
@@ -71,14 +75,23 @@ impl LockQueue {
         self.waiters.iter()
     }
 
-    /// Removes every trace of a peer that is gone.
-    pub fn forget(&mut self, word: &LockWord, peer: Peer, seat: Option<Seat>) {
+    /// Takes `peer` out of the queue, and says whether it was there.
+    pub fn dequeue(&mut self, word: &LockWord, peer: Peer) -> bool {
+        let before = self.waiters.len();
         self.waiters.retain(|waiter| waiter.peer != peer);
-        if word.is_writer(peer) {
-            self.abandoned_by = Some(peer);
-        }
-        // The next holder must come through the queue to be told.
+        // After a loss the next holder must come through the queue, to be told.
         word.set_queued(!self.waiters.is_empty() || self.abandoned_by.is_some());
+        self.waiters.len() < before
+    }
+
+    /// Removes what a peer that is gone waits for and holds. With no `seat`, that leaves out what it
+    /// holds through a mapping. `name` is what the next holder is told.
+    pub fn forget(&mut self, word: &LockWord, peer: Peer, name: Peer, seat: Option<Seat>) {
+        let was_seated_writer = seat.is_some() && word.is_writer(peer);
+        if was_seated_writer || self.remote_writer == Some(peer) {
+            (self.remote_writer, self.abandoned_by) = (Some(peer), Some(name));
+        }
+        self.dequeue(word, peer);
         self.release(word, peer);
         if let Some(seat) = seat {
             word.unlock(LockKind::Shared, seat);

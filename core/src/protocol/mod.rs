@@ -13,6 +13,8 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 pub(crate) use exposed::{Attached, Exposed};
@@ -21,7 +23,7 @@ pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
 pub(crate) use pass::Pass;
 use release::Releases;
-pub(crate) use roster::Roster;
+pub(crate) use roster::{Need, Needs, Roster};
 pub(crate) use target::Target;
 
 use crate::transport::{RegionId, TransportKind};
@@ -39,6 +41,8 @@ pub(crate) struct Protocol {
     pub releases: Releases,
     /// What reclaimed windows held, for the engine to give back.
     pub reclaimed: Vec<Holdings>,
+    /// The memory of reclaimed windows, and their members, of which one may still write to it.
+    quarantined: Vec<(Group, Holdings)>,
 }
 
 #[derive(Default)]
@@ -72,6 +76,11 @@ impl Windows {
         self.0.get_mut(&window)?.origins.get_mut(&target)
     }
 
+    /// The target of every origin that has ever been used.
+    pub fn accessed(&self) -> impl Iterator<Item = Peer> {
+        self.0.values().flat_map(|window| window.origins.keys().copied())
+    }
+
     #[inline]
     pub fn origin(&mut self, window: Context, target: Peer) -> Result<&mut Origin> {
         Ok(self.get(window)?.origins.entry(target).or_default())
@@ -80,8 +89,8 @@ impl Windows {
 
 impl Protocol {
     pub fn new(roster: Roster) -> Self {
-        let (mailbox, windows, releases, reclaimed) = Default::default();
-        Self { roster, mailbox, windows, releases, reclaimed }
+        let (mailbox, windows, releases, reclaimed, quarantined) = Default::default();
+        Self { roster, mailbox, windows, releases, reclaimed, quarantined }
     }
 
     pub fn open_window(
@@ -105,7 +114,8 @@ impl Protocol {
     /// Stops serving every window.
     pub fn close_all(&mut self) -> Vec<Holdings> {
         self.releases = Releases::default();
-        self.windows.0.drain().map(|(_, state)| state.holdings).collect()
+        let quarantined = self.quarantined.drain(..).map(|(_, holdings)| holdings);
+        self.windows.0.drain().map(|(_, state)| state.holdings).chain(quarantined).collect()
     }
 
     #[inline]
@@ -114,7 +124,7 @@ impl Protocol {
         if roster.is_gone(from) {
             return Ok(());
         }
-        roster.meet(from);
+        roster.hear(from);
         let message = Message::parse(bytes).ok_or(Violation("it sent a malformed message"))?;
         if let Some(pass) = roster.pass(from)
             && !pass.admits(from, &message, roster)?
@@ -150,24 +160,52 @@ impl Protocol {
             }
             Message::Data { receive, data } => self.mailbox.on_data(from, receive, data)?,
             Message::Nudge => {}
+            Message::Probe => roster.tell(from, Message::Nudge),
+            Message::Lost { peer } => roster.note_report(from, peer),
             Message::Finished => roster.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, roster),
-            Message::Reclaim { context } => {
-                if self.releases.is_released(context) {
-                    self.releases.on_reclaim(context, roster);
-                    self.reclaimed
-                        .extend(self.windows.0.remove(&context).map(|state| state.holdings));
-                }
-            }
+            Message::Reclaim { context } => self.reclaim(context),
         }
         Ok(())
     }
 
     /// No more messages are taken from `peer`, and calls that depend on it fail with `why`.
-    pub fn lose(&mut self, peer: Peer, why: Error) {
-        self.roster.note_gone(peer, why);
+    /// If it `lingers`, what it holds through a mapping stays its own until it is
+    /// [buried](Self::bury).
+    pub fn lose(&mut self, peer: Peer, why: Error, lingers: bool) {
+        self.roster.note_gone(peer, why, lingers);
         self.windows.0.values_mut().for_each(|state| state.target.on_gone(peer, &mut self.roster));
         self.releases.on_gone(peer, &mut self.roster);
+    }
+
+    /// The process of a peer that lingered has ended.
+    pub fn bury(&mut self, peer: Peer) {
+        self.roster.note_ended(peer);
+        self.windows.0.values_mut().for_each(|state| state.target.on_gone(peer, &mut self.roster));
+        self.lift_quarantine();
+    }
+
+    /// Watches those who keep others waiting for a lock, and turns away the waiters behind one that
+    /// has lingered for `patience`.
+    pub fn review_locks(&mut self, patience: Duration) {
+        for state in self.windows.0.values_mut() {
+            state.target.review_lock(patience, &mut self.roster);
+        }
+    }
+
+    fn reclaim(&mut self, context: Context) {
+        let Some(members) = self.releases.on_reclaim(context, &mut self.roster) else { return };
+        let Some(WindowState { holdings, .. }) = self.windows.0.remove(&context) else { return };
+        self.reclaimed.push(Holdings { regions: holdings.regions, memory: Vec::new() });
+        self.quarantined.push((members, Holdings { regions: Vec::new(), memory: holdings.memory }));
+        self.lift_quarantine();
+    }
+
+    fn lift_quarantine(&mut self) {
+        let lingers = |&peer: &Peer| self.roster.has_lingered(peer).is_some();
+        let safe =
+            self.quarantined.extract_if(.., |(members, _)| !members.peers().iter().any(lingers));
+        self.reclaimed.extend(safe.map(|(_, holdings)| holdings));
     }
 }
 
@@ -185,6 +223,7 @@ impl WindowState {
                 self.origins.entry(from).or_default().on_refused(from, answers, refusal)?;
             }
             Signal::LockFreed => self.target.grant_locks(roster),
+            Signal::Withdraw => self.target.withdraw(from, roster),
             Signal::Post => *self.posts.entry(from).or_default() += 1,
             Signal::Complete => *self.completes.entry(from).or_default() += 1,
         }

@@ -7,7 +7,7 @@ use super::Violation;
 use super::target::MAX_DEFERRED;
 use crate::datatype::{RunList, scatter};
 use crate::wire::{Refusal, Request};
-use crate::{Error, Peer, error};
+use crate::{Error, Peer, Result, error};
 
 /// These bound the answers that a target may have to hold for one origin.
 const MAX_AWAITED_ANSWERS: usize = 1024;
@@ -22,9 +22,13 @@ pub(crate) struct Origin {
     /// The link's count of queued operations after this origin's last one, and its last read.
     pub last_transfer: u64,
     pub last_read: u64,
+    /// `last_transfer` at the last step of [`pace`](Self::pace), and the bytes posted since.
+    paced: (u64, usize),
     pending_lock: Option<PendingLock>,
     /// Reported by the next call that completes anything.
     pub refusal: Option<Error>,
+    /// Why the lock was refused. Nothing but the unlock may follow.
+    pub barred: Option<Error>,
 }
 
 /// What may not have been applied yet, by what it takes to be sure.
@@ -42,6 +46,7 @@ struct PendingLock {
     /// The value of `answered` once it is granted.
     answer: u64,
     bytes_behind: usize,
+    is_unlocked: bool,
     thread: ThreadId,
 }
 
@@ -80,12 +85,25 @@ impl Origin {
         Mark { answers: self.answered + self.awaited.len() as u64, transfers: self.last_transfer }
     }
 
+    /// Counts a transfer. Once in every `step` bytes it gives the count of the step before.
+    #[inline]
+    pub fn pace(&mut self, len: usize, step: usize) -> Option<u64> {
+        self.paced.1 += len;
+        (self.paced.1 >= step)
+            .then(|| std::mem::replace(&mut self.paced, (self.last_transfer, 0)).0)
+    }
+
     pub fn is_answered(&self, mark: Mark) -> bool {
         self.answered >= mark.answers
     }
 
     pub fn awaits_lock(&self) -> bool {
         self.pending_lock.is_some()
+    }
+
+    #[inline]
+    pub fn check_not_barred(&self) -> Result<()> {
+        self.barred.clone().map_or(Ok(()), Err)
     }
 
     pub fn awaits_lock_for(&self, thread: ThreadId) -> bool {
@@ -109,19 +127,26 @@ impl Origin {
     pub fn on_sent(&mut self, request: &Request<'_>, len: usize, destination: Option<Destination>) {
         if let Some(lock) = &mut self.pending_lock {
             lock.bytes_behind += len;
+            lock.is_unlocked |= matches!(request, Request::Unlock);
         }
         if request.expects_answer() {
             let destination = destination.unwrap_or_else(Destination::nowhere);
             self.awaited_bytes += destination.size;
             self.awaited.push_back(destination);
             self.unflushed = Unflushed::Nothing;
-        } else if !matches!(request, Request::Unlock) {
+        } else if matches!(request, Request::Unlock) {
+            self.barred = None;
+        } else {
             self.unflushed = Unflushed::Requests;
         }
         if matches!(request, Request::Lock { .. }) {
             let thread = std::thread::current().id();
-            self.pending_lock =
-                Some(PendingLock { answer: self.mark().answers, bytes_behind: 0, thread });
+            self.pending_lock = Some(PendingLock {
+                answer: self.mark().answers,
+                bytes_behind: 0,
+                is_unlocked: false,
+                thread,
+            });
         }
     }
 
@@ -142,17 +167,12 @@ impl Origin {
         answers: bool,
         refusal: Refusal,
     ) -> Result<(), Violation> {
-        self.refusal.get_or_insert_with(|| match refusal {
-            Refusal::OutOfRange { offset, len } => error!(
-                RmaRange,
-                "an access of {len} bytes at {offset:#x} is outside the memory that {target} has attached"
-            ),
-            Refusal::NoWindow => error!(Win, "{target} no longer has the window"),
-            Refusal::Abandoned { by } => error!(
-                ProcAborted,
-                "{by} was lost while it held the exclusive lock on {target}; the data may be half written"
-            ),
-        });
+        let error = refusal.explain(target);
+        let is_in_epoch = self.pending_lock.as_ref().is_some_and(|lock| !lock.is_unlocked);
+        if is_in_epoch && matches!(refusal, Refusal::Locked { .. }) {
+            self.barred = Some(error.clone());
+        }
+        self.refusal.get_or_insert(error);
         if answers {
             self.take_awaited()?;
         }
@@ -166,5 +186,32 @@ impl Origin {
         self.answered += 1;
         self.pending_lock.take_if(|lock| lock.answer == self.answered);
         Ok(destination)
+    }
+}
+
+impl Refusal {
+    /// The error that it is to an origin.
+    pub fn explain(self, target: Peer) -> Error {
+        match self {
+            Self::OutOfRange { offset, len } => error!(
+                RmaRange,
+                "an access of {len} bytes at {offset:#x} is outside the memory that {target} has attached"
+            ),
+            Self::NoWindow => error!(Win, "{target} no longer has the window"),
+            Self::Abandoned { by } => error!(
+                ProcAborted,
+                "{by} was lost while it held the exclusive lock on {target}; the data may be half written"
+            ),
+            Self::Locked { by, is_frozen: true } => error!(
+                Timeout,
+                "{by} holds the lock on {target} and does not answer; it keeps it until its process ends"
+            ),
+            Self::Locked { by, is_frozen: false } => {
+                error!(Timeout, "{by} has held the lock on {target} for the window's timeout")
+            }
+            Self::Guarded { by } => {
+                error!(Timeout, "{by} has stopped in the middle of an atomic update on {target}")
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What a guest may ask. Unlike a member of the job, it is not trusted.
 
 use super::{Roster, Violation};
-use crate::wire::Message;
+use crate::wire::{Message, Signal};
 use crate::{Context, Peer};
 
 /// Several times what an origin that keeps its own limits can have waiting.
@@ -21,12 +21,14 @@ impl Pass {
         message: &Message<'_>,
         roster: &Roster,
     ) -> Result<bool, Violation> {
-        let request = match message {
-            Message::Request { window, request } if *window == self.window => request,
+        let writes = match *message {
+            Message::Request { window, request } if window == self.window => request.writes(),
+            Message::Signal { window, signal: Signal::Withdraw } if window == self.window => false,
+            Message::Probe => false,
             Message::Nudge | Message::Finished | Message::Released { .. } => return Ok(false),
             _ => return Err(Violation("it reached beyond its window")),
         };
-        if request.writes() && !self.is_writable {
+        if writes && !self.is_writable {
             return Err(Violation("it tried to write a read-only window"));
         }
         if roster.outbox.bytes_for(guest) > MAX_UNREAD {
@@ -39,7 +41,7 @@ impl Pass {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{Request, Runs, Signal};
+    use crate::wire::{Request, Runs};
 
     #[test]
     fn a_guest_reaches_only_its_window_and_writes_only_if_it_may() {
@@ -68,6 +70,7 @@ mod tests {
             (true, Message::Signal { window, signal: Signal::Post }),
             (true, Message::Eager { context: other, tag: 0, data: &[] }),
             (true, Message::Reclaim { context: window }),
+            (true, Message::Lost { peer: Peer(0) }),
         ] {
             assert_eq!(admits(is_writable, message), None, "{message:?}");
         }

@@ -44,11 +44,6 @@ impl Releases {
         self.0.iter_mut().for_each(|(&context, release)| release.tell_leader(context, roster));
     }
 
-    /// Whether this rank has released `context`, and so may be told to reclaim it.
-    pub fn is_released(&self, context: Context) -> bool {
-        self.0.get(&context).is_some_and(|release| release.told.is_some())
-    }
-
     pub fn on_released(&mut self, context: Context, from: Peer, roster: &mut Roster) {
         let Some(release) = self.0.get_mut(&context) else {
             // An earlier leader told this rank, and was lost before it had told the sender.
@@ -59,13 +54,15 @@ impl Releases {
         release.excuse(context, from, roster);
     }
 
-    /// Passes a leader's word on if anybody has turned to this rank after losing that leader.
-    pub fn on_reclaim(&mut self, context: Context, roster: &mut Roster) {
-        if let Some(release) = self.0.remove(&context)
-            && release.missing.as_ref().is_some_and(|missing| !missing.is_empty())
-        {
+    /// Closes `context` and gives its members, if this rank has released it. The leader's word is
+    /// passed on if anybody has turned to this rank after losing that leader.
+    pub fn on_reclaim(&mut self, context: Context, roster: &mut Roster) -> Option<Group> {
+        self.0.get(&context)?.told?;
+        let release = self.0.remove(&context)?;
+        if release.missing.as_ref().is_some_and(|missing| !missing.is_empty()) {
             release.announce(context, roster);
         }
+        Some(release.members)
     }
 
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {

@@ -1,6 +1,7 @@
 //! What this rank knows of each peer, and the way to reach it from a state machine.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -13,17 +14,33 @@ use crate::{Error, Group, Peer, Result, error};
 pub(crate) struct Roster {
     pub me: Peer,
     pub outbox: Outbox,
+    /// Peers that the protocol has given up on, and why, which the engine has yet to act on.
+    pub verdicts: Vec<(Peer, String)>,
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
     /// The peers that have been checked, while that is being noted.
-    consulted: Option<RefCell<SmallVec<[Peer; 2]>>>,
+    consulted: Option<RefCell<Needs>>,
 }
+
+/// What a wait needs of a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// That it answers, which it does whatever its program is doing.
+    Progress,
+    /// That its program makes a call.
+    Call,
+}
+
+pub(crate) type Needs = SmallVec<[(Peer, Need); 2]>;
 
 struct Member {
     standing: Standing,
     /// Whether a message has passed in either direction.
     is_acquainted: bool,
+    /// For how long an acquaintance has sent nothing, or a peer has been gone.
+    quiet: Duration,
+    is_probed: bool,
     seat: Option<Seat>,
     /// Only a guest has one.
     pass: Option<Pass>,
@@ -33,23 +50,30 @@ enum Standing {
     Running,
     /// Its program has ended. It still serves its windows.
     Finished,
-    Gone(Error),
+    Gone {
+        why: Error,
+        /// Whether its process lives on this host, and so may yet touch what it has mapped.
+        lingers: bool,
+    },
+}
+
+impl Member {
+    fn new(seat: Option<Seat>, pass: Option<Pass>) -> Self {
+        let (standing, is_acquainted) = (Standing::Running, pass.is_some());
+        Self { standing, is_acquainted, quiet: Duration::ZERO, is_probed: false, seat, pass }
+    }
 }
 
 impl Roster {
     /// `on_this_host` says of each rank whether it is.
     pub fn new(me: Peer, on_this_host: impl Iterator<Item = bool>) -> Self {
         let mut seats = (0..).map_while(Seat::nth).fuse();
-        let member = |is_here: bool| Member {
-            standing: Standing::Running,
-            is_acquainted: false,
-            seat: if is_here { seats.next() } else { None },
-            pass: None,
-        };
+        let member = |is_here: bool| Member::new(if is_here { seats.next() } else { None }, None);
         let members: Vec<_> = on_this_host.map(member).collect();
         Self {
             me,
             outbox: Outbox::new(members.len()),
+            verdicts: Vec::new(),
             members,
             gone: 0,
             has_finished: false,
@@ -59,12 +83,7 @@ impl Roster {
 
     /// `guest` is the next number, or that of a guest that is gone.
     pub fn admit(&mut self, guest: Peer, pass: Pass) {
-        let member = Member {
-            standing: Standing::Running,
-            is_acquainted: true,
-            seat: None,
-            pass: Some(pass),
-        };
+        let member = Member::new(None, Some(pass));
         match self.members.get_mut(guest.index()) {
             Some(earlier) => *earlier = member,
             None => {
@@ -79,9 +98,14 @@ impl Roster {
         self.members[peer.index()].pass
     }
 
-    pub fn guests(&self) -> impl Iterator<Item = Peer> {
-        let last_first = (0..self.members.len() as u32).rev().map(Peer);
-        last_first.take_while(|&peer| self.pass(peer).is_some())
+    /// Ranks and guests.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> + use<> {
+        (0..self.members.len() as u32).map(Peer)
+    }
+
+    /// How others know `peer`: a guest's number means nothing to them.
+    pub fn public(&self, peer: Peer) -> Peer {
+        if self.pass(peer).is_some() { Peer::SOME_GUEST } else { peer }
     }
 
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
@@ -107,13 +131,59 @@ impl Roster {
         }
     }
 
-    pub fn finish(&mut self) {
-        self.has_finished = true;
-        for peer in (0..self.members.len() as u32).map(Peer) {
-            if self.members[peer.index()].is_acquainted {
-                self.tell(peer, Message::Finished);
+    /// Notes that a message has come.
+    #[inline]
+    pub fn hear(&mut self, peer: Peer) {
+        let member = &mut self.members[peer.index()];
+        (member.quiet, member.is_probed) = (Duration::ZERO, false);
+        self.meet(peer);
+    }
+
+    pub fn let_time_pass(&mut self, passed: Duration) {
+        for member in &mut self.members {
+            if member.is_acquainted || matches!(member.standing, Standing::Gone { .. }) {
+                member.quiet += passed;
             }
         }
+    }
+
+    /// Probes the acquaintances that have been quiet for `after`, and gives those that have not
+    /// answered by `limit`.
+    pub fn probe(&mut self, after: Duration, limit: Duration) -> Vec<Peer> {
+        let mut silent = Vec::new();
+        for peer in self.peers() {
+            if peer == self.me || self.is_gone(peer) {
+                continue;
+            }
+            let member = &mut self.members[peer.index()];
+            if member.quiet >= limit && member.is_probed {
+                silent.push(peer);
+            } else if member.quiet >= after && !std::mem::replace(&mut member.is_probed, true) {
+                self.tell(peer, Message::Probe);
+            }
+        }
+        silent
+    }
+
+    pub fn tell_acquainted_ranks(&mut self, message: Message<'_>) {
+        for peer in self.peers() {
+            if self.members[peer.index()].is_acquainted && self.pass(peer).is_none() {
+                self.tell(peer, message);
+            }
+        }
+    }
+
+    /// Takes the word of `reporter` that `peer` is lost, unless that makes no sense.
+    pub fn note_report(&mut self, reporter: Peer, peer: Peer) {
+        let is_rank = self.members.get(peer.index()).is_some_and(|member| member.pass.is_none());
+        if is_rank && peer != self.me {
+            self.verdicts.push((peer, format!("{reporter} has given up on it")));
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.has_finished = true;
+        self.tell_acquainted_ranks(Message::Finished);
     }
 
     pub fn note_finished(&mut self, peer: Peer) {
@@ -121,15 +191,32 @@ impl Roster {
     }
 
     /// `why` is what calls that depend on `peer` return from now on.
-    pub fn note_gone(&mut self, peer: Peer, why: Error) {
-        self.members[peer.index()].standing = Standing::Gone(why);
+    pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
+        let member = &mut self.members[peer.index()];
+        (member.standing, member.quiet) = (Standing::Gone { why, lingers }, Duration::ZERO);
         self.gone += usize::from(self.pass(peer).is_none());
         self.outbox.discard(peer);
     }
 
     #[inline]
     pub fn is_gone(&self, peer: Peer) -> bool {
-        matches!(self.members[peer.index()].standing, Standing::Gone(_))
+        matches!(self.members[peer.index()].standing, Standing::Gone { .. })
+    }
+
+    /// For how long `peer` has been gone with its process alive on this host, if it is.
+    pub fn has_lingered(&self, peer: Peer) -> Option<Duration> {
+        let member = &self.members[peer.index()];
+        matches!(member.standing, Standing::Gone { lingers: true, .. }).then_some(member.quiet)
+    }
+
+    pub fn lingering(&self) -> impl Iterator<Item = Peer> {
+        self.peers().filter(|&peer| self.has_lingered(peer).is_some())
+    }
+
+    pub fn note_ended(&mut self, peer: Peer) {
+        if let Standing::Gone { lingers, .. } = &mut self.members[peer.index()].standing {
+            *lingers = false;
+        }
     }
 
     /// Starts to note which peers are checked.
@@ -137,20 +224,14 @@ impl Roster {
         self.consulted = Some(RefCell::default());
     }
 
-    pub fn take_consulted(&mut self) -> SmallVec<[Peer; 2]> {
+    pub fn take_consulted(&mut self) -> Needs {
         self.consulted.take().unwrap_or_default().into_inner()
     }
 
     /// Fails if `peer` can no longer serve requests.
     #[inline]
     pub fn check_serves(&self, peer: Peer) -> Result<()> {
-        if let Some(consulted) = &self.consulted {
-            consulted.borrow_mut().push(peer);
-        }
-        match &self.members[peer.index()].standing {
-            Standing::Gone(why) => Err(why.clone()),
-            Standing::Running | Standing::Finished => Ok(()),
-        }
+        self.consult(peer, Need::Progress)
     }
 
     /// Fails if a member of `group` is gone.
@@ -177,6 +258,17 @@ impl Roster {
         if !member.is_acquainted {
             self.tell(peer, Message::Nudge);
         }
-        self.check_serves(peer)
+        self.consult(peer, Need::Call)
+    }
+
+    #[inline]
+    fn consult(&self, peer: Peer, need: Need) -> Result<()> {
+        if let Some(consulted) = &self.consulted {
+            consulted.borrow_mut().push((peer, need));
+        }
+        match &self.members[peer.index()].standing {
+            Standing::Gone { why, .. } => Err(why.clone()),
+            Standing::Running | Standing::Finished => Ok(()),
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! A rank as the target of a window: it applies requests and hands out its lock.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use super::exposed::Exposed;
 use super::lock_queue::{LockQueue, Waiter};
 use super::{Roster, Violation};
-use crate::control::{ControlRef, Update, Updater};
+use crate::control::{ControlRef, Held, LockKind, Stuck, Update, Updater};
 use crate::datatype::{Run, gather, scatter};
 use crate::inspect::Claim;
 use crate::wire::{Message, Refusal, Request, Signal};
-use crate::{Context, Group, Peer};
+use crate::{Context, Peer};
 
 /// How many bytes of requests an origin may send behind a lock that is not yet granted.
 pub(crate) const MAX_DEFERRED: usize = 4096;
@@ -22,10 +24,13 @@ pub(crate) struct Target {
     locks: LockQueue,
     /// For each origin in the lock's queue, the requests that it has sent since.
     deferred: FxHashMap<Peer, Deferred>,
+    /// The origins that were refused the lock and have yet to unlock, and why.
+    barred: FxHashMap<Peer, Refusal>,
 }
 
 #[derive(Default)]
 struct Deferred {
+    is_seated: bool,
     messages: Vec<Vec<u8>>,
     bytes: usize,
 }
@@ -47,6 +52,7 @@ impl Target {
             updater,
             locks: LockQueue::default(),
             deferred: FxHashMap::default(),
+            barred: FxHashMap::default(),
         }
     }
 
@@ -74,20 +80,18 @@ impl Target {
         Ok(())
     }
 
-    /// Which of `members` and the guests hold the lock, and which are queued for it.
-    pub fn claims(&self, members: &Group, roster: &Roster) -> (Vec<Claim>, Vec<Claim>) {
-        let rank = |peer| roster.pass(peer).is_none().then_some(peer);
-        let held = |peer| {
-            Some((rank(peer), self.locks.held_by(&self.control.lock, peer, roster.seat(peer))?))
-        };
-        let holders = members.peers().iter().copied().chain(roster.guests()).filter_map(held);
-        let waiters = self.locks.waiters().map(|waiter| (rank(waiter.peer), waiter.kind));
-        (holders.collect(), waiters.collect())
+    /// Who holds the lock, and who is queued for it.
+    pub fn claims(&self, roster: &Roster) -> (Vec<Claim>, Vec<Claim>) {
+        let claim = |(peer, kind)| (roster.pass(peer).is_none().then_some(peer), kind);
+        let waiters = self.locks.waiters().map(|waiter| (waiter.peer, waiter.kind));
+        (self.holders(roster).map(claim).collect(), waiters.map(claim).collect())
     }
 
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {
         self.deferred.remove(&peer);
-        self.locks.forget(&self.control.lock, peer, roster.seat(peer));
+        self.barred.remove(&peer);
+        let seat = roster.seat(peer).filter(|_| roster.has_lingered(peer).is_none());
+        self.locks.forget(&self.control.lock, peer, roster.public(peer), seat);
         self.grant_locks(roster);
     }
 
@@ -97,13 +101,71 @@ impl Target {
                 Some(by) => Signal::Refused { answers: true, refusal: Refusal::Abandoned { by } },
                 None => Signal::Answer { data: &[] },
             };
-            roster.tell(grant.peer, Message::Signal { window: self.window, signal });
-            for bytes in self.deferred.remove(&grant.peer).unwrap_or_default().messages {
-                if let Some(Message::Request { request, .. }) = Message::parse(&bytes) {
-                    self.serve(grant.peer, request, roster);
-                }
+            self.answer_lock(grant.peer, signal, roster);
+        }
+    }
+
+    /// Refuses `origin` the lock, unless it has been granted meanwhile.
+    pub fn withdraw(&mut self, origin: Peer, roster: &mut Roster) {
+        self.grant_locks(roster);
+        let holder = self.holders(roster).next().map_or(roster.me, |(holder, _)| holder);
+        self.refuse_lock(
+            origin,
+            Refusal::Locked { by: roster.public(holder), is_frozen: false },
+            roster,
+        );
+    }
+
+    /// See [`Protocol::review_locks`](super::Protocol::review_locks).
+    pub fn review_lock(&mut self, patience: Duration, roster: &mut Roster) {
+        // A holder that is gone may have released the word, and had no link to say so.
+        self.grant_locks(roster);
+        loop {
+            let Some(first) = self.locks.waiters().next().map(|waiter| waiter.peer) else { return };
+            let holders: Vec<_> = self.holders(roster).map(|(holder, _)| holder).collect();
+            holders.iter().for_each(|&holder| roster.meet(holder));
+            let is_frozen = |&holder: &Peer| roster.has_lingered(holder) > Some(patience);
+            let Some(by) = holders.into_iter().find(is_frozen) else { return };
+            self.refuse_lock(first, Refusal::Locked { by, is_frozen: true }, roster);
+        }
+    }
+
+    fn holders(&self, roster: &Roster) -> impl Iterator<Item = (Peer, LockKind)> {
+        roster.peers().filter_map(|peer| {
+            Some((peer, self.locks.held_by(&self.control.lock, peer, roster.seat(peer))?))
+        })
+    }
+
+    fn refuse_lock(&mut self, origin: Peer, refusal: Refusal, roster: &mut Roster) {
+        if self.locks.dequeue(&self.control.lock, origin) {
+            // An origin that maps the word waits for the answer, and sends nothing behind it.
+            if self.deferred.get(&origin).is_some_and(|deferred| !deferred.is_seated) {
+                self.barred.insert(origin, refusal);
+            }
+            self.answer_lock(origin, Signal::Refused { answers: true, refusal }, roster);
+            self.grant_locks(roster);
+        }
+    }
+
+    fn answer_lock(&mut self, origin: Peer, signal: Signal<'_>, roster: &mut Roster) {
+        roster.tell(origin, Message::Signal { window: self.window, signal });
+        for bytes in self.deferred.remove(&origin).unwrap_or_default().messages {
+            if let Some(Message::Request { request, .. }) = Message::parse(&bytes) {
+                self.serve(origin, request, roster);
             }
         }
+    }
+
+    #[inline]
+    fn hold_guard(&self, roster: &mut Roster) -> Result<Held<'_>, Refusal> {
+        let guard = &self.control.guard;
+        guard.try_hold(roster.me).map_or_else(|| self.updater.wait_for(guard, None), Ok).map_err(
+            |Stuck { holder, .. }| {
+                self.updater.fates.note_gone(holder);
+                roster.verdicts.push((holder, Stuck::CAUSE.into()));
+                Refusal::Guarded { by: holder }
+            },
+        )
     }
 
     #[inline]
@@ -123,7 +185,12 @@ impl Target {
         roster: &mut Roster,
     ) -> Result<(), Refusal> {
         let answer = Message::Signal { window: self.window, signal: Signal::Answer { data: &[] } };
-        let guard = &self.control.guard;
+        if let Some(&refusal) = self.barred.get(&from) {
+            if request != Request::Unlock {
+                return Err(refusal);
+            }
+            self.barred.remove(&from);
+        }
         match request {
             Request::Put { runs, data } => {
                 let base = self.exposed.admit(runs.iter())?;
@@ -138,26 +205,20 @@ impl Target {
             }
             Request::Accumulate { reduction, fetch, runs, data } => {
                 let (base, size) = (self.exposed.admit(runs.iter())?, runs.size());
+                let held = self.hold_guard(roster)?;
                 let previous = fetch.then(|| roster.outbox.push(from, &answer, size).as_mut_ptr());
                 let update = Update { reduction, operand: data.as_ptr(), previous };
                 // SAFETY: the runs are admitted, and parsing found them to be whole elements
                 // that match the data.
-                unsafe { self.updater.update_runs(guard, base, runs.iter(), size, update) };
+                unsafe { held.update_runs(base, runs.iter(), size, update) };
             }
             Request::CompareSwap { offset, values } => {
                 let (expected, new) = values.split_at(values.len() / 2);
                 let base = self.exposed.admit([Run::block(offset, new.len())].into_iter())?;
+                let held = self.hold_guard(roster)?;
                 let previous = roster.outbox.push(from, &answer, new.len()).as_mut_ptr();
                 // SAFETY: the word is admitted, and parsing found the values to be of one length.
-                unsafe {
-                    self.updater.compare_swap(
-                        guard,
-                        base.wrapping_offset(offset),
-                        expected,
-                        new,
-                        previous,
-                    )
-                };
+                unsafe { held.compare_swap(base.wrapping_offset(offset), expected, new, previous) };
             }
             // Delivering a message wakes every sleeper, watchers included.
             Request::Notify { counter } => drop(self.control.notify(counter)),
@@ -165,7 +226,7 @@ impl Target {
             Request::Lock { kind, seated } => {
                 let seat = roster.seat(from).filter(|_| seated);
                 self.locks.enqueue(&self.control.lock, Waiter { peer: from, kind, seat });
-                self.deferred.insert(from, Deferred::default());
+                self.deferred.insert(from, Deferred { is_seated: seated, ..Deferred::default() });
             }
             Request::Unlock => self.locks.release(&self.control.lock, from),
         }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use super::*;
-use crate::control::{Attempt, Control, ControlRef, LockKind, Updater};
+use crate::control::{Attempt, Control, ControlRef, Fates, LockKind, Updater};
 use crate::datatype::Run;
 use crate::memory::{AllocOptions, Block, Pool};
 use crate::transport::Span;
@@ -43,7 +43,12 @@ impl Network {
                 Protocol::new(Roster::new(me, (0..RANKS).map(|rank| rank < NEIGHBOURS)));
             // SAFETY: the network keeps the blocks.
             let target = unsafe {
-                Target::new(WINDOW, Exposed::Fixed(word), control, Updater::new(me, RANKS))
+                Target::new(
+                    WINDOW,
+                    Exposed::Fixed(word),
+                    control,
+                    Updater { me, fates: Fates::new(RANKS), neighbours: None, patience: None },
+                )
             };
             protocol.open_window(WINDOW, peers().collect(), target, Holdings::default());
             protocol
@@ -93,7 +98,7 @@ impl Network {
     }
 
     fn lose(&mut self, lost: Peer, noticed_by: usize) {
-        self.ranks[noticed_by].lose(lost, error!(ProcAborted, "{lost} is gone"));
+        self.ranks[noticed_by].lose(lost, error!(ProcAborted, "{lost} is gone"), false);
     }
 }
 
@@ -255,7 +260,11 @@ fn a_window_is_reclaimed_everywhere_and_only_after_all_released_it_whoever_is_lo
                 );
             }
         }
-        assert!(survivors.iter().all(|&rank| net.ranks[rank].reclaimed.len() == 1), "seed {seed}");
+        assert!(
+            survivors.iter().all(|&rank| !net.ranks[rank].releases.is_open(WINDOW)
+                && !net.ranks[rank].reclaimed.is_empty()),
+            "seed {seed}"
+        );
     }
 }
 

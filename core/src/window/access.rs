@@ -38,6 +38,7 @@ impl Window {
         let Location { displacement, count, datatype, .. } = at;
         let Some(rank) = at.rank else { return Ok(None) };
         let (target, size) = (self.target(rank)?, datatype.size_of(count)?);
+        self.check_present(target)?;
         if size == 0 {
             return Ok(Some(Access { rank, target, offset: 0, count, datatype, size }));
         }

@@ -1,13 +1,14 @@
 //! Accumulates and atomics, applied by the CPUs of the target's host.
 
-use super::Window;
 use super::access::{Access, Batches, Location, check_fits};
-use crate::control::Update;
+use super::{Target, Window};
+use crate::control::{Guard, Held, Stuck, Update};
 use crate::datatype::{Buffer, Cursor, Datatype, Scalar, copy_bytes, gather, scatter};
+use crate::engine::Evidence;
 use crate::inspect::Operation;
 use crate::protocol::Destination;
 use crate::reduce::{Op, Reduction};
-use crate::wire::{Request, Runs};
+use crate::wire::{Refusal, Request, Runs};
 use crate::{Result, ensure, error};
 
 /// How much of a mapped target is updated under one hold of its guard.
@@ -119,13 +120,7 @@ impl Window {
             if let (Some(memory), Some(control)) = (target.mapped, target.control) {
                 let (expected, new) = values.split_at(size);
                 let word = memory.start.wrapping_offset(offset);
-                self.engine().updater.compare_swap(
-                    &control.guard,
-                    word,
-                    expected,
-                    new,
-                    swap.previous,
-                );
+                self.hold(target, &control.guard)?.compare_swap(word, expected, new, swap.previous);
                 return Ok(());
             }
             let _call = self.call("compare-and-swap").enter();
@@ -180,7 +175,7 @@ impl Window {
         unsafe {
             match access.target.nic_region(scalar) {
                 Some(region) => self.accumulate_by_nic(region, work),
-                None if self.update_one_mapped_element(work) => Ok(()),
+                None if self.update_one_mapped_element(work)? => Ok(()),
                 None => self.accumulate_by_cpu(work),
             }
         }
@@ -192,7 +187,7 @@ impl Window {
     ///
     /// As for [`get_accumulate`](Self::get_accumulate).
     #[inline(always)]
-    unsafe fn update_one_mapped_element(&self, work: Accumulation<'_>) -> bool {
+    unsafe fn update_one_mapped_element(&self, work: Accumulation<'_>) -> Result<bool> {
         let Accumulation { access, reduction, operand, operand_size, result } = work;
         let is_one = access.size == reduction.scalar().size()
             && (operand_size > 0 || reduction.op() == Op::NoOp);
@@ -201,7 +196,7 @@ impl Window {
         let (Some(element), Some(control), Some(operand), Some(previous)) =
             (element, access.target.control, operand.block(), previous)
         else {
-            return false;
+            return Ok(false);
         };
         // The operand is copied first, since programs fetch into the variable that they add.
         let mut copy = [0; Scalar::MAX_SIZE];
@@ -209,9 +204,26 @@ impl Window {
         unsafe {
             copy_bytes(operand, copy.as_mut_ptr(), operand_size);
             let update = Update { reduction, operand: copy.as_ptr(), previous };
-            self.engine().updater.update_block(&control.guard, element, access.size, update);
+            self.hold(access.target, &control.guard)?.update_block(element, access.size, update);
         }
-        true
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn hold<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
+        guard.try_hold(self.engine().me()).map_or_else(|| self.wait_for(target, guard), Ok)
+    }
+
+    #[cold]
+    fn wait_for<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
+        let (engine, timeout) = (self.engine(), self.profile.promises.lock().timeout);
+        engine.updater.wait_for(guard, timeout).map_err(|Stuck { holder, is_silent }| {
+            if is_silent {
+                self.fates.note_gone(holder);
+                engine.cut_off(&mut engine.lock(), holder, Stuck::CAUSE, Evidence::Verdict);
+            }
+            Refusal::Guarded { by: holder }.explain(target.peer)
+        })
     }
 
     /// # Safety
@@ -241,7 +253,7 @@ impl Window {
                     // SAFETY: the caller's promise.
                     unsafe {
                         self.update_mapped_batch(work, reduction, &mut walk, size, &mut stage)
-                    };
+                    }?;
                     continue;
                 };
                 let runs = Runs::Listed(&walk.target.runs);
@@ -271,9 +283,9 @@ impl Window {
         walk: &mut Walk<'_>,
         size: usize,
         stage: &mut Vec<u8>,
-    ) {
+    ) -> Result<()> {
         let target = work.access.target;
-        let (Some(memory), Some(control)) = (target.mapped, target.control) else { return };
+        let (Some(memory), Some(control)) = (target.mapped, target.control) else { return Ok(()) };
         let in_place = work.operand.block().is_some();
         if !in_place || walk.result.is_some() {
             stage.reserve(2 * size);
@@ -291,8 +303,7 @@ impl Window {
             };
             let update =
                 Update { reduction, operand, previous: walk.result.is_some().then_some(previous) };
-            self.engine().updater.update_runs(
-                &control.guard,
+            self.hold(target, &control.guard)?.update_runs(
                 memory.start,
                 walk.target.runs.iter().copied(),
                 size,
@@ -302,6 +313,7 @@ impl Window {
                 scatter(previous, *base, cursor.take(size));
             }
         }
+        Ok(())
     }
 }
 

@@ -120,7 +120,7 @@ impl Window {
             // A program may spin on gets, and each must be a fresh load.
             fence(Acquire);
         }
-        Ok(())
+        self.check_present(&self.targets[rank])
     }
 
     pub(super) fn complete_all(&self, completion: Completion) -> Result<()> {
@@ -218,8 +218,8 @@ impl Window {
     pub(super) fn await_lock(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
         self.engine().wait(state, |State { protocol, .. }| {
             protocol.roster.check_serves(target.peer)?;
-            Ok((!protocol.windows.origin(self.team.context, target.peer)?.awaits_lock())
-                .then_some(()))
+            let origin = protocol.windows.origin(self.team.context, target.peer)?;
+            origin.check_not_barred().map(|()| (!origin.awaits_lock()).then_some(()))
         })
     }
 
@@ -251,6 +251,9 @@ impl Window {
         self.engine().wait(state, |State { links, protocol, .. }| {
             protocol.roster.check_serves(peer)?;
             let origin = protocol.windows.origin(window, peer)?;
+            if !matches!(request, Request::Unlock) {
+                origin.check_not_barred()?;
+            }
             let is_sent = origin.has_room(&request, len)
                 && links.try_send(&mut protocol.roster, peer, &message, extra, &mut fill)?;
             Ok(is_sent.then(|| origin.on_sent(&request, len, answer.take())))

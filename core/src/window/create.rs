@@ -1,7 +1,7 @@
 //! Making a window: each rank prepares its part, they exchange descriptors, and each works out
 //! how it reaches the others.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use parking_lot::Mutex;
@@ -99,12 +99,10 @@ impl Window {
 
         let mine = part.as_ref().map(|part| part.descriptor.clone()).map_err(Clone::clone);
         let descriptors = match &engine.directory {
-            Some(directory) if team.group.size() > 1 => {
-                engine.lock().records.waits.current().members = Some(team.group.clone());
-                let descriptors = directory.exchange(team.context, team.group.peers(), mine);
-                engine.lock().records.waits.end();
-                descriptors
-            }
+            Some(directory) if team.group.size() > 1 => engine
+                .await_coordinator(&team.group, || {
+                    directory.exchange(team.context, team.group.peers(), mine)
+                }),
             _ => mine.map(|mine| vec![mine]),
         };
         let descriptors =
@@ -152,6 +150,7 @@ impl Window {
             flavor,
             epochs: profile.epochs.clone(),
             meter: profile.meter.clone(),
+            fates: team.engine.updater.fates.clone(),
             is_all_mapped: targets.iter().all(|target| target.mapped.is_some()),
             locks_at_once: team.engine.seat.is_some()
                 && targets.iter().all(|target| target.control.is_some()),
@@ -161,6 +160,7 @@ impl Window {
             team,
             profile,
             doors: Mutex::default(),
+            broken_fence: OnceLock::new(),
             _control_block: control,
             _views: views,
         }

@@ -14,7 +14,8 @@ mod settings;
 mod transfer;
 mod visit;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -30,15 +31,15 @@ pub(crate) use settings::{Layout, Promises};
 
 use crate::attribute::Attributes;
 use crate::communicator::Team;
-use crate::control::ControlRef;
 pub use crate::control::{COUNTERS, LockKind};
+use crate::control::{ControlRef, Fates};
 use crate::directory::Flavor;
 use crate::engine::{Engine, Link};
 use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
 use crate::memory::{Block, View};
 use crate::protocol::{Attached, Exposed};
 use crate::transport::{RemoteKey, Span};
-use crate::{Group, Hints, Peer, Result, ensure, error};
+use crate::{Error, Group, Hints, Peer, Result, ensure, error};
 
 /// One rank's handle to a window.
 ///
@@ -47,6 +48,7 @@ pub struct Window {
     targets: Box<[Target]>,
     epochs: Arc<Epochs>,
     meter: Meter,
+    fates: Fates,
     team: Team,
     flavor: Flavor,
     /// Whether every access is complete when its call returns.
@@ -58,6 +60,8 @@ pub struct Window {
     control: ControlRef,
     profile: Arc<Profile>,
     doors: Mutex<Vec<Arc<Door>>>,
+    /// Why the ranks' fences are out of step, once they are.
+    broken_fence: OnceLock<Error>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }
@@ -141,6 +145,13 @@ impl Window {
         Ok(())
     }
 
+    /// Bounds each blocking call of this rank on the window, as the hint `farwin_timeout` does.
+    pub fn set_timeout(&self, timeout: Option<Duration>) {
+        // The bound keeps a deadline within what a clock can hold.
+        let longest = Duration::from_secs(u32::MAX.into());
+        self.profile.promises.lock().timeout = timeout.map(|timeout| timeout.min(longest));
+    }
+
     /// The name that this rank gave the window. It starts empty.
     pub fn name(&self) -> String {
         self.profile.name.lock().clone()
@@ -176,19 +187,22 @@ impl Window {
     }
 
     /// Drops the window, and blocks until every rank has done so or is gone. The memory is then
-    /// the program's again.
-    pub fn free(self) {
+    /// the program's again. It is not if the window's timeout passes first.
+    pub fn free(self) -> Result<()> {
+        let timeout = self.profile.promises.lock().timeout;
         let (engine, window) = (self.team.engine.clone(), self.team.context);
         let (_call, members) =
             (self.call("free").meeting(Meeting::Free).enter(), self.group().clone());
         drop(self);
         let mut state = engine.lock();
-        state.records.waits.current().members = Some(members);
-        let _ = engine
+        let wait = state.records.waits.current();
+        (wait.members, wait.timeout) = (Some(members), timeout);
+        let freed = engine
             .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(window)).then_some(())));
         state.records.waits.end();
         drop(state);
         engine.give_back_reclaimed();
+        freed
     }
 
     #[inline]
@@ -204,6 +218,21 @@ impl Window {
     #[inline(always)]
     fn target(&self, rank: usize) -> Result<&Target> {
         self.targets.get(rank).ok_or_else(|| self.team.group.no_such_rank(rank))
+    }
+
+    /// Mapped memory outlives its owner, so no access to it would fail by itself.
+    #[inline(always)]
+    fn check_present(&self, target: &Target) -> Result<()> {
+        #[cold]
+        fn why_gone(engine: &Engine, peer: Peer) -> Error {
+            let known = engine.lock().protocol.roster.check_serves(peer).err();
+            known.unwrap_or_else(|| error!(ProcAborted, "{peer} is gone"))
+        }
+        if self.fates.is_gone(target.peer) {
+            Err(why_gone(self.engine(), target.peer))
+        } else {
+            Ok(())
+        }
     }
 
     fn with_attached(&self, change: impl FnOnce(&mut Attached) -> Result<()>) -> Result<()> {

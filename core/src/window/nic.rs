@@ -37,6 +37,7 @@ impl Window {
         region: &Region,
         work: Accumulation<'_>,
     ) -> Result<()> {
+        let _call = self.call("accumulate").enter();
         let Accumulation { access, operand, operand_size, result, .. } = work;
         let total = if result.is_some() { access.size } else { operand_size };
         let fetch = Reduction::new(Op::NoOp, work.reduction.scalar())?;
@@ -87,6 +88,7 @@ impl Window {
         values: &[u8],
         previous: *mut u8,
     ) -> Result<()> {
+        let _call = self.call("compare-and-swap").enter();
         let [expected, new] = bytemuck::pod_read_unaligned(values);
         let found = self.atomic(target, region, offset, Atomic::CompareSwap { expected, new })?;
         // SAFETY: the caller's promise.

@@ -32,6 +32,7 @@ impl Window {
             }
             return Ok(());
         }
+        let _call = self.call("put").enter();
         let mut state = self.engine().lock();
         self.request(&mut state, target, Request::Notify { counter })?;
         self.engine().push(&mut state);

@@ -1,13 +1,17 @@
 //! The hints of a window, as they are in force.
 
+use std::time::Duration;
+
 use crate::memory::{ALIGNMENT_HINT, AllocOptions};
-use crate::{Hints, Result};
+use crate::{Hints, Result, TIMEOUT_SYNTAX, parse_timeout};
 
 const ORDERINGS: [&str; 4] = ["rar", "raw", "war", "waw"];
 const ATOMICS_HINT: &str = "farwin_atomics";
 const NONCONTIG_HINT: &str = "alloc_shared_noncontig";
+const TIMEOUT_HINT: &str = "farwin_timeout";
 
-/// Promises by the program. farwin records them, and is as fast without them.
+/// The hints that can change. All but the timeout are promises by the program: farwin records them,
+/// and is as fast without them.
 #[derive(Clone)]
 pub(crate) struct Promises {
     no_locks: bool,
@@ -15,6 +19,7 @@ pub(crate) struct Promises {
     accumulate_ops: &'static str,
     same_size: bool,
     same_disp_unit: bool,
+    pub timeout: Option<Duration>,
 }
 
 /// What is decided when the window is made.
@@ -33,6 +38,7 @@ impl Default for Promises {
             accumulate_ops: "same_op_no_op",
             same_size: false,
             same_disp_unit: false,
+            timeout: None,
         }
     }
 }
@@ -64,6 +70,9 @@ impl Promises {
             accumulate_ops: ops.unwrap_or(self.accumulate_ops),
             same_size: flag(hints, "same_size")?.unwrap_or(self.same_size),
             same_disp_unit: flag(hints, "same_disp_unit")?.unwrap_or(self.same_disp_unit),
+            timeout: hints
+                .read(TIMEOUT_HINT, TIMEOUT_SYNTAX, parse_timeout)?
+                .unwrap_or(self.timeout),
         })
     }
 
@@ -78,6 +87,10 @@ impl Promises {
             .with(NONCONTIG_HINT, layout.noncontiguous)
             .with(ALIGNMENT_HINT, layout.allocation.alignment)
             .with(ATOMICS_HINT, if layout.nic_atomics { "nic" } else { "cpu" })
+            .with(
+                TIMEOUT_HINT,
+                self.timeout.map_or("off".into(), |it| it.as_secs_f64().to_string()),
+            )
     }
 }
 

@@ -16,6 +16,8 @@ const SMALLEST_BLOCK: usize = 8 << 10;
 const LARGEST_BEHIND_LOCK: usize = 1 << 10;
 /// A transfer from this size on gains nothing from batching, so it starts at once.
 const LARGEST_HELD_BACK: usize = 8 << 10;
+/// Probes and their answers queue behind transfers, so no more than twice this is under way.
+const PACE: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -133,11 +135,12 @@ impl Window {
         size: usize,
     ) -> Result<()> {
         let (window, peer) = (self.team.context, access.target.peer);
-        let mut post = |local: Span, offset: isize| {
+        let post_piece = |state: &mut Locked<'_>, local: Span, offset: isize| {
             let remote = Remote { key: &region.key, offset: offset as u64 };
             self.engine().wait(state, |State { links, protocol, .. }| {
                 protocol.roster.check_serves(peer)?;
                 let origin = protocol.windows.origin(window, peer)?;
+                origin.check_not_barred()?;
                 if origin.awaits_lock() {
                     return Ok(None);
                 }
@@ -154,8 +157,18 @@ impl Window {
                     Direction::Put => origin.unflushed = origin.unflushed.max(Unflushed::Writes),
                     Direction::Get => origin.last_read = origin.last_read.max(count),
                 }
-                Ok(Some(()))
+                Ok(Some(origin.pace(local.len, PACE)))
             })
+        };
+        let mut post = |local: Span, offset: isize| {
+            for done in (0..local.len).step_by(PACE) {
+                let piece = Span { len: PACE.min(local.len - done), ..local.after(done) };
+                if let Some(earlier) = post_piece(state, piece, offset + done as isize)? {
+                    self.engine().drive(state);
+                    self.await_transfers(state, region.link, earlier)?;
+                }
+            }
+            Ok(())
         };
         if let (Some(start), Some(offset)) = (origin.block(), access.block()) {
             return post(Span { start, len: size }, offset);

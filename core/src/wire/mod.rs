@@ -70,6 +70,10 @@ tagged! {
         9 Released { context: Context },
         /// From the leader: nobody has any more use for it.
         10 Reclaim { context: Context },
+        /// Asks for a nudge, as a sign of life.
+        11 Probe,
+        /// The sender has given up on a rank, and the receiver is to do the same.
+        12 Lost { peer: Peer },
     }
 }
 
@@ -100,6 +104,8 @@ tagged! {
         3 LockFreed,
         4 Post,
         5 Complete,
+        /// The sender would rather be refused the lock than wait any longer.
+        6 Withdraw,
     }
 }
 
@@ -109,6 +115,10 @@ tagged! {
         2 NoWindow,
         /// The lock is granted, but its last holder never released it.
         3 Abandoned { by: Peer },
+        /// The lock is not granted, so nothing is served until the origin unlocks.
+        4 Locked { by: Peer, is_frozen: bool },
+        /// A frozen neighbour is in the middle of an atomic update.
+        5 Guarded { by: Peer },
     }
 }
 

@@ -116,9 +116,9 @@ pub fn win_free(win: &Cell<WinHandle>) -> Result {
     let handle = win.get();
     handle.core()?.check_free()?;
     handle.object()?.clear()?;
-    handle.remove()?.free();
+    let window = handle.remove()?;
     win.set(MPI_WIN_NULL);
-    Ok(())
+    Ok(window.free()?)
 }
 
 pub fn win_shared_query<Unit: Integer>(

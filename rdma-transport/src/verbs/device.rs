@@ -87,6 +87,10 @@ impl Device {
             Self { library, context, domain, name: name.to_owned(), attributes }
         };
         rustix::io::ioctl_fionbio(device.events(), true).map_err(|cause| failed(cause.into()))?;
+        // SAFETY: the descriptor is open for as long as the context is.
+        farwin_core::fork::withhold(unsafe {
+            BorrowedFd::borrow_raw((*device.context.as_ptr()).cmd_fd)
+        });
         Ok(Arc::new(device))
     }
 

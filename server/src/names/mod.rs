@@ -2,6 +2,7 @@
 
 mod registry;
 
+use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -34,7 +35,8 @@ struct Visitor {
 
 impl Names {
     pub fn new(switchboard: Arc<Switchboard>, token: Token) -> Self {
-        Self { registry: Arc::default(), switchboard, token }
+        let registry = Registry::new(RandomState::new().hash_one(()));
+        Self { registry: Arc::new(registry.into()), switchboard, token }
     }
 
     pub fn hear(&self, owner: StreamId, message: OwnerMessage) {

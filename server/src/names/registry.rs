@@ -22,7 +22,6 @@ pub trait Owners {
     fn tell(&self, owner: StreamId, event: OwnerEvent);
 }
 
-#[derive(Default)]
 pub struct Registry {
     entries: HashMap<String, Entry>,
     visits: HashMap<u64, Visit>,
@@ -41,6 +40,11 @@ struct Visit {
 }
 
 impl Registry {
+    /// Owners keep the visits that an earlier coordinator numbered, so `first_visit` is random.
+    pub fn new(first_visit: u64) -> Self {
+        Self { entries: HashMap::new(), visits: HashMap::new(), next_visit: first_visit }
+    }
+
     pub fn find(&self, name: &str) -> Result<&NamedWindow, Status> {
         self.entry(name).map(|entry| &entry.window)
     }
@@ -70,7 +74,7 @@ impl Registry {
         }
         // Room for the admission and for the end.
         let (guest, events) = mpsc::channel(2);
-        self.next_visit += 1;
+        self.next_visit = self.next_visit.wrapping_add(1);
         self.visits.insert(self.next_visit, Visit { owner, generation, guest });
         let knock = Knock { visit: self.next_visit, request: Some(request) };
         owners.tell(owner, OwnerEvent { generation, kind: Some(Event::Knock(knock)) });
@@ -136,6 +140,8 @@ impl Registry {
             );
         }
         match self.entries.get(&window.name) {
+            // An owner that has just reconnected may say it twice.
+            Some(its) if (its.owner, &its.window) == (owner, &window) => return Ok(()),
             Some(taken) if owners.is_connected(taken.owner) => {
                 let pid = taken.window.owner.as_ref().map_or(0, |owner| owner.pid);
                 return refuse(

@@ -29,7 +29,7 @@ impl<T: Message> Exchange<T> {
         self.position(rank).is_some_and(|position| !self.offers.contains_key(&position))
     }
 
-    /// Takes the offer of a rank that the exchange [`awaits`](Self::awaits).
+    /// Takes the offer of a member, in place of any that it has made.
     pub fn offer(&mut self, rank: u32, part: Result<T, Failure>) {
         let bytes = part.as_ref().map_or_else(Message::encoded_len, Message::encoded_len);
         let part = if bytes <= limits::PART_BYTES {
@@ -77,6 +77,7 @@ pub fn gone(rank: u32, departure: Departure) -> Failure {
     let message = match departure {
         Departure::Left => format!("rank {rank} has left the job"),
         Departure::Lost => format!("rank {rank} is gone: it ended without leaving the job"),
+        Departure::Expelled => format!("rank {rank} is gone: another rank has given up on it"),
     };
     failure(ErrorClass::ProcAborted, message)
 }

@@ -8,17 +8,21 @@ use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
     self, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
-    ErrorClass, Event, EventKind, Failure, Member, Started, WindowAnswer, WindowId, WindowOffer,
-    endpoints_offer, window_offer,
+    ErrorClass, Event, EventKind, Failure, Lost, Member, Started, WindowAnswer, WindowId,
+    WindowOffer, endpoints_offer, window_offer,
 };
+use prost::bytes::Bytes;
 
 use super::exchange::{Exchange, failure, finished, gone};
+use super::muster::Muster;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 
 pub struct Job {
     pub name: String,
     pub size: u32,
     run: u64,
+    /// What its ranks know the run by, even on another coordinator.
+    pub mark: Bytes,
     phase: Phase,
     /// The ranks whose streams are open.
     seats: BTreeMap<u32, Seat>,
@@ -27,6 +31,7 @@ pub struct Job {
     former_members: HashMap<u32, Member>,
     endpoints: Option<Exchange<Endpoints>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
+    musters: HashMap<WindowId, Muster>,
     /// Received from and sent to its ranks.
     pub messages: u64,
     /// What has happened since they were last taken.
@@ -46,11 +51,13 @@ struct Seat {
 }
 
 impl Job {
-    pub fn new(name: String, size: u32, run: u64) -> Self {
+    pub fn new(name: String, size: u32, run: u64, mark: Bytes) -> Self {
         Self {
             name,
             size,
             run,
+            mark,
+            musters: HashMap::new(),
             phase: Phase::Forming,
             seats: BTreeMap::new(),
             departures: Vec::new(),
@@ -92,23 +99,41 @@ impl Job {
     }
 
     pub fn open_exchanges(&self) -> usize {
-        self.windows.len() + usize::from(self.endpoints.is_some())
+        self.windows.len() + self.musters.len() + usize::from(self.endpoints.is_some())
     }
 
-    /// Gives a free seat of a forming job to `rank`. The last one starts the job, marked with
-    /// `seed` and the run's number.
-    pub fn seat(&mut self, rank: u32, member: Member, seed: &[u8], effects: &mut Effects) {
-        self.messages += 1;
-        self.seats.insert(rank, Seat { member, open_windows: 0, has_finished: false });
-        self.note(EventKind::RankJoined, Event { rank: Some(rank), ..Event::default() });
+    /// Gives a free seat of a forming job to `rank`. The last one starts the job.
+    pub fn seat(&mut self, rank: u32, member: Member, effects: &mut Effects) {
+        self.add_seat(rank, member);
         if self.seats.len() == self.size as usize {
             tracing::debug!(job = self.name, size = self.size, "job started");
             self.phase = Phase::Running;
             self.note(EventKind::JobStarted, Event::default());
-            let run = [seed, &self.run.to_le_bytes()].concat().into();
+            let run = self.mark.clone();
             let members = self.seats.values().map(|seat| seat.member.clone()).collect();
             self.broadcast(Answer::Started(Started { run, members }), effects);
         }
+    }
+
+    /// Gives its free seat back to a rank of a job that another coordinator started.
+    pub fn reseat(&mut self, rank: u32, member: Member, effects: &mut Effects) {
+        self.phase = Phase::Running;
+        self.add_seat(rank, member);
+        let started = Started { run: self.mark.clone(), members: Vec::new() };
+        self.send(vec![rank], Answer::Started(started), effects);
+        for (gone, departure) in self.departures.clone() {
+            self.send(vec![rank], departed(gone, departure), effects);
+        }
+    }
+
+    pub fn has_departed(&self, rank: u32) -> bool {
+        self.former_members.contains_key(&rank)
+    }
+
+    fn add_seat(&mut self, rank: u32, member: Member) {
+        self.messages += 1;
+        self.seats.insert(rank, Seat { member, open_windows: 0, has_finished: false });
+        self.note(EventKind::RankJoined, Event { rank: Some(rank), ..Event::default() });
     }
 
     /// Handles a message from a seated rank.
@@ -129,6 +154,12 @@ impl Job {
                 self.seats.entry(rank).and_modify(|seat| seat.has_finished = true);
                 return self.fail_windows_awaiting(rank, &finished(rank), effects);
             }
+            (Phase::Running, Some(Kind::Lost(Lost { rank: lost }))) if lost < self.size => {
+                if !self.has_departed(lost) {
+                    self.depart(lost, Err(Refusal::Expelled), effects);
+                }
+                Ok(())
+            }
             (Phase::Running, Some(Kind::Window(offer))) => self.offer_window(rank, offer, effects),
             _ => Err(Refusal::Invalid(
                 "the rank sent a message that is unknown or out of turn".into(),
@@ -139,11 +170,17 @@ impl Job {
         }
     }
 
-    /// Ends the stream of a seated rank with `outcome`, and fails whatever depends on the rank.
+    /// Ends the stream of a rank with `outcome`, and fails whatever depends on the rank.
     pub fn depart(&mut self, rank: u32, outcome: Result<(), Refusal>, effects: &mut Effects) {
-        let departure = if outcome.is_ok() { Departure::Left } else { Departure::Lost };
+        let departure = match outcome {
+            Ok(()) => Departure::Left,
+            Err(Refusal::Expelled) => Departure::Expelled,
+            Err(_) => Departure::Lost,
+        };
         tracing::debug!(job = self.name, rank, ?departure, ?outcome, "rank departed");
-        self.former_members.extend(self.seats.remove(&rank).map(|seat| (rank, seat.member)));
+        let member = self.seats.remove(&rank).map(|seat| seat.member);
+        self.former_members.insert(rank, member.unwrap_or_default());
+
         let kind = if outcome.is_ok() { EventKind::RankLeft } else { EventKind::RankLost };
         self.note(kind, Event { rank: Some(rank), ..Event::default() });
         self.departures.push((rank, departure));
@@ -152,8 +189,7 @@ impl Job {
             return self.dissolve(&Refusal::Gone(rank), effects);
         }
 
-        let left = departure == Departure::Left;
-        self.broadcast(Answer::Departed(Departed { rank, left }), effects);
+        self.broadcast(departed(rank, departure), effects);
         // Nothing is kept for members that have yet to offer: they will find the departure.
         if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.awaits(rank)) {
             self.answer_endpoints(exchange.offerers(), Err(gone(rank, departure)), effects);
@@ -165,6 +201,25 @@ impl Job {
         let doomed: Vec<_> = self.windows.extract_if(|_, exchange| exchange.awaits(rank)).collect();
         for (window, exchange) in doomed {
             self.answer_window(window, exchange.offerers(), Err(why.clone()), effects);
+        }
+        self.end_musters(effects);
+    }
+
+    fn end_musters(&mut self, effects: &mut Effects) {
+        let may_come = |rank| {
+            !self.former_members.contains_key(&rank)
+                && self.seats.get(&rank).is_none_or(|seat| !seat.has_finished)
+        };
+        let ended: Vec<_> = self.musters.extract_if(|_, it| it.is_complete(may_come)).collect();
+        for (window, muster) in ended {
+            let survivors = muster.into_survivors(|rank| self.seats.contains_key(&rank));
+            let ranks = survivors.ranks.clone();
+            let (window, survivors) = (Some(window), Some(survivors));
+            self.answer_offers(
+                ranks,
+                WindowAnswer { window, survivors, ..Default::default() },
+                effects,
+            );
         }
     }
 
@@ -208,10 +263,14 @@ impl Job {
         effects: &mut Effects,
     ) -> Result<(), Refusal> {
         let window = offer.window.ok_or_else(|| invalid_offer("names no window"))?;
-        let mut part = match offer.part.ok_or_else(|| invalid_offer("has no part"))? {
-            window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
-            window_offer::Part::Failure(failure) => Err(failure),
-        };
+        let part = offer.part.ok_or_else(|| invalid_offer("has no part"))?;
+        if let (window_offer::Part::Failure(why), Some(exchange)) =
+            (&part, self.windows.get_mut(&window))
+            && exchange.offerers().contains(&rank)
+        {
+            exchange.offer(rank, Err(why.clone()));
+            return Ok(());
+        }
         if let Some(seat) = self.seats.get_mut(&rank) {
             seat.open_windows += 1;
             if seat.open_windows > limits::OPEN_EXCHANGES {
@@ -220,6 +279,18 @@ impl Job {
             }
         }
 
+        let mut part = match part {
+            window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
+            window_offer::Part::Failure(failure) => Err(failure),
+            window_offer::Part::SurvivorsId(id) => {
+                let members = offer.members.into_iter().filter(|&member| member < self.size);
+                let muster =
+                    self.musters.entry(window).or_insert_with(|| Muster::new(members.collect()));
+                let was_expected = muster.attend(rank, id);
+                self.end_musters(effects);
+                return was_expected.then_some(()).ok_or_else(|| invalid_offer("is not awaited"));
+            }
+        };
         let mut exchange = match self.take_or_open(window, rank, &offer.members) {
             Ok(exchange) => exchange,
             Err(failure) => {
@@ -293,18 +364,22 @@ impl Job {
         outcome: Result<Vec<Descriptor>, Failure>,
         effects: &mut Effects,
     ) {
-        for rank in &ranks {
-            if let Some(seat) = self.seats.get_mut(rank) {
-                seat.open_windows -= 1;
-            }
-        }
         let (descriptors, failure) = split(outcome);
         let (kind, detail) = match &failure {
             None => (EventKind::WindowCreated, String::new()),
             Some(failure) => (EventKind::WindowFailed, failure.message.clone()),
         };
         self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
-        let answer = WindowAnswer { window: Some(window), descriptors, failure };
+        let answer = WindowAnswer { window: Some(window), descriptors, failure, survivors: None };
+        self.answer_offers(ranks, answer, effects);
+    }
+
+    fn answer_offers(&mut self, ranks: Vec<u32>, answer: WindowAnswer, effects: &mut Effects) {
+        for rank in &ranks {
+            if let Some(seat) = self.seats.get_mut(rank) {
+                seat.open_windows -= 1;
+            }
+        }
         self.send(ranks, Answer::Window(answer), effects);
     }
 
@@ -323,6 +398,11 @@ impl Job {
     fn stream(&self, rank: u32) -> StreamId {
         StreamId { run: self.run, rank }
     }
+}
+
+fn departed(rank: u32, departure: Departure) -> Answer {
+    let (left, expelled) = (departure == Departure::Left, departure == Departure::Expelled);
+    Answer::Departed(Departed { rank, left, expelled })
 }
 
 fn invalid_offer(fault: &str) -> Refusal {

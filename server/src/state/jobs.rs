@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use farwin_proto::v1::{self, Event, EventKind, Join, Liveness, Member, RankMessage};
 use farwin_proto::{PROTOCOL_VERSION, limits};
 
+use prost::bytes::Bytes;
+
 use super::job::Job;
 use super::roll::{self, Roll};
 use super::{Departure, Effects, Refusal, StreamId};
@@ -47,15 +49,40 @@ impl Jobs {
     /// Seats a rank. A refusal changes nothing.
     pub fn join(&mut self, join: Join, effects: &mut Effects) -> Result<StreamId, Refusal> {
         let member = well_formed(&join)?.clone();
+        if !join.resumed_run.is_empty() {
+            return self.resume(join, member, effects);
+        }
         self.check_fit(&join)?;
         let Join { job: name, rank, size, .. } = join;
         let forming = self.runs_of(&name).find(|(_, job)| job.is_forming());
         let run = match forming.map(|(run, _)| run) {
             Some(run) => run,
-            None => self.open(name, size)?,
+            None => {
+                let mark = [&self.seed[..], &self.next_run.to_le_bytes()].concat();
+                self.open(name, size, mark.into())?
+            }
         };
-        let seed = self.seed;
-        self.change(run, |job| job.seat(rank, member, &seed, effects));
+        self.change(run, |job| job.seat(rank, member, effects));
+        Ok(StreamId { run, rank })
+    }
+
+    fn resume(
+        &mut self,
+        join: Join,
+        member: Member,
+        effects: &mut Effects,
+    ) -> Result<StreamId, Refusal> {
+        let Join { job: name, rank, size, resumed_run: mark, .. } = join;
+        let known = self.runs_of(&name).find(|(_, job)| job.mark == mark && job.size == size);
+        let run = match known {
+            Some((_, job)) if job.has_departed(rank) => return Err(Refusal::Expelled),
+            Some((run, job)) => match job.member(rank) {
+                Some(holder) => return Err(Refusal::Taken { rank, pid: holder.pid }),
+                None => run,
+            },
+            None => self.open(name, size, mark)?,
+        };
+        self.change(run, |job| job.reseat(rank, member, effects));
         Ok(StreamId { run, rank })
     }
 
@@ -151,7 +178,7 @@ impl Jobs {
         Ok(())
     }
 
-    fn open(&mut self, name: String, size: u32) -> Result<u64, Refusal> {
+    fn open(&mut self, name: String, size: u32, mark: Bytes) -> Result<u64, Refusal> {
         if self.runs.len() >= limits::JOBS {
             let limit = limits::JOBS;
             return Err(Refusal::Limit(format!("the coordinator has its limit of {limit} jobs")));
@@ -159,7 +186,7 @@ impl Jobs {
         let run = self.next_run;
         self.next_run += 1;
         self.by_name.entry(name.clone()).or_default().push(run);
-        self.runs.insert(run, Job::new(name, size, run));
+        self.runs.insert(run, Job::new(name, size, run, mark));
         Ok(run)
     }
 
@@ -211,13 +238,14 @@ fn well_formed(join: &Join) -> Result<&Member, Refusal> {
     let member = (join.member.as_ref())
         .ok_or_else(|| Refusal::Invalid("the Join does not say where the rank runs".into()))?;
     let names = [
-        ("job name", &join.job),
-        ("host id", &member.host),
-        ("machine id", &member.machine),
-        ("hostname", &member.hostname),
+        ("job name", join.job.len()),
+        ("run", join.resumed_run.len()),
+        ("host id", member.host.len()),
+        ("machine id", member.machine.len()),
+        ("hostname", member.hostname.len()),
     ];
-    for (what, name) in names {
-        let (bytes, limit) = (name.len(), limits::NAME_BYTES);
+    for (what, bytes) in names {
+        let limit = limits::NAME_BYTES;
         if bytes > limit {
             return Err(Refusal::Limit(format!(
                 "the {what} has {bytes} bytes; the limit is {limit}"

@@ -4,6 +4,7 @@
 mod exchange;
 mod job;
 mod jobs;
+mod muster;
 mod refusal;
 mod roll;
 #[cfg(test)]
@@ -32,6 +33,8 @@ pub enum Departure {
     Left,
     /// Its stream or its process ended first.
     Lost,
+    /// Another rank gave up on it.
+    Expelled,
 }
 
 #[derive(Debug)]

@@ -25,6 +25,8 @@ pub enum Refusal {
     Gone(u32),
     #[error("rank {0} has exited, so the job cannot start")]
     Ended(u32),
+    #[error("the other ranks have given up on this one")]
+    Expelled,
     #[error("{} never arrived", name_ranks(.0))]
     NeverArrived(Vec<u32>),
 }

@@ -10,7 +10,7 @@ use super::*;
 
 pub fn join(job: &str, rank: u32, size: u32) -> Join {
     let member = Some(Member { pid: 100 + rank, ..Member::default() });
-    Join { protocol_version: PROTOCOL_VERSION, job: job.into(), rank, size, member }
+    Join { protocol_version: PROTOCOL_VERSION, job: job.into(), rank, size, member, ..Join::default() }
 }
 
 pub fn offer(lane: u64, members: &[u32], size: u64) -> RankMessage {

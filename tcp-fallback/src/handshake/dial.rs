@@ -27,7 +27,7 @@ impl Candidate {
     /// Starts to connect.
     pub fn connect(&self) -> io::Result<Socket> {
         let domain = Domain::for_address(self.address);
-        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None).map(withhold)?;
         match socket.connect(&self.address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(socket),

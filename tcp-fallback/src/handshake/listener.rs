@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+use farwin_core::fork::withhold;
 use rustix::event::epoll::EventFlags;
 use socket2::Socket;
 
@@ -24,7 +25,7 @@ impl Listener {
 
     pub fn accept(&mut self) -> Option<Socket> {
         match self.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
-            Ok((socket, _)) => return Some(socket),
+            Ok((socket, _)) => return Some(withhold(socket)),
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
             }

@@ -1,21 +1,28 @@
 //! Fence: every rank completes its accesses, and then they meet.
 
 use super::Assertions;
-use crate::Result;
 use crate::inspect::Meeting;
 use crate::window::Window;
 use crate::window::completion::Completion;
+use crate::{Error, Result};
 
 impl Window {
     /// Ends one epoch and may open the next. Collective. On return, the accesses of all ranks
     /// have been applied.
     pub fn fence(&self, assertions: Assertions) -> Result<()> {
         Self::check_fence_assertions(assertions)?;
+        self.broken_fence.get().cloned().map_or(Ok(()), Err)?;
         self.epochs.fence(!assertions.contains(Assertions::NO_SUCCEED))?;
         let _call = self.call("fence").meeting(Meeting::Collective).enter();
         let completed = self.complete_all(Completion::Remote);
         // The others wait here whether or not this rank's accesses succeeded.
-        completed.and(self.team.barrier())
+        let met = self.team.barrier().inspect_err(|cause| {
+            let broken = Error::new(cause.class(), format!("an earlier fence failed: {cause}"));
+            let _ = self.broken_fence.set(broken);
+            // No later fence can close the epoch, and the window must not be stuck in it.
+            let _ = self.epochs.fence(false);
+        });
+        completed.and(met)
     }
 
     /// Fails unless a fence accepts `assertions`.

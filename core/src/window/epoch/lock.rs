@@ -37,7 +37,7 @@ impl Window {
         match (kind, self.word(target)) {
             (Some(kind), Some(word)) if target.mapped.is_some() => {
                 self.unlock_word(target, word, kind);
-                Ok(())
+                self.check_present(target)
             }
             _ => self.release(rank..rank + 1, kind),
         }
@@ -114,6 +114,7 @@ impl Window {
 
     #[inline]
     fn acquire(&self, target: &Target, kind: LockKind) -> Result<()> {
+        self.check_present(target)?;
         if !self.locks_at_once {
             self.await_earlier_locks()?;
         }
@@ -139,7 +140,7 @@ impl Window {
                         && origin.awaits_lock_for(
                             *thread.get_or_insert_with(|| std::thread::current().id()),
                         )
-                        && !protocol.roster.is_gone(peer)
+                        && protocol.roster.check_serves(peer).is_ok()
                 });
             Ok((!is_pending).then_some(()))
         })
@@ -173,20 +174,18 @@ impl Window {
         if target.control.is_none() {
             return Ok(());
         }
-        self.await_lock(&mut state, target)?;
-        let Some(abandoned) =
-            state.protocol.windows.origin(self.team.context, target.peer)?.refusal.take()
-        else {
-            return Ok(());
-        };
+        let granted = self.await_lock(&mut state, target);
+        let origin = state.protocol.windows.origin(self.team.context, target.peer)?;
+        let (refusal, _) = (origin.refusal.take(), origin.barred.take());
+        let Some(refusal) = granted.clone().err().or(refusal) else { return Ok(()) };
         // A lock call that fails leaves nothing locked.
         let _ = self.ask_to_unlock(&mut state, target);
         self.engine().push(&mut state);
         drop(state);
-        if let Some(word) = self.word(target) {
+        if let (Ok(()), Some(word)) = (granted, self.word(target)) {
             self.unlock_word(target, word, kind);
         }
-        Err(abandoned)
+        Err(refusal)
     }
 
     /// Completes the accesses to `ranks`, and gives up their locks whatever fails.

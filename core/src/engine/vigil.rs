@@ -1,0 +1,183 @@
+//! Finding out that a peer is gone, and spreading the word.
+//!
+//! A broken link or the coordinator shows that a process has ended. Silence shows only by probing,
+//! which the peer's progress engine answers however busy its program is. Whoever loses a peer tells
+//! its acquaintances and the coordinator, so that the job agrees on it and nobody is left waiting
+//! for a rank that has itself given up.
+
+use std::time::{Duration, Instant};
+
+use super::{Engine, State};
+use crate::wire::Message;
+use crate::{Peer, error};
+
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+/// Enough polls for every transport to look at its new connections too.
+const LAST_POLLS: usize = 256;
+
+pub(super) struct Vigil {
+    timeout: Option<Duration>,
+    tick: Duration,
+    last_tick: Instant,
+    /// Peers whose links broke, and when. Mostly the coordinator has told everybody a tick later.
+    untold: Vec<(Peer, Instant)>,
+}
+
+/// How this rank knows that a peer is gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    BrokenLink,
+    /// This rank has given up on it, or another has.
+    Verdict,
+    Coordinator,
+}
+
+impl Vigil {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        let tick = timeout.map_or(LONGEST_TICK, |timeout| LONGEST_TICK.min(timeout / 16));
+        let tick = tick.max(Duration::from_millis(1));
+        Self { timeout, tick, last_tick: Instant::now(), untold: Vec::new() }
+    }
+
+    pub fn next_tick(&self) -> Instant {
+        self.last_tick + self.tick
+    }
+}
+
+impl Engine {
+    /// The coordinator says that the process of `peer` has ended.
+    pub fn note_ended(&self, peer: Peer, cause: &str) {
+        if peer != self.me {
+            // First, since whoever has the engine's lock may be waiting for a guard of that peer.
+            self.updater.fates.note_ended(peer);
+            self.note_expelled(peer, cause);
+        }
+    }
+
+    /// The coordinator says that `peer` is out of the job, though its process may live.
+    pub fn note_expelled(&self, peer: Peer, cause: &str) {
+        if peer != self.me && peer.index() < self.routes.len() {
+            let state = &mut self.lock();
+            self.cut_off(state, peer, cause, Evidence::Coordinator);
+            state.vigil.untold.retain(|&(untold, _)| untold != peer);
+            self.bury_the_ended(state);
+            self.drive(state);
+        }
+    }
+
+    /// Whether `peer` has been found gone.
+    pub fn is_gone(&self, peer: Peer) -> bool {
+        self.lock().protocol.roster.is_gone(peer)
+    }
+
+    /// Gives up on `peer`. What it sent before is still delivered if it has arrived.
+    pub(crate) fn cut_off(&self, state: &mut State, peer: Peer, cause: &str, evidence: Evidence) {
+        for _ in 0..LAST_POLLS {
+            if !state.protocol.roster.is_gone(peer) {
+                self.drive(state);
+            }
+        }
+        self.lose(state, peer, cause, evidence);
+    }
+
+    /// Tells the coordinator of every loss that it may not know of.
+    pub(crate) fn report_losses(&self) {
+        let state = &mut self.lock();
+        for (peer, _) in std::mem::take(&mut state.vigil.untold) {
+            self.announce(state, peer);
+        }
+        self.push(state);
+    }
+
+    /// Acts on what the transports and the protocol have found.
+    #[cold]
+    pub(super) fn count_losses(&self, state: &mut State) {
+        while let Some((peer, cause)) = state.protocol.roster.verdicts.pop() {
+            self.lose(state, peer, &cause, Evidence::Verdict);
+        }
+        while let Some((peer, cause)) = state.links.broken.pop() {
+            self.lose(state, peer, &cause, Evidence::BrokenLink);
+        }
+    }
+
+    /// Does what is due by the clock, after a poll, and says whether that may have ended a wait.
+    #[cold]
+    pub(super) fn keep_vigil(&self, state: &mut State) -> bool {
+        let (now, Vigil { timeout, tick, last_tick, .. }) = (Instant::now(), &mut state.vigil);
+        if now < *last_tick + *tick {
+            return false;
+        }
+        // A late tick means that this rank was not listening, which is not its peers' fault.
+        let passed = (now - std::mem::replace(last_tick, now)).min(2 * *tick);
+        let (timeout, tick) = (*timeout, *tick);
+
+        self.bury_the_ended(state);
+        let is_due = |&mut (_, since): &mut (Peer, Instant)| now >= since + tick;
+        for (peer, _) in state.vigil.untold.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.announce(state, peer);
+        }
+        state.protocol.roster.let_time_pass(passed);
+        state.protocol.review_locks(tick);
+        let mut has_lost = false;
+        if let Some(timeout) = timeout {
+            self.watch_the_awaited(state);
+            // Three ticks are left for the verdict to reach the calls that it concerns.
+            for peer in state.protocol.roster.probe(timeout / 5, timeout.saturating_sub(3 * tick)) {
+                let cause = format!("it has not answered within FARWIN_PEER_TIMEOUT ({timeout:?})");
+                self.lose(state, peer, &cause, Evidence::Verdict);
+                has_lost = true;
+            }
+        }
+        let has_moved = state.links.push(&mut state.protocol);
+        if has_moved {
+            self.wake_sleepers(state);
+        }
+        has_lost || has_moved
+    }
+
+    /// Acquaintances are watched in any case. A wait that any rank could hold up watches only the
+    /// next one, and so a ring of waiters watches all.
+    fn watch_the_awaited(&self, State { protocol, records, .. }: &mut State) {
+        protocol.windows.accessed().for_each(|peer| protocol.roster.meet(peer));
+        for wait in records.waits.iter().filter(|wait| wait.since.elapsed() >= LONGEST_TICK) {
+            let everyone = wait.members.clone().unwrap_or_else(|| self.everyone());
+            let (before, after) = everyone.peers().split_at(everyone.rank_of(self.me).unwrap_or(0));
+            let mut others = after.iter().skip(1).chain(before).copied();
+            let next = others.find(|&peer| !protocol.roster.is_gone(peer));
+            let watched = if wait.peers.is_empty() { next.as_slice() } else { &wait.peers };
+            watched.iter().for_each(|&peer| protocol.roster.meet(peer));
+        }
+    }
+
+    fn lose(&self, state: &mut State, peer: Peer, cause: &str, evidence: Evidence) {
+        if state.protocol.roster.is_gone(peer) {
+            return;
+        }
+        tracing::debug!(%peer, cause, "gone");
+        let is_neighbour = state.protocol.roster.seat(peer).is_some();
+        let lingers = is_neighbour && !self.updater.has_ended(peer);
+        state.protocol.lose(peer, error!(ProcAborted, "{peer} is gone: {cause}"), lingers);
+        self.updater.fates.note_gone(peer);
+        match evidence {
+            _ if state.links.guests.is_guest(peer) => {}
+            Evidence::BrokenLink => state.vigil.untold.push((peer, Instant::now())),
+            Evidence::Verdict => self.announce(state, peer),
+            Evidence::Coordinator => {}
+        }
+        state.links.close(peer);
+        state.links.push(&mut state.protocol);
+        self.wake_sleepers(state);
+    }
+
+    fn announce(&self, state: &mut State, peer: Peer) {
+        self.directory.iter().for_each(|directory| directory.report_lost(peer));
+        state.protocol.roster.tell_acquainted_ranks(Message::Lost { peer });
+    }
+
+    fn bury_the_ended(&self, state: &mut State) {
+        let lingering = state.protocol.roster.lingering().collect::<Vec<_>>();
+        for peer in lingering.into_iter().filter(|&peer| self.updater.has_ended(peer)) {
+            state.protocol.bury(peer);
+        }
+    }
+}
