@@ -35,7 +35,7 @@ pub(crate) mod sealed {
 /// }));
 /// label.set(&window, "halo".to_owned())?;
 /// assert_eq!(*label.get(&window).unwrap(), "halo");
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// A keyval fits one kind of object:
@@ -45,7 +45,7 @@ pub(crate) mod sealed {
 /// # let job = farwin::init()?;
 /// let keyval = Keyval::<Window<u8>, u32>::new(Callbacks::null());
 /// keyval.set(job.world(), 7)?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 pub struct Keyval<O, V> {
     untyped: attribute::Keyval,

@@ -106,7 +106,8 @@ impl Communicator {
     /// A communicator of the ranks that are left, in their order here. Collective among those, and
     /// all get the same one. A rank that has finished is left out too.
     ///
-    /// Collectives and new windows fail once a member is gone. This is the way to go on.
+    /// Collectives and new windows fail once a member is gone. This is the way to go on. A
+    /// member that still waits for some other call of this rank gets an error, so that it comes too.
     pub fn survivors(&self) -> Result<Self> {
         Ok(self.derived(self.untyped.survivors()?))
     }

@@ -27,7 +27,7 @@ use crate::{Object, Reducible, Refused};
 /// let column = Datatype::of::<f64>().vector(3, 1, 3)?;
 /// matrix.fence(|epoch| epoch.put_typed(0, 1, &column, &[1.0, 2.0, 3.0], &row))?;
 /// assert_eq!(matrix.local().to_vec(), [0.0, 1.0, 0.0, 0.0, 2.0, 0.0, 0.0, 3.0, 0.0]);
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 pub struct Datatype {
     pub(crate) untyped: Untyped,

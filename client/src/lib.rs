@@ -19,7 +19,7 @@
 //! let counter = Window::<u64>::allocate(job.world(), 1)?;
 //! let ticket = counter.lock_shared(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?;
 //! assert!(ticket < ranks as u64);
-//! # farwin::Result::Ok(())
+//! # Ok::<(), farwin::Error>(())
 //! ```
 //!
 //! Start it with `farwin run -n 4 ./program`. By itself it is a job of one rank. Every call may

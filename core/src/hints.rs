@@ -1,7 +1,5 @@
 //! Hints: text keys and values that tune a call without changing its meaning.
 
-use std::time::Duration;
-
 use crate::{Error, Result, error};
 
 /// Keys and values that tune an allocation or a window: MPI's info object.
@@ -56,24 +54,4 @@ impl<K: AsRef<str>, V: ToString> FromIterator<(K, V)> for Hints {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         pairs.into_iter().fold(Self::new(), |hints, (key, value)| hints.with(key.as_ref(), value))
     }
-}
-
-/// What [`parse_timeout`] accepts, in words.
-pub const TIMEOUT_SYNTAX: &str = "a number of seconds such as 2.5, a time such as 500ms, or off";
-
-/// The timeout, or the lack of one, that lower-case `text` stands for.
-pub fn parse_timeout(text: &str) -> Option<Option<Duration>> {
-    if matches!(text, "off" | "none" | "never" | "0") {
-        return Some(None);
-    }
-    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let scale = match unit {
-        "ms" => 1e-3,
-        "" | "s" | "sec" => 1.0,
-        "m" | "min" => 60.0,
-        _ => return None,
-    };
-    let seconds = number.trim().parse::<f64>().ok()? * scale;
-    // The bound keeps a deadline within what a clock can hold.
-    (seconds > 0.0).then(|| Some(Duration::from_secs_f64(seconds.min(u32::MAX.into()))))
 }

@@ -22,11 +22,12 @@ pub mod inspect;
 pub mod memory;
 mod protocol;
 pub mod reduce;
+pub mod time;
 pub mod transport;
 pub mod window;
 mod wire;
 
 pub use error::{Error, ErrorClass, Result};
 pub use group::Group;
-pub use hints::{Hints, TIMEOUT_SYNTAX, parse_timeout};
+pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};

@@ -1,5 +1,7 @@
 //! Builds and launches the programs that farwin's tests run. It is internal to farwin.
 
+mod hosts;
+
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
@@ -9,6 +11,8 @@ use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
+
+pub use hosts::Hosts;
 
 /// For one job. It is generous, so that only a hang reaches it.
 pub const TIME_LIMIT: Duration = Duration::from_secs(150);

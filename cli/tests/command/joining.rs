@@ -30,7 +30,14 @@ impl Stream {
         size: u32,
     ) -> Result<Self, Status> {
         let member = Some(Member::default());
-        let join = Join { protocol_version: PROTOCOL_VERSION, job: job.into(), rank, size, member };
+        let join = Join {
+            protocol_version: PROTOCOL_VERSION,
+            job: job.into(),
+            rank,
+            size,
+            member,
+            ..Join::default()
+        };
         let (outgoing, queued) = unbounded_channel();
         outgoing.send(RankMessage { kind: Some(Kind::Join(join)) }).unwrap();
         let mut request = Request::new(UnboundedReceiverStream::new(queued));
@@ -90,7 +97,8 @@ impl Job {
     }
 }
 
-const RANK_1_LOST: Option<Answer> = Some(Answer::Departed(Departed { rank: 1, left: false }));
+const RANK_1_LOST: Option<Answer> =
+    Some(Answer::Departed(Departed { rank: 1, left: false, expelled: false }));
 
 #[tokio::test]
 async fn a_rank_that_exits_without_joining_leaves_nobody_waiting() {

@@ -2,7 +2,7 @@
 
 use farwin_core::directory::{Descriptor, Flavor, Placement};
 use farwin_core::transport::{RemoteKey, TransportKind};
-use farwin_core::{ChunkId, Context, Error, ErrorClass, Peer, Result, ensure, error};
+use farwin_core::{ChunkId, Context, Error, ErrorClass, Result, ensure, error};
 use farwin_proto::PROTOCOL_VERSION;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};

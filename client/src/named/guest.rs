@@ -35,7 +35,7 @@ pub const OWNER: usize = 0;
 ///
 /// let visits = Guest::<u64>::open("visits")?;
 /// let before = visits.lock_shared(|epoch| epoch.fetch_op(OWNER, 0, 1, Op::Sum))?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// A handle belongs to one generation of the name. Once that is withdrawn or its owner has gone,

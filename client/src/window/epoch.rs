@@ -26,7 +26,7 @@ use crate::Group;
 ///     epoch.put(0, 0, &short_lived)?;
 ///     Ok(())
 /// })?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// nor changed while a put may be reading it,
@@ -41,7 +41,7 @@ use crate::Group;
 ///     data[0] = 2;
 ///     Ok(())
 /// })?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// nor read while a get may be filling it:
@@ -54,7 +54,7 @@ use crate::Group;
 ///     epoch.get(0, 0, &mut halo)?;
 ///     Ok(halo[0])
 /// })?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// To use a buffer inside the epoch, there are [`write`](Self::write) and [`read`](Self::read),

@@ -103,7 +103,7 @@ impl<T: Pod> Window<T> {
     /// let mut cells = vec![0u8; 64];
     /// let window = Window::create(job.world(), cells, &Hints::new())?;
     /// cells[0] = 1;
-    /// # farwin::Result::Ok(())
+    /// # Ok::<(), farwin::Error>(())
     /// ```
     pub fn create(
         communicator: &Communicator,
@@ -223,7 +223,7 @@ impl<T: Pod> Window<T> {
     /// # let job = farwin::init()?;
     /// # let window = farwin::Window::<u8>::allocate(job.world(), 1)?;
     /// window.fence(|_| Ok(window.free()?))?;
-    /// # farwin::Result::Ok(())
+    /// # Ok::<(), farwin::Error>(())
     /// ```
     pub fn free(self) -> Result<(), Refused<Self>> {
         let prepare =

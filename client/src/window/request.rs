@@ -26,7 +26,7 @@ use crate::{Memory, Reducible};
 ///     assert_eq!(*request.wait()?, [0; 8]);
 ///     Ok(())
 /// })?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 ///
 /// ```compile_fail,E0382
@@ -38,7 +38,7 @@ use crate::{Memory, Reducible};
 ///     data[0] = 2;
 ///     request.wait()
 /// })?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 #[must_use = "dropping a request waits for it"]
 pub struct Request<T: Pod> {

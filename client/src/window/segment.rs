@@ -20,7 +20,7 @@ use farwin_core::{Result, ensure};
 /// let segment = window.local();
 /// drop(window);
 /// segment.load(0)?;
-/// # farwin::Result::Ok(())
+/// # Ok::<(), farwin::Error>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct Segment<'a, T> {

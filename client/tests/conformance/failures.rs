@@ -8,7 +8,8 @@ use farwin::{ErrorClass, Job, Op, Result, Window};
 
 use crate::harness::{die, scaled};
 use crate::support::{
-    NO_HINTS, expect_class, expect_loss, go_on_without, pattern, side_channel, wait_until, windows,
+    NO_HINTS, expect_class, expect_loss, go_on_without, meet_outside, pattern, side_channel,
+    wait_until, windows,
 };
 
 everywhere! {
@@ -17,6 +18,7 @@ everywhere! {
     a_rank_killed_in_a_fence_fails_it_everywhere: 5,
     the_lock_of_a_killed_rank_passes_on_with_a_warning: 3,
     a_rank_killed_amid_accumulates_blocks_nobody: 3,
+    a_rank_that_regroups_leaves_nobody_waiting_for_it: 3,
     children_neither_harm_their_parent_nor_hide_its_death: 2,
 }
 
@@ -46,6 +48,7 @@ fn die_soon() {
 fn a_rank_killed_during_gets_is_named_and_the_others_go_on(job: Job) -> Result<()> {
     let windows = windows::<u8>(&job, scaled(1 << 20))?;
     let window = &windows[job.rank()];
+    meet_outside(&job);
     if job.rank() == 2 {
         die_soon();
     }
@@ -58,7 +61,10 @@ fn a_rank_killed_during_gets_is_named_and_the_others_go_on(job: Job) -> Result<(
     expect_loss(gets, 2);
 
     for window in windows {
-        expect_class(window.lock_shared(2, |epoch| epoch.read(2, 0, &mut [0])), ErrorClass::ProcAborted);
+        expect_class(
+            window.lock_shared(2, |epoch| epoch.read(2, 0, &mut [0])),
+            ErrorClass::ProcAborted,
+        );
         window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?;
         window.free()?;
     }
@@ -68,6 +74,7 @@ fn a_rank_killed_during_gets_is_named_and_the_others_go_on(job: Job) -> Result<(
 fn a_rank_killed_in_a_fence_fails_it_everywhere(job: Job) -> Result<()> {
     let window = Window::<u8>::allocate(job.world(), 1)?;
     window.fence(|_| Ok(()))?;
+    meet_outside(&job);
     if job.rank() == 0 {
         die_soon();
     }
@@ -82,12 +89,12 @@ fn the_lock_of_a_killed_rank_passes_on_with_a_warning(job: Job) -> Result<()> {
     if job.rank() == 1 {
         return window.lock_exclusive(0, |epoch| {
             epoch.fetch_op(0, 0, 1, Op::Sum)?;
-            job.world().barrier()?;
+            meet_outside(&job);
             thread::sleep(Duration::from_millis(300));
             die()
         });
     }
-    job.world().barrier()?;
+    meet_outside(&job);
     let read = || window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 0, Op::NoOp));
     let mut warnings = [0];
     if let Err(warning) = read() {
@@ -104,7 +111,7 @@ fn the_lock_of_a_killed_rank_passes_on_with_a_warning(job: Job) -> Result<()> {
 fn a_rank_killed_amid_accumulates_blocks_nobody(job: Job) -> Result<()> {
     let ones = vec![1u64; scaled(1 << 17)];
     let window = Window::<u64>::allocate(job.world(), ones.len() + 1)?;
-    job.world().barrier()?;
+    meet_outside(&job);
     if job.rank() == 1 {
         die_soon();
         return window.lock_shared(0, |epoch| {
@@ -118,6 +125,20 @@ fn a_rank_killed_amid_accumulates_blocks_nobody(job: Job) -> Result<()> {
     job.world().survivors()?.barrier()?;
     assert_eq!(window.lock_exclusive(0, |epoch| epoch.fetch_op(0, 0, 0, Op::NoOp))?, 2);
     Ok(())
+}
+
+fn a_rank_that_regroups_leaves_nobody_waiting_for_it(job: Job) -> Result<()> {
+    let window = Window::<u8>::allocate(job.world(), 1)?;
+    meet_outside(&job);
+    match job.rank() {
+        0 => assert!(
+            expect_class(window.wait_for_notifications(0, 1, 1), ErrorClass::ProcAborted)
+                .contains("survivors")
+        ),
+        1 => expect_loss(Window::<u8>::allocate(job.world(), 1), 2),
+        _ => die(),
+    }
+    go_on_without(&job, 2)
 }
 
 /// Runs `child` in a forked copy of this process, which then exits in the ordinary way.
@@ -150,9 +171,9 @@ fn children_neither_harm_their_parent_nor_hide_its_death(job: Job) -> Result<()>
     }
 
     let noticed = side_channel("noticed");
+    meet_outside(&job);
     if job.rank() == 1 {
         fork(|| wait_until(|| noticed.exists()));
-        thread::sleep(Duration::from_millis(100));
         die();
     }
     expect_loss(job.world().barrier(), 1);

@@ -9,6 +9,7 @@ mod harness;
 mod atomics;
 mod attributes;
 mod basics;
+mod campaign;
 mod datatypes;
 mod epochs;
 mod failures;

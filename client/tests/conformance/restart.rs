@@ -5,7 +5,7 @@ use std::time::Duration;
 use farwin::{ErrorClass, Guest, Job, OWNER, Op, Result, Sharing, Window};
 
 use crate::harness::{die, start_coordinator, stop_coordinator};
-use crate::support::{expect_class, go_on_without, neighbours, wait_until};
+use crate::support::{expect_class, go_on_without, meet_outside, neighbours, wait_until};
 
 everywhere! {
     traffic_goes_on_and_a_newcomer_finds_the_window: 3,
@@ -55,12 +55,13 @@ fn traffic_goes_on_and_a_newcomer_finds_the_window(job: Job) -> Result<()> {
 fn a_death_is_known_everywhere_without_a_coordinator(job: Job) -> Result<()> {
     let window = Window::<u8>::allocate(job.world(), 1)?;
     job.world().barrier()?;
+    meet_outside(&job);
     if job.rank() == 3 {
         stop_coordinator();
         die();
     }
     let message = expect_class(window.wait_for_notifications(0, 1, None), ErrorClass::ProcAborted);
-assert!(message.starts_with("rank 3 is gone"), "{message}");
+    assert!(message.starts_with("rank 3 is gone"), "{message}");
     window.free()?;
     if job.rank() == 0 {
         start_coordinator();

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::harness::{expect_to_be_killed, is_emulated, peer_timeout};
 use crate::support::{
-    NO_HINTS, expect_class, go_on_without, is_stopped, side_channel, wait_until, windows,
+    NO_HINTS, expect_class, go_on_without, is_stopped, meet_outside, wait_until, windows,
 };
 
 everywhere! {
@@ -25,11 +25,9 @@ everywhere! {
 /// Stops `victim`, which goes no further, and gives its process to the others.
 fn freeze(job: &Job, victim: usize) -> Result<Pid> {
     let pids = job.world().all_gather(&[getpid().as_raw_nonzero().get()])?;
-    let (pid, gathered) =
-        (Pid::from_raw(pids[victim]).unwrap(), |rank: usize| side_channel(&rank.to_string()));
-    std::fs::write(gathered(job.rank()), "").unwrap();
+    let pid = Pid::from_raw(pids[victim]).unwrap();
+    meet_outside(job);
     if job.rank() == victim {
-        wait_until(|| (0..job.size()).all(|rank| gathered(rank).exists()));
         expect_to_be_killed();
         kill_process(pid, Signal::STOP).unwrap();
         wait_until(|| false);

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -59,6 +60,21 @@ pub fn wait_until(mut is_so: impl FnMut() -> bool) {
     while !is_so() {
         std::thread::sleep(Duration::from_micros(200));
     }
+}
+
+/// Meets the others outside farwin, once in a scenario. A collective would not do before a death,
+/// since that may still fail it on the slower ranks.
+pub fn meet_outside(job: &Job) {
+    let mark = |rank: usize| side_channel(&format!("{rank} is here"));
+    fs::write(mark(job.rank()), "").unwrap();
+    wait_until(|| (0..job.size()).all(|rank| mark(rank).exists()));
+}
+
+/// The seeds that `variable` asks for, as `FIRST..END`.
+pub fn seeds(variable: &str, default: Range<u64>) -> Range<u64> {
+    let Ok(asked) = std::env::var(variable) else { return default };
+    let (first, end) = asked.split_once("..").expect("seeds are given as FIRST..END");
+    first.trim().parse().unwrap()..end.trim().parse().unwrap()
 }
 
 /// A figure in KiB from this process's status file.

@@ -30,6 +30,7 @@ const SUBGROUP_LANE: u64 = 2;
 /// For the two leaders that make an intercommunicator.
 const BRIDGE_LANE: u64 = 3;
 const FIRST_WINDOW_LANE: u64 = 4;
+const LAST_MUSTER_LANE: u64 = u64::MAX;
 
 /// Set in the id of every communicator but the world.
 const DERIVED: u64 = 1 << 63;
@@ -39,6 +40,7 @@ pub struct Communicator {
     team: Team,
     remote: Option<Group>,
     windows_made: AtomicU64,
+    musters_held: AtomicU64,
 }
 
 /// What each rank brings to a split.
@@ -71,6 +73,7 @@ impl Communicator {
             team: Team { engine, group, rank, context, tag: 0 },
             remote: None,
             windows_made: AtomicU64::new(0),
+            musters_held: AtomicU64::new(0),
         }
     }
 
@@ -143,25 +146,30 @@ impl Communicator {
     }
 
     /// A communicator of the members that are not gone and have not finished. Collective among
-    /// those, who all get the same one.
+    /// those, who all get the same one. Whoever waits for another call of this rank gets an error.
     pub fn survivors(&self) -> Result<Self> {
-        let Team { engine, group, context: meeting, .. } = self.window_team();
+        // After a failure the ranks may have tried to make different numbers of windows.
+        let meeting = self.lane(LAST_MUSTER_LANE - self.musters_held.fetch_add(1, Relaxed));
+        let Team { engine, group, .. } = self.team.clone();
         let _call =
             Call::new("survivors", Subject::Communicator(meeting)).meeting(Meeting::Create).enter();
         let (me, id) = (engine.me(), fresh_id(&engine));
+        engine.lock().protocol.roster.start_regrouping(meeting, group.clone());
         engine.report_losses();
-        let (present, id) = match &engine.directory {
+        let mustered = match &engine.directory {
             Some(directory) if group.size() > 1 => {
-                engine.await_coordinator(&group, || directory.muster(meeting, group.peers(), id))?
+                engine.await_coordinator(&group, || directory.muster(meeting, group.peers(), id))
             }
-            _ => (vec![me], id),
+            _ => Ok((vec![me], id)),
         };
+        engine.lock().protocol.roster.end_regrouping(meeting);
+        let (present, id) = mustered?;
         let group: Group = present.into_iter().collect();
         let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
         Ok(Self::new(engine, id, group, rank))
     }
 
-    /// The team of the next window, or of the next muster.
+    /// The team of the next window.
     pub(crate) fn window_team(&self) -> Team {
         let lane = FIRST_WINDOW_LANE + self.windows_made.fetch_add(1, Relaxed);
         Team { context: self.lane(lane), ..self.team.clone() }

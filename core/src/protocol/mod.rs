@@ -162,6 +162,7 @@ impl Protocol {
             Message::Nudge => {}
             Message::Probe => roster.tell(from, Message::Nudge),
             Message::Lost { peer } => roster.note_report(from, peer),
+            Message::Regrouping { meeting } => roster.note_regrouping(from, meeting),
             Message::Finished => roster.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, roster),
             Message::Reclaim { context } => self.reclaim(context),

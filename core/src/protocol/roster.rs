@@ -9,7 +9,7 @@ use super::Pass;
 use super::outbox::Outbox;
 use crate::control::Seat;
 use crate::wire::Message;
-use crate::{Error, Group, Peer, Result, error};
+use crate::{Context, Error, Group, Peer, Result, error};
 
 pub(crate) struct Roster {
     pub me: Peer,
@@ -19,6 +19,10 @@ pub(crate) struct Roster {
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
+    /// The meeting of survivors that this rank is in, and its members.
+    regrouping: Option<(Context, Group)>,
+    /// The meetings that it has been to.
+    regrouped: Vec<Context>,
     /// The peers that have been checked, while that is being noted.
     consulted: Option<RefCell<Needs>>,
 }
@@ -48,6 +52,8 @@ struct Member {
 
 enum Standing {
     Running,
+    /// It waits for this rank at a meeting of survivors.
+    Regrouping(Context),
     /// Its program has ended. It still serves its windows.
     Finished,
     Gone {
@@ -77,6 +83,8 @@ impl Roster {
             members,
             gone: 0,
             has_finished: false,
+            regrouping: None,
+            regrouped: Vec::new(),
             consulted: None,
         }
     }
@@ -120,14 +128,47 @@ impl Roster {
         }
     }
 
-    /// Notes that a message passes. Only acquaintances are told when this rank finishes, so that
-    /// finishing connects nobody; later ones are told here.
+    /// Notes that a message passes. Only acquaintances are told when this rank finishes or
+    /// regroups, so that neither connects anybody; later ones are told here.
     #[inline]
     pub fn meet(&mut self, peer: Peer) {
-        if !std::mem::replace(&mut self.members[peer.index()].is_acquainted, true)
-            && self.has_finished
+        if !std::mem::replace(&mut self.members[peer.index()].is_acquainted, true) {
+            if self.has_finished {
+                self.outbox.push(peer, &Message::Finished, 0);
+            }
+            self.call_to_meeting(peer);
+        }
+    }
+
+    pub fn start_regrouping(&mut self, meeting: Context, members: Group) {
+        self.regrouping = Some((meeting, members));
+        self.peers().for_each(|peer| self.call_to_meeting(peer));
+    }
+
+    pub fn end_regrouping(&mut self, meeting: Context) {
+        self.regrouping = None;
+        self.regrouped.push(meeting);
+        for member in &mut self.members {
+            if matches!(member.standing, Standing::Regrouping(theirs) if theirs == meeting) {
+                member.standing = Standing::Running;
+            }
+        }
+    }
+
+    /// The word may come after the meeting, since that goes through the coordinator.
+    pub fn note_regrouping(&mut self, peer: Peer, meeting: Context) {
+        if !self.regrouped.contains(&meeting) {
+            self.members[peer.index()].standing = Standing::Regrouping(meeting);
+        }
+    }
+
+    fn call_to_meeting(&mut self, peer: Peer) {
+        if let Some((meeting, members)) = &self.regrouping
+            && self.members[peer.index()].is_acquainted
+            && peer != self.me
+            && members.rank_of(peer).is_some()
         {
-            self.outbox.push(peer, &Message::Finished, 0);
+            self.tell(peer, Message::Regrouping { meeting: *meeting });
         }
     }
 
@@ -249,11 +290,20 @@ impl Roster {
     #[inline]
     pub fn check_runs(&mut self, peer: Peer) -> Result<()> {
         let member = &self.members[peer.index()];
-        if matches!(member.standing, Standing::Finished) {
-            return Err(error!(
-                ProcAborted,
-                "{peer} has finished without making the matching call"
-            ));
+        match member.standing {
+            Standing::Finished => {
+                return Err(error!(
+                    ProcAborted,
+                    "{peer} has finished without making the matching call"
+                ));
+            }
+            Standing::Regrouping(_) => {
+                return Err(error!(
+                    ProcAborted,
+                    "{peer} has gone on to form a group of the survivors"
+                ));
+            }
+            Standing::Running | Standing::Gone { .. } => {}
         }
         if !member.is_acquainted {
             self.tell(peer, Message::Nudge);
@@ -268,7 +318,7 @@ impl Roster {
         }
         match &self.members[peer.index()].standing {
             Standing::Gone { why, .. } => Err(why.clone()),
-            Standing::Running | Standing::Finished => Ok(()),
+            Standing::Running | Standing::Regrouping(_) | Standing::Finished => Ok(()),
         }
     }
 }

@@ -147,9 +147,8 @@ impl Window {
 
     /// Bounds each blocking call of this rank on the window, as the hint `farwin_timeout` does.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
-        // The bound keeps a deadline within what a clock can hold.
-        let longest = Duration::from_secs(u32::MAX.into());
-        self.profile.promises.lock().timeout = timeout.map(|timeout| timeout.min(longest));
+        self.profile.promises.lock().timeout =
+            timeout.map(|timeout| timeout.min(crate::time::LONGEST));
     }
 
     /// The name that this rank gave the window. It starts empty.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::memory::{ALIGNMENT_HINT, AllocOptions};
-use crate::{Hints, Result, TIMEOUT_SYNTAX, parse_timeout};
+use crate::{Hints, Result, time};
 
 const ORDERINGS: [&str; 4] = ["rar", "raw", "war", "waw"];
 const ATOMICS_HINT: &str = "farwin_atomics";
@@ -71,7 +71,7 @@ impl Promises {
             same_size: flag(hints, "same_size")?.unwrap_or(self.same_size),
             same_disp_unit: flag(hints, "same_disp_unit")?.unwrap_or(self.same_disp_unit),
             timeout: hints
-                .read(TIMEOUT_HINT, TIMEOUT_SYNTAX, parse_timeout)?
+                .read(TIMEOUT_HINT, time::TIMEOUT_SYNTAX, time::timeout)?
                 .unwrap_or(self.timeout),
         })
     }

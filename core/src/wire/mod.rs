@@ -74,6 +74,8 @@ tagged! {
         11 Probe,
         /// The sender has given up on a rank, and the receiver is to do the same.
         12 Lost { peer: Peer },
+        /// The sender makes no other call until the receiver has come to this meeting of survivors.
+        13 Regrouping { meeting: Context },
     }
 }
 

@@ -53,8 +53,10 @@ fn choose_port() -> Result<Port> {
     let devices = ibverbs::devices().context("cannot list the RDMA devices")?;
     let port = devices.iter().find_map(|device| {
         let context = device.open().ok()?;
-        let address =
-            |entry: &ibverbs::GidEntry| std::net::Ipv6Addr::from(<[u8; 16]>::from(entry.gid));
+        let address = |entry: &ibverbs::GidEntry| {
+            let (high, low) = (entry.gid.subnet_prefix(), entry.gid.interface_id());
+            std::net::Ipv6Addr::from(u128::from(high) << 64 | u128::from(low))
+        };
         let best = context
             .gid_table()
             .iter()
@@ -63,7 +65,7 @@ fn choose_port() -> Result<Port> {
             device: device.name()?.to_owned(),
             number: best.port_num as u8,
             gid_index: best.gid_index as u8,
-            gid: best.gid.into(),
+            gid: address(best).octets(),
         })
     });
     port.context("there is no RDMA device with an active port")

@@ -10,7 +10,14 @@ use super::*;
 
 pub fn join(job: &str, rank: u32, size: u32) -> Join {
     let member = Some(Member { pid: 100 + rank, ..Member::default() });
-    Join { protocol_version: PROTOCOL_VERSION, job: job.into(), rank, size, member, ..Join::default() }
+    Join {
+        protocol_version: PROTOCOL_VERSION,
+        job: job.into(),
+        rank,
+        size,
+        member,
+        ..Join::default()
+    }
 }
 
 pub fn offer(lane: u64, members: &[u32], size: u64) -> RankMessage {
@@ -89,7 +96,7 @@ fn describe(effect: &Effect) -> String {
 
 fn describe_answer(answer: &Answer) -> String {
     match answer {
-        Answer::Question(_) => unreachable!("the state machine asks nothing"),
+        Answer::Question(_) | Answer::Ping(_) => unreachable!("the state machine asks nothing"),
         Answer::Owner(_) => unreachable!("names are not the business of jobs"),
         Answer::Started(_) => "started".into(),
         Answer::Endpoints(_) => "endpoints".into(),

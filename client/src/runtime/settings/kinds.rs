@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use farwin_core::time;
 use farwin_core::transport::TransportKind;
 use farwin_proto::Token;
 use rustix::thread::CpuSet;
@@ -32,7 +33,8 @@ pub const FROM_ONE: Kind<u32> = kind("a number from 1", |text| parsed(text).map(
 pub const PORT: Kind<u8> = kind("a number from 1 to 255", |text| parsed(text).map(NonZero::get));
 pub const BYTES: Kind<usize> = kind("a count of bytes", |text| parsed(text).map(NonZero::get));
 pub const SWITCH: Kind<bool> = kind("on or off", switch);
-pub const DURATION: Kind<Duration> = kind("a time such as 30, 500ms, 1.5s or 2min", duration);
+pub const DURATION: Kind<Duration> = kind("a time such as 30, 500ms, 1.5s or 2min", time::duration);
+pub const TIMEOUT: Kind<Option<Duration>> = kind(time::TIMEOUT_SYNTAX, time::timeout);
 pub const TRANSPORT: Kind<Option<TransportKind>> = kind("auto, shm, tcp or rdma", transport);
 pub const CPUS: Kind<CpuSet> = kind("a list of CPUs such as 0,1 or 4-7", cpus);
 pub const ADDRESS: Kind<String> =
@@ -45,20 +47,6 @@ pub const LOG_FILTER: Kind<EnvFilter> =
 
 fn parsed<T: FromStr>(text: &str) -> Option<T> {
     text.trim().parse().ok()
-}
-
-fn duration(text: &str) -> Option<Duration> {
-    let count = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &*text[count.len()..].to_lowercase() {
-        "ms" => 0.001,
-        "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-        "h" | "hour" | "hours" => 3600.0,
-        _ => return None,
-    };
-    let seconds = unit * parsed::<f64>(count)?;
-    // The bound keeps a deadline within what a clock can hold.
-    (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(u32::MAX.into())))
 }
 
 fn switch(text: &str) -> Option<bool> {

@@ -9,6 +9,8 @@ mod tests;
 pub mod unknown;
 pub mod variables;
 
+use std::time::Duration;
+
 use farwin_core::Result;
 use farwin_core::transport::TransportKind;
 use rustix::thread::CpuSet;
@@ -30,6 +32,7 @@ pub struct Settings {
 pub struct Means {
     pub forced: Option<TransportKind>,
     pub cross_memory: bool,
+    pub peer_timeout: Option<Duration>,
     /// Whether introspection may read the bytes of windows.
     pub allows_reading: bool,
     pub rdma: farwin_rdma::Config,
@@ -56,6 +59,7 @@ impl Means {
         Ok(Self {
             forced: variables.value(&table::TRANSPORT)?,
             cross_memory: variables.value(&table::CROSS_MEMORY)?,
+            peer_timeout: variables.value(&table::PEER_TIMEOUT)?,
             allows_reading: variables.value(&table::ALLOW_READ)?,
             rdma: farwin_rdma::Config {
                 device: variables.get(&table::RDMA_DEVICE)?,

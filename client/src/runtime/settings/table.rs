@@ -72,6 +72,8 @@ settings! {
     JOB: String = kinds::TEXT;
     /// How long a rank waits for the coordinator and the other ranks
     JOIN_TIMEOUT: Duration = kinds::DURATION, default "120s";
+    /// How long a peer or the coordinator may be silent before calls that need it fail. Turn it off to stop ranks in a debugger
+    PEER_TIMEOUT: Option<Duration> = kinds::TIMEOUT, default "10s";
 
     /// Forces one transport between all ranks
     TRANSPORT: Option<TransportKind> = kinds::TRANSPORT, default "auto";

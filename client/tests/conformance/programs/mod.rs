@@ -8,12 +8,11 @@ mod model;
 mod pattern;
 mod play;
 
-use std::ops::Range;
-
 use farwin::{Job, Op, Result};
 
 use self::pattern::Pattern;
 use crate::harness::is_emulated;
+use crate::support::seeds;
 
 everywhere! {
     random_programs_match_the_model: 4,
@@ -79,14 +78,6 @@ enum Action {
     Flush,
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(asked) = std::env::var("CONFORMANCE_SEEDS") else {
-        return 0..if is_emulated() { 15 } else { 150 };
-    };
-    let (first, end) = asked.split_once("..").expect("CONFORMANCE_SEEDS is FIRST..END");
-    first.trim().parse().unwrap()..end.trim().parse().unwrap()
-}
-
 fn random_programs_match_the_model(job: Job) -> Result<()> {
     struct Blame(u64);
 
@@ -96,7 +87,7 @@ fn random_programs_match_the_model(job: Job) -> Result<()> {
         }
     }
 
-    for seed in seeds() {
+    for seed in seeds("CONFORMANCE_SEEDS", 0..if is_emulated() { 15 } else { 150 }) {
         let blame = Blame(seed);
         play::play(&job, &generate::program(seed, job.size()))?;
         std::mem::forget(blame);
