@@ -128,6 +128,9 @@ pub fn abort(why: &str, code: i32) -> ! {
     let rank = rank.or_else(|| std::env::var("FARWIN_RANK").ok());
     let rank = rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
     let _ = std::io::stderr().write_all(format!("farwin: {rank}{why}\n").as_bytes());
+    if let (Some(job), MPI_ERR_PROC_ABORTED) = (JOB.get(), code) {
+        job.runtime.report_losses();
+    }
     // Exit handlers must run, since Fortran's output is flushed by one. None may wait for a peer.
     PHASE.store(Phase::Finished as u8, Release);
     // SAFETY: no other thread of this library gets this far.

@@ -26,6 +26,7 @@ pub struct Inbox {
     closed: Condvar,
     /// Held while the listener runs, so that a replay and the news never overtake each other.
     departures: Mutex<Departures>,
+    departed: Condvar,
 }
 
 struct Waiters {
@@ -79,6 +80,7 @@ impl Inbox {
             waiters: waiters.into(),
             closed: Condvar::new(),
             departures: Mutex::default(),
+            departed: Condvar::new(),
         }
     }
 
@@ -165,6 +167,7 @@ impl Inbox {
                 };
                 let mut departures = self.departures.lock();
                 departures.so_far.push((Peer(rank), departure));
+                self.departed.notify_all();
                 if let Some(listener) = &departures.listener {
                     listener(Peer(rank), departure);
                 }
@@ -206,6 +209,13 @@ impl Inbox {
         waiters.porter = None;
         waiters.stream = Stream::Closed(cause);
         self.closed.notify_all();
+    }
+
+    pub fn wait_until_departed(&self, peers: &[Peer], timeout: Duration) {
+        let is_awaited = |Departures { so_far, .. }: &mut Departures| {
+            peers.iter().any(|peer| so_far.iter().all(|(gone, _)| gone != peer))
+        };
+        self.departed.wait_while_for(&mut self.departures.lock(), is_awaited, timeout);
     }
 
     pub fn wait_until_closed(&self, timeout: Duration) {

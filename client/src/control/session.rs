@@ -110,6 +110,11 @@ impl Session {
         self.inbox.replies.report_with(reporter);
     }
 
+    /// Waits a bounded time for the coordinator to have said that `peers` are gone.
+    pub fn await_departures(&self, peers: &[Peer]) {
+        self.inbox.wait_until_departed(peers, GOODBYE_TIMEOUT);
+    }
+
     /// Says goodbye, and waits a bounded time for the coordinator to have heard it. Exchanges
     /// fail from then on.
     pub fn leave(&self) {

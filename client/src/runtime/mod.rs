@@ -110,11 +110,20 @@ impl Runtime {
     /// Serves the other ranks until each has finished or is gone, and then leaves the job.
     pub fn finish(&self) {
         if self.is_in_this_process() {
+            self.report_losses();
             self.seat.iter().for_each(|seat| seat.session.finish());
             self.engine.finish();
             // Before the links close, or a slow peer could report this rank as lost.
             self.seat.iter().for_each(|seat| seat.session.leave());
             self.engine.abandon();
+        }
+    }
+
+    /// For a rank that is about to end: the coordinator must know who went before it, or a launcher
+    /// would blame this one.
+    pub fn report_losses(&self) {
+        if let Some(seat) = self.seat.as_ref().filter(|_| self.is_in_this_process()) {
+            seat.session.await_departures(&self.engine.report_losses());
         }
     }
 
@@ -185,6 +194,9 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         if self.is_in_this_process() {
+            if std::thread::panicking() {
+                self.report_losses();
+            }
             self.engine.abandon();
         }
     }

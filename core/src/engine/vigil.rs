@@ -80,13 +80,13 @@ impl Engine {
         self.lose(state, peer, cause, evidence);
     }
 
-    /// Tells the coordinator of every loss that it may not know of.
-    pub(crate) fn report_losses(&self) {
+    /// Tells the coordinator of every loss that it may not know of, and gives those.
+    pub fn report_losses(&self) -> Vec<Peer> {
         let state = &mut self.lock();
-        for (peer, _) in std::mem::take(&mut state.vigil.untold) {
-            self.announce(state, peer);
-        }
+        let untold: Vec<_> = state.vigil.untold.drain(..).map(|(peer, _)| peer).collect();
+        untold.iter().for_each(|&peer| self.announce(state, peer));
         self.push(state);
+        untold
     }
 
     /// Acts on what the transports and the protocol have found.
