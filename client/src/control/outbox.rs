@@ -91,6 +91,8 @@ impl Outbox {
 impl Said {
     fn send(&self, message: Kind) {
         // If the stream has broken, its reader is about to notice.
-        let _ = self.stream.as_ref().map(|stream| stream.send(message));
+        if let Some(stream) = &self.stream {
+            let _ = stream.send(message);
+        }
     }
 }
