@@ -30,6 +30,7 @@ static void alloc_mem_checks_its_arguments(void) {
     MPI_Info_create(&info);
     MPI_Info_set(info, "mpi_minimum_memory_alignment", "65536");
     MPI_Info_set(info, "mpool_hints", "page_size=2M");
+    CHECK(!MPI_Alloc_mem(100, info, &pointer) && (uintptr_t)pointer % (2 << 20) == 0);
     CHECK(!MPI_Alloc_mem(100, info, &pointer) && (uintptr_t)pointer % 65536 == 0);
     memset(pointer, 1, 100);
     CHECK(!MPI_Free_mem(pointer));

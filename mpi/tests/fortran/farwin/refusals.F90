@@ -46,7 +46,9 @@ program refusals
   CHECK(ierr == MPI_SUCCESS)
   call MPI_Info_create(info, ierr)
   call MPI_Info_set(info, 'mpool_hints', 'page_size=2M', ierr)
-  call MPI_Alloc_mem(2_ak**21, info, base, ierr)
+  ! Without the hint, the second block would follow the first.
+  call MPI_Alloc_mem(8_ak, MPI_INFO_NULL, base, ierr)
+  call MPI_Alloc_mem(8_ak, info, base, ierr)
   CHECK(ierr == MPI_SUCCESS .and. modulo(transfer(base, value), 2_ak**21) == 0)
   call MPI_Info_set(info, '   ', 'a blank key', ierr)
   CHECK(ierr == MPI_ERR_INFO_KEY)
