@@ -6,20 +6,21 @@ use crate::api::{Api, Constant};
 
 const BLOCK: &str = "farwin_markers";
 
-/// Each marker, and how many bytes it takes.
+/// Each marker, and how many bytes it takes. The weights pad the block to its alignment.
 fn markers(api: &Api) -> impl Iterator<Item = (&Constant, usize)> {
     api.constants.iter().filter_map(|constant| match constant.kind {
-        "void *" | "int *" => Some((constant, 4)),
+        "void *" => Some((constant, 4)),
+        "int *" => Some((constant, 28)),
         "Status *" => Some((constant, 32)),
         _ => None,
     })
 }
 
 pub fn declarations(api: &Api, binding: Binding) -> Vec<String> {
-    let declare = |(Constant { kind, name, .. }, _): (&Constant, _)| {
+    let declare = |(Constant { kind, name, .. }, size): (&Constant, usize)| {
         let declaration = match (*kind, binding, *name == "MPI_STATUSES_IGNORE") {
             ("void *", ..) => format!("integer(4) :: {name}"),
-            ("int *", ..) => format!("integer(4) :: {name}(1)"),
+            ("int *", ..) => format!("integer(4) :: {name}({})", size / 4),
             (_, Binding::Classic, false) => format!("integer(4) :: {name}(MPI_STATUS_SIZE)"),
             (_, Binding::Classic, true) => format!("integer(4) :: {name}(MPI_STATUS_SIZE, 1)"),
             (_, Binding::F08, false) => format!("type(MPI_Status) :: {name}"),
@@ -37,7 +38,7 @@ pub fn in_rust(api: &Api) -> String {
         offset += size;
     }
     let block = |(number, name)| {
-        let definition = format!("static mut BLOCK_{number}: Block = Block([0; SIZE]);\n");
+        let definition = format!("static mut BLOCK_{number}: Block = Block::INITIAL;\n");
         (
             format!("#[unsafe(export_name = {name:?})] {definition}"),
             format!("&raw const BLOCK_{number}, "),

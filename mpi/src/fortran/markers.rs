@@ -7,6 +7,14 @@
 #[repr(C, align(64))]
 struct Block([u8; SIZE]);
 
+impl Block {
+    /// A linker binds a common block to initialised data. Beside zeros it would give each of the
+    /// program's shared libraries a block of its own, which this library might never see.
+    const INITIAL: Self = Self([0xff; SIZE]);
+}
+
+const _: () = assert!(size_of::<Block>() == SIZE, "a linker warns if the sizes differ");
+
 include!(concat!(env!("OUT_DIR"), "/fortran_markers.rs"));
 
 /// The C constant that `pointer` stands for, or else `pointer`.

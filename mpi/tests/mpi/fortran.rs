@@ -114,6 +114,19 @@ fn each_way_of_spelling_names_finds_the_procedures_and_the_markers_with_gfortran
     }
 }
 
+/// As Python loads its extensions.
+#[test]
+#[ignore = "needs gfortran"]
+fn libraries_that_are_loaded_apart_share_the_markers_with_gfortran() {
+    let folder = scratch();
+    let first =
+        build("farwin/plugin.f90", folder.path(), &["-shared", "-fPIC", "-Wl,--fatal-warnings"]);
+    let second = folder.path().join("second.so");
+    fs::copy(&first, &second).unwrap();
+    let host = compile("farwin/host", folder.path(), &["-Wl,--as-needed"]);
+    passes(farwin_run(2, "shm").args([host, first, second]));
+}
+
 #[test]
 #[ignore = "needs gfortran"]
 fn profilers_of_both_languages_see_a_call_once_between_them_with_gfortran() {
