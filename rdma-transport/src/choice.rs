@@ -26,9 +26,19 @@ impl fmt::Display for Fabric {
 /// An entry of a port's GID table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gid {
+    /// Its place in the table.
     pub index: u8,
+    /// An IPv4 address is in its mapped form.
     pub address: Ipv6Addr,
+    /// The kind of network.
     pub fabric: Fabric,
+}
+
+impl Gid {
+    /// An unused entry is zero, apart perhaps from a subnet prefix.
+    pub(crate) fn is_used(&self) -> bool {
+        self.address.to_bits() as u64 != 0
+    }
 }
 
 /// What speaks for a GID, best first.
@@ -73,10 +83,8 @@ impl Merit {
 
 /// The best entry of a table that the configuration allows.
 pub fn choose_gid(table: &[Gid], config: &Config) -> Option<Gid> {
-    // An unused entry is zero, apart perhaps from a subnet prefix.
-    let is_used = |gid: &Gid| gid.address.to_bits() as u64 != 0;
     let is_allowed = |gid: &Gid| config.gid_index.is_none_or(|index| index == gid.index.into());
-    let usable = table.iter().copied().filter(is_used).filter(is_allowed);
+    let usable = table.iter().copied().filter(Gid::is_used).filter(is_allowed);
     usable.min_by_key(|&gid| (Merit::of(gid, config.control_address), gid.index))
 }
 

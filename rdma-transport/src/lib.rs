@@ -15,10 +15,13 @@ mod handshake;
 mod link;
 mod nic;
 mod regions;
+mod survey;
 mod transport;
 mod verbs;
 
 pub use berth::{Berth, Mooring};
+pub use choice::Gid;
 pub use config::Config;
 pub use endpoint::reachable;
+pub use survey::{DeviceSurvey, PortState, PortSurvey, survey};
 pub use transport::RdmaTransport;

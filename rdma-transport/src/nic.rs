@@ -29,7 +29,7 @@ impl Nic {
         let mut names = Vec::new();
         let devices = Device::open_all(library, |name| {
             names.push(name.to_owned());
-            config.device.as_deref().is_none_or(|wanted| wanted == name)
+            config.device.as_deref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(name))
         });
         ensure!(!names.is_empty(), Other, "this host has no RDMA device");
         if let (Some(wanted), []) = (&config.device, &*devices) {
@@ -76,18 +76,7 @@ impl Nic {
             _ => return Err(error!(Other, "{name} port {number} is down")),
         }
 
-        // A route names its GID in one byte.
-        let indices = (0..=u8::MAX).take(port.gid_tbl_len as usize);
-        let entry = |index: u8| {
-            let (address, kind) = device.gid(number, index.into())?;
-            let fabric = match (u32::from(port.link_layer), kind) {
-                (IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2) => Fabric::RoceV2,
-                (IBV_LINK_LAYER_ETHERNET, _) => Fabric::RoceV1,
-                _ => Fabric::InfiniBand,
-            };
-            Some(Gid { index, address, fabric })
-        };
-        let table: Vec<_> = indices.filter_map(entry).collect();
+        let table = gid_table(device, number, &port);
         let gid = choose_gid(&table, config).ok_or_else(|| match config.gid_index {
             Some(index) => error!(Arg, "{name} port {number} has no GID at index {index}"),
             None => error!(Other, "{name} port {number} has no GID: give its interface an address"),
@@ -114,4 +103,19 @@ impl Nic {
             || peer.needs_global_route != 0;
         Route { port, lid: peer.lid, global: is_global.then_some((gid.index, peer.gid.into())) }
     }
+}
+
+pub fn gid_table(device: &Device, number: u8, port: &ibv_port_attr) -> Vec<Gid> {
+    // A route names its GID in one byte.
+    let indices = (0..=u8::MAX).take(port.gid_tbl_len as usize);
+    let entry = |index: u8| {
+        let (address, kind) = device.gid(number, index.into())?;
+        let fabric = match (u32::from(port.link_layer), kind) {
+            (IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2) => Fabric::RoceV2,
+            (IBV_LINK_LAYER_ETHERNET, _) => Fabric::RoceV1,
+            _ => Fabric::InfiniBand,
+        };
+        Some(Gid { index, address, fabric })
+    };
+    indices.filter_map(entry).collect()
 }
