@@ -1,8 +1,10 @@
 //! The `farwin` command.
 
 mod compile;
+mod completions;
 mod config;
 mod discovery;
+mod doctor;
 mod fortran;
 mod inspect;
 mod install;
@@ -33,7 +35,8 @@ Examples:
   farwin cc heat.c -o heat
   farwin run -n 4 ./heat
   farwin top
-  farwin serve --listen 0.0.0.0:7471
+  farwin serve -- srun -n 64 ./heat
+  farwin doctor
 
 Set FARWIN_LOG=debug to log to standard error.";
 
@@ -47,16 +50,23 @@ enum Command {
     Look(inspect::Command),
     #[command(flatten)]
     Named(named::Command),
+    /// Check this host: its devices and limits, and a real transfer on each transport
+    Doctor(doctor::Options),
     /// Show every setting and its value
     Config(config::Options),
     /// Compile and link C programs that use MPI
+    #[command(after_help = "Example:\n  farwin cc -O2 histogram.c -o histogram")]
     Cc(compile::Options),
     /// Compile and link C++ programs that use MPI
+    #[command(after_help = "Example:\n  farwin cxx -O2 solver.cpp -o solver")]
     Cxx(compile::Options),
     /// Compile and link Fortran programs that use MPI
+    #[command(after_help = "Example:\n  farwin fc -O2 solver.f90 -o solver")]
     Fc(compile::Options),
     /// Install this command, the MPI library and its wrappers under a prefix
     Install(install::Options),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Options),
 }
 
 /// The names under which other tools look for MPI's commands, and the subcommand of each.
@@ -92,11 +102,13 @@ fn perform(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(options) => serve::serve(&options),
         Command::Look(command) => inspect::run(&command),
         Command::Named(command) => named::run(&command),
+        Command::Doctor(options) => doctor::examine(&options),
         Command::Config(options) => config::show(&options),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),
         Command::Fc(options) => fortran::compile(&options),
         Command::Install(options) => install::install(&options),
+        Command::Completions(options) => completions::print(&options),
     }
 }
 

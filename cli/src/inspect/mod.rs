@@ -19,8 +19,10 @@ use api::Selection;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List running jobs and their windows
+    #[command(after_help = "Examples:\n  farwin ls\n  farwin ls --ranks --routes 0")]
     Ls(ls::Options),
     /// Show each rank's part of a window: its epoch, locks and traffic
+    #[command(after_help = "Example:\n  farwin inspect w1")]
     Inspect {
         /// A name or an id, as `farwin ls` shows them
         window: String,
@@ -28,10 +30,13 @@ pub enum Command {
         view: View,
     },
     /// Print events as they happen: ranks that come and go, and new windows
+    #[command(after_help = "Example:\n  farwin watch --json")]
     Watch(View),
     /// Watch windows, rates, waits and traffic, live
+    #[command(after_help = "Example:\n  farwin top")]
     Top(Selection),
     /// Explain a stuck job: who waits for whom, and who is at fault
+    #[command(after_help = "Example:\n  farwin why --job solver")]
     Why(View),
 }
 

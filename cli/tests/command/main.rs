@@ -1,7 +1,9 @@
 //! The `farwin` command, with real processes.
 
+mod doctor;
 mod ending;
 mod harness;
+mod help;
 mod inspecting;
 mod joining;
 mod named;
