@@ -4,6 +4,7 @@ mod doctor;
 mod ending;
 mod harness;
 mod help;
+mod hosts;
 mod inspecting;
 mod joining;
 mod named;
