@@ -7,6 +7,7 @@ mod help;
 mod hosts;
 mod inspecting;
 mod joining;
+mod launchers;
 mod named;
 mod output;
 mod serve;
