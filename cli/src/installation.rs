@@ -33,8 +33,9 @@ impl Installation {
             (prefix.join("include"), prefix.join("lib"), prefix.join("lib").join(PRIVATE))
         } else {
             bail!(
-                "the MPI library is neither in {} nor installed in {}; build the whole workspace \
-                 with `cargo build --release`",
+                "the MPI library is neither in {} nor installed in {}; `cargo install` does not \
+                 give it, so use a release tarball, or run `cargo build --release` in the source \
+                 and then `target/release/farwin install --prefix FOLDER`",
                 folder.display(),
                 prefix.display()
             );
