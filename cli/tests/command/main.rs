@@ -1,5 +1,6 @@
 //! The `farwin` command, with real processes.
 
+mod containers;
 mod doctor;
 mod ending;
 mod harness;
