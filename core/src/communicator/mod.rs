@@ -16,6 +16,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 pub use inter::Bridge;
 pub use message::{Outcome, Pending, Status};
 pub use team::Team;
+pub(crate) use team::doublings;
 pub use transfer::SendMode;
 pub use watch::Watch;
 

@@ -246,6 +246,6 @@ impl Steps<'_> {
 }
 
 /// The powers of two below `limit`.
-pub(super) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(crate) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..limit.next_power_of_two().ilog2()).map(|bit| 1 << bit)
 }

@@ -1,5 +1,5 @@
 //! The words of a window that neighbours and the owner share: its lock, the guard that makes
-//! accumulates atomic, and its notification counters.
+//! accumulates atomic, its notification counters, and the beacons of active-target epochs.
 
 mod fates;
 mod guard;
@@ -32,6 +32,18 @@ pub(crate) struct Control {
     counters: [AtomicU64; COUNTERS],
 }
 
+/// What a rank signals to another. A counter for each rank and kind follows the [`Control`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Beacon {
+    Fence,
+    Post,
+    Complete,
+}
+
+impl Beacon {
+    pub const KINDS: usize = 3;
+}
+
 /// One of a window's notification counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Counter(u8);
@@ -48,6 +60,11 @@ impl Counter {
 }
 
 impl Control {
+    /// The bytes of a control block with its beacons.
+    pub fn size(ranks: usize) -> usize {
+        size_of::<Self>() + ranks * size_of::<[AtomicU32; Beacon::KINDS]>()
+    }
+
     pub fn count(&self, counter: Counter) -> u64 {
         self.counters[counter.index()].load(SeqCst)
     }
@@ -61,7 +78,10 @@ impl Control {
 
 /// A control block in some rank's pool.
 #[derive(Clone, Copy)]
-pub(crate) struct ControlRef(NonNull<Control>);
+pub(crate) struct ControlRef {
+    block: NonNull<Control>,
+    ranks: usize,
+}
 
 // SAFETY: this stands for a shared reference, and a `Control` is made of atomics.
 unsafe impl Send for ControlRef {}
@@ -76,7 +96,25 @@ impl ControlRef {
     /// The memory stays mapped for as long as the result, or a copy of it, is dereferenced.
     pub unsafe fn new(memory: Span) -> Option<Self> {
         let control = NonNull::new(memory.start.cast::<Control>())?;
-        (control.is_aligned() && memory.len >= size_of::<Control>()).then_some(Self(control))
+        let ranks =
+            memory.len.checked_sub(Control::size(0))? / (Control::size(1) - Control::size(0));
+        control.is_aligned().then_some(Self { block: control, ranks })
+    }
+
+    /// How often `rank` has signalled `beacon`, if the window has such a rank.
+    #[inline]
+    pub fn beacon(&self, rank: usize, beacon: Beacon) -> Option<&AtomicU32> {
+        let index = rank * Beacon::KINDS + beacon as usize;
+        // SAFETY: the promise made to `new`, which found room for this many ranks after the block.
+        (rank < self.ranks)
+            .then(|| unsafe { self.block.add(1).cast::<AtomicU32>().add(index).as_ref() })
+    }
+
+    /// Signals as `rank`, and says whether the owner must be woken.
+    #[inline]
+    pub fn light(&self, rank: usize, beacon: Beacon) -> Option<bool> {
+        self.beacon(rank, beacon)?.fetch_add(1, SeqCst);
+        Some(self.watchers.load(SeqCst) > 0)
     }
 }
 
@@ -86,6 +124,6 @@ impl Deref for ControlRef {
     #[inline]
     fn deref(&self) -> &Control {
         // SAFETY: the promise made to `new`, and any bytes are valid atomics.
-        unsafe { self.0.as_ref() }
+        unsafe { self.block.as_ref() }
     }
 }

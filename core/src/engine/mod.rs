@@ -20,6 +20,7 @@ pub use guests::{GUEST, OWNER};
 pub(crate) use links::Link;
 use links::Links;
 use progress::Drivers;
+pub(crate) use progress::SLEEPLESS_POLLS;
 pub(crate) use vigil::Evidence;
 use vigil::Vigil;
 

@@ -23,6 +23,8 @@ const YIELD: Duration = Duration::from_millis(1);
 const CLOCK_PERIOD: u32 = 16;
 /// Polls after which a wait is recorded. No thread sleeps sooner.
 const RECORDED_AFTER: u32 = 2 * CLOCK_PERIOD - 1;
+/// A check is made this often before its thread can sleep.
+pub(crate) const SLEEPLESS_POLLS: u32 = RECORDED_AFTER - 1;
 /// Polls between looks at whether the vigil is due.
 const VIGIL_PERIOD: u32 = 64;
 /// The background thread takes over once the program has left progress alone for this long.

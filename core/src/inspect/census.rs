@@ -1,5 +1,6 @@
 //! Taking a snapshot of a rank, and reading its windows, from any thread.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -27,6 +28,7 @@ pub(crate) struct Profile {
     pub own: Segment,
     pub epochs: Arc<Epochs>,
     pub meter: Meter,
+    pub fences: AtomicU64,
 }
 
 /// A rank at one moment.
@@ -112,7 +114,9 @@ impl Engine {
             let team = wait.call.subject.context().and_then(|context| records.teams.get(&context));
             wait.members = team.map(|team| team.members.clone());
         }
-        let collectives = records.teams.iter().map(|(&at, team)| (at, team.collectives)).collect();
+        let fences = |at| records.windows.get(at).map_or(0, |profile| profile.fences.load(Relaxed));
+        let collectives =
+            records.teams.iter().map(|(at, team)| (*at, team.collectives + fences(at))).collect();
         drop(state);
 
         // The rest has locks of its own, and need not hold up the data path.

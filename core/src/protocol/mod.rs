@@ -51,9 +51,6 @@ pub(crate) struct Windows(FxHashMap<Context, WindowState>);
 pub(crate) struct WindowState {
     pub target: Target,
     pub origins: FxHashMap<Peer, Origin>,
-    /// The posts and completes from each peer that no call has consumed yet.
-    pub posts: FxHashMap<Peer, u64>,
-    pub completes: FxHashMap<Peer, u64>,
     pub holdings: Holdings,
 }
 
@@ -100,8 +97,9 @@ impl Protocol {
         target: Target,
         holdings: Holdings,
     ) {
-        let (origins, posts, completes) = Default::default();
-        self.windows.0.insert(window, WindowState { target, origins, posts, completes, holdings });
+        self.windows
+            .0
+            .insert(window, WindowState { target, origins: FxHashMap::default(), holdings });
         self.releases.open(window, members);
     }
 
@@ -225,8 +223,11 @@ impl WindowState {
             }
             Signal::LockFreed => self.target.grant_locks(roster),
             Signal::Withdraw => self.target.withdraw(from, roster),
-            Signal::Post => *self.posts.entry(from).or_default() += 1,
-            Signal::Complete => *self.completes.entry(from).or_default() += 1,
+            // Delivering a message wakes every sleeper, watchers included.
+            Signal::Beacon { beacon, rank } => {
+                let lit = self.target.control.light(rank as usize, beacon);
+                lit.ok_or(Violation("it signalled as a rank that the window does not have"))?;
+            }
         }
         Ok(())
     }

@@ -67,7 +67,7 @@ mod tests {
                 },
             ),
             (true, Message::Request { window: other, request: get }),
-            (true, Message::Signal { window, signal: Signal::Post }),
+            (true, Message::Signal { window, signal: Signal::LockFreed }),
             (true, Message::Eager { context: other, tag: 0, data: &[] }),
             (true, Message::Reclaim { context: window }),
             (true, Message::Lost { peer: Peer(0) }),

@@ -19,7 +19,7 @@ pub(crate) const MAX_DEFERRED: usize = 4096;
 pub(crate) struct Target {
     window: Context,
     pub exposed: Exposed,
-    control: ControlRef,
+    pub control: ControlRef,
     updater: Updater,
     locks: LockQueue,
     /// For each origin in the lock's queue, the requests that it has sent since.

@@ -123,6 +123,7 @@ impl Window {
         self.check_present(&self.targets[rank])
     }
 
+    #[inline]
     pub(super) fn complete_all(&self, completion: Completion) -> Result<()> {
         fence(SeqCst);
         if self.is_all_mapped {

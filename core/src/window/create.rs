@@ -6,18 +6,18 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use parking_lot::Mutex;
 
+use super::Window;
 use super::epoch::Epochs;
+use super::reach::Reach;
 use super::settings::{Layout, Promises};
-use super::{Region, Target, Window};
 use crate::communicator::{Communicator, Team};
 use crate::control::{Control, ControlRef};
-use crate::directory::{Descriptor, Flavor, Placement};
-use crate::engine::Engine;
+use crate::directory::{Descriptor, Flavor};
 use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
-use crate::memory::{AllocOptions, Block, View};
+use crate::memory::{AllocOptions, Block};
 use crate::protocol::{self, Attached, Exposed, Holdings};
 use crate::transport::{Access, Span, TransportKind};
-use crate::{ErrorClass, Hints, Peer, Result, ensure, error};
+use crate::{ErrorClass, Hints, Result, ensure, error};
 
 /// What a rank brings to a window.
 pub enum Backing {
@@ -122,7 +122,8 @@ impl Window {
         layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
         // SAFETY: the window keeps the block.
         let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
-        let mut reach = Reach { engine: &team.engine, views: Vec::new(), layout };
+        let mut reach =
+            Reach { engine: &team.engine, views: Vec::new(), layout, ranks: descriptors.len() };
         let members = team.group.peers().iter().zip(descriptors);
         let mut targets: Box<[_]> = members
             .map(|(&peer, descriptor)| reach.target(peer, descriptor, memory, own_control))
@@ -141,6 +142,7 @@ impl Window {
             own: targets[team.rank].segment(),
             epochs: Arc::new(Epochs::new(targets.len())),
             meter: Meter::new(targets.len()),
+            fences: 0.into(),
         });
         let mut state = team.engine.lock();
         state.records.open(team.context, team.group.clone());
@@ -228,7 +230,7 @@ impl Part {
             Size,
             "{size} bytes exceed the address space"
         );
-        let control = pool.allocate(size_of::<Control>(), AllocOptions::default())?;
+        let control = pool.allocate(Control::size(team.group.size()), AllocOptions::default())?;
         let control = Arc::new(control.expect("it is not empty").zeroed());
         holdings.memory.push(Box::new(control.clone()));
 
@@ -373,91 +375,5 @@ fn withdraw(team: &Team, why: ErrorClass) {
     // A coordinator that was lost may have answered some ranks first, and they may map this memory.
     if why == ErrorClass::Other {
         std::mem::forget(holdings);
-    }
-}
-
-/// Works out how each target is reached. What cannot be mapped is reached by messages.
-struct Reach<'a> {
-    engine: &'a Engine,
-    views: Vec<View>,
-    layout: Layout,
-}
-
-impl Reach<'_> {
-    fn target(
-        &mut self,
-        peer: Peer,
-        descriptor: &Descriptor,
-        own_memory: Span,
-        own_control: ControlRef,
-    ) -> Target {
-        let (flavor, size) = (descriptor.flavor, descriptor.size as usize);
-        let route = self.engine.routes()[peer.index()].transport;
-        let control = match route {
-            None => Some(own_control),
-            // A guest is lent no memory.
-            Some(_) if !self.engine.borrowed.has_neighbours() => None,
-            Some(kind) if kind == TransportKind::Shm || flavor == Flavor::Shared => {
-                // SAFETY: the window keeps the view.
-                self.view(peer, descriptor.control, size_of::<Control>())
-                    .and_then(|span| unsafe { ControlRef::new(span) })
-            }
-            Some(_) => None,
-        };
-        let mapped = match (control, descriptor.memory) {
-            (None, _) => None,
-            _ if flavor == Flavor::Dynamic => None,
-            _ if route.is_none() => Some(Span { len: size, ..own_memory }),
-            _ if size == 0 => Some(Span::EMPTY),
-            (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
-        };
-        let region = |kind| {
-            let (_, key) = descriptor.keys.iter().find(|(keyed, _)| *keyed == kind)?;
-            Some(Box::new(Region {
-                link: self.engine.lock().links.link(kind, peer)?,
-                key: key.clone(),
-            }))
-        };
-        Target {
-            peer,
-            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
-            disp_unit: descriptor.disp_unit as usize,
-            address: descriptor.address as usize,
-            mapped,
-            control,
-            region: route
-                .filter(|_| mapped.is_none())
-                .and_then(region)
-                .filter(|region| region.link.capabilities.read_write),
-            nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),
-        }
-    }
-
-    /// Places each segment of a contiguous shared window in the memory of the first rank.
-    fn lay_end_to_end(&mut self, targets: &mut [Target], first: &Descriptor, own_memory: Span) {
-        let total = targets.iter().fold(0usize, |total, target| total.saturating_add(target.size));
-        let mut rest = match first.memory {
-            _ if targets[0].peer == self.engine.me() => {
-                Some(own_memory).filter(|all| all.len == total)
-            }
-            Some(placement) => self.view(targets[0].peer, placement, total),
-            None => Some(Span::EMPTY).filter(|_| total == 0),
-        };
-        for target in targets {
-            target.mapped = rest
-                .map(|rest| Span { len: target.size, ..rest })
-                .filter(|_| target.control.is_some());
-            rest = rest.map(|rest| rest.after(target.size));
-        }
-    }
-
-    fn view(&mut self, owner: Peer, placement: Placement, len: usize) -> Option<Span> {
-        let view = self.engine.borrowed.view(owner, placement, len);
-        let view = view
-            .inspect_err(|cause| tracing::warn!(%owner, %cause, "cannot map a neighbour's window"))
-            .ok()?;
-        let span = view.span;
-        self.views.push(view);
-        Some(span)
     }
 }

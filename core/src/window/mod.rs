@@ -10,6 +10,7 @@ mod door;
 mod epoch;
 mod nic;
 mod notify;
+mod reach;
 mod settings;
 mod transfer;
 mod visit;
@@ -27,6 +28,7 @@ pub use create::{Allocation, Backing, Plan};
 pub use door::{Admission, Door};
 pub use epoch::Assertions;
 pub(crate) use epoch::Epochs;
+use epoch::Seen;
 pub(crate) use settings::{Layout, Promises};
 
 use crate::attribute::Attributes;
@@ -74,6 +76,7 @@ struct Target {
     mapped: Option<Span>,
     control: Option<ControlRef>,
     peer: Peer,
+    seen: Seen,
     /// Where its memory starts in its own process.
     address: usize,
     /// For the write and read of memory that is not mapped.

@@ -1,12 +1,9 @@
 //! Notified put: data, and then an addition to a counter that the target can wait on.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use super::{Location, Window};
 use crate::Result;
 use crate::control::Counter;
 use crate::datatype::Buffer;
-use crate::engine::State;
 use crate::wire::{Message, Request};
 
 impl Window {
@@ -58,23 +55,11 @@ impl Window {
     ) -> Result<u64> {
         let counter = Counter::new(counter)?;
         let sender = sender.map(|rank| self.team.group.peer(rank)).transpose()?;
-        let reached = || Some(self.control.count(counter)).filter(|&value| value >= count);
-        if let Some(value) = reached() {
-            return Ok(value);
-        }
-        let _call = self.call("wait for notifications").enter();
-        self.control.watchers.fetch_add(1, SeqCst);
-        let outcome =
-            self.engine().wait(&mut self.engine().lock(), |State { protocol, .. }| {
-                match (reached(), sender) {
-                    (Some(value), _) => Ok(Some(value)),
-                    (None, Some(sender)) => protocol.roster.check_runs(sender).map(|()| None),
-                    (None, None) => {
-                        protocol.roster.check_all_serve(&self.team.group).map(|()| None)
-                    }
-                }
-            });
-        self.control.watchers.fetch_sub(1, SeqCst);
-        outcome
+        let is_reached = || self.control.count(counter) >= count;
+        self.watch_control("wait for notifications", None, is_reached, |roster| match sender {
+            Some(sender) => roster.check_runs(sender),
+            None => roster.check_all_serve(&self.team.group),
+        })?;
+        Ok(self.control.count(counter))
     }
 }

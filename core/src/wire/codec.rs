@@ -1,6 +1,6 @@
 //! How each field of a message is written: fixed-width and little-endian.
 
-use crate::control::{Counter, LockKind};
+use crate::control::{Beacon, Counter, LockKind};
 use crate::datatype::{Run, Scalar};
 use crate::reduce::{OPS, Reduction};
 use crate::{Context, Peer};
@@ -79,6 +79,9 @@ as_number!(Peer as u32, |peer| peer.0, |n| Some(Peer(n)));
 as_number!(Counter as u8, |counter| counter.index() as u8, |n| Counter::new(n.into()).ok());
 as_number!(LockKind as u8, |kind| kind as u8, |n| {
     [LockKind::Shared, LockKind::Exclusive].get(usize::from(n)).copied()
+});
+as_number!(Beacon as u8, |beacon| beacon as u8, |n| {
+    [Beacon::Fence, Beacon::Post, Beacon::Complete].get(usize::from(n)).copied()
 });
 as_number!(Reduction as u16, |r| u16::from_le_bytes([r.op() as u8, r.scalar() as u8]), |n| {
     let [op, scalar] = n.to_le_bytes().map(usize::from);

@@ -7,7 +7,7 @@ mod tests;
 pub(crate) use codec::Runs;
 use codec::{Field, Sink};
 
-use crate::control::{Counter, LockKind};
+use crate::control::{Beacon, Counter, LockKind};
 use crate::datatype::Scalar;
 use crate::reduce::{Op, Reduction};
 use crate::{Context, Peer};
@@ -104,10 +104,10 @@ tagged! {
         2 Refused { answers: bool, refusal: Refusal },
         /// A neighbour released the lock word while others were queued.
         3 LockFreed,
-        4 Post,
-        5 Complete,
+        /// From the sender, which has this `rank` in the window.
+        4 Beacon { beacon: Beacon, rank: u32 },
         /// The sender would rather be refused the lock than wait any longer.
-        6 Withdraw,
+        5 Withdraw,
     }
 }
 

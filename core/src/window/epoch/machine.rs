@@ -1,11 +1,12 @@
 //! Which epoch a rank is in, and so which calls it may make. There is no I/O here.
 //!
-//! Transitions take a mutex. The check that every access makes only loads.
+//! Transitions take a latch. The check that every access makes only loads.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use smallvec::SmallVec;
 
+use super::latch::Latch;
 use crate::control::LockKind;
 use crate::inspect::Epoch;
 use crate::{Error, Result, ensure, error};
@@ -84,24 +85,27 @@ impl Hold {
     }
 }
 
+/// Positions in the window.
+pub(crate) type Ranks = SmallVec<[usize; 4]>;
+
 pub(crate) struct Epochs {
     mode: ModeCell,
     holds: Box<[HoldCell]>,
-    rest: Mutex<Rest>,
+    rest: Latch<Rest>,
 }
 
 #[derive(Default)]
 struct Rest {
     locks: usize,
-    started: Vec<usize>,
+    started: Ranks,
     /// The origins of the exposure epoch, which is independent of the access epoch.
-    posted: Option<Vec<usize>>,
+    posted: Option<Ranks>,
 }
 
 impl Epochs {
     pub fn new(ranks: usize) -> Self {
         let holds = (0..ranks).map(|_| HoldCell::default()).collect();
-        Self { mode: ModeCell::default(), holds, rest: Mutex::default() }
+        Self { mode: ModeCell::default(), holds, rest: Latch::default() }
     }
 
     /// The access epoch, and whether an exposure epoch is open.
@@ -212,17 +216,17 @@ impl Epochs {
         Ok(hold)
     }
 
-    pub fn start(&self, targets: Vec<usize>) -> Result<()> {
+    pub fn start(&self, targets: &[usize]) -> Result<()> {
         let mut rest = self.rest.lock();
         self.require("start", &[Mode::Idle, Mode::Fenced])?;
         targets.iter().for_each(|&target| self.holds[target].set(Hold::Started));
-        rest.started = targets;
+        rest.started = targets.into();
         self.mode.set(Mode::Start);
         Ok(())
     }
 
     /// Gives the targets that were started.
-    pub fn complete(&self) -> Result<Vec<usize>> {
+    pub fn complete(&self) -> Result<Ranks> {
         let mut rest = self.rest.lock();
         self.require("complete", &[Mode::Start])?;
         rest.started.iter().for_each(|&target| self.holds[target].set(Hold::Nothing));
@@ -230,31 +234,23 @@ impl Epochs {
         Ok(std::mem::take(&mut rest.started))
     }
 
-    pub fn post(&self, origins: Vec<usize>) -> Result<()> {
+    pub fn post(&self, origins: &[usize]) -> Result<()> {
         let mut rest = self.rest.lock();
         rest.require_unposted("post")?;
         if self.mode.get() == Mode::Fence {
             self.require("post", &[])?;
         }
-        rest.posted = Some(origins);
+        rest.posted = Some(origins.into());
         Ok(())
     }
 
-    /// Ends the exposure epoch if `have_completed` says, or fails to say, that its origins have.
-    pub fn end_exposure(
-        &self,
-        have_completed: impl FnOnce(&[usize]) -> Result<bool>,
-    ) -> Result<bool> {
-        let mut rest = self.rest.lock();
-        let origins = rest
-            .posted
-            .as_ref()
-            .ok_or_else(|| error!(RmaSync, "cannot wait or test without a post"))?;
-        let outcome = have_completed(origins);
-        if outcome != Ok(false) {
-            rest.posted = None;
-        }
-        outcome
+    /// The origins of the exposure epoch.
+    pub fn posted(&self) -> Result<Ranks> {
+        self.rest.lock().posted.clone().ok_or_else(not_posted)
+    }
+
+    pub fn end_exposure(&self) -> Result<()> {
+        self.rest.lock().posted.take().map(drop).ok_or_else(not_posted)
     }
 
     pub fn free(&self) -> Result<()> {
@@ -281,6 +277,11 @@ impl Epochs {
         ensure!(allowed.contains(&mode), RmaSync, "cannot {call}: {}", mode.describe());
         Ok(())
     }
+}
+
+#[cold]
+fn not_posted() -> Error {
+    error!(RmaSync, "cannot wait or test without a post")
 }
 
 impl Rest {
@@ -350,10 +351,10 @@ mod tests {
                     3 => (epochs.unlock(target).map(drop), m.locked.contains(&target)),
                     4 => (epochs.lock_all(Hold::Unchecked), quiet),
                     5 => (epochs.unlock_all().map(drop), m.all_locked),
-                    6 => (epochs.start(vec![target]), quiet),
+                    6 => (epochs.start(&[target]), quiet),
                     7 => (epochs.complete().map(drop), m.started.is_some()),
-                    8 => (epochs.post(vec![]), !m.posted && !m.fence_used),
-                    9 => (epochs.end_exposure(|_| Ok(true)).map(drop), m.posted),
+                    8 => (epochs.post(&[]), !m.posted && !m.fence_used),
+                    9 => (epochs.end_exposure(), m.posted),
                     10 => (epochs.flush(target), held),
                     11 => (epochs.flush_all(), passive),
                     _ => (epochs.free(), quiet && !m.posted),

@@ -1,12 +1,15 @@
 //! The synchronisation calls.
 
+mod beacon;
 mod fence;
+mod latch;
 mod lock;
 mod machine;
 mod pscw;
 
 use std::ops::BitOr;
 
+pub(super) use beacon::Seen;
 pub(crate) use machine::Epochs;
 
 use crate::{Result, ensure};

@@ -1,108 +1,112 @@
 //! Post, start, complete and wait: an epoch between chosen origins and targets.
 
-use std::sync::atomic::{Ordering::SeqCst, fence};
-
-use rustc_hash::FxHashMap;
-
 use super::Assertions;
+use super::machine::Ranks;
+use crate::control::Beacon;
 use crate::directory::Flavor;
-use crate::engine::State;
-use crate::protocol::WindowState;
 use crate::window::Window;
 use crate::window::completion::Completion;
-use crate::wire::{Message, Signal};
-use crate::{Group, Peer, Result, error};
-
-type Tally = FxHashMap<Peer, u64>;
+use crate::{ErrorClass, Group, Peer, Result, error};
 
 impl Window {
     /// Lets `origins` access this rank's memory until the next [`wait`](Self::wait).
     pub fn post(&self, origins: &Group, assertions: Assertions) -> Result<()> {
         let accepted = Assertions::NO_CHECK | Assertions::NO_STORE | Assertions::NO_PUT;
         assertions.check("post", accepted, "no-check, no-store and no-put")?;
-        self.epochs.post(self.ranks_of(origins)?)?;
-        let _call = self.call("post").enter();
-        let (engine, message) = (self.engine(), self.signal(Signal::Post));
-        let mut state = engine.lock();
-        for &origin in origins.peers() {
+        let origins = self.ranks_of(origins)?;
+        self.epochs.post(&origins)?;
+        let _call = (!self.is_all_mapped).then(|| self.call("post").enter());
+        for rank in origins {
             // That an origin is gone is for the wait to report, which also ends the epoch.
-            let _ = engine.send(&mut state, origin, message);
+            let _ = self.light(&self.targets[rank], Beacon::Post);
         }
-        engine.push(&mut state);
         Ok(())
     }
 
     /// Opens an epoch on `targets`, once each has posted to this rank.
     pub fn start(&self, targets: &Group, assertions: Assertions) -> Result<()> {
         assertions.check("start", Assertions::NO_CHECK, "no-check")?;
-        self.epochs.start(self.ranks_of(targets)?)?;
-        let _call = self.call("start").enter();
-        let posted = self.engine().wait(&mut self.engine().lock(), |state| {
-            let peers = targets.peers().iter().copied();
-            Ok(self.consume(state, peers, |window| &mut window.posts)?.then_some(()))
-        });
-        posted.inspect_err(|_| drop(self.epochs.complete()))
+        let targets = self.ranks_of(targets)?;
+        self.epochs.start(&targets)?;
+        let posted = self.await_all("start", &targets, Beacon::Post);
+        posted.inspect_err(|_| drop(self.epochs.complete()))?;
+        targets.into_iter().for_each(|rank| self.acknowledge(rank, Beacon::Post));
+        Ok(())
     }
 
     /// Ends the epoch of [`start`](Self::start). Its buffers are free on return, and its data is
     /// at each target when that target's wait returns.
     pub fn complete(&self) -> Result<()> {
-        let targets = self.epochs.complete()?;
+        let mut unmapped = self.epochs.complete()?;
+        let mut told = Ok(());
+        unmapped.retain(|&mut rank| {
+            let target = &self.targets[rank];
+            if target.mapped.is_some() {
+                let lit = self.light(target, Beacon::Complete).and(self.check_present(target));
+                told = told.clone().and(lit);
+            }
+            target.mapped.is_none()
+        });
+        if unmapped.is_empty() {
+            return told;
+        }
         let _call = self.call("complete").enter();
+        let mut state = self.engine().lock();
+        for target in unmapped.iter().map(|&rank| &self.targets[rank]) {
+            let read = self.await_reads(&mut state, target);
+            told = told.and(
+                read.and_then(|()| self.light_by_message(&mut state, target, Beacon::Complete)),
+            );
+        }
+        self.engine().push(&mut state);
         // Only a flush brings back a dynamic window's range errors.
         let completion =
             if self.flavor == Flavor::Dynamic { Completion::Remote } else { Completion::Local };
-        let (engine, message) = (self.engine(), self.signal(Signal::Complete));
-        fence(SeqCst);
-        let mut state = engine.lock();
-        let mut told = Ok(());
-        for target in targets.iter().map(|&rank| &self.targets[rank]) {
-            let read = self.await_reads(&mut state, target);
-            told = told.and(read.and_then(|()| engine.send(&mut state, target.peer, message)));
-        }
-        engine.push(&mut state);
-        told.and(self.settle(&mut state, targets.into_iter(), completion))
+        told.and(self.settle(&mut state, unmapped.into_iter(), completion))
     }
 
-    /// Ends the epoch of [`post`](Self::post), once each origin has completed.
+    /// Ends the epoch of [`post`](Self::post), once each origin has completed. Only a timeout leaves
+    /// it open.
     pub fn wait(&self) -> Result<()> {
-        let _call = self.call("wait").enter();
-        self.engine().wait(&mut self.engine().lock(), |state| self.end_exposure(state))
+        let origins = self.epochs.posted()?;
+        self.end_exposure(&origins, self.await_all("wait", &origins, Beacon::Complete))
     }
 
     /// As [`wait`](Self::wait) if that would not block. Says whether the epoch has ended.
     pub fn test(&self) -> Result<bool> {
-        Ok(self.engine().test(|state| self.end_exposure(state))?.is_some())
+        let origins = self.epochs.posted()?;
+        let completed = self.engine().test(|state| {
+            self.check_will_light(&mut state.protocol.roster, &origins, Beacon::Complete)?;
+            Ok(self.are_lit(&origins, Beacon::Complete).then_some(()))
+        });
+        completed
+            .transpose()
+            .map_or(Ok(false), |outcome| self.end_exposure(&origins, outcome).map(|()| true))
     }
 
-    fn end_exposure(&self, state: &mut State) -> Result<Option<()>> {
-        let has_ended = self.epochs.end_exposure(|origins| {
-            let peers = origins.iter().map(|&rank| self.targets[rank].peer);
-            self.consume(state, peers, |window| &mut window.completes)
-        })?;
-        Ok(has_ended.then_some(()))
-    }
-
-    /// Takes one signal from each of `peers`, if all have sent one.
-    fn consume(
-        &self,
-        State { protocol, .. }: &mut State,
-        peers: impl Iterator<Item = Peer> + Clone,
-        tally: fn(&mut WindowState) -> &mut Tally,
-    ) -> Result<bool> {
-        let tally = tally(protocol.windows.get(self.team.context)?);
-        let mut have_all = true;
-        for peer in peers.clone().filter(|peer| tally.get(peer).is_none_or(|&count| count == 0)) {
-            protocol.roster.check_runs(peer)?;
-            have_all = false;
+    /// After a loss the origins that are left may still complete, and each is counted when it does.
+    fn end_exposure(&self, origins: &[usize], outcome: Result<()>) -> Result<()> {
+        if !outcome.as_ref().is_err_and(|error| error.class() == ErrorClass::Timeout) {
+            self.epochs.end_exposure()?;
+            origins.iter().for_each(|&rank| self.acknowledge(rank, Beacon::Complete));
         }
-        if have_all {
-            peers.for_each(|peer| *tally.entry(peer).or_default() -= 1);
-        }
-        Ok(have_all)
+        outcome
     }
 
-    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+    fn are_lit(&self, ranks: &[usize], beacon: Beacon) -> bool {
+        ranks.iter().all(|&rank| self.is_lit(rank, beacon))
+    }
+
+    fn await_all(&self, call: &'static str, ranks: &[usize], beacon: Beacon) -> Result<()> {
+        self.watch_control(
+            call,
+            None,
+            || self.are_lit(ranks, beacon),
+            |roster| self.check_will_light(roster, ranks, beacon),
+        )
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Ranks> {
         let rank = |&peer: &Peer| {
             self.team
                 .group
@@ -110,9 +114,5 @@ impl Window {
                 .ok_or_else(|| error!(Group, "{peer} of the job is not in the window"))
         };
         group.peers().iter().map(rank).collect()
-    }
-
-    pub(super) fn signal(&self, signal: Signal<'static>) -> Message<'static> {
-        Message::Signal { window: self.team.context, signal }
     }
 }

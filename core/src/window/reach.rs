@@ -1,0 +1,99 @@
+//! Working out how each target of a new window is reached. What cannot be mapped is reached by
+//! messages.
+
+use super::epoch::Seen;
+use super::settings::Layout;
+use super::{Region, Target};
+use crate::Peer;
+use crate::control::{Control, ControlRef};
+use crate::directory::{Descriptor, Flavor, Placement};
+use crate::engine::Engine;
+use crate::memory::View;
+use crate::transport::{Span, TransportKind};
+
+pub(super) struct Reach<'a> {
+    pub engine: &'a Engine,
+    pub views: Vec<View>,
+    pub layout: Layout,
+    pub ranks: usize,
+}
+
+impl Reach<'_> {
+    pub fn target(
+        &mut self,
+        peer: Peer,
+        descriptor: &Descriptor,
+        own_memory: Span,
+        own_control: ControlRef,
+    ) -> Target {
+        let (flavor, size) = (descriptor.flavor, descriptor.size as usize);
+        let route = self.engine.routes()[peer.index()].transport;
+        let control = match route {
+            None => Some(own_control),
+            // A guest is lent no memory.
+            Some(_) if !self.engine.borrowed.has_neighbours() => None,
+            Some(kind) if kind == TransportKind::Shm || flavor == Flavor::Shared => {
+                // SAFETY: the window keeps the view.
+                self.view(peer, descriptor.control, Control::size(self.ranks))
+                    .and_then(|span| unsafe { ControlRef::new(span) })
+            }
+            Some(_) => None,
+        };
+        let mapped = match (control, descriptor.memory) {
+            (None, _) => None,
+            _ if flavor == Flavor::Dynamic => None,
+            _ if route.is_none() => Some(Span { len: size, ..own_memory }),
+            _ if size == 0 => Some(Span::EMPTY),
+            (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
+        };
+        let region = |kind| {
+            let (_, key) = descriptor.keys.iter().find(|(keyed, _)| *keyed == kind)?;
+            Some(Box::new(Region {
+                link: self.engine.lock().links.link(kind, peer)?,
+                key: key.clone(),
+            }))
+        };
+        Target {
+            peer,
+            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
+            disp_unit: descriptor.disp_unit as usize,
+            address: descriptor.address as usize,
+            mapped,
+            control,
+            seen: Seen::default(),
+            region: route
+                .filter(|_| mapped.is_none())
+                .and_then(region)
+                .filter(|region| region.link.capabilities.read_write),
+            nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),
+        }
+    }
+
+    /// Places each segment of a contiguous shared window in the memory of the first rank.
+    pub fn lay_end_to_end(&mut self, targets: &mut [Target], first: &Descriptor, own_memory: Span) {
+        let total = targets.iter().fold(0usize, |total, target| total.saturating_add(target.size));
+        let mut rest = match first.memory {
+            _ if targets[0].peer == self.engine.me() => {
+                Some(own_memory).filter(|all| all.len == total)
+            }
+            Some(placement) => self.view(targets[0].peer, placement, total),
+            None => Some(Span::EMPTY).filter(|_| total == 0),
+        };
+        for target in targets {
+            target.mapped = rest
+                .map(|rest| Span { len: target.size, ..rest })
+                .filter(|_| target.control.is_some());
+            rest = rest.map(|rest| rest.after(target.size));
+        }
+    }
+
+    fn view(&mut self, owner: Peer, placement: Placement, len: usize) -> Option<Span> {
+        let view = self.engine.borrowed.view(owner, placement, len);
+        let view = view
+            .inspect_err(|cause| tracing::warn!(%owner, %cause, "cannot map a neighbour's window"))
+            .ok()?;
+        let span = view.span;
+        self.views.push(view);
+        Some(span)
+    }
+}
