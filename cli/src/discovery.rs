@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use farwin::internal::settings::{ENVIRONMENT, SCOPE};
 use farwin_proto::Token;
+use farwin_server::Coordinator;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket};
 use nix::unistd::geteuid;
@@ -70,11 +71,16 @@ impl Whereabouts {
 
 /// Lets the user's commands find a coordinator for as long as this process lives. Jobs run as well
 /// without that, so a failure is only a warning.
-pub fn announce(address: SocketAddr, token: &Token) {
-    let address = from_this_machine(address);
-    if let Err(cause) = answer_callers(address, format!("{address}\n{}", token.reveal())) {
+pub fn announce(coordinator: &Coordinator, token: &Token) {
+    let answer = format!("{}\n{}", local_url(coordinator), token.reveal());
+    if let Err(cause) = answer_callers(coordinator.local_address(), answer) {
         complain(format_args!("`farwin ls` will not find this coordinator: {cause:#}"));
     }
+}
+
+/// How this machine reaches a coordinator.
+pub fn local_url(coordinator: &Coordinator) -> String {
+    format!("{}{}", coordinator.scheme(), from_this_machine(coordinator.local_address()))
 }
 
 /// How this machine reaches a listener, which may be bound to every interface.

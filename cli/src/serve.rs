@@ -8,12 +8,13 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use farwin::internal::settings::ENVIRONMENT;
+use farwin::internal::settings::{ENVIRONMENT, TLS_CLIENT_CA};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
+use tonic::transport::ServerTlsConfig;
 
 use crate::named::host::{Hosted, hosting};
 use crate::run::signals::{Event, Interrupt, Signals};
@@ -69,9 +70,14 @@ fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
     let stop_signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&stop_signals)?;
     let coordinator = start(options, &token)?;
-    let signal = hosting(&options.window, coordinator.local_address(), &token, || {
+    let signal = hosting(&options.window, &coordinator, &token, || {
         // Serving matters more than being heard.
-        let _ = writeln!(std::io::stdout(), "listening on {}", coordinator.local_address());
+        let _ = writeln!(
+            std::io::stdout(),
+            "listening on {}{}",
+            coordinator.scheme(),
+            coordinator.local_address()
+        );
         Ok(stop_signals.wait()?)
     })?;
     tracing::info!(%signal, "stopping");
@@ -88,7 +94,8 @@ fn serve_command(
     let token = given_or_made_token()?;
     let signals = Signals::take_over()?;
     let coordinator = start(options, &token)?;
-    command.env("FARWIN_COORDINATOR", routable::advertised(coordinator.local_address()));
+    let address = routable::advertised(coordinator.local_address());
+    command.env("FARWIN_COORDINATOR", format!("{}{address}", coordinator.scheme()));
     command.env("FARWIN_TOKEN", token.reveal());
     let prepare_child = move || {
         setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
@@ -96,9 +103,7 @@ fn serve_command(
     };
     // SAFETY: the closure makes only system calls: it takes no lock and allocates nothing.
     unsafe { command.pre_exec(prepare_child) };
-    hosting(&options.window, coordinator.local_address(), &token, || {
-        run_to_its_end(command, &signals)
-    })
+    hosting(&options.window, &coordinator, &token, || run_to_its_end(command, &signals))
 }
 
 fn run_to_its_end(command: &mut Command, signals: &Signals) -> Result<ExitCode> {
@@ -128,10 +133,17 @@ fn start(options: &Options, token: &Token) -> Result<Coordinator> {
         None if is_for_slurm(&options.command) => routable::every_interface(),
         None => "127.0.0.1:0",
     };
-    let coordinator = Coordinator::bind(address, token.clone())
+    let coordinator = Coordinator::bind_with(address, token.clone(), tls()?)
         .with_context(|| format!("cannot listen on {address:?}"))?;
-    discovery::announce(coordinator.local_address(), token);
+    discovery::announce(&coordinator, token);
     Ok(coordinator)
+}
+
+fn tls() -> Result<Option<ServerTlsConfig>> {
+    let tls = ENVIRONMENT.identity()?.map(|identity| ServerTlsConfig::new().identity(identity));
+    let Some(authority) = ENVIRONMENT.authority(&TLS_CLIENT_CA)? else { return Ok(tls) };
+    let tls = tls.context("FARWIN_TLS_CLIENT_CA needs FARWIN_TLS_CERT and FARWIN_TLS_KEY")?;
+    Ok(Some(tls.client_ca_root(authority)))
 }
 
 /// Whether Slurm will place the command's ranks, on hosts of its choice.

@@ -68,6 +68,7 @@ struct Readme;
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::control::Dialler;
     pub use crate::job::init_alone_at;
     pub use crate::runtime::{Runtime, complain, start_logging};
     pub use crate::window::untyped;

@@ -15,6 +15,8 @@ pub mod directory;
 pub mod engine;
 mod error;
 pub mod fork;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod hints;
 mod ids;

@@ -1,6 +1,8 @@
 //! Runs each example as its reader would.
 
-use farwin_testkit::{built, command, farwin_run, in_guest, repository, run};
+use farwin_testkit::{
+    TIME_LIMIT, built, command, farwin_run, in_guest, repository, run, run_within,
+};
 
 /// Each example, its arguments in a short run, and what it prints once it has checked itself.
 const EXAMPLES: [(&str, &str, &str); 6] = [
@@ -116,6 +118,41 @@ fn two_hosts_settle_on_rdma_by_themselves_and_can_be_forced_to_tcp() {
         let output = heat_across_two_guests(asked);
         assert!(output.contains(expected), "{output}");
     }
+}
+
+/// Runs `script` as the two ranks of each job that it starts, on two guests joined by verbs.
+fn across_a_bad_link(script: &str) -> farwin_testkit::Ended {
+    let prelude = r#"
+        export FARWIN_TOKEN=pair FARWIN_COORDINATOR=192.0.2.1:7471 FARWIN_SIZE=2 PATH=$0:$PATH:/usr/sbin
+        export FARWIN_RANK=$((RXE_NODE - 1)) FARWIN_TRANSPORT=rdma
+        if [ "$RXE_NODE" = 1 ]; then farwin serve --listen 0.0.0.0:7471 & fi"#;
+    let mut pair = in_guest("--pair");
+    pair.args(["sh", "-ec", &format!("{prelude}\n{script}")]).arg(built());
+    run_within(&mut pair, 3 * TIME_LIMIT).succeeded()
+}
+
+#[test]
+#[ignore = "boots guests with soft-RoCE: see docs/soft-roce.md"]
+fn loss_and_reordering_change_no_result_and_a_cut_is_an_error_with_netem() {
+    let examples = ["heat", "transpose", "pipeline", "work-queue"];
+    let examples = EXAMPLES.iter().filter(|(name, ..)| examples.contains(name));
+    let jobs = examples
+        .clone()
+        .map(|(name, arguments, _)| format!("FARWIN_JOB={name} {name} {arguments}\n"));
+    let output = across_a_bad_link(&format!(
+        "tc qdisc add dev eth0 root netem loss 2% delay 1ms reorder 25%
+         {}tc -s qdisc show dev eth0
+         (sleep 8; tc qdisc change dev eth0 root netem loss 100%) &
+         if heat --grid 20 --steps 10000000; then exit 1; fi",
+        jobs.collect::<String>()
+    ))
+    .stdout;
+    examples.for_each(|(.., success)| assert!(output.contains(success), "{output}"));
+    assert!(
+        output.matches("(dropped ").count() == 2 && !output.contains("(dropped 0,"),
+        "{output}"
+    );
+    assert!(output.contains("rank 0 is gone") && output.contains("rank 1 is gone"), "{output}");
 }
 
 #[test]

@@ -1,5 +1,11 @@
 //! What a coordinator accepts. Each limit is far above real use.
 
+/// Connections that have yet to show the token. One more ends the oldest.
+pub const STRANGERS: usize = 1024;
+
+/// Seconds in which a connection must show the token.
+pub const STRANGER_SECONDS: u64 = 10;
+
 /// Bytes in a token.
 pub const TOKEN_BYTES: usize = 1024;
 

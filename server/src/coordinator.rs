@@ -12,7 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio_stream::wrappers::TcpListenerStream;
 use tokio_stream::{Stream, StreamExt};
+use tonic::transport::{Server, ServerTlsConfig};
 
+use crate::gate::Gate;
 use crate::switchboard::Switchboard;
 use crate::{Departure, service};
 
@@ -28,6 +30,7 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 /// A coordinator that serves on a thread of its own until it is stopped or dropped.
 pub struct Coordinator {
     address: SocketAddr,
+    is_tls: bool,
     switchboard: Arc<Switchboard>,
     serving: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -35,10 +38,24 @@ pub struct Coordinator {
 impl Coordinator {
     /// Listens on the first of `addresses` that can be bound, and starts serving.
     pub fn bind(addresses: impl ToSocketAddrs, token: Token) -> io::Result<Self> {
+        Self::bind_with(addresses, token, None)
+    }
+
+    /// As [`bind`](Self::bind), and speaks only TLS if there are settings for it.
+    pub fn bind_with(
+        addresses: impl ToSocketAddrs,
+        token: Token,
+        tls: Option<ServerTlsConfig>,
+    ) -> io::Result<Self> {
+        let (is_tls, gate) = (tls.is_some(), Gate::new(token));
+        let server = tls
+            .into_iter()
+            .try_fold(Server::builder(), Server::tls_config)
+            .map_err(io::Error::other)?;
         let listener = listen_on_first(addresses)?;
         let address = listener.local_addr()?;
         let switchboard = Arc::new(Switchboard::new(random_seed()?));
-        let service = service::Service::new(Arc::clone(&switchboard), token.clone());
+        let service = service::Service::new(Arc::clone(&switchboard), gate.clone());
         let watched = Arc::clone(&switchboard);
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = std::sync::mpsc::channel();
@@ -48,10 +65,11 @@ impl Coordinator {
             let serve = || {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 runtime.block_on(async {
-                    let connections = accept(TcpListener::from_std(listener)?);
+                    let connections = accept(TcpListener::from_std(listener)?, &gate);
                     let _ = report.send(Ok(()));
                     tokio::select! {
-                        ended = service.serve(token, connections) => if let Err(cause) = ended {
+                        never = gate.patrol() => match never {},
+                        ended = service.serve(server, connections) => if let Err(cause) = ended {
                             tracing::error!(%cause, "the coordinator stopped serving");
                         },
                         _ = stopped => if watched.dismiss_watchers() {
@@ -67,12 +85,17 @@ impl Coordinator {
         })?;
         reported.recv().map_err(io::Error::other)??;
         tracing::info!(%address, "listening");
-        Ok(Self { address, switchboard, serving: Some((stop, thread)) })
+        Ok(Self { address, is_tls, switchboard, serving: Some((stop, thread)) })
     }
 
     /// Where it listens, with the real port.
     pub fn local_address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// What callers put before its host and port.
+    pub fn scheme(&self) -> &'static str {
+        if self.is_tls { "https://" } else { "" }
     }
 
     /// How many messages it has received and sent on the ranks' streams, over all jobs.
@@ -138,11 +161,14 @@ fn listen_on(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
-fn accept(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
-    TcpListenerStream::new(listener).then(|accepted| async {
+fn accept(listener: TcpListener, gate: &Gate) -> impl Stream<Item = io::Result<TcpStream>> {
+    TcpListenerStream::new(listener).then(move |accepted| async move {
         match &accepted {
-            // This fails only on a connection that is already broken.
-            Ok(connection) => drop(connection.set_nodelay(true)),
+            Ok(connection) => {
+                // This fails only on a connection that is already broken.
+                let _ = connection.set_nodelay(true);
+                gate.watch(connection);
+            }
             Err(cause) => {
                 tracing::warn!(%cause, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_PAUSE).await;

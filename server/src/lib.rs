@@ -5,6 +5,7 @@
 //! This crate is internal to farwin and may change in any release.
 
 mod coordinator;
+mod gate;
 mod inquiry;
 mod introspection;
 mod names;

@@ -5,25 +5,25 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use farwin_proto::introspection::SCHEMA;
+use farwin_proto::limits;
 use farwin_proto::v1::coordinator_server::{Coordinator, CoordinatorServer};
 use farwin_proto::v1::introspection_server::IntrospectionServer;
 use farwin_proto::v1::names_server::NamesServer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{CoordinatorMessage, RankMessage};
-use farwin_proto::{Token, limits};
 use tokio::net::TcpStream;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
-use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::gate::Gate;
 use crate::introspection::{Inspector, metrics};
 use crate::names::Names;
 use crate::state::{Refusal, StreamId};
@@ -34,23 +34,25 @@ const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 pub struct Service {
     switchboard: Arc<Switchboard>,
     names: Names,
+    gate: Gate,
 }
 
 impl Service {
-    pub fn new(switchboard: Arc<Switchboard>, token: Token) -> Self {
-        Self { names: Names::new(Arc::clone(&switchboard), token), switchboard }
+    pub fn new(switchboard: Arc<Switchboard>, gate: Gate) -> Self {
+        Self { names: Names::new(Arc::clone(&switchboard), gate.clone()), switchboard, gate }
     }
 
     /// Serves the health check to anyone, and all else to callers with the token.
     pub async fn serve(
         self,
-        token: Token,
+        server: Server,
         connections: impl Stream<Item = io::Result<TcpStream>>,
     ) -> Result<(), Box<dyn std::error::Error>> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<CoordinatorServer<Self>>().await;
         reporter.set_serving::<IntrospectionServer<Inspector>>().await;
-        let scraped = (Arc::clone(&self.switchboard), token.clone());
+        let gate = self.gate.clone();
+        let scraped = (Arc::clone(&self.switchboard), gate.clone());
         let introspection = IntrospectionServer::new(Inspector(Arc::clone(&self.switchboard)));
         // It checks each call itself, since it also takes the credential of a name.
         let names =
@@ -62,12 +64,9 @@ impl Service {
                 .register_encoded_file_descriptor_set(SCHEMA)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let admit = move |request: Request<()>| {
-            if token.admits(request.metadata()) {
-                return Ok(request);
-            }
-            tracing::info!(from = ?request.remote_addr(), "refused a call without the token");
-            Err(Status::unauthenticated(NOT_ADMITTED))
+        let admit = move |request: Request<()>| match gate.admits(&request, None) {
+            true => Ok(request),
+            false => Err(Status::unauthenticated(NOT_ADMITTED)),
         };
         let routes = Routes::new(health)
             .add_service(names)
@@ -77,16 +76,16 @@ impl Service {
             .add_service(InterceptedService::new(reflection().build_v1alpha()?, admit))
             .into_axum_router()
             .route("/metrics", get(scrape).with_state(scraped));
-        let mut server = Server::builder().accept_http1(true);
+        let mut server = server.accept_http1(true);
         Ok(server.add_routes(routes.into()).serve_with_incoming(connections).await?)
     }
 }
 
 async fn scrape(
-    State((switchboard, token)): State<(Arc<Switchboard>, Token)>,
-    headers: HeaderMap,
+    State((switchboard, gate)): State<(Arc<Switchboard>, Gate)>,
+    request: axum::extract::Request,
 ) -> axum::response::Response {
-    if !token.admits(&MetadataMap::from_headers(headers)) {
+    if !gate.admits(&Request::from_http(request), None) {
         let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
         return (StatusCode::UNAUTHORIZED, challenge, NOT_ADMITTED).into_response();
     }

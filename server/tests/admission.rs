@@ -1,12 +1,17 @@
 //! Who gets an answer from a real coordinator.
 
-use std::time::Duration;
+use std::io::Read;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
-use farwin_proto::Token;
 use farwin_proto::v1::coordinator_client::CoordinatorClient;
+use farwin_proto::v1::introspection_client::IntrospectionClient;
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{Join, Leave, RankMessage};
+use farwin_proto::v1::{Join, Leave, ListJobsRequest, RankMessage};
+use farwin_proto::{Token, limits};
 use farwin_server::Coordinator;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tonic::client::Grpc;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 use tonic_health::pb::HealthCheckRequest;
@@ -74,6 +79,55 @@ async fn a_stream_must_begin_with_a_join() {
 
 #[tokio::test]
 async fn an_oversized_message_is_refused() {
-    let join = Join { job: "x".repeat(farwin_proto::limits::MESSAGE_BYTES), ..Join::default() };
+    let join = Join { job: "x".repeat(limits::MESSAGE_BYTES), ..Join::default() };
     assert_eq!(refusal(Some("Bearer secret"), Kind::Join(join)).await.code(), Code::OutOfRange);
+}
+
+#[tokio::test]
+async fn no_method_of_the_schema_answers_without_the_token() {
+    let (_coordinator, channel) = connect().await;
+    let schema =
+        prost_reflect::DescriptorPool::decode(farwin_proto::introspection::SCHEMA).unwrap();
+    let methods: Vec<_> =
+        schema.services().flat_map(|service| service.methods().collect::<Vec<_>>()).collect();
+    assert!(methods.len() >= 11, "{methods:?}");
+    for (method, token) in
+        methods.iter().flat_map(|method| [(method, None), (method, Some("Bearer secreT"))])
+    {
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        let (mut client, mut request) = (Grpc::new(channel.clone()), Request::new(()));
+        if let Some(token) = token {
+            request.metadata_mut().insert("authorization", token.parse().unwrap());
+        }
+        client.ready().await.unwrap();
+        let codec = tonic_prost::ProstCodec::<(), ()>::default();
+        let answer = client.server_streaming(request, path.parse().unwrap(), codec).await;
+        assert_eq!(answer.unwrap_err().code(), Code::Unauthenticated, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn silent_connections_are_ended_by_number_and_by_time_and_hold_nobody_up() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let (coordinator, channel) = connect().await;
+    let list = async |channel| {
+        let mut request = Request::new(ListJobsRequest::default());
+        Token::new("secret").unwrap().present(request.metadata_mut());
+        IntrospectionClient::new(channel).list_jobs(request).await.unwrap();
+    };
+    list(channel.clone()).await;
+
+    let (address, started) = (coordinator.local_address(), Instant::now());
+    let crowd: Vec<_> =
+        (0..=limits::STRANGERS).map(|_| TcpStream::connect(address).unwrap()).collect();
+    let await_end = |mut stranger: &TcpStream| {
+        stranger.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stranger.read_to_end(&mut Vec::new()).unwrap();
+        started.elapsed().as_secs()
+    };
+    assert!(await_end(&crowd[0]) < limits::STRANGER_SECONDS);
+    list(Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()).await;
+    assert!(await_end(&crowd[limits::STRANGERS]) >= limits::STRANGER_SECONDS);
+    list(channel).await;
 }

@@ -16,4 +16,6 @@ mod tests;
 mod transport;
 
 pub use endpoint::Scope;
+#[cfg(fuzzing)]
+pub use link::fuzz;
 pub use transport::TcpTransport;

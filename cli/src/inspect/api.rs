@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use farwin_proto::Token;
 use farwin_proto::introspection::printable;
 use farwin_proto::v1::introspection_client::IntrospectionClient;
 use farwin_proto::v1::*;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Status, Streaming};
 
 use crate::complain;
@@ -110,10 +110,7 @@ pub fn warn(cause: anyhow::Error) {
 
 impl Coordinator {
     fn new(Found { address, token }: Found) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
-        let endpoint = endpoint.filter(|at| at.uri().port().is_some()).ok_or_else(|| {
-            anyhow!("the coordinator's address must be HOST:PORT or [IPV6]:PORT, not {address:?}")
-        })?;
+        let endpoint = farwin::internal::Dialler::new(&address)?.endpoint;
         let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect_lazy();
         Ok(Self {
             address,

@@ -1,10 +1,9 @@
 //! `farwin serve --window`: the coordinator's own process as a memory server.
 
-use std::net::SocketAddr;
-
 use anyhow::{Context, Result};
 use farwin::{Sharing, Window};
 use farwin_proto::Token;
+use farwin_server::Coordinator;
 
 use super::size;
 use crate::discovery;
@@ -28,14 +27,14 @@ impl Hosted {
 /// Publishes `windows`, zeroed, for as long as `serve` runs.
 pub fn hosting<R>(
     windows: &[Hosted],
-    coordinator: SocketAddr,
+    coordinator: &Coordinator,
     token: &Token,
     serve: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     if windows.is_empty() {
         return serve();
     }
-    let address = discovery::from_this_machine(coordinator).to_string();
+    let address = discovery::local_url(coordinator);
     let job = farwin::internal::init_alone_at(address, token.reveal().into(), JOB.into())?;
     let allocate = |Hosted { name, size }: &Hosted| {
         let window = Window::<u8>::allocate(job.world(), *size)

@@ -61,7 +61,7 @@ pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8>
     let token = generate_token()?;
     let coordinator = Coordinator::bind((Ipv4Addr::LOCALHOST, 0), token.clone())
         .context("cannot start the coordinator on 127.0.0.1")?;
-    crate::discovery::announce(coordinator.local_address(), &token);
+    crate::discovery::announce(&coordinator, &token);
     let job = format!("run-{guard}");
     coordinator.supervise(&job);
     let launch = Launch::prepare(options, &job, coordinator.local_address(), token)?;

@@ -14,3 +14,4 @@ mod output;
 mod serve;
 mod settings;
 mod starting;
+mod tls;

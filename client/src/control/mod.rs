@@ -3,6 +3,7 @@
 //! Every call blocks its caller and may come from any thread, even one of a tokio runtime. The
 //! stream itself lives on a private thread, which sleeps whenever there is nothing to carry.
 
+mod dial;
 mod inbox;
 mod names;
 mod outbox;
@@ -17,10 +18,10 @@ use std::time::Duration;
 
 use farwin_core::Peer;
 
+pub use dial::{Address, Dialler};
 pub use inbox::OwnerNews;
 pub use names::Names;
 pub use session::{OwnerLine, Session};
-pub use stream::check_address;
 
 /// What a rank needs to join a job.
 pub struct Joining {

@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::session::Carrier;
-use super::{stream, wire};
+use super::{Dialler, stream, wire};
 
 /// The owner may have gibibytes to register before it answers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,7 +36,7 @@ impl Names {
     pub fn connect(coordinator: &str, token: &str) -> Result<Self> {
         let token = Token::new(token).map_err(|cause| error!(Arg, "{cause}"))?;
         let address = coordinator.trim().to_owned();
-        stream::check_address(&address)?;
+        let dialler = Dialler::new(&address)?;
         let (report, reported) = mpsc::channel();
         let carrier = Carrier::spawn(move |stopped| {
             match Builder::new_current_thread().enable_all().build() {
@@ -54,7 +54,7 @@ impl Names {
             reported.recv().map_err(|_| error!(Other, "the control thread has ended"))??;
         let (channel, local_address) = call(&runtime, async move {
             let address_text = address.escape_debug().to_string();
-            let dialled = stream::dial(&address).await;
+            let dialled = dialler.dial().await;
             dialled.map_err(|cause| {
                 error!(Other, "cannot reach the coordinator at {address_text}: {cause}")
             })

@@ -2,42 +2,32 @@
 //! stream breaks, it looks for a coordinator at the same address for as long as the rank lives.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use farwin_core::{Error, ErrorClass, Result, ensure, error, fork};
+use farwin_core::{Error, ErrorClass, Result, ensure, error};
 use farwin_proto::Token;
 use farwin_proto::v1::coordinator_client::CoordinatorClient;
 use farwin_proto::v1::{
     CoordinatorMessage, GiveUp, RankMessage, Started, coordinator_message, rank_message,
 };
-use hyper_util::rt::TokioIo;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
+use super::dial::{Dialler, flattened, root_cause};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::{Joining, wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// An address that drops packets must not use up the time of the name's other addresses.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long past the deadline the coordinator has to say which ranks are missing.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(2);
-/// So many retries that no outage of the network alone ends the stream within the hour.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(30))
-    .with_retries(120);
 /// Stands for "never" without overflowing the clock.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -45,6 +35,12 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Admission {
     pub started: Started,
     pub local_address: IpAddr,
+}
+
+/// What it takes to get in.
+struct Pass {
+    dialler: Dialler,
+    token: Token,
 }
 
 struct Connection {
@@ -80,11 +76,11 @@ pub fn carry(
         };
     let attend = async {
         match join(joining).await {
-            Ok((token, Connection { admission, incoming, outgoing })) => {
+            Ok((pass, Connection { admission, incoming, outgoing })) => {
                 let run = admission.started.run.clone();
                 outbox.connect(outgoing);
                 let _ = report.send(Ok(admission));
-                let cause = stay(joining, &token, &run, incoming, inbox, outbox).await;
+                let cause = stay(joining, &pass, &run, incoming, inbox, outbox).await;
                 let address = joining.coordinator.escape_debug();
                 inbox.close(error!(Other, "lost the coordinator at {address}: {cause}"));
             }
@@ -113,7 +109,7 @@ impl Drop for CloseOnExit<'_> {
 /// Reads one stream after another, and gives the reason why there will be no more.
 async fn stay(
     joining: &Joining,
-    token: &Token,
+    pass: &Pass,
     run: &[u8],
     mut incoming: Streaming<CoordinatorMessage>,
     inbox: &Inbox,
@@ -134,7 +130,7 @@ async fn stay(
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
             // A coordinator that is only slow would take an attempt that is dropped for a lost rank.
-            match attempt(joining, token, run, Instant::now() + LONGEST_TIMEOUT).await {
+            match attempt(joining, pass, run, Instant::now() + LONGEST_TIMEOUT).await {
                 Ok(connection) => break connection,
                 Err(next) => setback = next,
             }
@@ -163,16 +159,16 @@ async fn read(
     }
 }
 
-async fn join(joining: &Joining) -> Result<(Token, Connection)> {
+async fn join(joining: &Joining) -> Result<(Pass, Connection)> {
     let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
     let address = joining.coordinator.trim();
-    check_address(address)?;
+    let pass = Pass { dialler: Dialler::new(address)?, token };
     let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
     let mut pause = FIRST_PAUSE;
     loop {
-        let attempt = attempt(joining, &token, &[], deadline);
+        let attempt = attempt(joining, &pass, &[], deadline);
         let cause = match timeout_at(deadline + VERDICT_TIMEOUT, attempt).await {
-            Ok(Ok(connection)) => return Ok((token, connection)),
+            Ok(Ok(connection)) => return Ok((pass, connection)),
             Ok(Err(Setback::Refused(status))) => return Err(refusal(joining, &status)),
             Ok(Err(Setback::Unreachable(cause))) => cause,
             Err(_) => "it does not answer".into(),
@@ -191,26 +187,13 @@ async fn join(joining: &Joining) -> Result<(Token, Connection)> {
     }
 }
 
-/// Tells what can never work from a name that does not resolve yet.
-pub fn check_address(address: &str) -> Result<()> {
-    let is_name_and_port = address.split_once(':').is_some_and(|(name, port)| {
-        !name.is_empty() && port.parse::<u16>().is_ok_and(|port| port != 0)
-    });
-    ensure!(
-        is_name_and_port || address.parse::<SocketAddr>().is_ok_and(|at| at.port() != 0),
-        Arg,
-        "the coordinator's address must be HOST:PORT or [IPV6]:PORT, not {address:?}"
-    );
-    Ok(())
-}
-
 async fn attempt(
     joining: &Joining,
-    token: &Token,
+    pass: &Pass,
     resumed_run: &[u8],
     deadline: Instant,
 ) -> Result<Connection, Setback> {
-    let (channel, local_address) = dial(joining.coordinator.trim()).await?;
+    let (channel, local_address) = pass.dialler.dial().await?;
     // An answer grows with the job, and the coordinator bounds each rank's part of it.
     let mut client = CoordinatorClient::new(channel).max_decoding_message_size(usize::MAX);
 
@@ -219,7 +202,7 @@ async fn attempt(
         .chain(UnboundedReceiverStream::new(queued))
         .map(|kind| RankMessage { kind: Some(kind) });
     let mut request = Request::new(messages);
-    token.present(request.metadata_mut());
+    pass.token.present(request.metadata_mut());
     let mut incoming = client.attend(request).await?.into_inner();
 
     let first = match timeout_at(deadline, incoming.message()).await {
@@ -235,43 +218,6 @@ async fn attempt(
         }
         _ => Err(Setback::Unreachable("it did not start the job".into())),
     }
-}
-
-/// Gives the channel, and this end's address.
-pub(super) async fn dial(address: &str) -> io::Result<(Channel, IpAddr)> {
-    let socket = fork::withhold(connect(address).await?);
-    // Only a packet shows that the coordinator's host has rebooted.
-    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-    let local_address = socket.local_addr()?.ip().to_canonical();
-    Ok((channel_over(socket).await?, local_address))
-}
-
-async fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("the name has no address");
-    for address in lookup_host(address).await? {
-        match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
-            // Dialling a free local port often enough ends in a socket connected to itself.
-            Ok(Ok(socket)) if socket.local_addr()? == address => {
-                failure = io::ErrorKind::ConnectionRefused.into();
-            }
-            Ok(Ok(socket)) => return socket.set_nodelay(true).map(|()| socket),
-            Ok(Err(cause)) => failure = cause,
-            Err(_) => failure = io::ErrorKind::TimedOut.into(),
-        }
-    }
-    Err(failure)
-}
-
-/// A channel that uses `socket` and never dials by itself.
-async fn channel_over(socket: TcpStream) -> io::Result<Channel> {
-    let mut socket = Some(TokioIo::new(socket));
-    let connector = tower::service_fn(move |_| {
-        std::future::ready(socket.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-    });
-    Endpoint::from_static("http://farwin")
-        .connect_with_connector(connector)
-        .await
-        .map_err(|cause| io::Error::other(root_cause(&cause)))
 }
 
 fn refusal(joining: &Joining, status: &Status) -> Error {
@@ -292,27 +238,30 @@ fn refusal(joining: &Joining, status: &Status) -> Error {
 
 impl From<io::Error> for Setback {
     fn from(cause: io::Error) -> Self {
-        Self::Unreachable(cause.to_string())
+        match cause.kind() {
+            io::ErrorKind::InvalidData => {
+                Self::Refused(Status::permission_denied(format!("TLS has failed: {cause}")))
+            }
+            _ => Self::Unreachable(cause.to_string()),
+        }
     }
 }
 
 impl From<Status> for Setback {
     fn from(status: Status) -> Self {
         // A status with a source was made here, from a broken connection.
-        let is_local = std::error::Error::source(&status).is_some();
-        match status.code() {
-            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {}
-            _ if is_local => {}
-            _ => return Self::Refused(status),
+        if let Some(cause) = std::error::Error::source(&status) {
+            return flattened(cause).into();
         }
-        Self::Unreachable(status_cause(&status))
+        match status.code() {
+            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled => {
+                Self::Unreachable(status.message().into())
+            }
+            _ => Self::Refused(status),
+        }
     }
 }
 
 pub(super) fn status_cause(status: &Status) -> String {
     std::error::Error::source(status).map_or_else(|| status.message().into(), root_cause)
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -10,7 +10,7 @@ use farwin::{Job, Result, TransportKind};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use farwin_testkit::{Ended, TIME_LIMIT, command, run_within};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 use crate::support::{side_channel, wait_until};
 
@@ -18,6 +18,7 @@ pub type Scenario = fn(Job) -> Result<()>;
 
 const TOKEN: &str = "conformance";
 const FINISHED: &str = "the scenario ran to its end";
+const NOBODY: u32 = 65534;
 const DOOMED: &str = "this rank is to be killed";
 /// The side channel that is as old as a rank's death.
 pub const DEATH: &str = "death";
@@ -29,11 +30,13 @@ const ORDERS: [&str; 2] = ["stop", "start"];
 pub enum Placement {
     Shm,
     ShmWithoutCrossMemory,
+    ShmInPidNamespaces,
     Tcp,
     /// Two ranks on each pretended host, and no device.
     Mixed,
     /// A host for each rank, and no device.
     Apart,
+    ApartWithRdma,
     Rdma,
     RdmaWithTinyLimits,
     /// As `Mixed`, but every rank has a device.
@@ -88,16 +91,26 @@ macro_rules! test_name {
 }
 
 impl Placement {
+    fn command(self) -> Command {
+        let program = env::current_exe().unwrap();
+        if self != Self::ShmInPidNamespaces {
+            return command(program);
+        }
+        let mut unshare = command("unshare");
+        unshare.args(["--map-current-user", "--pid", "--fork", "--kill-child"]).arg(program);
+        unshare
+    }
+
     fn set_up(self, rank: usize, command: &mut Command) {
         use Placement::*;
         match self {
-            Shm | ShmWithoutCrossMemory | Tcp | Rdma | RdmaWithTinyLimits => {
+            Shm | ShmWithoutCrossMemory | ShmInPidNamespaces | Tcp | Rdma | RdmaWithTinyLimits => {
                 command.env("FARWIN_TRANSPORT", self.transport([0, 1]).to_string())
             }
             Mixed | MixedAllWithRdma | MixedWithRdma => {
                 command.env("FARWIN_HOST_ID", (rank / 2).to_string())
             }
-            Apart => command.env("FARWIN_HOST_ID", rank.to_string()),
+            Apart | ApartWithRdma => command.env("FARWIN_HOST_ID", rank.to_string()),
         };
         if !self.has_device(rank) {
             command.env("FARWIN_RDMA_DEVICE", "none");
@@ -116,13 +129,17 @@ impl Placement {
     }
 
     fn has_device(self, rank: usize) -> bool {
-        matches!(self, Self::Rdma | Self::RdmaWithTinyLimits | Self::MixedAllWithRdma)
-            || (self == Self::MixedWithRdma && rank != 1)
+        matches!(
+            self,
+            Self::Rdma | Self::ApartWithRdma | Self::RdmaWithTinyLimits | Self::MixedAllWithRdma
+        ) || (self == Self::MixedWithRdma && rank != 1)
     }
 
     fn transport(self, [a, b]: [usize; 2]) -> TransportKind {
         match self {
-            Self::Shm | Self::ShmWithoutCrossMemory => TransportKind::Shm,
+            Self::Shm | Self::ShmWithoutCrossMemory | Self::ShmInPidNamespaces => {
+                TransportKind::Shm
+            }
             Self::Mixed | Self::MixedAllWithRdma | Self::MixedWithRdma if a / 2 == b / 2 => {
                 TransportKind::Shm
             }
@@ -196,7 +213,9 @@ impl Test {
 
     /// Every rank must get through the scenario.
     pub fn run(&self, scenario: Scenario) {
-        self.launch(scenario, &[]).expect_finished(0..self.ranks);
+        let outcome = self.launch(scenario, &[]);
+        outcome.expect_finished(0..self.ranks);
+        outcome.ranks.iter().for_each(|rank| eprint!("{}", rank.stderr));
     }
 
     /// As [`run`](Self::run), with a short `FARWIN_PEER_TIMEOUT`.
@@ -221,7 +240,7 @@ impl Test {
         let (address, mut coordinator) = (coordinator.local_address(), Some(coordinator));
         let folder = tempfile::tempdir().unwrap();
         let start = |rank: usize| {
-            let mut command = command(env::current_exe().unwrap());
+            let mut command = self.placement.command();
             command
                 .args([self.name, "--exact", "--include-ignored", "--nocapture"])
                 .env("CONFORMANCE_FOLDER", folder.path())
@@ -256,8 +275,15 @@ impl Test {
     }
 
     fn play(&self, scenario: Scenario) -> ! {
+        let locked_kib =
+            env::var("CONFORMANCE_LOCKED_KIB").ok().map(|kib| kib.parse::<u64>().unwrap());
+        if let Some(bytes) = locked_kib.map(|kib| Some(kib << 10)) {
+            setrlimit(Resource::Memlock, Rlimit { current: bytes, maximum: bytes }).unwrap();
+            // SAFETY: it takes no pointer. Root is exempt from the limit.
+            assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
+        }
         let job = farwin::init().unwrap();
-        for other in (0..job.size()).filter(|&other| other != job.rank()) {
+        for other in (0..job.size()).filter(|&other| other != job.rank() && locked_kib.is_none()) {
             let route = job.route(other).unwrap();
             assert_eq!(
                 route.transport,

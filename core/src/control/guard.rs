@@ -3,18 +3,10 @@
 //! A spin lock rather than atomic instructions, because it covers every type and lets whole
 //! arrays be combined with vector instructions. It is held for one bounded batch at a time.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::{Duration, Instant};
 
-use super::Fates;
+use super::AtomicU32;
 use crate::Peer;
-use crate::directory::Neighbours;
-
-const SPINS_BEFORE_YIELD: u32 = 100;
-/// How often a waiter looks into a holder that does not move.
-const INQUIRY_PERIOD: Duration = Duration::from_millis(20);
 
 #[repr(C)]
 #[derive(Default)]
@@ -28,37 +20,21 @@ pub(crate) struct Guard {
 /// A guard that this thread holds until this is dropped.
 pub(crate) struct Held<'a>(&'a Guard);
 
-/// This rank, as one who updates windows.
-#[derive(Clone)]
-pub(crate) struct Updater {
-    pub me: Peer,
-    pub fates: Fates,
-    pub neighbours: Option<Arc<dyn Neighbours>>,
-    /// After how long a holder counts as silent.
-    pub patience: Option<Duration>,
-}
-
-/// A neighbour that is frozen while it holds a guard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stuck {
-    pub holder: Peer,
-    /// Whether it has used up the updater's patience, rather than the caller's.
-    pub is_silent: bool,
-}
-
-impl Stuck {
-    /// Why a silent holder is taken for gone.
-    pub const CAUSE: &str = "it has stopped in the middle of an atomic update";
-}
-
 impl Guard {
     #[inline]
     pub fn try_hold(&self, me: Peer) -> Option<Held<'_>> {
-        self.take_from(0, me)
+        self.take_from(None, me)
     }
 
+    /// Who holds it, and a count that changes with every release.
+    pub fn look(&self) -> (Option<Peer>, u32) {
+        (self.holder.load(Relaxed).checked_sub(1).map(Peer), self.turns.load(Relaxed))
+    }
+
+    /// Takes it if `holder` still has it, who must never release it.
     #[inline]
-    fn take_from(&self, holder: u32, me: Peer) -> Option<Held<'_>> {
+    pub fn take_from(&self, holder: Option<Peer>, me: Peer) -> Option<Held<'_>> {
+        let holder = holder.map_or(0, |holder| holder.0 + 1);
         self.holder.compare_exchange(holder, me.0 + 1, Acquire, Relaxed).ok().map(|_| Held(self))
     }
 }
@@ -68,101 +44,5 @@ impl Drop for Held<'_> {
     fn drop(&mut self) {
         self.0.turns.store(self.0.turns.load(Relaxed).wrapping_add(1), Relaxed);
         self.0.holder.store(0, Release);
-    }
-}
-
-impl Updater {
-    /// Whether the process of a rank on this host can no longer touch any memory.
-    pub fn has_ended(&self, peer: Peer) -> bool {
-        if !self.fates.has_ended(peer)
-            && self.neighbours.as_ref().is_none_or(|neighbours| neighbours.has_ended(peer))
-        {
-            self.fates.note_ended(peer);
-        }
-        self.fates.has_ended(peer)
-    }
-
-    /// Waits for a guard, and takes it from a holder whose process has ended.
-    #[cold]
-    pub fn wait_for<'a>(
-        &self,
-        guard: &'a Guard,
-        limit: Option<Duration>,
-    ) -> Result<Held<'a>, Stuck> {
-        let (mut spins, mut last_look, mut unmoved) = (0, None, Duration::ZERO);
-        loop {
-            let mark = guard.holder.load(Relaxed);
-            let holder = mark.checked_sub(1).map(Peer);
-            if holder.is_none_or(|holder| self.fates.has_ended(holder))
-                && let Some(held) = guard.take_from(mark, self.me)
-            {
-                return Ok(held);
-            }
-            if spins < SPINS_BEFORE_YIELD {
-                spins += 1;
-                std::hint::spin_loop();
-                continue;
-            }
-            std::thread::yield_now();
-
-            let Some(holder) = holder.filter(|&holder| holder != self.me) else { continue };
-            let turn = (holder, guard.turns.load(Relaxed));
-            match last_look {
-                Some((seen, at)) if seen == turn && Instant::now() < at + INQUIRY_PERIOD => {
-                    continue;
-                }
-                // Whole periods are counted, so time in which this process was frozen too is not.
-                Some((seen, _)) if seen == turn => unmoved += INQUIRY_PERIOD,
-                _ => unmoved = Duration::ZERO,
-            }
-            last_look = Some((turn, Instant::now()));
-            if !unmoved.is_zero() && !self.has_ended(holder) {
-                let has_passed = |limit: Option<Duration>| limit.is_some_and(|it| unmoved >= it);
-                let is_silent = has_passed(self.patience) || self.fates.is_gone(holder);
-                if is_silent || has_passed(limit) {
-                    return Err(Stuck { holder, is_silent });
-                }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::fd::OwnedFd;
-    use std::sync::atomic::AtomicBool;
-
-    use super::*;
-    use crate::{ChunkId, Result};
-
-    #[derive(Default)]
-    struct Neighbour(AtomicBool);
-
-    impl Neighbours for Neighbour {
-        fn borrow(&self, _: Peer, _: ChunkId) -> Result<OwnedFd> {
-            unreachable!("a guard borrows nothing")
-        }
-
-        fn has_ended(&self, _: Peer) -> bool {
-            self.0.load(Relaxed)
-        }
-    }
-
-    #[test]
-    fn a_guard_is_taken_only_from_a_holder_that_has_ended() {
-        let (neighbour, guard, holder) = (Arc::<Neighbour>::default(), Guard::default(), Peer(1));
-        let updater = Updater {
-            me: Peer(0),
-            fates: Fates::new(2),
-            neighbours: Some(neighbour.clone()),
-            patience: Some(3 * INQUIRY_PERIOD),
-        };
-        std::mem::forget(guard.try_hold(holder));
-        let wait = |limit| updater.wait_for(&guard, limit).map(drop);
-        assert_eq!(wait(Some(INQUIRY_PERIOD)), Err(Stuck { holder, is_silent: false }));
-        assert_eq!(wait(None), Err(Stuck { holder, is_silent: true }));
-        neighbour.0.store(true, Relaxed);
-        assert_eq!(wait(None), Ok(()));
-        assert!(guard.try_hold(holder).is_some());
     }
 }

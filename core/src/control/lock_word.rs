@@ -5,8 +5,9 @@
 //! in order, and every release is reported to it. Each holder can be told from the word, so the
 //! hold of one that dies can be removed.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
+use super::AtomicU64;
 use crate::Peer;
 
 /// Whether a lock admits other holders.

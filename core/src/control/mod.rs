@@ -5,16 +5,18 @@ mod fates;
 mod guard;
 mod lock_word;
 mod update;
+mod updater;
 
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 pub(crate) use fates::Fates;
-pub(crate) use guard::{Guard, Held, Stuck, Updater};
+pub(crate) use guard::{Guard, Held};
 pub use lock_word::LockKind;
 pub(crate) use lock_word::{Attempt, LockWord, Seat};
 pub(crate) use update::Update;
+pub(crate) use updater::{Stuck, Updater};
 
 use crate::transport::Span;
 use crate::{Result, ensure};

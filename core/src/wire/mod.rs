@@ -2,7 +2,7 @@
 
 mod codec;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub(crate) use codec::Runs;
 use codec::{Field, Sink};

@@ -4,13 +4,13 @@ use crate::datatype::Run;
 const WINDOW: Context = Context { communicator: 7, lane: 9 };
 const STRIDED: Runs = Runs::Listed(&[Run { offset: 40, len: 8, stride: -16, count: 2 }]);
 
-fn encoded(message: Message) -> Vec<u8> {
+pub fn encoded(message: Message) -> Vec<u8> {
     let mut bytes = vec![0; message.len()];
     assert!(message.write_to(&mut bytes).is_empty());
     bytes
 }
 
-fn samples() -> Vec<Message<'static>> {
+pub fn samples() -> Vec<Message<'static>> {
     let reduction = Reduction::new(Op::Max, Scalar::F64).unwrap();
     let requests = [
         Request::Put { runs: STRIDED, data: &[1; 16] },

@@ -6,7 +6,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use farwin_proto::Token;
 use farwin_proto::v1::names_server;
 use farwin_proto::v1::{FindRequest, NamedWindow, OpenRequest, OwnerMessage, VisitEvent};
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use tonic::{Request, Response, Status};
 pub use registry::Owners;
 use registry::Registry;
 
+use crate::gate::Gate;
 use crate::state::StreamId;
 use crate::switchboard::Switchboard;
 
@@ -24,7 +24,7 @@ use crate::switchboard::Switchboard;
 pub struct Names {
     registry: Arc<Mutex<Registry>>,
     switchboard: Arc<Switchboard>,
-    token: Token,
+    gate: Gate,
 }
 
 /// Tells the owner when the guest's call ends, however it does.
@@ -34,9 +34,9 @@ struct Visitor {
 }
 
 impl Names {
-    pub fn new(switchboard: Arc<Switchboard>, token: Token) -> Self {
+    pub fn new(switchboard: Arc<Switchboard>, gate: Gate) -> Self {
         let registry = Registry::new(RandomState::new().hash_one(()));
-        Self { registry: Arc::new(registry.into()), switchboard, token }
+        Self { registry: Arc::new(registry.into()), switchboard, gate }
     }
 
     pub fn hear(&self, owner: StreamId, message: OwnerMessage) {
@@ -48,12 +48,9 @@ impl Names {
     }
 
     fn admit<T>(&self, request: &Request<T>, name: &str) -> Result<(), Status> {
-        if self.token.admits(request.metadata())
-            || self.token.credential(name).admits(request.metadata())
-        {
+        if self.gate.admits(request, Some(name)) {
             return Ok(());
         }
-        tracing::info!(from = ?request.remote_addr(), "refused a guest");
         Err(Status::unauthenticated(
             "that is neither the coordinator's token nor the credential of this name",
         ))

@@ -10,7 +10,7 @@ use rustix::net::SocketFlags;
 
 use super::{Inbound, Outbound, ShmTransport};
 use crate::neighbourhood::{Caller, Service};
-use crate::ring::{Reader, Writer};
+use crate::ring::{Reader, Ring, Writer};
 use crate::socket;
 
 /// The events of a peer's sockets carry its rank, and these lie above every rank.
@@ -70,10 +70,10 @@ impl ShmTransport {
     #[cold]
     pub(super) fn connect(&mut self, peer: Peer) {
         let open = || -> io::Result<_> {
-            let (writer, file) = Writer::new()?;
+            let (ring, file) = Ring::new()?;
             let socket = self.neighbourhood.call(peer, Service::Rings, 0, Some(file.as_fd()))?;
             self.sockets.watch(&socket, peer.0.into())?;
-            Ok(Outbound::Open(writer, socket))
+            Ok(Outbound::Open(Writer::new(ring), socket))
         };
         match open() {
             Ok(outbound) => self.links[peer.index()].outbound = outbound,
@@ -128,7 +128,7 @@ impl ShmTransport {
         if is_closed && self.failing.iter().all(|&(other, _)| other != peer) {
             return Ok(());
         }
-        let reader = Reader::new(&file.ok_or(rustix::io::Errno::MFILE)?)?;
+        let reader = Reader::new(Ring::map(&file.ok_or(rustix::io::Errno::MFILE)?)?);
         let tag = epoll::EventData::new_u64(peer.0.into());
         epoll::modify(&self.sockets, &socket, tag, epoll::EventFlags::IN)?;
         self.inbound.push(Inbound { peer, reader, socket });

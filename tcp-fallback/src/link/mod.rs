@@ -5,6 +5,8 @@
 
 mod fault;
 pub mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 pub mod ledger;
 mod output;

@@ -11,7 +11,7 @@ use farwin_proto::Token;
 use rustix::thread::CpuSet;
 use tracing_subscriber::EnvFilter;
 
-use crate::control::check_address;
+use crate::control::Address;
 
 pub struct Kind<T> {
     /// Completes "it accepts".
@@ -38,7 +38,9 @@ pub const TIMEOUT: Kind<Option<Duration>> = kind(time::TIMEOUT_SYNTAX, time::tim
 pub const TRANSPORT: Kind<Option<TransportKind>> = kind("auto, shm, tcp or rdma", transport);
 pub const CPUS: Kind<CpuSet> = kind("a list of CPUs such as 0,1 or 4-7", cpus);
 pub const ADDRESS: Kind<String> =
-    kind("HOST:PORT or [IPV6]:PORT", |text| check_address(text).ok().and(parsed(text)));
+    kind("HOST:PORT or [IPV6]:PORT, after https:// for TLS", |text| {
+        Address::parse(text).ok().and(parsed(text))
+    });
 pub const TOKEN: Kind<Token> =
     Kind { is_secret: true, ..kind("up to 1,024 bytes of text", |text| Token::new(text).ok()) };
 pub const SCOPE: Kind<String> = kind("up to 48 letters, digits and -_.", scope);

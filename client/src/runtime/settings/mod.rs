@@ -6,6 +6,7 @@ pub mod launcher;
 pub mod table;
 #[cfg(test)]
 mod tests;
+mod tls;
 pub mod unknown;
 pub mod variables;
 

@@ -72,8 +72,20 @@ settings! {
     JOB: String = kinds::TEXT;
     /// How long a rank waits for the coordinator and the other ranks
     JOIN_TIMEOUT: Duration = kinds::DURATION, default "120s";
-    /// How long a peer or the coordinator may be silent before calls that need it fail. Turn it off to stop ranks in a debugger
+    /// How long a peer or the coordinator may be silent before calls that need it fail. Turn it
+    /// off to stop ranks in a debugger
     PEER_TIMEOUT: Option<Duration> = kinds::TIMEOUT, default "10s";
+
+    /// The PEM certificates that callers trust to have signed the coordinator's
+    TLS_CA: PathBuf = kinds::PATH;
+    /// The name that the coordinator's certificate must have, if not the host in its address
+    TLS_NAME: String = kinds::TEXT;
+    /// This process's PEM certificate. It makes `farwin serve` use TLS
+    TLS_CERT: PathBuf = kinds::PATH;
+    /// The PEM key of that certificate
+    TLS_KEY: PathBuf = kinds::PATH;
+    /// Makes `farwin serve` ask each caller for a certificate that these have signed
+    TLS_CLIENT_CA: PathBuf = kinds::PATH;
 
     /// Forces one transport between all ranks
     TRANSPORT: Option<TransportKind> = kinds::TRANSPORT, default "auto";

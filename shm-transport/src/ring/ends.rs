@@ -1,72 +1,17 @@
-//! A ring of messages in shared memory, with one writer and one reader.
+//! The writer and the reader of a ring.
 //!
 //! A record is a length word and the message, and starts on a cache line. The reader polls the
 //! next length word itself, so a small message costs one cache miss. The writer zeroes the word
 //! after a record before it publishes that record, and a writer that dies half-way shows nothing.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use farwin_core::memory::Mapping;
-use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use super::memory::{
+    AtomicU32, CAPACITY, LINE, MESSAGE_LIMIT, REPORT_PERIOD, Ring, WORD, fence, offset,
+};
 
-pub const MESSAGE_LIMIT: usize = (16 << 10) - LINE;
-
-const FILE_LEN: usize = 120 << 10;
-const CAPACITY: usize = FILE_LEN - size_of::<Shared>();
-const LINE: usize = 64;
-const WORD: usize = size_of::<u64>();
 /// In place of a length: the next record is at the start of the ring.
 const WRAP: u64 = u64::MAX;
-/// The reader reports its position only this often. A full ring holds several times as much.
-const REPORT_PERIOD: u64 = 16 << 10;
-
-/// Far enough from its neighbours that the prefetcher leaves them alone.
-#[repr(align(128))]
-struct Apart<T>(T);
-
-#[repr(C)]
-struct Shared {
-    read: Apart<AtomicU64>,
-    reader_sleeps: Apart<AtomicU32>,
-    writer_sleeps: Apart<AtomicU32>,
-}
-
-struct Ring(Mapping);
-
-impl Ring {
-    fn map(file: &OwnedFd) -> io::Result<Self> {
-        let mapping = Mapping::new(file)?;
-        match mapping.span().len {
-            FILE_LEN => Ok(Self(mapping)),
-            len => Err(io::Error::other(format!("a ring has {len} bytes, not {FILE_LEN}"))),
-        }
-    }
-
-    #[inline]
-    fn shared(&self) -> &Shared {
-        // SAFETY: the mapping is page-aligned and long enough, and any bytes are valid atomics.
-        unsafe { &*self.0.span().start.cast() }
-    }
-
-    #[inline]
-    fn record(&self, position: u64) -> *mut u8 {
-        self.0.span().start.wrapping_add(size_of::<Shared>() + offset(position))
-    }
-
-    #[inline]
-    fn length(&self, position: u64) -> &AtomicU64 {
-        // SAFETY: positions are multiples of a line, so the word is aligned and in the mapping.
-        unsafe { &*self.record(position).cast() }
-    }
-}
-
-#[inline]
-fn offset(position: u64) -> usize {
-    (position % CAPACITY as u64) as usize
-}
 
 #[inline]
 fn record_len(message: usize) -> usize {
@@ -94,18 +39,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// An empty ring, and the file from which its reader is made.
-    pub fn new() -> io::Result<(Self, OwnedFd)> {
-        let file = memfd_create("farwin-ring", MemfdFlags::CLOEXEC)?;
-        ftruncate(&file, FILE_LEN as u64)?;
-        Ok((Self { ring: Ring::map(&file)?, written: 0, read: 0 }, file))
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, written: 0, read: 0 }
     }
 
     #[inline]
     pub fn has_room(&mut self, len: usize) -> bool {
         let end = self.start_of(len) + (record_len(len) + LINE) as u64;
         if end > self.read + CAPACITY as u64 {
-            self.read = self.ring.shared().read.0.load(Acquire).min(self.written);
+            self.read = self.ring.reported().load(Acquire).min(self.written);
         }
         end <= self.read + CAPACITY as u64
     }
@@ -121,7 +63,7 @@ impl Writer {
         let end = start + record_len(len) as u64;
         self.ring.length(end).store(0, Relaxed);
         // SAFETY: the record lies before the ring's end, in a part that the reader has left.
-        fill(unsafe { std::slice::from_raw_parts_mut(self.ring.record(start).add(WORD), len) });
+        unsafe { self.ring.write(start, len, fill) };
         self.ring.length(start).store(len as u64, Release);
         if start != self.written {
             self.ring.length(self.written).store(WRAP, Release);
@@ -132,11 +74,11 @@ impl Writer {
 
     #[inline]
     pub fn must_wake_reader(&self) -> bool {
-        must_wake(&self.ring.shared().reader_sleeps.0)
+        must_wake(&self.ring.reader_sleeps())
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {
-        set_sleeping(&self.ring.shared().writer_sleeps.0, sleeps);
+        set_sleeping(&self.ring.writer_sleeps(), sleeps);
     }
 
     #[inline]
@@ -156,8 +98,8 @@ pub struct Reader {
 pub struct Corrupt;
 
 impl Reader {
-    pub fn new(file: &OwnedFd) -> io::Result<Self> {
-        Ok(Self { ring: Ring::map(file)?, read: 0, reported: 0 })
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, read: 0, reported: 0 }
     }
 
     #[inline]
@@ -174,10 +116,9 @@ impl Reader {
                 WRAP => left,
                 len if len > (left - WORD) as u64 => return Err(Corrupt),
                 len => {
-                    let (start, len) =
-                        (self.ring.record(self.read).wrapping_add(WORD), len as usize);
+                    let len = len as usize;
                     // SAFETY: it lies within the ring, and the writer leaves it until it is reported.
-                    deliver(unsafe { std::slice::from_raw_parts(start, len) });
+                    unsafe { self.ring.read(self.read, len, &mut deliver) };
                     record_len(len)
                 }
             } as u64;
@@ -192,11 +133,11 @@ impl Reader {
             return false;
         }
         self.reported = self.read;
-        self.ring.shared().read.0.store(self.read, Release);
-        must_wake(&self.ring.shared().writer_sleeps.0)
+        self.ring.reported().store(self.read, Release);
+        must_wake(&self.ring.writer_sleeps())
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {
-        set_sleeping(&self.ring.shared().reader_sleeps.0, sleeps);
+        set_sleeping(&self.ring.reader_sleeps(), sleeps);
     }
 }

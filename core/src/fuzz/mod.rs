@@ -1,0 +1,44 @@
+//! What the fuzzers run. Each takes any bytes, and panics only if farwin is at fault.
+
+mod datatypes;
+mod messages;
+
+pub use datatypes::datatypes;
+pub use messages::messages;
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use crate::wire::tests::{encoded, samples};
+
+    fn telling_byte(rng: &mut Rng) -> u8 {
+        [0, 0, 1, 2, 8, 0x7f, 0xff, rng.u8(..)][rng.usize(..8)]
+    }
+
+    #[test]
+    fn damaged_messages_never_reach_outside_the_window() {
+        let (mut rng, samples) =
+            (Rng::with_seed(1), Vec::from_iter(samples().into_iter().map(encoded)));
+        for _ in 0..20_000 {
+            let mut input = Vec::new();
+            for _ in 0..rng.u8(1..8) {
+                let mut message = rng.choice(&samples).unwrap().clone();
+                for _ in 0..rng.u8(..3) {
+                    let at = rng.usize(..message.len());
+                    message[at] = telling_byte(&mut rng);
+                }
+                input.extend([rng.u8(..), message.len() as u8].into_iter().chain(message));
+            }
+            super::messages(&input);
+        }
+    }
+
+    #[test]
+    fn datatypes_of_any_numbers_are_refused_or_travel_within_their_bounds() {
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..50_000 {
+            super::datatypes(&Vec::from_iter((0..rng.u8(..40)).map(|_| telling_byte(&mut rng))));
+        }
+    }
+}

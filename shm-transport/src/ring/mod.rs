@@ -1,0 +1,9 @@
+//! A ring of messages in shared memory, with one writer and one reader.
+//!
+//! The ends know their memory only through [`Ring`], so that loom can check them on a model of it.
+
+mod ends;
+mod memory;
+
+pub use ends::{Reader, Writer};
+pub use memory::{MESSAGE_LIMIT, Ring};
