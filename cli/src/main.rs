@@ -1,5 +1,6 @@
 //! The `farwin` command.
 
+mod bench;
 mod compile;
 mod completions;
 mod config;
@@ -13,6 +14,7 @@ mod named;
 mod routable;
 mod run;
 mod serve;
+mod size;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -52,6 +54,8 @@ enum Command {
     Named(named::Command),
     /// Check this host: its devices and limits, and a real transfer on each transport
     Doctor(doctor::Options),
+    /// Measure latency, bandwidth and message rate, beside the limit of the path
+    Bench(bench::Options),
     /// Show every setting and its value
     Config(config::Options),
     /// Compile and link C programs that use MPI
@@ -89,8 +93,8 @@ fn main() -> ExitCode {
 }
 
 fn perform(command: Command) -> anyhow::Result<ExitCode> {
-    // The ranks that `run` starts do that themselves.
-    if !matches!(command, Command::Run(_)) {
+    // Ranks do that themselves.
+    if !matches!(command, Command::Run(_) | Command::Bench(_)) {
         warn_of_unknown_variables();
     }
     // `config` reports a bad FARWIN_LOG among the other faults.
@@ -103,6 +107,7 @@ fn perform(command: Command) -> anyhow::Result<ExitCode> {
         Command::Look(command) => inspect::run(&command),
         Command::Named(command) => named::run(&command),
         Command::Doctor(options) => doctor::examine(&options),
+        Command::Bench(options) => bench::run(&options),
         Command::Config(options) => config::show(&options),
         Command::Cc(options) => compile::compile(&compile::C, &options),
         Command::Cxx(options) => compile::compile(&compile::CXX, &options),

@@ -1,6 +1,7 @@
 //! A process's part in its job.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -22,6 +23,11 @@ pub fn init() -> Result<Job> {
 /// A job of one rank that has a coordinator, and so can publish windows.
 pub fn init_alone_at(coordinator: String, token: String, job: String) -> Result<Job> {
     Runtime::start_alone_at(coordinator, token, job).map(Job::new)
+}
+
+/// This rank's end of its connection to the coordinator.
+pub fn control_address(communicator: &Communicator) -> Option<IpAddr> {
+    communicator.membership.0.control_address()
 }
 
 /// This process's part in a job.

@@ -68,8 +68,8 @@ struct Readme;
 /// For farwin's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::control::Dialler;
-    pub use crate::job::init_alone_at;
+    pub use crate::control::{Dialler, simulate_rank};
+    pub use crate::job::{control_address, init_alone_at};
     pub use crate::runtime::{Runtime, complain, start_logging};
     pub use crate::window::untyped;
 

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use farwin_proto::Token;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio_stream::wrappers::TcpListenerStream;
@@ -24,6 +24,12 @@ const BACKLOG: i32 = 4096;
 /// Without descriptors `accept` fails at once, and retrying at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+/// A host that has vanished gives up its seats and names after a minute. The kernel answers for a
+/// rank that is only stopped.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
 /// How long the last events have to get out.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -165,9 +171,10 @@ fn accept(listener: TcpListener, gate: &Gate) -> impl Stream<Item = io::Result<T
     TcpListenerStream::new(listener).then(move |accepted| async move {
         match &accepted {
             Ok(connection) => {
-                // This fails only on a connection that is already broken.
+                // These fail only on a connection that is already broken.
                 let _ = connection.set_nodelay(true);
-                gate.watch(connection);
+                let _ = SockRef::from(connection).set_tcp_keepalive(&KEEPALIVE);
+                gate.watch(connection).await;
             }
             Err(cause) => {
                 tracing::warn!(%cause, "cannot accept a connection");

@@ -11,6 +11,9 @@ use socket2::{SockRef, Socket};
 use tokio::net::TcpStream;
 use tonic::Request;
 
+/// The ranks of a large job connect all at once, and each needs a moment to show its token.
+const LEAST_TIME: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct Gate {
     token: Token,
@@ -42,7 +45,10 @@ impl Gate {
     }
 
     /// Starts a new connection's time. The oldest makes way for it, so a crowd keeps nobody out.
-    pub fn watch(&self, connection: &TcpStream) {
+    pub async fn watch(&self, connection: &TcpStream) {
+        while self.is_full_of_newcomers() {
+            tokio::time::sleep(LEAST_TIME / 100).await;
+        }
         let mut strangers = self.strangers.lock();
         let socket = SockRef::from(connection).try_clone();
         if strangers.len() >= limits::STRANGERS || socket.is_err() {
@@ -51,6 +57,11 @@ impl Gate {
         if let (Ok(address), Ok(socket)) = (connection.peer_addr(), socket) {
             strangers.push_back(Stranger { address, since: Instant::now(), socket });
         }
+    }
+
+    fn is_full_of_newcomers(&self) -> bool {
+        let strangers = self.strangers.lock();
+        strangers.len() >= limits::STRANGERS && strangers[0].since.elapsed() < LEAST_TIME
     }
 
     /// Ends the connections whose time is up, for as long as it is polled.

@@ -15,8 +15,6 @@ use crate::socket;
 
 /// A borrower greets as soon as it has connected, unless it is stopped in between.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
-/// An owner that is out of descriptors, or is stopped, cannot even refuse.
-const LOAN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to wait for a descriptor to become free.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -24,6 +22,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub struct Lender {
     neighbourhood: Arc<Neighbourhood>,
     listener: Arc<OwnedFd>,
+    /// An owner that is out of descriptors, or is stopped, cannot even refuse.
+    patience: Option<Duration>,
     process: u32,
 }
 
@@ -32,8 +32,14 @@ impl Lender {
         neighbourhood: Arc<Neighbourhood>,
         listener: OwnedFd,
         chunks: Arc<dyn Chunks>,
+        patience: Option<Duration>,
     ) -> io::Result<Self> {
-        let lender = Self { neighbourhood, listener: listener.into(), process: std::process::id() };
+        let lender = Self {
+            neighbourhood,
+            listener: listener.into(),
+            patience,
+            process: std::process::id(),
+        };
         let (neighbourhood, listener) = (lender.neighbourhood.clone(), lender.listener.clone());
         let serve = move || {
             loop {
@@ -63,7 +69,7 @@ impl Neighbours for Lender {
     fn borrow(&self, owner: Peer, chunk: ChunkId) -> Result<OwnedFd> {
         let ask = || {
             let socket = self.neighbourhood.call(owner, Service::Loans, chunk.0, None)?;
-            set_socket_timeout(&socket, Timeout::Recv, Some(LOAN_TIMEOUT))?;
+            set_socket_timeout(&socket, Timeout::Recv, self.patience)?;
             // The packet's text says why, should it arrive without a file.
             let mut why = [0; 256];
             let (len, file) = socket::receive(&socket, &mut why)?;

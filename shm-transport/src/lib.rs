@@ -17,6 +17,7 @@ mod transport;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use farwin_core::auth::JobKey;
 use farwin_core::directory::Chunks;
@@ -59,15 +60,16 @@ impl Listening {
         ShmTransport::new(Arc::new(self.neighbourhood), self.rings, false).map_err(failed)
     }
 
-    /// Starts to lend `chunks` and to carry messages.
+    /// Starts to lend `chunks` and to carry messages. A neighbour has `patience` to lend its own.
     pub fn serve(
         self,
         chunks: Arc<dyn Chunks>,
         may_attach_across: bool,
+        patience: Option<Duration>,
     ) -> Result<(ShmTransport, Lender)> {
         let neighbourhood = Arc::new(self.neighbourhood);
         let transport = ShmTransport::new(neighbourhood.clone(), self.rings, may_attach_across);
-        let lender = Lender::start(neighbourhood, self.loans, chunks);
+        let lender = Lender::start(neighbourhood, self.loans, chunks, patience);
         Ok((transport.map_err(failed)?, lender.map_err(failed)?))
     }
 }

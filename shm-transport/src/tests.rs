@@ -46,7 +46,8 @@ fn pair(tokens: [&[u8]; 2]) -> [Rank; 2] {
     ranks[1].meet(Peer(0), &endpoints[0]).unwrap();
     ranks.map(|rank| {
         let pool = Arc::new(Pool::default());
-        let (transport, lender) = rank.serve(pool.clone(), true).unwrap();
+        let (transport, lender) =
+            rank.serve(pool.clone(), true, Some(Duration::from_secs(20))).unwrap();
         Rank { transport, lender, pool }
     })
 }
@@ -135,4 +136,13 @@ fn a_rank_of_another_job_gets_no_memory_and_is_not_heard() {
     stranger.sleep_then_poll(&mut refused);
     assert!(heard.messages.is_empty() && heard.lost.is_empty());
     assert_eq!(refused.lost, [Peer(0)]);
+}
+
+#[test]
+fn a_neighbour_of_another_version_is_refused_by_name() {
+    let mut rank = Listening::open(Peer(0), JobKey::derive(b"token", b"")).unwrap();
+    let mut endpoint = rank.endpoint();
+    endpoint[0] += 1;
+    let refusal = rank.meet(Peer(1), &endpoint).unwrap_err().to_string();
+    assert!(refusal.starts_with("rank 1 does not speak version"), "{refusal}");
 }

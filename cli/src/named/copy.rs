@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use farwin::OWNER;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Target, size};
+use super::Target;
+use crate::size;
 
 const PIECE: usize = 4 << 20;
 

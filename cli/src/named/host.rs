@@ -5,8 +5,8 @@ use farwin::{Sharing, Window};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 
-use super::size;
 use crate::discovery;
+use crate::size;
 
 const JOB: &str = "farwin-serve";
 

@@ -2,7 +2,6 @@
 
 mod copy;
 pub mod host;
-mod size;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -54,7 +53,7 @@ pub struct Add {
     amount: i64,
 
     /// Where the counter is, in bytes: a multiple of 8
-    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size::parse)]
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = crate::size::parse)]
     offset: usize,
 }
 

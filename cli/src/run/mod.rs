@@ -59,7 +59,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Transport {
+pub enum Transport {
     Auto,
     Shm,
     Tcp,

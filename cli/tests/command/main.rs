@@ -1,5 +1,6 @@
 //! The `farwin` command, with real processes.
 
+mod bench;
 mod containers;
 mod doctor;
 mod ending;

@@ -9,6 +9,7 @@ mod names;
 mod outbox;
 mod replies;
 mod session;
+mod simulation;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub use dial::{Address, Dialler};
 pub use inbox::OwnerNews;
 pub use names::Names;
 pub use session::{OwnerLine, Session};
+pub use simulation::simulate_rank;
 
 /// What a rank needs to join a job.
 pub struct Joining {

@@ -59,9 +59,14 @@ impl Outbox {
     pub fn settle(&self, window: WindowId, failure: Option<Failure>) {
         let mut said = self.0.lock();
         let Some(mut offer) = said.open_offers.remove(&window) else { return };
-        if let (Some(failure), Some(window_offer::Part::Descriptor(_))) = (failure, &offer.part) {
-            offer.part = Some(window_offer::Part::Failure(failure));
-            said.send(Kind::Window(offer.clone()));
+        match (failure, &offer.part) {
+            (Some(failure), Some(window_offer::Part::Descriptor(_))) => {
+                offer.part = Some(window_offer::Part::Failure(failure));
+                said.send(Kind::Window(offer.clone()));
+            }
+            // The rank comes to that meeting again, or else finishes.
+            (Some(_), Some(window_offer::Part::SurvivorsId(_))) => return,
+            _ => offer.settled = true,
         }
         if said.settled_offers.len() == KEPT_OFFERS {
             said.settled_offers.pop_front();

@@ -137,7 +137,10 @@ impl Session {
         let (window, members) =
             (wire::window_id(window), members.iter().map(|peer| peer.0).collect());
         let expected = self.inbox.expect_window(window)?;
-        self.outbox.offer(window, WindowOffer { window: Some(window), members, part: Some(part) });
+        self.outbox.offer(
+            window,
+            WindowOffer { window: Some(window), members, part: Some(part), settled: false },
+        );
         let answer = self.wait_for(&expected).inspect_err(|_| self.inbox.stop_expecting(window));
         self.outbox.settle(window, answer.as_ref().err().map(wire::encode_failure));
         answer

@@ -7,6 +7,7 @@ mod routes;
 pub(crate) mod settings;
 mod transports;
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -100,6 +101,10 @@ impl Runtime {
         let porter =
             porter.get_or_init(|| Porter::start(session, token.clone(), here(), means.clone()));
         porter.as_ref().map_err(Clone::clone)
+    }
+
+    pub(crate) fn control_address(&self) -> Option<IpAddr> {
+        self.seat.as_ref().map(|seat| seat.session.local_address())
     }
 
     /// The engine that communicators and windows run on.

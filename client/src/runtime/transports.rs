@@ -6,6 +6,7 @@ use farwin_core::auth::JobKey;
 use farwin_core::directory::Neighbours;
 use farwin_core::engine::{Parts, Route};
 use farwin_core::memory::Pool;
+use farwin_core::time::LONGEST;
 use farwin_core::transport::Transport;
 use farwin_core::transport::TransportKind::{self, Rdma, Shm, Tcp};
 use farwin_core::{Error, ErrorClass, Peer, Result, error};
@@ -46,7 +47,9 @@ impl<'a> Candidates<'a> {
         let shm =
             open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
         let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
-            RdmaTransport::open(me, key.clone(), &means.rdma)
+            let mut rdma = RdmaTransport::open(me, key.clone(), &means.rdma)?;
+            rdma.allow_handshakes(means.peer_timeout.unwrap_or(LONGEST));
+            Ok(rdma)
         });
         let tcp = open_if(is_wanted(Tcp, neighbours + 1 < members.len()), || {
             TcpTransport::open(me, key.clone(), scope)
@@ -82,7 +85,8 @@ impl<'a> Candidates<'a> {
         let pool = Arc::new(Pool::default());
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
-            let (shm, lender) = listening.serve(pool.clone(), means.cross_memory)?;
+            let (shm, lender) =
+                listening.serve(pool.clone(), means.cross_memory, means.peer_timeout)?;
             neighbours = Some(Arc::new(lender) as Arc<dyn Neighbours>);
             transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
         }

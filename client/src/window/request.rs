@@ -16,6 +16,7 @@ use crate::{Memory, Reducible};
 /// may not have been applied by then.
 ///
 /// Dropping it waits, and forgetting it leaks the buffer, so a transfer never outlives its memory.
+/// If the access has failed, the epoch then reports that.
 ///
 /// ```
 /// # let job = farwin::init()?;
@@ -63,7 +64,7 @@ impl<T: Pod> Request<T> {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.0.wait();
+        self.0.abandon();
     }
 }
 
@@ -85,8 +86,7 @@ impl<T: Pod> Epoch<'_, T> {
         let data = bytes(buffer.as_raw());
         let to = self.same_shape(rank, offset, data)?;
         // SAFETY: the request keeps the buffer until the access is complete.
-        unsafe { self.window.put(data, to) }?;
-        Ok(self.request(to.rank, buffer))
+        self.request(to.rank, buffer, |_| unsafe { self.window.put(data, to) })
     }
 
     /// [`get`](Self::get) as a request.
@@ -100,12 +100,17 @@ impl<T: Pod> Epoch<'_, T> {
         let into = bytes(buffer.as_raw());
         let from = self.same_shape(rank, offset, into)?;
         // SAFETY: the request keeps the buffer until the access is complete.
-        unsafe { self.window.get(into, from) }?;
-        Ok(self.request(from.rank, buffer))
+        self.request(from.rank, buffer, |_| unsafe { self.window.get(into, from) })
     }
 
-    fn request(&self, rank: Option<usize>, buffer: Memory<T>) -> Request<T> {
-        Request { running: Running(self.window.ticket(rank)), buffer }
+    fn request(
+        &self,
+        rank: Option<usize>,
+        buffer: Memory<T>,
+        access: impl FnOnce(&Memory<T>) -> Result<()>,
+    ) -> Result<Request<T>> {
+        let ticket = self.window.with_ticket(rank, || access(&buffer))?;
+        Ok(Request { running: Running(ticket), buffer })
     }
 }
 
@@ -118,9 +123,8 @@ impl<T: Reducible> Epoch<'_, T> {
         data: impl Into<Memory<T>>,
         op: Op,
     ) -> Result<Request<T>> {
-        let (rank, buffer) = (rank.into(), data.into());
-        self.accumulate(rank, offset, &buffer, op)?;
-        Ok(self.request(rank, buffer))
+        let rank = rank.into();
+        self.request(rank, data.into(), |data| self.accumulate(rank, offset, data, op))
     }
 
     /// [`get_accumulate`](Self::get_accumulate) as a request, which gives `previous` back.
@@ -136,7 +140,8 @@ impl<T: Reducible> Epoch<'_, T> {
         let previous = elements(buffer.as_raw());
         let at = self.same_shape(rank, offset, previous)?;
         // SAFETY: the operand is read at once, and the request keeps the buffer.
-        unsafe { self.window.get_accumulate(elements(data), previous, at, op) }?;
-        Ok(self.request(at.rank, buffer))
+        self.request(at.rank, buffer, |_| unsafe {
+            self.window.get_accumulate(elements(data), previous, at, op)
+        })
     }
 }

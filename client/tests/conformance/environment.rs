@@ -46,11 +46,10 @@ fn killing_every_rank_leaves_no_file_behind() {
     assert_eq!((list(temporary), list("/dev/shm")), (vec![], before));
 }
 
-/// Rank 0 brings 64 MiB, and rank 1 writes its end.
+/// Each rank brings 64 MiB, and rank 1 writes the end of rank 0's.
 fn use_a_large_window(job: Job) -> Result<()> {
     const LEN: usize = 64 << 20;
-    let window =
-        Window::create(job.world(), vec![0; if job.rank() == 0 { LEN } else { 0 }], NO_HINTS)?;
+    let window = Window::create(job.world(), vec![0; LEN], NO_HINTS)?;
     let data = pattern(1, 10 * PAGE);
     window.fence(
         |epoch| if job.rank() == 1 { epoch.put(0, LEN - data.len(), &data) } else { Ok(()) },

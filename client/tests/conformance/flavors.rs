@@ -11,6 +11,7 @@ everywhere! {
     other_windows_show_the_memory_that_is_mapped_and_no_other: 3,
     bases_are_aligned_whatever_the_sizes: 3,
     a_dynamic_window_reaches_what_is_attached_and_nothing_else: 3,
+    a_refusal_reaches_its_own_request_or_else_the_epoch: 2,
     windows_span_any_subgroup: 5,
     a_window_reports_its_hints_with_defaults_and_its_name: 2,
 }
@@ -93,6 +94,7 @@ fn other_windows_show_the_memory_that_is_mapped_and_no_other(job: Job) -> Result
             let expected = if is_mapped { vec![0, 0, 0, 0, rank as u16] } else { vec![] };
             assert_eq!(window.shared_query(rank)?.to_vec(), expected);
         }
+        assert_eq!(window.shared_query(None)?.as_ptr(), window.shared_query(0)?.as_ptr());
     }
     expect_class(
         Window::<u8>::dynamic(job.world(), NO_HINTS)?.shared_query(0),
@@ -143,6 +145,24 @@ fn a_dynamic_window_reaches_what_is_attached_and_nothing_else(job: Job) -> Resul
     Ok(())
 }
 
+fn a_refusal_reaches_its_own_request_or_else_the_epoch(job: Job) -> Result<()> {
+    let (window, other) = (Window::<u32>::dynamic(job.world(), NO_HINTS)?, 1 - job.rank());
+    let attachment = window.attach(vec![7])?;
+    let good = job.world().all_gather(&[attachment.address()])?[other];
+    window.lock_shared(other, |epoch| {
+        let [before, bad, after] =
+            [good, good + 4, good].map(|address| epoch.request_get(other, address, vec![0]));
+        assert_eq!(*after?.wait()?, [7]);
+        assert_eq!(*before?.wait()?, [7]);
+        expect_class(bad?.wait(), ErrorClass::RmaRange);
+        Ok(())
+    })?;
+    let dropped =
+        window.lock_shared(other, |epoch| epoch.request_get(other, good + 4, vec![0]).map(drop));
+    expect_class(dropped, ErrorClass::RmaRange);
+    job.world().barrier()
+}
+
 fn windows_span_any_subgroup(job: Job) -> Result<()> {
     let (world, me) = (job.world(), job.rank());
     let same_parity = (0..5).rev().filter(|rank| rank % 2 == me % 2).collect();
@@ -174,6 +194,7 @@ fn windows_span_any_subgroup(job: Job) -> Result<()> {
 
 fn a_window_reports_its_hints_with_defaults_and_its_name(job: Job) -> Result<()> {
     let asked = Hints::new().with("same_size", " TRUE ").with("unknown", "ignored");
+    let asked = asked.with("no_locks", ".FALSE.").with("mpool_hints", "mpool=hugepage");
     let window = Window::<u16>::allocate_with(job.world(), 3, &asked)?;
     window.set_hints(&Hints::new().with("accumulate_ordering", "waw, rar"))?;
     expect_class(
@@ -188,6 +209,7 @@ fn a_window_reports_its_hints_with_defaults_and_its_name(job: Job) -> Result<()>
         ("accumulate_ordering", Some("rar,waw")),
         ("accumulate_ops", Some("same_op_no_op")),
         ("farwin_atomics", Some("cpu")),
+        ("mpool_hints", Some("page_size=2097152")),
         ("unknown", None),
     ] {
         assert_eq!(hints.get(key), value, "{key}");

@@ -1,7 +1,7 @@
 //! Named windows. Each guest is a process that starts after the job, with only its credential.
 
 use std::env;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use farwin::{
     Assertions, AsyncGuest, ErrorClass, Guest, Job, LockKind, OWNER, Op, Result, Sharing, Window,
@@ -17,6 +17,7 @@ everywhere! {
     a_guest_reads_and_updates_a_window_beside_its_ranks: 2,
     a_read_only_window_refuses_every_write_and_a_credential_every_other_name: 1,
     an_old_handle_is_stale_and_never_reaches_the_new_memory: 1,
+    a_handle_does_not_outlive_an_owner_that_is_killed_and_restarts: 1,
     a_guest_that_dies_with_the_lock_holds_up_nobody: 1,
     guests_come_and_go_and_leave_nothing_behind: 1,
     tasks_share_a_guest_and_may_be_cancelled: 1,
@@ -30,6 +31,7 @@ pub fn play(part: &str) -> Result<()> {
         "update" => update(),
         "read" => read_only(),
         "linger" => linger(),
+        "own" => own(),
         "die" => die(),
         "tasks" => tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(tasks()),
         _ => panic!("there is no part named {part}"),
@@ -168,6 +170,38 @@ fn an_old_handle_is_stale_and_never_reaches_the_new_memory(job: Job) -> Result<(
     std::fs::write(side_channel("republished"), "").unwrap();
     guest.join().unwrap();
     assert!(new.local().to_vec() == [&[3][..], &[0; LEN - 1]].concat());
+    Ok(())
+}
+
+fn a_handle_does_not_outlive_an_owner_that_is_killed_and_restarts(_: Job) -> Result<()> {
+    let start = || {
+        let mut owner = Command::new(env::current_exe().unwrap());
+        owner.args(env::args_os().skip(1)).env("CONFORMANCE_GUEST", "own");
+        let owner = owner.env("FARWIN_JOB", "owner").stdin(Stdio::piped()).spawn().unwrap();
+        wait_until(|| Guest::<u8>::open("slot").is_ok());
+        Guest::<u8>::open("slot").map(|guest| (owner, guest))
+    };
+    let fill = |guest: &Guest<u8>| guest.lock_shared(|epoch| epoch.put(OWNER, 0, &[1; LEN]));
+    let (mut owner, old) = start()?;
+    fill(&old)?;
+    owner.kill().and(owner.wait()).unwrap();
+    wait_until(|| Guest::<u8>::open("slot").is_err());
+
+    let (mut owner, new) = start()?;
+    assert!(expect_class(fill(&old), ErrorClass::ProcAborted).contains("is stale"));
+    assert!(new.generation() > old.generation());
+    let mut found = vec![1; LEN];
+    new.lock_shared(|epoch| epoch.get(OWNER, 0, &mut found))?;
+    assert!(found == [0; LEN] && owner.wait().unwrap().success());
+    Ok(())
+}
+
+/// Publishes a window until its input ends.
+fn own() -> Result<()> {
+    let job = farwin::init()?;
+    let window = Window::<u8>::allocate(job.world(), LEN)?;
+    let _publication = window.publish("slot", Sharing::Writable)?;
+    std::io::stdin().lines().count();
     Ok(())
 }
 

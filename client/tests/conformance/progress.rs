@@ -1,12 +1,15 @@
 //! Progress without the target's help, and from many threads.
 
+use std::time::{Duration, Instant};
+
 use farwin::{Job, Op, Result};
 
 use crate::harness::{is_emulated, scaled};
-use crate::support::{pattern, side_channel, wait_until, windows};
+use crate::support::{NO_HINTS, pattern, side_channel, wait_until, windows};
 
 everywhere! {
     a_target_that_calls_nothing_is_still_served: 3,
+    a_write_leaves_without_another_call: 2,
     flushed_data_is_there_when_the_target_hears_of_it_by_another_channel: 3,
     eight_threads_of_each_rank_share_a_window_with_exact_totals: 3,
     threads_make_and_use_windows_of_their_own_side_by_side: 3,
@@ -34,6 +37,32 @@ fn a_target_that_calls_nothing_is_still_served(job: Job) -> Result<()> {
         assert!(back == data);
         window.lock_shared(0, |epoch| epoch.accumulate(0, DONE, &[1], Op::Sum))?;
     }
+    Ok(())
+}
+
+/// Left alone, each way of a round would wait for the next look at the peers, every 250 ms.
+fn a_write_leaves_without_another_call(job: Job) -> Result<()> {
+    let window = farwin::Window::create(job.world(), vec![0u64], NO_HINTS)?;
+    let mut fastest = Duration::MAX;
+    window.lock_all(|epoch| {
+        epoch.flush_all()?;
+        for round in 1..=20 {
+            let await_ball = || wait_until(|| window.local().load(0) == Ok(round));
+            if job.rank() == 1 {
+                await_ball();
+            }
+            // The background thread goes to sleep meanwhile.
+            std::thread::sleep(Duration::from_millis(5));
+            let start = Instant::now();
+            epoch.write(1 - job.rank(), 0, &[round])?;
+            if job.rank() == 0 {
+                await_ball();
+                fastest = fastest.min(start.elapsed());
+            }
+        }
+        Ok(())
+    })?;
+    assert!(job.rank() == 1 || fastest < Duration::from_millis(100), "{fastest:?}");
     Ok(())
 }
 

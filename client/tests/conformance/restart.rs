@@ -15,6 +15,7 @@ everywhere! {
 everywhere! {
     impatiently:
     a_window_that_cannot_be_made_meanwhile_fails_on_late_ranks_too: 2,
+    a_rank_may_ask_for_the_survivors_again: 2,
 }
 
 fn traffic_goes_on_and_a_newcomer_finds_the_window(job: Job) -> Result<()> {
@@ -82,4 +83,16 @@ fn a_window_that_cannot_be_made_meanwhile_fails_on_late_ranks_too(job: Job) -> R
         assert!(expect_class(allocate(), ErrorClass::Other).starts_with("rank 0: the coordinator"));
     }
     allocate().map(drop)
+}
+
+fn a_rank_may_ask_for_the_survivors_again(job: Job) -> Result<()> {
+    job.world().barrier()?;
+    if job.rank() == 0 {
+        stop_coordinator();
+        expect_class(job.world().survivors(), ErrorClass::Other);
+        start_coordinator();
+    }
+    meet_outside(&job);
+    assert_eq!(job.world().survivors()?.all_gather(&[job.rank()])?, [0, 1]);
+    Ok(())
 }

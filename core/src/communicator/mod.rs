@@ -22,6 +22,7 @@ pub use watch::Watch;
 
 use crate::engine::Engine;
 use crate::inspect::{Call, Meeting, Subject};
+use crate::protocol::Regrouping;
 use crate::{Context, Group, Result, ensure, error};
 
 const MESSAGE_LANE: u64 = 0;
@@ -150,12 +151,19 @@ impl Communicator {
     /// those, who all get the same one. Whoever waits for another call of this rank gets an error.
     pub fn survivors(&self) -> Result<Self> {
         // After a failure the ranks may have tried to make different numbers of windows.
-        let meeting = self.lane(LAST_MUSTER_LANE - self.musters_held.fetch_add(1, Relaxed));
+        let meeting = self.lane(LAST_MUSTER_LANE - self.musters_held.load(Relaxed));
         let Team { engine, group, .. } = self.team.clone();
         let _call =
             Call::new("survivors", Subject::Communicator(meeting)).meeting(Meeting::Create).enter();
         let (me, id) = (engine.me(), fresh_id(&engine));
-        engine.lock().protocol.roster.start_regrouping(meeting, group.clone());
+        let mut state = engine.lock();
+        let windows = state.protocol.releases.unreleased().collect();
+        state.protocol.roster.start_regrouping(Regrouping {
+            meeting,
+            members: group.clone(),
+            windows,
+        });
+        drop(state);
         engine.report_losses();
         let mustered = match &engine.directory {
             Some(directory) if group.size() > 1 => {
@@ -163,8 +171,10 @@ impl Communicator {
             }
             _ => Ok((vec![me], id)),
         };
-        engine.lock().protocol.roster.end_regrouping(meeting);
+        engine.lock().protocol.roster.end_regrouping(mustered.is_ok());
         let (present, id) = mustered?;
+        // A call that failed is made again at the same meeting.
+        self.musters_held.fetch_add(1, Relaxed);
         let group: Group = present.into_iter().collect();
         let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
         Ok(Self::new(engine, id, group, rank))

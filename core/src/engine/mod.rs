@@ -90,8 +90,8 @@ pub struct Engine {
     me: Peer,
     routes: Vec<Route>,
     pool: Arc<Pool>,
-    is_forced: bool,
     unregistered_warning: Once,
+    pub(crate) is_forced: bool,
     pub(crate) is_crowded: bool,
     pub(crate) seat: Option<Seat>,
     pub(crate) updater: Updater,
@@ -305,18 +305,17 @@ impl Engine {
         drop(state);
     }
 
-    /// A window's memory could not be registered. It can still be reached by messages.
-    pub(crate) fn do_without_registration(&self, cause: Error) -> Result<()> {
-        if self.is_forced {
-            return Err(cause);
-        }
+    /// Says, once in a job, that a window's memory could not be registered. Of the ranks that fail
+    /// together, only the first speaks.
+    pub(crate) fn warn_of_unregistered(&self, cause: &Error, is_first: bool) {
         self.unregistered_warning.call_once(|| {
-            eprintln!(
-                "farwin: {}: {cause}; such windows are reached by messages, which is slower",
-                self.me
-            );
+            if is_first {
+                eprintln!(
+                    "farwin: {}: {cause}; such windows are reached by messages, which is slower",
+                    self.me
+                );
+            }
         });
-        Ok(())
     }
 }
 

@@ -178,6 +178,15 @@ impl Engine {
         }
     }
 
+    /// Sees that what was held back starts even if the program makes no further call. A sleeper
+    /// would not look by itself, and a background thread that is awake does within [`STANDBY`].
+    #[inline]
+    pub(crate) fn push_soon(&self, state: &mut State) {
+        if state.drivers.watcher.is_some() {
+            self.ring(state);
+        }
+    }
+
     /// Polls once, and says whether anything happened.
     pub(crate) fn drive(&self, state: &mut State) -> bool {
         let mut worked = state.links.push(&mut state.protocol);

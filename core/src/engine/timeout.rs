@@ -13,10 +13,14 @@ use crate::{Error, error};
 /// asked. Otherwise one that is slow would cost the call its routes to all the others.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// A thread that finds its deadline older than this was stopped, and its peers may have been too.
+const OVERSLEPT: Duration = Duration::from_millis(100);
+
 pub(super) struct Deadline {
     pub at: Instant,
     timeout: Duration,
     has_withdrawn: bool,
+    has_overslept: bool,
 }
 
 impl Deadline {
@@ -27,7 +31,7 @@ impl Deadline {
             state.records.windows.get(&call.subject.context()?)?.promises.lock().timeout
         })?;
         let at = (Call::first_wait(since) + timeout).max(since + timeout.min(GRACE));
-        Some(Self { at, timeout, has_withdrawn: false })
+        Some(Self { at, timeout, has_withdrawn: false, has_overslept: false })
     }
 }
 
@@ -42,6 +46,12 @@ impl Engine {
     ) -> Option<Error> {
         let (Call { name, subject, .. }, timeout) =
             (state.records.waits.current().call, deadline.timeout);
+        if deadline.at.elapsed() > OVERSLEPT
+            && !std::mem::replace(&mut deadline.has_overslept, true)
+        {
+            deadline.at = Instant::now() + timeout.min(GRACE);
+            return None;
+        }
         let servers = needs.iter().filter(|&&(_, need)| need == Need::Progress);
         let servers: Vec<_> = servers.map(|&(peer, _)| peer).collect();
 

@@ -8,6 +8,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Engine, State};
+use crate::inspect::Meeting;
 use crate::wire::Message;
 use crate::{Peer, error};
 
@@ -119,8 +120,8 @@ impl Engine {
         state.protocol.roster.let_time_pass(passed);
         state.protocol.review_locks(tick);
         let mut has_lost = false;
+        self.watch_the_awaited(state);
         if let Some(timeout) = timeout {
-            self.watch_the_awaited(state);
             // Three ticks are left for the verdict to reach the calls that it concerns.
             for peer in state.protocol.roster.probe(timeout / 5, timeout.saturating_sub(3 * tick)) {
                 let cause = format!("it has not answered within FARWIN_PEER_TIMEOUT ({timeout:?})");
@@ -144,8 +145,13 @@ impl Engine {
             let (before, after) = everyone.peers().split_at(everyone.rank_of(self.me).unwrap_or(0));
             let mut others = after.iter().skip(1).chain(before).copied();
             let next = others.find(|&peer| !protocol.roster.is_gone(peer));
-            let watched = if wait.peers.is_empty() { next.as_slice() } else { &wait.peers };
-            watched.iter().for_each(|&peer| protocol.roster.meet(peer));
+            let watched = match wait.call.meeting {
+                // Any of them may have gone to a meeting of survivors, and tells only acquaintances.
+                Some(Meeting::Free) if protocol.roster.has_lost_any() => everyone.peers(),
+                _ if wait.peers.is_empty() => next.as_slice(),
+                _ => &wait.peers,
+            };
+            watched.iter().for_each(|&peer| protocol.roster.introduce(peer));
         }
     }
 

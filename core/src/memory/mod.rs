@@ -10,9 +10,9 @@ mod pool;
 
 pub(crate) use borrowed::{Borrowed, View};
 pub use mapping::Mapping;
-pub(crate) use options::ALIGNMENT_HINT;
 pub use options::AllocOptions;
 use options::MIN_ALIGNMENT;
+pub(crate) use options::{ALIGNMENT_HINT, POOL_HINT};
 pub(crate) use pool::Registrar;
 pub use pool::{Block, Pool};
 

@@ -5,6 +5,7 @@ use crate::{Hints, Result};
 /// A cache line, so that allocations never share one.
 pub(crate) const MIN_ALIGNMENT: usize = 64;
 pub(crate) const ALIGNMENT_HINT: &str = "mpi_minimum_memory_alignment";
+pub(crate) const POOL_HINT: &str = "mpool_hints";
 const DEFAULT_HUGE_PAGE: usize = 2 << 20;
 
 /// How memory is to be allocated.
@@ -29,7 +30,7 @@ impl AllocOptions {
         let alignment = hints.read(ALIGNMENT_HINT, "a power of two", |text| {
             text.parse().ok().filter(|alignment: &usize| alignment.is_power_of_two())
         })?;
-        let huge_page = hints.read("mpool_hints", "anything", |text| Some(huge_page(text)))?;
+        let huge_page = hints.read(POOL_HINT, "anything", |text| Some(huge_page(text)))?;
         Ok(Self {
             alignment: alignment.unwrap_or(0).max(MIN_ALIGNMENT),
             huge_page: huge_page.flatten(),

@@ -16,6 +16,8 @@ pub(super) struct LockQueue {
     remote_writer: Option<Peer>,
     /// The exclusive holder that was lost, until the next holder has been told.
     abandoned_by: Option<Peer>,
+    /// Who was told, and of whom. It may have been dead already, as on a host that has failed.
+    warned: Option<(Peer, Peer)>,
 }
 
 pub(super) struct Waiter {
@@ -50,11 +52,13 @@ impl LockQueue {
         if self.waiters.is_empty() {
             word.set_queued(false);
         }
+        self.warned = self.abandoned_by.map(|by| (peer, by)).or(self.warned);
         Some(Grant { peer, abandoned_by: self.abandoned_by.take() })
     }
 
     /// Releases what was granted to a peer that does not map the word.
     pub fn release(&mut self, word: &LockWord, peer: Peer) {
+        self.warned.take_if(|(warned, _)| *warned == peer);
         if self.remote_writer.take_if(|writer| *writer == peer).is_some() {
             word.unlock(LockKind::Exclusive, Seat::PROXY);
         } else if self.proxied.remove(&peer) && self.proxied.is_empty() {
@@ -87,12 +91,20 @@ impl LockQueue {
     /// Removes what a peer that is gone waits for and holds. With no `seat`, that leaves out what it
     /// holds through a mapping. `name` is what the next holder is told.
     pub fn forget(&mut self, word: &LockWord, peer: Peer, name: Peer, seat: Option<Seat>) {
+        if let Some((_, by)) = self.warned.filter(|&(warned, _)| warned == peer)
+            && self.held_by(word, peer, seat).is_some()
+        {
+            self.abandoned_by = Some(by);
+        }
         let was_seated_writer = seat.is_some() && word.is_writer(peer);
         if was_seated_writer || self.remote_writer == Some(peer) {
             (self.remote_writer, self.abandoned_by) = (Some(peer), Some(name));
         }
         self.dequeue(word, peer);
+        // One that lingers is forgotten a second time, with its seat.
+        let warned = self.warned.filter(|_| seat.is_none() && self.abandoned_by.is_none());
         self.release(word, peer);
+        self.warned = self.warned.or(warned);
         if let Some(seat) = seat {
             word.unlock(LockKind::Shared, seat);
         }

@@ -7,6 +7,7 @@ mod mailbox;
 mod origin;
 mod outbox;
 mod pass;
+mod refusals;
 mod release;
 mod roster;
 mod target;
@@ -23,7 +24,7 @@ pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
 pub(crate) use pass::Pass;
 use release::Releases;
-pub(crate) use roster::{Need, Needs, Roster};
+pub(crate) use roster::{Need, Needs, Regrouping, Roster};
 pub(crate) use target::Target;
 
 use crate::transport::{RegionId, TransportKind};
@@ -161,6 +162,7 @@ impl Protocol {
             Message::Probe => roster.tell(from, Message::Nudge),
             Message::Lost { peer } => roster.note_report(from, peer),
             Message::Regrouping { meeting } => roster.note_regrouping(from, meeting),
+            Message::Keeping { window } => roster.note_keeping(from, window),
             Message::Finished => roster.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, roster),
             Message::Reclaim { context } => self.reclaim(context),

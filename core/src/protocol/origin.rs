@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::thread::ThreadId;
 
 use super::Violation;
+use super::refusals::Refusals;
 use super::target::MAX_DEFERRED;
 use crate::datatype::{RunList, scatter};
 use crate::wire::{Refusal, Request};
@@ -25,8 +26,7 @@ pub(crate) struct Origin {
     /// `last_transfer` at the last step of [`pace`](Self::pace), and the bytes posted since.
     paced: (u64, usize),
     pending_lock: Option<PendingLock>,
-    /// Reported by the next call that completes anything.
-    pub refusal: Option<Error>,
+    pub refusals: Refusals,
     /// Why the lock was refused. Nothing but the unlock may follow.
     pub barred: Option<Error>,
 }
@@ -172,10 +172,10 @@ impl Origin {
         if is_in_epoch && matches!(refusal, Refusal::Locked { .. }) {
             self.barred = Some(error.clone());
         }
-        self.refusal.get_or_insert(error);
         if answers {
             self.take_awaited()?;
         }
+        self.refusals.add(answers.then_some(self.answered), error);
         Ok(())
     }
 

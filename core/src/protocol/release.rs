@@ -30,6 +30,10 @@ impl Releases {
         self.0.contains_key(&context)
     }
 
+    pub fn unreleased(&self) -> impl Iterator<Item = Context> {
+        self.0.iter().filter(|(_, release)| release.told.is_none()).map(|(&context, _)| context)
+    }
+
     pub fn close(&mut self, context: Context) {
         self.0.remove(&context);
     }

@@ -19,12 +19,21 @@ pub(crate) struct Roster {
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
-    /// The meeting of survivors that this rank is in, and its members.
-    regrouping: Option<(Context, Group)>,
+    regrouping: Option<Regrouping>,
     /// The meetings that it has been to.
     regrouped: Vec<Context>,
+    /// The windows that peers keep while they wait for this rank at a meeting.
+    kept: Vec<(Peer, Context)>,
     /// The peers that have been checked, while that is being noted.
     consulted: Option<RefCell<Needs>>,
+}
+
+/// The meeting of survivors that this rank is in.
+pub(crate) struct Regrouping {
+    pub meeting: Context,
+    pub members: Group,
+    /// The windows that this rank has not released.
+    pub windows: Vec<Context>,
 }
 
 /// What a wait needs of a peer.
@@ -85,6 +94,7 @@ impl Roster {
             has_finished: false,
             regrouping: None,
             regrouped: Vec::new(),
+            kept: Vec::new(),
             consulted: None,
         }
     }
@@ -140,19 +150,33 @@ impl Roster {
         }
     }
 
-    pub fn start_regrouping(&mut self, meeting: Context, members: Group) {
-        self.regrouping = Some((meeting, members));
+    /// Makes sure that `peer` tells this rank when it finishes or regroups.
+    #[inline]
+    pub fn introduce(&mut self, peer: Peer) {
+        if !self.members[peer.index()].is_acquainted {
+            self.tell(peer, Message::Nudge);
+        }
+    }
+
+    pub fn start_regrouping(&mut self, regrouping: Regrouping) {
+        self.regrouping = Some(regrouping);
         self.peers().for_each(|peer| self.call_to_meeting(peer));
     }
 
-    pub fn end_regrouping(&mut self, meeting: Context) {
-        self.regrouping = None;
+    /// If the meeting was not held, the others still wait there.
+    pub fn end_regrouping(&mut self, was_held: bool) {
+        let Some(Regrouping { meeting, .. }) = self.regrouping.take().filter(|_| was_held) else {
+            return;
+        };
         self.regrouped.push(meeting);
         for member in &mut self.members {
             if matches!(member.standing, Standing::Regrouping(theirs) if theirs == meeting) {
                 member.standing = Standing::Running;
             }
         }
+        let is_regrouping =
+            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+        self.kept.retain(|&(peer, _)| is_regrouping(peer));
     }
 
     /// The word may come after the meeting, since that goes through the coordinator.
@@ -162,13 +186,35 @@ impl Roster {
         }
     }
 
+    pub fn note_keeping(&mut self, peer: Peer, window: Context) {
+        if matches!(self.members[peer.index()].standing, Standing::Regrouping(_)) {
+            self.kept.push((peer, window));
+        }
+    }
+
+    /// Fails if a peer will not release `window` until this rank has come to its meeting.
+    pub fn check_none_keeps(&mut self, window: Context) -> Result<()> {
+        let is_waiting =
+            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+        let keeper = self.kept.iter().find(|&&(peer, kept)| kept == window && is_waiting(peer));
+        keeper.copied().map_or(Ok(()), |(peer, _)| self.check_runs(peer))
+    }
+
+    pub fn has_lost_any(&self) -> bool {
+        self.gone > 0
+    }
+
     fn call_to_meeting(&mut self, peer: Peer) {
-        if let Some((meeting, members)) = &self.regrouping
+        if let Some(Regrouping { meeting, members, windows }) = &self.regrouping
             && self.members[peer.index()].is_acquainted
             && peer != self.me
             && members.rank_of(peer).is_some()
+            && !self.is_gone(peer)
         {
-            self.tell(peer, Message::Regrouping { meeting: *meeting });
+            self.outbox.push(peer, &Message::Regrouping { meeting: *meeting }, 0);
+            for &window in windows {
+                self.outbox.push(peer, &Message::Keeping { window }, 0);
+            }
         }
     }
 
@@ -305,9 +351,7 @@ impl Roster {
             }
             Standing::Running | Standing::Gone { .. } => {}
         }
-        if !member.is_acquainted {
-            self.tell(peer, Message::Nudge);
-        }
+        self.introduce(peer);
         self.consult(peer, Need::Call)
     }
 

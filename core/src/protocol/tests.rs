@@ -230,7 +230,26 @@ fn the_lock_of_a_lost_writer_passes_on_with_a_warning() {
     net.lose(Peer(3), 0);
     while net.deliver() {}
     assert!(net.is_settled(4));
-    assert!(net.origin(4).refusal.take().unwrap().to_string().contains("rank 3 was lost"));
+    assert!(
+        net.origin(4).refusals.report_any().unwrap_err().to_string().contains("rank 3 was lost")
+    );
+}
+
+#[test]
+fn a_warning_that_went_to_a_lost_reader_is_given_again() {
+    let mut net = Network::new(0);
+    for (rank, kind) in [(3, LockKind::Exclusive), (4, LockKind::Shared), (5, LockKind::Exclusive)]
+    {
+        net.request(rank, Request::Lock { kind, seated: false }, None);
+        while net.deliver() {}
+    }
+    for lost in [3, 4] {
+        net.lose(Peer(lost), 0);
+    }
+    while net.deliver() {}
+    assert!(
+        net.origin(5).refusals.report_any().unwrap_err().to_string().contains("rank 3 was lost")
+    );
 }
 
 #[test]
@@ -275,7 +294,10 @@ fn a_request_out_of_range_is_refused_and_changes_nothing() {
     {
         net.request(3, Request::Put { runs: Runs::Listed(&[run]), data: &[9; 8] }, None);
         while net.deliver() {}
-        assert_eq!(net.origin(3).refusal.take().unwrap().class(), crate::ErrorClass::RmaRange);
+        assert_eq!(
+            net.origin(3).refusals.report_any().unwrap_err().class(),
+            crate::ErrorClass::RmaRange
+        );
         // SAFETY: the network keeps the word.
         assert_eq!(unsafe { net.word.start.cast::<u64>().read() }, 0);
     }

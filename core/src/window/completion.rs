@@ -22,8 +22,8 @@ pub(super) enum Completion {
     Remote,
 }
 
-/// Stands for the accesses that a rank had made to one target when it was taken. It is complete
-/// when their buffers are free and fetched data is in them. It may outlive its epoch and window.
+/// Stands for one access. It is complete when the buffers are free and fetched data is in them. It
+/// may outlive its epoch and window.
 pub struct Ticket(Option<(Arc<Engine>, Goal)>);
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,16 @@ struct Goal {
     peer: Peer,
     link: Option<Link>,
     mark: Mark,
+    reports: Reports,
+}
+
+/// Which of the target's refusals fail a goal.
+#[derive(Clone, Copy)]
+enum Reports {
+    Any,
+    /// Those of the answers after this one.
+    Own(u64),
+    Nothing,
 }
 
 impl Goal {
@@ -45,7 +55,13 @@ impl Goal {
         if origin.is_answered(self.mark)
             && self.link.is_none_or(|link| links.has_completed(link, self.mark.transfers))
         {
-            return origin.refusal.take().map_or(Ok(Some(())), Err);
+            return match self.reports {
+                Reports::Any => origin.refusals.report_any().map(Some),
+                Reports::Own(after) => {
+                    origin.refusals.report_own(after, self.mark.answers).map(Some)
+                }
+                Reports::Nothing => Ok(Some(())),
+            };
         }
         protocol.roster.check_serves(self.peer).map(|()| None)
     }
@@ -60,6 +76,14 @@ impl Ticket {
         let Some((engine, goal)) = &self.0 else { return Ok(()) };
         let _call = Call::new("wait", Subject::Window(goal.window)).enter();
         engine.wait(&mut engine.lock(), |state| goal.check(state))
+    }
+
+    /// Blocks until the buffers are free, and leaves any error for the epoch to report.
+    pub fn abandon(&mut self) {
+        if let Some((_, goal)) = &mut self.0 {
+            goal.reports = Reports::Nothing;
+        }
+        let _ = self.wait();
     }
 
     /// Whether it is complete.
@@ -82,19 +106,22 @@ impl Ticket {
 }
 
 impl Window {
-    /// A ticket for the accesses made so far to `rank`, which are started if they were held back.
-    /// With an access before it, this is that access's request-based form.
+    /// The request-based form of `access`, which goes to `rank`. It starts at once.
     #[inline]
-    pub fn ticket(&self, rank: Option<usize>) -> Ticket {
-        match rank.and_then(|rank| self.targets.get(rank)).filter(|target| target.mapped.is_none())
-        {
-            None => Ticket::DONE,
-            Some(target) => {
-                let mut state = self.engine().lock();
-                self.engine().push(&mut state);
-                Ticket(Some((self.engine().clone(), self.goal(&mut state, target))))
-            }
-        }
+    pub fn with_ticket<E>(
+        &self,
+        rank: Option<usize>,
+        access: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Ticket, E> {
+        let target = rank.and_then(|rank| self.targets.get(rank));
+        let Some(target) = target.filter(|target| target.mapped.is_none()) else {
+            return access().map(|()| Ticket::DONE);
+        };
+        let reports = Reports::Own(self.goal(&mut self.engine().lock(), target).mark.answers);
+        access()?;
+        let mut state = self.engine().lock();
+        self.engine().push(&mut state);
+        Ok(Ticket(Some((self.engine().clone(), Goal { reports, ..self.goal(&mut state, target) }))))
     }
 
     /// Returns once the buffers of the accesses to `rank` are free, in an epoch of any kind.
@@ -162,6 +189,9 @@ impl Window {
         for goal in goals {
             outcome = outcome.and(self.engine().wait(state, |state| goal.check(state)));
         }
+        if completion == Completion::Local {
+            self.engine().push_soon(state);
+        }
         outcome
     }
 
@@ -173,7 +203,8 @@ impl Window {
             .find(window, peer)
             .map(|origin| origin.mark())
             .unwrap_or_default();
-        Goal { window, peer, link: target.region.as_ref().map(|region| region.link), mark }
+        let link = target.region.as_ref().map(|region| region.link);
+        Goal { window, peer, link, mark, reports: Reports::Any }
     }
 
     fn start_flush(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {

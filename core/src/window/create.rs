@@ -17,7 +17,7 @@ use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
 use crate::memory::{AllocOptions, Block};
 use crate::protocol::{self, Attached, Exposed, Holdings};
 use crate::transport::{Access, Span, TransportKind};
-use crate::{ErrorClass, Hints, Result, ensure, error};
+use crate::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
 
 /// What a rank brings to a window.
 pub enum Backing {
@@ -58,6 +58,8 @@ pub(super) struct Part {
     control: Arc<Block>,
     layout: Layout,
     promises: Promises,
+    /// Why its memory is not registered, though it should be.
+    unregistered: Option<Error>,
 }
 
 /// What the ranks of a shared window must know of each other before any allocates.
@@ -117,8 +119,17 @@ impl Window {
     }
 
     pub(super) fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
-        let Part { descriptor: Descriptor { flavor, .. }, memory, control, mut layout, promises } =
-            part;
+        let Part { descriptor, memory, control, mut layout, promises, unregistered } = part;
+        let flavor = descriptor.flavor;
+        if let Some(cause) = unregistered {
+            let has_failed_too = |(peer, theirs): (&Peer, &Descriptor)| {
+                team.engine.routes()[peer.index()].has_verbs
+                    && theirs.size > 0
+                    && theirs.keys.iter().all(|(kind, _)| *kind != TransportKind::Rdma)
+            };
+            let mut earlier = team.group.peers().iter().zip(descriptors).take(team.rank);
+            team.engine.warn_of_unregistered(&cause, !earlier.any(has_failed_too));
+        }
         layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
         // SAFETY: the window keeps the block.
         let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
@@ -251,25 +262,27 @@ impl Part {
         };
         // SAFETY: the caller's promise, and the holdings keep the memory while it is registered or
         // served.
-        unsafe {
+        let unregistered = unsafe {
             let control = ControlRef::new(control.span()).expect("blocks are aligned");
             let registered = register(team, memory, &mut descriptor, &mut holdings);
             let mut state = engine.lock();
-            if let Err(error) =
-                registered.and_then(|()| state.protocol.roster.check_serves(engine.me()))
-            {
+            let unregistered = registered.clone().err();
+            let registered = if engine.is_forced { registered } else { Ok(()) };
+            if let Err(error) = registered.and(state.protocol.roster.check_serves(engine.me())) {
                 state.deregister(&mut holdings);
                 return Err(error);
             }
             let target =
                 protocol::Target::new(team.context, exposed, control, engine.updater.clone());
             state.protocol.open_window(team.context, team.group.clone(), target, holdings);
-        }
-        Ok(Self { descriptor, memory, control, layout, promises })
+            unregistered
+        };
+        Ok(Self { descriptor, memory, control, layout, promises, unregistered })
     }
 }
 
-/// Registers `memory` with each transport over which a member will reach it.
+/// Registers `memory` with each transport over which a member will reach it. After an
+/// error it can still be reached by messages.
 ///
 /// # Safety
 ///
@@ -293,6 +306,7 @@ unsafe fn register(
     if memory.len == 0 || descriptor.flavor == Flavor::Shared {
         return Ok(());
     }
+    let mut outcome = Ok(());
     for kind in [TransportKind::Shm, TransportKind::Rdma, TransportKind::Tcp] {
         let is_routed =
             members.iter().any(|peer| engine.routes()[peer.index()].transport == Some(kind));
@@ -310,11 +324,11 @@ unsafe fn register(
             }
             Err(cause) => {
                 descriptor.nic_atomics = false;
-                engine.do_without_registration(cause)?;
+                outcome = Err(cause);
             }
         }
     }
-    Ok(())
+    outcome
 }
 
 fn gather_shares(team: &Team, plan: &Result<(Layout, Plan<'_>)>) -> Result<Vec<Share>> {

@@ -85,8 +85,13 @@ impl Door {
             // SAFETY: the transport is dropped with the visit, and so before the memory.
             let region =
                 is_keyed.then(|| unsafe { transport.register(memory, access) }).transpose();
-            let region = region
-                .or_else(|cause| self.engine.do_without_registration(cause).map(|()| None))?;
+            let region = region.or_else(|cause| {
+                if self.engine.is_forced {
+                    return Err(cause);
+                }
+                self.engine.warn_of_unregistered(&cause, true);
+                Ok(None)
+            })?;
             let stay = Stay {
                 guest: self.engine.admit(transport, self.pass)?,
                 engine: self.engine.clone(),

@@ -36,7 +36,7 @@ use crate::communicator::Team;
 pub use crate::control::{COUNTERS, LockKind};
 use crate::control::{ControlRef, Fates};
 use crate::directory::Flavor;
-use crate::engine::{Engine, Link};
+use crate::engine::{Engine, Link, State};
 use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
 use crate::memory::{Block, View};
 use crate::protocol::{Attached, Exposed};
@@ -131,8 +131,7 @@ impl Window {
             RmaFlavor,
             "a dynamic window has no segments to query"
         );
-        let first_filled =
-            || self.targets.iter().position(|target| target.segment().memory.len > 0);
+        let first_filled = || self.targets.iter().position(|target| target.size > 0);
         Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
     }
 
@@ -189,7 +188,8 @@ impl Window {
     }
 
     /// Drops the window, and blocks until every rank has done so or is gone. The memory is then
-    /// the program's again. It is not if the window's timeout passes first.
+    /// the program's again. It is not after an error: the window's timeout has passed, or a rank
+    /// that still has the window waits for this one among the survivors.
     pub fn free(self) -> Result<()> {
         let timeout = self.profile.promises.lock().timeout;
         let (engine, window) = (self.team.engine.clone(), self.team.context);
@@ -199,8 +199,12 @@ impl Window {
         let mut state = engine.lock();
         let wait = state.records.waits.current();
         (wait.members, wait.timeout) = (Some(members), timeout);
-        let freed = engine
-            .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(window)).then_some(())));
+        let freed = engine.wait(&mut state, |State { protocol, .. }| {
+            match protocol.releases.is_open(window) {
+                true => protocol.roster.check_none_keeps(window).map(|()| None),
+                false => Ok(Some(())),
+            }
+        });
         state.records.waits.end();
         drop(state);
         engine.give_back_reclaimed();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::memory::{ALIGNMENT_HINT, AllocOptions};
+use crate::memory::{ALIGNMENT_HINT, AllocOptions, POOL_HINT};
 use crate::{Hints, Result, time};
 
 const ORDERINGS: [&str; 4] = ["rar", "raw", "war", "waw"];
@@ -77,7 +77,9 @@ impl Promises {
     }
 
     pub fn describe(&self, layout: Layout) -> Hints {
-        Hints::new()
+        let pages =
+            layout.allocation.huge_page.map(|size| (POOL_HINT, format!("page_size={size}")));
+        Hints::from_iter(pages)
             .with("no_locks", self.no_locks)
             .with("accumulate_ordering", &self.accumulate_ordering)
             .with("accumulate_ops", self.accumulate_ops)
@@ -111,8 +113,8 @@ impl Layout {
 
 fn flag(hints: &Hints, key: &str) -> Result<Option<bool>> {
     hints.read(key, "true or false", |text| match text {
-        "true" | "yes" | "1" => Some(true),
-        "false" | "no" | "0" => Some(false),
+        "true" | ".true." | "t" | "yes" | "on" | "1" => Some(true),
+        "false" | ".false." | "f" | "no" | "off" | "0" => Some(false),
         _ => None,
     })
 }

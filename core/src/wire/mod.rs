@@ -76,6 +76,8 @@ tagged! {
         12 Lost { peer: Peer },
         /// The sender makes no other call until the receiver has come to this meeting of survivors.
         13 Regrouping { meeting: Context },
+        /// Follows `Regrouping`: the sender will not release this window before the meeting.
+        14 Keeping { window: Context },
     }
 }
 

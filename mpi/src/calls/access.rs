@@ -227,8 +227,7 @@ fn with_request(
     let (window, target) = (win.core()?, rank_or_nobody(rank, "target_rank")?);
     let is_locked = target.map_or(Ok(true), |rank| window.is_locked(rank))?;
     ensure!(is_locked, MPI_ERR_RMA_SYNC, "an access with a request needs a lock on rank {rank}");
-    access()?;
-    let work = Work::Access(window.ticket(target));
+    let work = Work::Access(window.with_ticket(target, access)?);
     RequestHandle::new(Request::new(work, Subject::Win(win))).map(|handle| request.set(handle))
 }
 

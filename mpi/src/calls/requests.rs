@@ -47,6 +47,9 @@ impl<'a> Batch<'a> {
 
     /// Whether as many as are needed have ended. If none is active, they have.
     fn advance(&self, mode: Mode, need: Need) -> Result<bool> {
+        if mode == Mode::Wait && (matches!(need, Need::All) || self.active.len() == 1) {
+            self.active.iter().for_each(|(_, request)| request.lock().await_access());
+        }
         if self.ended().count() == self.active.len() {
             return Ok(true);
         }

@@ -72,6 +72,13 @@ impl Request {
         self.ending.is_some()
     }
 
+    /// Waits if it is an access, and so within its window's timeout.
+    pub fn await_access(&mut self) {
+        if let (Work::Access(ticket), None) = (&self.work, &self.ending) {
+            self.ending = Some(Ending::of_message(ticket.wait().map(|()| Outcome::Sent)));
+        }
+    }
+
     /// Whether it has ended. The ending is kept, since the core reports an error only once.
     pub fn poll(&mut self, watch: &mut Watch<'_>) -> bool {
         if self.ending.is_none() {

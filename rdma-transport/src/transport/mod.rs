@@ -126,6 +126,11 @@ impl RdmaTransport {
         self.description.clone()
     }
 
+    /// Lets a handshake take `time`, if that is longer than it may already.
+    pub fn allow_handshakes(&mut self, time: Duration) {
+        self.connect_timeout = self.connect_timeout.max(time);
+    }
+
     /// Sets how long a handshake may go unanswered before its link is lost. It starts at 10 s.
     pub fn set_connect_timeout(&mut self, timeout: Duration) {
         self.connect_timeout = timeout;

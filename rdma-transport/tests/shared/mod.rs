@@ -20,6 +20,7 @@ macro_rules! scenario_tests {
             atomics_apply_in_order
             a_queued_transfer_survives_the_end_of_its_registration
             a_stale_key_loses_the_link
+            a_key_that_is_widened_by_one_byte_loses_the_link
             a_malformed_key_loses_the_link
             a_rank_of_another_job_is_never_connected
             a_dead_peer_is_reported_after_its_last_message

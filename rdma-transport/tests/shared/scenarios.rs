@@ -227,6 +227,24 @@ pub fn a_stale_key_loses_the_link(open: Open) {
     job.connect(0, 2);
 }
 
+/// The key starts with the region's address and length, so only the device can refuse these.
+pub fn a_key_that_is_widened_by_one_byte_loses_the_link(open: Open) {
+    for (shift, offset) in [(0, 64), (-1, 0)] {
+        let mut job = Job::new(open, 2);
+        let memory = Memory::zeroed(80);
+        let mut window = job.0[1].register(memory.part(8, 64), Access::Remote);
+        job.connect(0, 1);
+        job.0[1].is_stopped = true;
+        for (field, change) in window.key.0.as_chunks_mut().0.iter_mut().zip([shift, 1]) {
+            *field = (i64::from_ne_bytes(*field) + change).to_ne_bytes();
+        }
+        _ = job.post(0, 1, Op::Write(Memory::holding(&[1]), &window, offset));
+        let cause = job.loss(0, 1);
+        assert!(cause.contains("stale key"), "{cause}");
+        assert_eq!(memory.bytes(), [0; 80]);
+    }
+}
+
 pub fn a_malformed_key_loses_the_link(open: Open) {
     let mut job = Job::new(open, 2);
     let (_, mut window) = job.0[1].window(64);

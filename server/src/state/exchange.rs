@@ -89,3 +89,11 @@ pub fn finished(rank: u32) -> Failure {
         format!("rank {rank} has finished without making the matching call"),
     )
 }
+
+/// As [`gone`], for a rank that waits elsewhere.
+pub fn regrouping(rank: u32) -> Failure {
+    failure(
+        ErrorClass::ProcAborted,
+        format!("rank {rank} has gone on to form a group of the survivors"),
+    )
+}

@@ -8,13 +8,13 @@ use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
     self, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
-    ErrorClass, Event, EventKind, Failure, Lost, Member, Started, WindowAnswer, WindowId,
-    WindowOffer, endpoints_offer, window_offer,
+    ErrorClass, Event, EventKind, Failure, Lost, Member, Started, Survivors, WindowAnswer,
+    WindowId, WindowOffer, endpoints_offer, window_offer,
 };
 use prost::bytes::Bytes;
 
-use super::exchange::{Exchange, failure, finished, gone};
-use super::muster::Muster;
+use super::exchange::{Exchange, failure, finished, gone, regrouping};
+use super::muster::Musters;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 
 pub struct Job {
@@ -31,7 +31,7 @@ pub struct Job {
     former_members: HashMap<u32, Member>,
     endpoints: Option<Exchange<Endpoints>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
-    musters: HashMap<WindowId, Muster>,
+    musters: Musters,
     /// Received from and sent to its ranks.
     pub messages: u64,
     /// What has happened since they were last taken.
@@ -57,7 +57,7 @@ impl Job {
             size,
             run,
             mark,
-            musters: HashMap::new(),
+            musters: Musters::default(),
             phase: Phase::Forming,
             seats: BTreeMap::new(),
             departures: Vec::new(),
@@ -210,17 +210,40 @@ impl Job {
             !self.former_members.contains_key(&rank)
                 && self.seats.get(&rank).is_none_or(|seat| !seat.has_finished)
         };
-        let ended: Vec<_> = self.musters.extract_if(|_, it| it.is_complete(may_come)).collect();
-        for (window, muster) in ended {
-            let survivors = muster.into_survivors(|rank| self.seats.contains_key(&rank));
-            let ranks = survivors.ranks.clone();
-            let (window, survivors) = (Some(window), Some(survivors));
-            self.answer_offers(
-                ranks,
-                WindowAnswer { window, survivors, ..Default::default() },
-                effects,
-            );
+        for (meeting, survivors) in
+            self.musters.end(may_come, |rank| self.seats.contains_key(&rank))
+        {
+            self.answer_muster(meeting, survivors.ranks.clone(), survivors, effects);
         }
+    }
+
+    /// Fails each exchange in which a rank waits for one that waits for it at a muster.
+    fn fail_windows_held_up(&mut self, effects: &mut Effects) {
+        let held_up = |(&window, exchange): (&WindowId, &Exchange<Descriptor>)| {
+            let holder = |by| self.musters.holding_up(by, |rank| exchange.awaits(rank));
+            Some((window, exchange.offerers().into_iter().find_map(holder)?))
+        };
+        let exchanges = self.windows.iter().filter(|_| self.musters.len() > 0);
+        for (window, holder) in exchanges.filter_map(held_up).collect::<Vec<_>>() {
+            let offerers =
+                self.windows.remove(&window).iter().flat_map(Exchange::offerers).collect();
+            self.answer_window(window, offerers, Err(regrouping(holder)), effects);
+        }
+    }
+
+    fn answer_muster(
+        &mut self,
+        meeting: WindowId,
+        ranks: Vec<u32>,
+        survivors: Survivors,
+        effects: &mut Effects,
+    ) {
+        let (window, survivors) = (Some(meeting), Some(survivors));
+        self.answer_offers(
+            ranks,
+            WindowAnswer { window, survivors, ..Default::default() },
+            effects,
+        );
     }
 
     /// Sends away every rank of a job that can no longer start.
@@ -272,7 +295,7 @@ impl Job {
             return Ok(());
         }
         if let Some(seat) = self.seats.get_mut(&rank) {
-            seat.open_windows += 1;
+            seat.open_windows += usize::from(!self.musters.has_come(window, rank));
             if seat.open_windows > limits::OPEN_EXCHANGES {
                 let limit = limits::OPEN_EXCHANGES;
                 return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
@@ -283,11 +306,14 @@ impl Job {
             window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
             window_offer::Part::Failure(failure) => Err(failure),
             window_offer::Part::SurvivorsId(id) => {
-                let members = offer.members.into_iter().filter(|&member| member < self.size);
-                let muster =
-                    self.musters.entry(window).or_insert_with(|| Muster::new(members.collect()));
-                let was_expected = muster.attend(rank, id);
+                if let Some(survivors) = self.musters.outcome(window).cloned() {
+                    self.answer_muster(window, vec![rank], survivors, effects);
+                    return Ok(());
+                }
+                let members = offer.members.into_iter().filter(|&it| it < self.size).collect();
+                let was_expected = self.musters.attend(window, members, rank, id, !offer.settled);
                 self.end_musters(effects);
+                self.fail_windows_held_up(effects);
                 return was_expected.then_some(()).ok_or_else(|| invalid_offer("is not awaited"));
             }
         };
@@ -306,6 +332,7 @@ impl Job {
             self.answer_window(window, exchange.offerers(), exchange.into_outcome(), effects);
         } else {
             self.windows.insert(window, exchange);
+            self.fail_windows_held_up(effects);
         }
         Ok(())
     }
@@ -377,7 +404,7 @@ impl Job {
     fn answer_offers(&mut self, ranks: Vec<u32>, answer: WindowAnswer, effects: &mut Effects) {
         for rank in &ranks {
             if let Some(seat) = self.seats.get_mut(rank) {
-                seat.open_windows -= 1;
+                seat.open_windows = seat.open_windows.saturating_sub(1);
             }
         }
         self.send(ranks, Answer::Window(answer), effects);

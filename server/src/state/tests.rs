@@ -1,8 +1,8 @@
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
-    Descriptor, ErrorClass, Failure, GiveUp, Join, Leave, Member, RankMessage, WindowId,
-    WindowOffer, window_offer::Part,
+    Descriptor, ErrorClass, Failure, GiveUp, Join, Leave, Member, RankMessage, WindowAnswer,
+    WindowId, WindowOffer, window_offer::Part,
 };
 use farwin_proto::{PROTOCOL_VERSION, limits};
 
@@ -31,7 +31,12 @@ fn offer_failure(lane: u64, members: &[u32], message: &str) -> RankMessage {
 
 fn offer_part(lane: u64, members: &[u32], part: Part) -> RankMessage {
     let window = Some(WindowId { communicator: 0, lane });
-    message(Kind::Window(WindowOffer { window, members: members.into(), part: Some(part) }))
+    message(Kind::Window(WindowOffer {
+        window,
+        members: members.into(),
+        part: Some(part),
+        settled: false,
+    }))
 }
 
 fn message(kind: Kind) -> RankMessage {
@@ -102,6 +107,9 @@ fn describe_answer(answer: &Answer) -> String {
         Answer::Endpoints(_) => "endpoints".into(),
         Answer::Departed(gone) => {
             format!("{} {}", gone.rank, if gone.left { "left" } else { "lost" })
+        }
+        Answer::Window(WindowAnswer { survivors: Some(left), .. }) => {
+            format!("{:?} as {}", left.ranks, left.id)
         }
         Answer::Window(answer) => match &answer.failure {
             Some(failure) => format!("{:?} {}", failure.class(), failure.message),
@@ -284,4 +292,29 @@ fn every_message_in_and_out_is_counted() {
     bench.leave(0);
     bench.leave(1);
     assert_eq!(bench.jobs.messages(), 11);
+}
+
+fn muster(id: u64) -> RankMessage {
+    offer_part(u64::MAX, &[0, 1, 2], Part::SurvivorsId(id))
+}
+
+#[test]
+fn a_window_fails_if_a_member_waits_for_its_maker_at_a_muster() {
+    let failed = ["0 <- ProcAborted rank 1 has gone on to form a group of the survivors"];
+    let mut bench = Bench::new(3, 3);
+    assert!(bench.send(0, offer(0, &[0, 1], 8)).is_empty());
+    assert_eq!(bench.send(1, muster(11)), failed);
+    assert_eq!(bench.send(0, offer(1, &[0, 1], 8)), failed);
+    assert!(bench.send(0, offer(2, &[0, 2], 8)).is_empty());
+}
+
+#[test]
+fn a_rank_may_come_to_a_muster_again_and_gets_what_the_others_got() {
+    let mut bench = Bench::new(3, 3);
+    bench.lose(2);
+    assert!(bench.send(1, muster(11)).is_empty());
+    assert!(bench.send(1, muster(12)).is_empty());
+    assert_eq!(bench.send(0, muster(10)), ["0 <- [0, 1] as 10", "1 <- [0, 1] as 10"]);
+    assert_eq!(bench.send(0, muster(13)), ["0 <- [0, 1] as 10"]);
+    assert_eq!(bench.jobs.open_exchanges(), 0);
 }

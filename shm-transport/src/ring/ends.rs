@@ -74,11 +74,11 @@ impl Writer {
 
     #[inline]
     pub fn must_wake_reader(&self) -> bool {
-        must_wake(&self.ring.reader_sleeps())
+        must_wake(self.ring.reader_sleeps())
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {
-        set_sleeping(&self.ring.writer_sleeps(), sleeps);
+        set_sleeping(self.ring.writer_sleeps(), sleeps);
     }
 
     #[inline]
@@ -134,10 +134,10 @@ impl Reader {
         }
         self.reported = self.read;
         self.ring.reported().store(self.read, Release);
-        must_wake(&self.ring.writer_sleeps())
+        must_wake(self.ring.writer_sleeps())
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {
-        set_sleeping(&self.ring.reader_sleeps(), sleeps);
+        set_sleeping(self.ring.reader_sleeps(), sleeps);
     }
 }

@@ -1,5 +1,6 @@
 //! What each rank does until it loses another, and how the survivors then check their memory.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
@@ -34,6 +35,8 @@ struct Worker {
     receipts: Receipts,
     /// Outlives this rank.
     ledger: File,
+    /// The messages of the updates that failed.
+    failures: HashSet<String>,
     rng: Rng,
 }
 
@@ -53,7 +56,14 @@ pub fn play(job: Job, seed: u64) -> Result<()> {
     let meetings = Window::<u8>::allocate(world, 1)?;
     let ledger = File::create(side_channel(&format!("receipts {me}"))).unwrap();
     let rng = Rng::with_seed(seed * 100 + me as u64);
-    let mut worker = Worker { me, windows, receipts: Receipts::default(), ledger, rng };
+    let mut worker = Worker {
+        me,
+        windows,
+        receipts: Receipts::default(),
+        ledger,
+        failures: HashSet::new(),
+        rng,
+    };
     worker.record();
 
     let mut in_step = Rng::with_seed(seed);
@@ -75,6 +85,10 @@ pub fn play(job: Job, seed: u64) -> Result<()> {
     meet(&survivors, &fresh, &mut Rng::with_seed(seed))?;
     survivors.barrier()?;
     worker.audit();
+    for failure in &worker.failures {
+        let mut lost = (0..RANKS).filter(|rank| !ranks.contains(rank));
+        assert!(lost.any(|rank| failure.starts_with(&format!("rank {rank} "))), "{failure}");
+    }
     worker.windows.into_iter().try_for_each(Window::free)?;
     println!("survivors: {ranks:?}");
     Ok(meetings.free()?)
@@ -103,10 +117,13 @@ impl Worker {
             let count = self.receipts[window][target][update as usize] + 1;
             match self.apply(&self.windows[window], target, update, count) {
                 Ok(()) => self.receipts[window][target][update as usize] = count,
-                Err(error) => assert!(
-                    matches!(error.class(), ErrorClass::ProcAborted | ErrorClass::Timeout),
-                    "{error}"
-                ),
+                Err(error) => {
+                    assert!(
+                        matches!(error.class(), ErrorClass::ProcAborted | ErrorClass::Timeout),
+                        "{error}"
+                    );
+                    self.failures.insert(error.to_string());
+                }
             }
             self.record();
         }

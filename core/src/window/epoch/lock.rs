@@ -102,6 +102,10 @@ impl Window {
 
     /// Orders this thread's loads and stores of window memory with those of others.
     pub fn sync(&self) {
+        // A program that spins on this may wait for the reply to something that is held back.
+        if !self.is_all_mapped {
+            self.engine().push(&mut self.engine().lock());
+        }
         fence(SeqCst);
         self.engine().let_others_run();
     }
@@ -176,7 +180,7 @@ impl Window {
         }
         let granted = self.await_lock(&mut state, target);
         let origin = state.protocol.windows.origin(self.team.context, target.peer)?;
-        let (refusal, _) = (origin.refusal.take(), origin.barred.take());
+        let (refusal, _) = (origin.refusals.report_any().err(), origin.barred.take());
         let Some(refusal) = granted.clone().err().or(refusal) else { return Ok(()) };
         // A lock call that fails leaves nothing locked.
         let _ = self.ask_to_unlock(&mut state, target);

@@ -147,6 +147,36 @@ static void other_calls_check_their_arguments(void) {
     ON_WORLD(MPI_ERR_COUNT, W(MPI_Type_create_hvector)(9, 1, INTPTR_MAX, MPI_INT, &type));
 }
 
+static void a_timeout_bounds_the_wait_for_a_request(void) {
+    MPI_Info info;
+    MPI_Request request;
+    MPI_Win timed;
+    int cell = 0, fetched, code = MPI_SUCCESS;
+    MPI_Win_create(&cell, sizeof cell, 1, MPI_INFO_NULL, WORLD, &timed);
+    MPI_Win_set_errhandler(timed, MPI_ERRORS_RETURN);
+    if (rank == 0) CHECK(!MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, timed));
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "farwin_timeout", "1s");
+        MPI_Win_set_info(timed, info);
+        /* A neighbour waits in the lock, and a remote rank for the first answer. */
+        code = MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, timed);
+        if (!code) {
+            CHECK(!MPI_Rget(&fetched, 1, MPI_INT, 0, 0, 1, MPI_INT, timed, &request));
+            code = MPI_Wait(&request, MPI_STATUS_IGNORE);
+            MPI_Win_unlock(0, timed);
+        }
+        CHECK(code == MPI_ERR_OTHER);
+        MPI_Info_set(info, "farwin_timeout", "off");
+        MPI_Win_set_info(timed, info);
+        MPI_Info_free(&info);
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 0) CHECK(!MPI_Win_unlock(0, timed));
+    CHECK(!MPI_Win_free(&timed));
+}
+
 int main(void) {
     MPI_Errhandler for_comms, for_wins;
     begin();
@@ -164,6 +194,7 @@ int main(void) {
     accesses_are_checked_at_the_origin();
     one_ranks_wrong_argument_fails_a_window_on_all();
     other_calls_check_their_arguments();
+    a_timeout_bounds_the_wait_for_a_request();
 
     /* Once MPI_COMM_SELF has a handler, it gets the errors that have no handle. */
     MPI_Comm_set_errhandler(MPI_COMM_SELF, for_comms);
