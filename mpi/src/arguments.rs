@@ -203,6 +203,12 @@ impl Address {
         self.0
     }
 
+    /// The pointer, unless it is one of the constants that stand for a buffer.
+    #[inline(always)]
+    pub fn ordinary(self) -> Option<*mut u8> {
+        (self.0.addr() >= FIRST_PAGE).then_some(self.0)
+    }
+
     pub fn unless_in_place(self) -> Option<Self> {
         (self.0.addr() != MPI_IN_PLACE).then_some(self)
     }

@@ -52,7 +52,7 @@ pub(crate) enum Attempt {
     Held,
     /// Worth another try.
     Busy,
-    /// Ask the owner. The attempt may have held up its queue, and asking restarts that.
+    /// Others wait at the owner, who must hear of this: the attempt may have held them up.
     Queued,
 }
 
@@ -72,6 +72,12 @@ impl LockWord {
             },
         };
         if is_held { Attempt::Held } else { busy(self.unlock(kind, seat)) }
+    }
+
+    /// Whether a try could succeed. Unlike a try, this gets in nobody's way.
+    #[inline]
+    pub fn looks_free(&self, kind: LockKind) -> bool {
+        self.writer.load(SeqCst) == 0 && (kind == LockKind::Shared || !self.has_readers())
     }
 
     /// Releases the lock, and says whether the owner must be told.

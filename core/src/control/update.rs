@@ -20,9 +20,20 @@ impl Held<'_> {
     /// Each pointer has `size` bytes, except `operand` for `NoOp`. `size` is whole elements.
     #[inline]
     pub unsafe fn update_block(self, block: *mut u8, size: usize, update: Update) {
-        let Update { reduction, operand, previous } = update;
-        let unit = reduction.scalar().size();
+        let unit = update.reduction.scalar().size();
         let count = if size == unit { 1 } else { size / unit };
+        // SAFETY: the caller's promise.
+        unsafe { self.update_elements(block, size, count, update) }
+    }
+
+    /// As [`update_block`](Self::update_block), for a block that is known to have `count` elements.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn update_elements(self, block: *mut u8, size: usize, count: usize, update: Update) {
+        let Update { reduction, operand, previous } = update;
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(previous) = previous {

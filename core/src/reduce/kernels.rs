@@ -1,6 +1,6 @@
 //! One loop for each pair of operation and scalar.
 
-use super::Op;
+use super::{OPS, Op};
 use crate::datatype::Scalar;
 
 /// Combines `count` packed elements at the second pointer into those at the first.
@@ -141,8 +141,23 @@ macro_rules! wide {
 }
 
 /// The kernel of a combining operation, where MPI defines it for the scalar.
-#[inline]
+#[inline(always)]
 pub(super) fn select(op: Op, scalar: Scalar) -> Option<Kernel> {
+    type Table = [[Option<Kernel>; OPS.len()]; Scalar::ALL.len()];
+    const TABLE: Table = {
+        let (mut table, mut index): (Table, _) = ([[None; _]; _], 0);
+        while index < OPS.len() * Scalar::ALL.len() {
+            let (scalar, op) = (index / OPS.len(), index % OPS.len());
+            table[scalar][op] = kernel_of(OPS[op], Scalar::ALL[scalar]);
+            index += 1;
+        }
+        table
+    };
+    let table: &Table = &TABLE;
+    table[scalar as usize][op as usize]
+}
+
+const fn kernel_of(op: Op, scalar: Scalar) -> Option<Kernel> {
     match scalar {
         Scalar::Byte => bitwise!(op, u8, else None),
         Scalar::I8 => integer!(op, i8),

@@ -73,11 +73,17 @@ impl Reduction {
     /// Fails with `Op` where MPI does not define `op` for `scalar`.
     #[inline]
     pub fn new(op: Op, scalar: Scalar) -> Result<Self> {
+        Self::defined(op, scalar).ok_or_else(|| undefined(op, scalar))
+    }
+
+    #[inline(always)]
+    pub(crate) fn defined(op: Op, scalar: Scalar) -> Option<Self> {
         let kernel = kernels::select(op, scalar);
-        if kernel.is_none() && !matches!(op, Op::Replace | Op::NoOp) {
-            return Err(undefined(op, scalar));
-        }
-        Ok(Self { op, scalar, kernel })
+        (kernel.is_some() || matches!(op, Op::Replace | Op::NoOp)).then_some(Self {
+            op,
+            scalar,
+            kernel,
+        })
     }
 
     /// The operation.

@@ -6,6 +6,7 @@ use farwin_core::datatype::Buffer;
 use farwin_core::reduce::Op;
 use farwin_core::window::{Location, Swap};
 
+use super::shortcuts;
 use crate::abi::*;
 use crate::arguments::{Address, Integer, rank_or_nobody};
 use crate::error::Result;
@@ -23,10 +24,13 @@ pub fn put(
     datatype: DatatypeHandle,
     win: WinHandle,
 ) -> Result {
-    let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
-    let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
-    // SAFETY: the program's promise.
-    Ok(unsafe { window.put(origin, to) }?)
+    let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
+    unless_done(shortcuts::put(origin, sides, (win, rank, displacement)), move || {
+        let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
+        let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
+        // SAFETY: the program's promise.
+        Ok(unsafe { window.put(origin, to) }?)
+    })
 }
 
 #[inline(always)]
@@ -40,10 +44,13 @@ pub fn get(
     datatype: DatatypeHandle,
     win: WinHandle,
 ) -> Result {
-    let (window, from) = (win.core()?, location(rank, displacement, count, datatype)?);
-    let origin = local(from, origin, origin_count.count("origin_count")?, origin_type)?;
-    // SAFETY: the program's promise.
-    Ok(unsafe { window.get(origin, from) }?)
+    let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
+    unless_done(shortcuts::get(origin, sides, (win, rank, displacement)), move || {
+        let (window, from) = (win.core()?, location(rank, displacement, count, datatype)?);
+        let origin = local(from, origin, origin_count.count("origin_count")?, origin_type)?;
+        // SAFETY: the program's promise.
+        Ok(unsafe { window.get(origin, from) }?)
+    })
 }
 
 #[inline(always)]
@@ -58,10 +65,13 @@ pub fn accumulate(
     op: OpHandle,
     win: WinHandle,
 ) -> Result {
-    let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
-    let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
-    // SAFETY: the program's promise.
-    Ok(unsafe { window.accumulate(origin, to, op.predefined()?) }?)
+    let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
+    unless_done(shortcuts::accumulate(origin, sides, (win, rank, displacement), op), move || {
+        let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
+        let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
+        // SAFETY: the program's promise.
+        Ok(unsafe { window.accumulate(origin, to, op.predefined()?) }?)
+    })
 }
 
 #[inline(always)]
@@ -100,21 +110,24 @@ pub fn fetch_and_op(
     op: OpHandle,
     win: WinHandle,
 ) -> Result {
-    require_predefined(datatype)?;
-    get_accumulate(
-        origin,
-        1,
-        datatype,
-        result,
-        1,
-        datatype,
-        rank,
-        displacement,
-        1,
-        datatype,
-        op,
-        win,
-    )
+    let place = (win, rank, displacement);
+    unless_done(shortcuts::fetch_and_op(origin, result, datatype, place, op), move || {
+        require_predefined(datatype)?;
+        get_accumulate(
+            origin,
+            1,
+            datatype,
+            result,
+            1,
+            datatype,
+            rank,
+            displacement,
+            1,
+            datatype,
+            op,
+            win,
+        )
+    })
 }
 
 #[inline(always)]
@@ -127,12 +140,19 @@ pub fn compare_and_swap(
     displacement: isize,
     win: WinHandle,
 ) -> Result {
-    require_predefined(datatype)?;
-    let (window, at) = (win.core()?, location(rank, displacement, 1, datatype)?);
-    let one = |address: Address| address.buffer_for(at.rank, 1, at.datatype).map(|it| it.address);
-    let swap = Swap { expected: one(expected)?, new: one(new)?, previous: one(previous)? };
-    // SAFETY: the program's promise.
-    Ok(unsafe { window.compare_and_swap(swap, at.datatype, at.rank, at.displacement) }?)
+    let place = (win, rank, displacement);
+    unless_done(
+        shortcuts::compare_and_swap([new, expected, previous], datatype, place),
+        move || {
+            require_predefined(datatype)?;
+            let (window, at) = (win.core()?, location(rank, displacement, 1, datatype)?);
+            let one =
+                |address: Address| address.buffer_for(at.rank, 1, at.datatype).map(|it| it.address);
+            let swap = Swap { expected: one(expected)?, new: one(new)?, previous: one(previous)? };
+            // SAFETY: the program's promise.
+            Ok(unsafe { window.compare_and_swap(swap, at.datatype, at.rank, at.displacement) }?)
+        },
+    )
 }
 
 pub fn rput(
@@ -215,6 +235,16 @@ pub fn rget_accumulate(
             win,
         )
     })
+}
+
+/// The general form of an access stays out of line, so that its shortcut needs few registers.
+#[inline(always)]
+fn unless_done(shortcut: Option<()>, general: impl FnOnce() -> Result) -> Result {
+    #[inline(never)]
+    fn apart(general: impl FnOnce() -> Result) -> Result {
+        general()
+    }
+    if shortcut.is_some() { Ok(()) } else { apart(general) }
 }
 
 #[inline(always)]

@@ -12,30 +12,62 @@ use crate::arguments::{Address, Integer};
 use crate::error::Result;
 use crate::job;
 
-/// By address.
-static BLOCKS: Mutex<FxHashMap<usize, Block>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+/// A larger block is not worth keeping from the pool.
+const LARGEST_SPARE: usize = 1 << 20;
+
+static BLOCKS: Mutex<Blocks> =
+    Mutex::new(Blocks { by_address: FxHashMap::with_hasher(FxBuildHasher), spare: None });
+
+struct Blocks {
+    by_address: FxHashMap<usize, (Block, AllocOptions)>,
+    /// The last one freed. A program that takes a buffer for each transfer asks for its like next.
+    spare: Option<(Block, AllocOptions)>,
+}
+
+impl Blocks {
+    fn give(&mut self, block: Block, options: AllocOptions) -> *mut c_void {
+        let start = block.span().start;
+        self.by_address.insert(start.addr(), (block, options));
+        start.cast()
+    }
+
+    fn give_spare(&mut self, size: usize, options: AllocOptions) -> Option<*mut c_void> {
+        let suits = |(block, its): &mut (Block, _)| (block.span().len, *its) == (size, options);
+        self.spare.take_if(suits).map(|(block, _)| self.give(block, options))
+    }
+}
 
 pub fn alloc_mem(size: isize, info: InfoHandle, base: &Cell<*mut c_void>) -> Result {
     let size = size.natural(MPI_ERR_ARG, "size")?;
-    let options = AllocOptions::from_hints(&info.hints()?)?;
-    let Some(block) = job::get()?.engine().pool().allocate(size, options)? else {
-        base.set(std::ptr::null_mut());
-        return Ok(());
+    let options = match info {
+        MPI_INFO_NULL => AllocOptions::default(),
+        _ => AllocOptions::from_hints(&info.hints()?)?,
     };
-    let start = block.span().start;
-    BLOCKS.lock().insert(start.addr(), block);
-    base.set(start.cast());
+    let spare = BLOCKS.lock().give_spare(size, options);
+    base.set(match spare {
+        Some(start) => start,
+        None => match job::get()?.engine().pool().allocate(size, options)? {
+            Some(block) => BLOCKS.lock().give(block, options),
+            None => std::ptr::null_mut(),
+        },
+    });
     Ok(())
 }
 
 pub fn free_mem(base: Address) -> Result {
     let address = base.pointer().addr();
-    let block = BLOCKS.lock().remove(&address);
+    let mut blocks = BLOCKS.lock();
+    let mut freed = blocks.by_address.remove(&address);
     ensure!(
-        block.is_some() || address == 0,
+        freed.is_some() || address == 0,
         MPI_ERR_BASE,
         "{address:#x} is not from MPI_Alloc_mem, or has been freed"
     );
+    if freed.as_ref().is_some_and(|(block, _)| block.span().len <= LARGEST_SPARE) {
+        std::mem::swap(&mut freed, &mut blocks.spare);
+    }
+    // The pool may take long over what it gets back.
+    drop(blocks);
     Ok(())
 }
 

@@ -18,6 +18,7 @@ pub mod messages;
 pub mod names;
 pub mod reductions;
 pub mod requests;
+mod shortcuts;
 pub mod synchronisation;
 pub mod topologies;
 pub mod windows;

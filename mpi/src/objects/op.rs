@@ -34,7 +34,12 @@ impl OpHandle {
 
     #[inline(always)]
     pub fn predefined(self) -> Result<Op> {
-        Ok(match self {
+        self.as_predefined().ok_or_else(|| self.not_predefined())
+    }
+
+    #[inline(always)]
+    pub fn as_predefined(self) -> Option<Op> {
+        Some(match self {
             MPI_SUM => Op::Sum,
             MPI_PROD => Op::Product,
             MPI_MIN => Op::Min,
@@ -49,7 +54,7 @@ impl OpHandle {
             MPI_MAXLOC => Op::MaxLoc,
             MPI_REPLACE => Op::Replace,
             MPI_NO_OP => Op::NoOp,
-            _ => return Err(self.not_predefined()),
+            _ => return None,
         })
     }
 

@@ -56,8 +56,13 @@ impl WinHandle {
     }
 
     #[inline(always)]
+    pub fn find(self) -> Option<&'static Win> {
+        WINS.get(self.0)
+    }
+
+    #[inline(always)]
     pub fn get(self) -> Result<&'static Win> {
-        WINS.get(self.0).ok_or_else(|| self.invalid())
+        self.find().ok_or_else(|| self.invalid())
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Passive-target epochs: lock, lock-all and the flushes.
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::{Duration, Instant};
 
 use super::Assertions;
 use super::machine::Hold;
@@ -11,10 +12,11 @@ use crate::window::completion::Completion;
 use crate::window::{Target, Window};
 use crate::wire::{Request, Signal};
 
-/// Tries at a busy lock before joining its queue, which needs the owner to make progress. They
-/// are few enough that a rank which keeps losing the race soon gets its turn.
-const SPINS: usize = 256;
-const YIELDS: usize = 16;
+/// Looks at a busy lock before the first yield.
+const SPINS: usize = 64;
+/// How long a rank competes for a busy lock before it joins the queue, and is sure of its turn.
+/// Each turn there needs the owner to run, so a queue that all join at once never drains.
+const PATIENCE: Duration = Duration::from_millis(2);
 
 impl Window {
     /// Opens an epoch on one rank. If its memory or lock is mapped, the lock is held on return;
@@ -158,16 +160,25 @@ impl Window {
         kind: LockKind,
         mut attempt: Attempt,
     ) -> Result<()> {
-        let spins = if self.engine().is_crowded { 0 } else { SPINS };
-        for tries in 0..spins + YIELDS {
-            match attempt {
-                Attempt::Busy if tries < spins => std::hint::spin_loop(),
-                Attempt::Busy => std::thread::yield_now(),
-                Attempt::Held | Attempt::Queued => break,
+        let (mut looks, mut since) = (0, None);
+        while attempt != Attempt::Held {
+            if attempt == Attempt::Queued {
+                self.engine().tell(target.peer, self.signal(Signal::LockFreed));
             }
-            attempt = control.lock.try_lock(kind, self.engine().me(), seat);
+            looks += 1;
+            if looks <= SPINS {
+                std::hint::spin_loop();
+            } else if since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                std::thread::yield_now();
+            } else {
+                return self.ask_for_lock(target, kind);
+            }
+            attempt = match control.lock.looks_free(kind) {
+                true => control.lock.try_lock(kind, self.engine().me(), seat),
+                false => Attempt::Busy,
+            };
         }
-        if attempt == Attempt::Held { Ok(()) } else { self.ask_for_lock(target, kind) }
+        Ok(())
     }
 
     fn ask_for_lock(&self, target: &Target, kind: LockKind) -> Result<()> {

@@ -123,12 +123,14 @@ impl Epochs {
     /// Admits an access to `target`.
     #[inline]
     pub fn access(&self, target: usize) -> Result<()> {
-        if self.holds[target].0.load(Relaxed) != Hold::Nothing as u8
+        if self.is_open(target) { Ok(()) } else { self.open_fence(target) }
+    }
+
+    /// Whether an access to `target` needs no transition.
+    #[inline(always)]
+    pub fn is_open(&self, target: usize) -> bool {
+        self.holds.get(target).is_some_and(|hold| hold.0.load(Relaxed) != Hold::Nothing as u8)
             || self.mode.0.load(Relaxed) == Mode::Fence as u8
-        {
-            return Ok(());
-        }
-        self.open_fence(target)
     }
 
     fn open_fence(&self, target: usize) -> Result<()> {
