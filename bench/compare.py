@@ -93,6 +93,8 @@ def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
     for case, value in ratios.items():
         cells = (f"{column[case]:12.0f}" if case in column else f"{'-':>12}" for column in best.values())
         print(f"{case:14}", *cells, f"{value:7.2f}" if value else "")
+    if "put_8" in cases and lane.put_8 != ("put_8",):
+        print(f"put_8 is set against a peer's {' + '.join(lane.put_8)}: its flush does not wait for the target")
     moving = [max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING]
     if moving:
         print(f"geometric mean of the cases that move data: {statistics.geometric_mean(moving):.2f}")
@@ -108,8 +110,9 @@ def main() -> int:
     options = parser.parse_args()
 
     if options.program:
-        cases = [case for case in CASES if case in (options.case or CASES)]
-        return 0 if compare(LANES[options.lane], cases, options.rounds, options.program) else 1
+        lane, named = LANES[options.lane], options.case or CASES
+        cases = [case for case in CASES if case in named or ("put_8" in named and case in lane.put_8)]
+        return 0 if compare(lane, cases, options.rounds, options.program) else 1
     with tempfile.TemporaryDirectory() as folder:
         build("rma_bench.c", Path(folder, "bench"))
         stage = [str(HERE.parent / "rig/rxe")] if options.lane == "rdma" else ISOLATED

@@ -5,6 +5,7 @@ Times are the best of three. Run it after `cargo build --release`, with nothing 
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -63,10 +64,12 @@ def simulate() -> None:
 
 
 def time_crowds(program: Path) -> None:
-    runs = {it.library: [figures([*it.command(program, 8), "epochs"]) for _ in ROUNDS] for it in LIBRARIES}
+    on_two = ["taskset", "--cpu-list", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
+    commands = {it.library: [*on_two, *it.command(program, 8), "epochs"] for it in LIBRARIES}
+    runs = {library: [figures(command) for _ in ROUNDS] for library, command in commands.items()}
     for epoch in ("fence", "lock"):
         best = {library: min(run[epoch] for run in rounds) for library, rounds in runs.items()}
-        row(f"{epoch} epoch; 8 ranks (µs)", best)
+        row(f"{epoch} epoch; 8 ranks on 2 cores (µs)", best)
 
 
 def weigh(program: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,5 +55,7 @@ def figures(command: list[str], seconds: int = 90) -> dict[str, float]:
     """The lines `name<TAB>number` that a command printed before it ended or ran out of time."""
     limited = ["timeout", "-k2", str(seconds), *command]
     output = subprocess.run(limited, capture_output=True, text=True, errors="replace", check=False)
+    if output.returncode:
+        print(f"status {output.returncode} from", *command, output.stderr[-300:], file=sys.stderr)
     rows = (line.split("\t") for line in output.stdout.splitlines())
     return {row[0]: float(row[1]) for row in rows if len(row) == 2}

@@ -23,5 +23,6 @@ pub use berth::{Berth, Mooring};
 pub use choice::Gid;
 pub use config::Config;
 pub use endpoint::reachable;
+pub use nic::{Preferred, preferred};
 pub use survey::{DeviceSurvey, PortState, PortSurvey, survey};
 pub use transport::RdmaTransport;

@@ -8,7 +8,7 @@ use crate::Config;
 use crate::choice::{Candidate, Fabric, Gid, choose_gid};
 use crate::endpoint::Endpoint;
 use crate::verbs::bindings::*;
-use crate::verbs::{Device, Library, Route};
+use crate::verbs::{self, Device, Library, Route};
 
 /// The vendor that soft-RoCE reports, whatever the device is named.
 const SOFTWARE_VENDOR: u32 = 0xff_ffff;
@@ -17,6 +17,24 @@ pub struct Nic {
     pub device: Arc<Device>,
     pub choice: Candidate,
     pub port: ibv_port_attr,
+}
+
+/// A port, as another program would be told of it.
+#[allow(missing_docs)]
+pub struct Preferred {
+    pub device: String,
+    pub port: u8,
+    pub gid: Gid,
+    pub has_atomics: bool,
+}
+
+/// The port that a rank with `config` tries first.
+pub fn preferred(config: &Config) -> Result<Preferred> {
+    Nic::find(verbs::library()?, config, |nic| {
+        let has_atomics = nic.has_atomics();
+        let Candidate { device, port, gid, .. } = nic.choice;
+        Ok(Preferred { device, port, gid, has_atomics })
+    })
 }
 
 impl Nic {

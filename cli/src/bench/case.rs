@@ -1,7 +1,6 @@
 //! What can be measured.
 
 use clap::ValueEnum;
-use farwin::TransportKind;
 
 pub const WORD: usize = size_of::<u64>();
 const LARGEST: usize = 1 << 30;
@@ -49,10 +48,10 @@ impl Case {
         operations: &[Operation],
         sizes: &[usize],
         memories: &[Memory],
-        transport: TransportKind,
+        has_nic_atomics: bool,
     ) -> Vec<Self> {
         let is_wanted = |operation: &&Operation| match operations {
-            [] => **operation != Operation::NicFetchAdd || transport == TransportKind::Rdma,
+            [] => **operation != Operation::NicFetchAdd || has_nic_atomics,
             named => named.contains(operation),
         };
         let mut cases = Vec::new();

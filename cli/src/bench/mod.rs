@@ -32,6 +32,10 @@ const TARGET: usize = 1;
 By itself it starts two ranks on this machine. Under a launcher it measures from the first rank to
 the last, and FARWIN_TRANSPORT chooses the transport.
 
+A latency is of one operation and its completion. Those under 3 µs are timed in groups that last
+that long, so their P99 is of the groups' means. The rates of put, get and accumulate are of bursts
+that complete together; the other operations go one at a time.
+
 Examples:
   farwin bench --transport tcp --svg tcp.svg
   farwin bench --operation put,get --size 8,64k --json
@@ -122,7 +126,8 @@ fn measure_all(job: &Job, pair: &Communicator, options: &Options) -> Result<Repo
     let transport = route.transport.context("the two ranks are one")?;
     let (mut path, time) = (Path::open(pair, transport)?, Duration::from_millis(options.time));
     let mut rows = Vec::new();
-    for case in Case::all(&options.operations, &options.sizes, &options.memories, transport) {
+    let has_nic_atomics = limit::has_nic_atomics(pair, transport)?;
+    for case in Case::all(&options.operations, &options.sizes, &options.memories, has_nic_atomics) {
         let figures = measure::measure(job, pair, case, time)?;
         let limit = path.limit(pair, case, figures.map(|figures| figures.latency.median), time)?;
         rows.extend(figures.map(|figures| Row { case, figures, limit }));

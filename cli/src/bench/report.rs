@@ -9,6 +9,10 @@ use super::case::{Case, name};
 use super::measure::Figures;
 use crate::inspect::text::{bytes, count, table};
 
+const METHOD: &str = "\
+Times under 3 µs are means of groups that last that long. Put, get and accumulate are issued in
+bursts for their rates; the others go one at a time.";
+
 pub struct Report {
     pub transport: TransportKind,
     pub reason: String,
@@ -50,7 +54,8 @@ impl Report {
             .join("\t")
         };
         let heading = "OPERATION\tSIZE\tMEMORY\tMEDIAN\tP99\tLIMIT\tRATIO\tBYTES/S\tOPS/S";
-        table(heading, rows.iter().map(line))
+        table(heading, rows.iter().map(line))?;
+        writeln!(io::stdout(), "\n{METHOD}")
     }
 
     pub fn print_json(&self) -> io::Result<()> {
@@ -70,6 +75,7 @@ impl Report {
             "transport": self.transport.to_string(),
             "reason": self.reason,
             "limit": self.path,
+            "method": METHOD.replace('\n', " "),
             "results": Vec::from_iter(self.rows.iter().map(result)),
         });
         writeln!(io::stdout(), "{report}")

@@ -1,9 +1,9 @@
 //! A window's lock, as the ranks on its host see it.
 //!
-//! A neighbour takes and releases a free lock by itself. Whoever has to wait asks the owner,
-//! which queues the request and sets `QUEUED`. From then on the owner alone hands out the lock,
-//! in order, and every release is reported to it. Each holder can be told from the word, so the
-//! hold of one that dies can be removed.
+//! A neighbour takes and releases a free lock by itself, and competes briefly for a busy one. Then
+//! it asks the owner, which queues the request and sets `QUEUED`. From then on the owner alone
+//! hands out the lock, in order, and every release is reported to it. Each holder can be told from
+//! the word, so the hold of one that dies can be removed.
 
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -163,6 +163,14 @@ impl Engine {
         outcome
     }
 
+    /// Serves what has arrived, for a thread that waits on memory alone.
+    pub(crate) fn serve_once(&self) {
+        let mut state = self.lock();
+        self.enter(&mut state);
+        self.drive(&mut state);
+        self.leave(&mut state);
+    }
+
     /// For calls that programs spin on.
     pub(crate) fn let_others_run(&self) {
         if self.is_crowded {

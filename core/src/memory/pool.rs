@@ -59,6 +59,7 @@ pub struct Block {
     span: Span,
     placement: Placement,
     is_fresh: bool,
+    chunk_len: usize,
 }
 
 impl Pool {
@@ -172,6 +173,7 @@ impl Arena {
             span: Span { start: base.with_addr(address), len },
             placement: Placement { chunk: self.id, offset: (address - base.addr()) as u64 },
             is_fresh,
+            chunk_len: self.len(),
         })
     }
 }
@@ -181,6 +183,12 @@ impl Block {
     #[inline]
     pub fn span(&self) -> Span {
         self.span
+    }
+
+    /// Whether keeping this for later holds back little: it pins its whole chunk.
+    #[inline]
+    pub fn is_cheap_to_keep(&self) -> bool {
+        self.span.len <= FIRST_CHUNK && self.chunk_len <= GROWTH
     }
 
     pub(crate) fn placement(&self) -> Placement {
@@ -228,6 +236,14 @@ mod tests {
         drop(block);
         assert!(pool.arenas.lock().list.is_empty());
         assert_eq!(rustix::fs::fstat(file).unwrap().st_blocks, 0);
+    }
+
+    #[test]
+    fn a_small_block_in_a_large_chunk_is_not_cheap_to_keep() {
+        let pool = Arc::new(Pool::default());
+        drop(allocate(&pool, GROWTH + 1));
+        assert!(!allocate(&pool, 100).is_cheap_to_keep());
+        assert!(allocate(&Arc::default(), 100).is_cheap_to_keep());
     }
 
     #[test]

@@ -12,9 +12,6 @@ use crate::arguments::{Address, Integer};
 use crate::error::Result;
 use crate::job;
 
-/// A larger block is not worth keeping from the pool.
-const LARGEST_SPARE: usize = 1 << 20;
-
 static BLOCKS: Mutex<Blocks> =
     Mutex::new(Blocks { by_address: FxHashMap::with_hasher(FxBuildHasher), spare: None });
 
@@ -31,9 +28,10 @@ impl Blocks {
         start.cast()
     }
 
+    /// A spare that does not suit goes back to the pool, which may need its room.
     fn give_spare(&mut self, size: usize, options: AllocOptions) -> Option<*mut c_void> {
-        let suits = |(block, its): &mut (Block, _)| (block.span().len, *its) == (size, options);
-        self.spare.take_if(suits).map(|(block, _)| self.give(block, options))
+        let suits = |(block, its): &(Block, _)| (block.span().len, *its) == (size, options);
+        self.spare.take().filter(suits).map(|(block, _)| self.give(block, options))
     }
 }
 
@@ -63,7 +61,7 @@ pub fn free_mem(base: Address) -> Result {
         MPI_ERR_BASE,
         "{address:#x} is not from MPI_Alloc_mem, or has been freed"
     );
-    if freed.as_ref().is_some_and(|(block, _)| block.span().len <= LARGEST_SPARE) {
+    if freed.as_ref().is_some_and(|(block, _)| block.is_cheap_to_keep()) {
         std::mem::swap(&mut freed, &mut blocks.spare);
     }
     // The pool may take long over what it gets back.

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use farwin::internal::control_address;
+use farwin::internal::settings::{ENVIRONMENT, RDMA_DEVICE, RDMA_GID_INDEX, RDMA_PORT};
 use farwin::{Communicator, TransportKind};
+use farwin_rdma::{Config, Preferred};
 
 use self::socket::BareSocket;
 use super::case::{Case, Operation};
@@ -20,7 +22,7 @@ use super::{ORIGIN, TARGET};
 pub enum Path {
     Memory,
     Socket(BareSocket),
-    Verbs { target: IpAddr },
+    Verbs { adapter: Preferred, target: IpAddr },
     Unknown(String),
 }
 
@@ -34,7 +36,9 @@ impl Path {
                 || Self::Unknown(format!("no socket to {target} could be opened")),
                 Self::Socket,
             ),
-            _ if on_both(pair, perftest::is_installed())? => Self::Verbs { target },
+            _ if on_both(pair, perftest::is_installed())? => {
+                Self::Verbs { adapter: adapter(pair)?, target }
+            }
             _ => Self::Unknown("perftest is not installed on both hosts".into()),
         })
     }
@@ -59,15 +63,31 @@ impl Path {
         let limit = match self {
             Self::Memory if pair.rank() == ORIGIN => copy(case, time)?,
             Self::Socket(socket) => socket.limit(pair, case, time)?,
-            Self::Verbs { target } => {
+            Self::Verbs { adapter, target } => {
                 let rounds = ours.map_or(0.0, |seconds| time.as_secs_f64() / seconds);
-                perftest::limit(pair, *target, case, rounds as u64)?
+                perftest::limit(pair, (adapter, *target), case, rounds as u64)?
             }
             Self::Memory | Self::Unknown(_) => None,
         };
         pair.barrier()?;
         Ok(limit)
     }
+}
+
+/// Collective over the pair.
+pub fn has_nic_atomics(pair: &Communicator, transport: TransportKind) -> Result<bool> {
+    Ok(transport == TransportKind::Rdma && on_both(pair, adapter(pair)?.has_atomics)?)
+}
+
+/// The port that farwin chose on this rank.
+fn adapter(pair: &Communicator) -> Result<Preferred> {
+    Ok(farwin_rdma::preferred(&Config {
+        device: ENVIRONMENT.get(&RDMA_DEVICE)?,
+        port: ENVIRONMENT.get(&RDMA_PORT)?,
+        gid_index: ENVIRONMENT.get(&RDMA_GID_INDEX)?,
+        control_address: control_address(pair),
+        ..Config::default()
+    })?)
 }
 
 fn copy(case: Case, time: Duration) -> io::Result<Option<f64>> {

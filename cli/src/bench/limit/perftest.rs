@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use farwin::Communicator;
-use farwin::internal::settings::{ENVIRONMENT, RDMA_DEVICE, RDMA_GID_INDEX, RDMA_PORT};
+use farwin_rdma::Preferred;
 
 use crate::bench::case::{Case, Operation};
 use crate::bench::{ORIGIN, TARGET};
@@ -22,8 +22,13 @@ pub fn is_installed() -> bool {
     Command::new("ib_read_lat").arg("--version").output().is_ok()
 }
 
-/// The origin says how many `rounds` to run.
-pub fn limit(pair: &Communicator, target: IpAddr, case: Case, rounds: u64) -> Result<Option<f64>> {
+/// The origin says how many `rounds` to run. A failure of perftest costs only its figure.
+pub fn limit(
+    pair: &Communicator,
+    (adapter, target): (&Preferred, IpAddr),
+    case: Case,
+    rounds: u64,
+) -> Result<Option<f64>> {
     // With one in flight, the rate of writes is that of completions, as for a put and its flush.
     let (program, arguments, seconds): (_, &[_], fn(f64) -> f64) = match case.operation {
         Operation::Put => ("ib_write_bw", &["--tx-depth=1", "--cq-mod=1"], |rate| 1e-6 / rate),
@@ -40,9 +45,8 @@ pub fn limit(pair: &Communicator, target: IpAddr, case: Case, rounds: u64) -> Re
     command.args(arguments).arg("--CPU-freq").stdin(Stdio::null());
     command.args([format!("--iters={}", said[ORIGIN]), format!("--port={}", said[TARGET])]);
     command.args(case.operation.is_sized().then(|| format!("--size={}", case.bytes)));
-    command.args(ENVIRONMENT.get(&RDMA_DEVICE)?.map(|name| format!("--ib-dev={name}")));
-    command.args(ENVIRONMENT.get(&RDMA_PORT)?.map(|port| format!("--ib-port={port}")));
-    command.args(ENVIRONMENT.get(&RDMA_GID_INDEX)?.map(|index| format!("--gid-index={index}")));
+    command.args([format!("--ib-dev={}", adapter.device), format!("--ib-port={}", adapter.port)]);
+    command.arg(format!("--gid-index={}", adapter.gid.index));
 
     if is_target {
         let server = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
@@ -51,9 +55,10 @@ pub fn limit(pair: &Communicator, target: IpAddr, case: Case, rounds: u64) -> Re
         server.kill().and(server.wait())?;
         return Ok(ended.map(|()| None)?);
     }
-    let figure = call(command.arg(target.to_string())).with_context(|| format!("{program} failed"));
+    let figure = call(command.arg(target.to_string()));
     pair.barrier()?;
-    Ok(Some(seconds(figure?)))
+    let warn = |cause: &_| eprintln!("farwin: a limit is missing, as {program} failed: {cause:#}");
+    Ok(figure.inspect_err(warn).ok().map(seconds))
 }
 
 fn call(client: &mut Command) -> Result<f64> {

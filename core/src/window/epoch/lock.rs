@@ -169,6 +169,8 @@ impl Window {
             if looks <= SPINS {
                 std::hint::spin_loop();
             } else if since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                // The holder may be waiting for a reply from this rank.
+                self.engine().serve_once();
                 std::thread::yield_now();
             } else {
                 return self.ask_for_lock(target, kind);
