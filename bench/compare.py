@@ -94,7 +94,9 @@ def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
         cells = (f"{column[case]:12.0f}" if case in column else f"{'-':>12}" for column in best.values())
         print(f"{case:14}", *cells, f"{value:7.2f}" if value else "")
     if "put_8" in cases and lane.put_8 != ("put_8",):
-        print(f"put_8 is set against a peer's {' + '.join(lane.put_8)}: its flush does not wait for the target")
+        print(
+            f"put_8 is set against a peer's {' + '.join(lane.put_8)}: its flush does not wait for the target"
+        )
     moving = [max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING]
     if moving:
         print(f"geometric mean of the cases that move data: {statistics.geometric_mean(moving):.2f}")
