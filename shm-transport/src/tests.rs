@@ -100,14 +100,38 @@ fn messages_of_every_length_keep_their_order_between_sleepers() {
 }
 
 #[test]
+fn short_messages_are_batched_until_the_ring_is_full_and_none_is_lost() {
+    let [mut writer, mut reader] = pair([b"token"; 2]);
+    let message = |index: usize| vec![index as u8; 1 + index % 90];
+    let (mut sent, mut log) = (0, Log::default());
+    for _ in 0..5 {
+        let fits = |&index: &usize| {
+            let bytes = message(index);
+            let fill = &mut |out: &mut [u8]| out.copy_from_slice(&bytes);
+            writer.transport.send(Peer(1), bytes.len(), fill) == Post::Done
+        };
+        sent += (sent..).take_while(fits).count();
+        assert!(!writer.transport.is_drained());
+        writer.transport.push();
+        assert!(writer.transport.is_drained());
+        while log.messages.len() < sent {
+            reader.sleep_then_poll(&mut log);
+        }
+    }
+    assert!(sent > 5 * 1920, "a ring has 1,920 lines, and took {sent} messages in five fills");
+    assert!(log.messages.into_iter().eq((0..sent).map(message)));
+}
+
+#[test]
 fn a_dead_peer_is_reported_after_its_last_message() {
     let [mut survivor, mut dying] = pair([b"token"; 2]);
-    assert_eq!(dying.send(0, b"last words"), Post::Done);
+    let words = [b"last".to_vec(), b"words".to_vec()];
+    words.iter().for_each(|word| assert_eq!(dying.send(0, word), Post::Done));
     drop(dying);
     assert_eq!(survivor.send(1, b"hello?"), Post::Full);
     let mut log = Log::default();
     survivor.sleep_then_poll(&mut log);
-    assert_eq!((log.messages, log.lost), (vec![b"last words".to_vec()], vec![Peer(1)]));
+    assert_eq!((log.messages, log.lost), (words.to_vec(), vec![Peer(1)]));
 }
 
 #[test]

@@ -1,21 +1,21 @@
 //! The writer and the reader of a ring.
 //!
-//! A record is a length word and the message, and starts on a cache line. The reader polls the
-//! next length word itself, so a small message costs one cache miss. The writer zeroes the word
+//! A record is a length word and its bytes, and starts on a cache line. The reader polls the
+//! next length word itself, so a small record costs one cache miss. The writer zeroes the word
 //! after a record before it publishes that record, and a writer that dies half-way shows nothing.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::memory::{
-    AtomicU32, CAPACITY, LINE, MESSAGE_LIMIT, REPORT_PERIOD, Ring, WORD, fence, offset,
+    AtomicU32, CAPACITY, LINE, RECORD_LIMIT, REPORT_PERIOD, Ring, WORD, fence, offset,
 };
 
 /// In place of a length: the next record is at the start of the ring.
 const WRAP: u64 = u64::MAX;
 
 #[inline]
-fn record_len(message: usize) -> usize {
-    (WORD + message).next_multiple_of(LINE)
+fn record_len(bytes: usize) -> usize {
+    (WORD + bytes).next_multiple_of(LINE)
 }
 
 /// Takes down a sleeper's flag, and says whether it was up. The fence pairs with the sleeper's,
@@ -36,11 +36,13 @@ pub struct Writer {
     written: u64,
     /// The reader's position, when last looked at.
     read: u64,
+    /// A position beyond `written` whose length word is zero already.
+    cleared: u64,
 }
 
 impl Writer {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, written: 0, read: 0 }
+        Self { ring, written: 0, read: 0, cleared: 0 }
     }
 
     #[inline]
@@ -52,16 +54,18 @@ impl Writer {
         end <= self.read + CAPACITY as u64
     }
 
-    /// Publishes a message if there is room, and says whether there was.
+    /// Publishes a record if there is room, and says whether there was.
     #[inline]
     pub fn write(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        assert!((1..=MESSAGE_LIMIT).contains(&len));
+        assert!((1..=RECORD_LIMIT).contains(&len));
         if !self.has_room(len) {
             return false;
         }
         let start = self.start_of(len);
         let end = start + record_len(len) as u64;
-        self.ring.length(end).store(0, Relaxed);
+        if end != self.cleared {
+            self.ring.length(end).store(0, Relaxed);
+        }
         // SAFETY: the record lies before the ring's end, in a part that the reader has left.
         unsafe { self.ring.write(start, len, fill) };
         self.ring.length(start).store(len as u64, Release);
@@ -69,6 +73,11 @@ impl Writer {
             self.ring.length(self.written).store(WRAP, Release);
         }
         self.written = end;
+        // Most records take one line. This spares the next a miss before it is published.
+        if end + 2 * LINE as u64 <= self.read + CAPACITY as u64 {
+            self.cleared = end + LINE as u64;
+            self.ring.length(self.cleared).store(0, Relaxed);
+        }
         true
     }
 
@@ -107,21 +116,26 @@ impl Reader {
         self.ring.length(self.read).load(Acquire) == 0
     }
 
-    /// Hands over every message that is there. The writer gets no room meanwhile, so this ends.
-    pub fn drain(&mut self, mut deliver: impl FnMut(&[u8])) -> Result<(), Corrupt> {
+    /// Hands over the next record, and says whether there was one. The writer cannot keep this
+    /// going until it is given room.
+    #[inline]
+    pub fn take(
+        &mut self,
+        deliver: impl FnOnce(&[u8]) -> Result<(), Corrupt>,
+    ) -> Result<bool, Corrupt> {
         while self.read - self.reported < CAPACITY as u64 {
             let left = CAPACITY - offset(self.read);
-            self.read += match self.ring.length(self.read).load(Acquire) {
-                0 => return Ok(()),
-                WRAP => left,
-                len if len > (left - WORD) as u64 => return Err(Corrupt),
+            match self.ring.length(self.read).load(Acquire) {
+                0 => return Ok(false),
+                WRAP => self.read += left as u64,
+                len if len > (left - WORD) as u64 => break,
                 len => {
-                    let len = len as usize;
                     // SAFETY: it lies within the ring, and the writer leaves it until it is reported.
-                    unsafe { self.ring.read(self.read, len, &mut deliver) };
-                    record_len(len)
+                    unsafe { self.ring.read(self.read, len as usize, deliver) }?;
+                    self.read += record_len(len as usize) as u64;
+                    return Ok(true);
                 }
-            } as u64;
+            }
         }
         Err(Corrupt)
     }

@@ -8,7 +8,7 @@ pub use std::sync::atomic::{AtomicU32, fence};
 use farwin_core::memory::Mapping;
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 
-pub const MESSAGE_LIMIT: usize = (16 << 10) - LINE;
+pub const RECORD_LIMIT: usize = (16 << 10) - LINE + WORD;
 pub const CAPACITY: usize = FILE_LEN - size_of::<Shared>();
 pub const LINE: usize = 64;
 pub const WORD: usize = size_of::<u64>();
@@ -70,7 +70,7 @@ impl Ring {
 
     /// # Safety
     ///
-    /// The message of the record at `position` ends within the ring, and the reader leaves it alone.
+    /// The record at `position` ends within the ring, and the reader leaves it alone.
     #[inline]
     pub unsafe fn write(&self, position: u64, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
         // SAFETY: the caller's promise.
@@ -79,11 +79,11 @@ impl Ring {
 
     /// # Safety
     ///
-    /// The message of the record at `position` ends within the ring, and the writer leaves it alone.
+    /// The record at `position` ends within the ring, and the writer leaves it alone.
     #[inline]
-    pub unsafe fn read(&self, position: u64, len: usize, deliver: impl FnOnce(&[u8])) {
+    pub unsafe fn read<T>(&self, position: u64, len: usize, deliver: impl FnOnce(&[u8]) -> T) -> T {
         // SAFETY: the caller's promise.
-        deliver(unsafe { std::slice::from_raw_parts(self.record(position).add(WORD), len) });
+        deliver(unsafe { std::slice::from_raw_parts(self.record(position).add(WORD), len) })
     }
 
     #[inline]

@@ -2,8 +2,10 @@
 //!
 //! The ends know their memory only through [`Ring`], so that loom can check them on a model of it.
 
+mod batch;
 mod ends;
 mod memory;
 
+pub use batch::{MESSAGE_LIMIT, Sender, unpack};
 pub use ends::{Reader, Writer};
-pub use memory::{MESSAGE_LIMIT, Ring};
+pub use memory::Ring;

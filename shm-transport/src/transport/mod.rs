@@ -17,7 +17,7 @@ use farwin_core::{Peer, Result};
 use self::sockets::{Sockets, ring_bell};
 use crate::cross_memory::Process;
 use crate::neighbourhood::Neighbourhood;
-use crate::ring::{MESSAGE_LIMIT, Reader, Writer};
+use crate::ring::{MESSAGE_LIMIT, Reader, Sender, unpack};
 
 /// Below this, two copies through a ring are cheaper than the system call that copies once.
 const SMALLEST_TRANSFER: usize = 4 << 10;
@@ -31,7 +31,7 @@ pub struct ShmTransport {
     sockets: Sockets,
     links: Vec<Link>,
     inbound: Vec<Inbound>,
-    /// Who has messages that it may be sleeping through.
+    /// Who has messages that are held, or that it may be sleeping through.
     written: Vec<Peer>,
     /// Whose ring was full, and for a message of what length.
     blocked: Vec<(Peer, usize)>,
@@ -56,7 +56,7 @@ struct Link {
 enum Outbound {
     #[default]
     Unconnected,
-    Open(Writer, OwnedFd),
+    Open(Sender, OwnedFd),
     Closed,
 }
 
@@ -149,9 +149,9 @@ impl ShmTransport {
     /// Says whether every blocked ring is still full.
     fn arm_writers(&mut self) -> bool {
         self.blocked.iter().all(|&(peer, len)| match &mut self.links[peer.index()].outbound {
-            Outbound::Open(writer, _) => {
-                writer.set_sleeping(true);
-                !writer.has_room(len)
+            Outbound::Open(sender, _) => {
+                sender.set_sleeping(true);
+                !sender.has_room(len)
             }
             Outbound::Unconnected | Outbound::Closed => false,
         })
@@ -162,24 +162,24 @@ impl ShmTransport {
     fn unblock(&mut self) -> bool {
         let before = self.blocked.len();
         self.blocked.retain(|&(peer, len)| match &mut self.links[peer.index()].outbound {
-            Outbound::Open(writer, _) => !writer.has_room(len),
+            Outbound::Open(sender, _) => !sender.has_room(len),
             Outbound::Unconnected | Outbound::Closed => false,
         });
         self.blocked.len() < before
     }
 
+    /// Takes one record from each ring: a look at the next is a miss, which would delay the reply.
     #[inline]
     fn deliver(&mut self, events: &mut dyn Events) -> bool {
         let (mut worked, mut corrupt) = (false, None);
         for Inbound { peer, reader, socket } in &mut self.inbound {
-            if !reader.is_empty() {
-                worked = true;
-                if reader.drain(|bytes| events.message(*peer, bytes)).is_err() {
-                    corrupt = Some(*peer);
-                } else if reader.give_room() {
-                    ring_bell(socket);
-                }
+            match reader.take(|record| unpack(record, |bytes| events.message(*peer, bytes))) {
+                Ok(false) => continue,
+                Ok(true) if reader.give_room() => ring_bell(socket),
+                Ok(true) => {}
+                Err(_) => corrupt = Some(*peer),
             }
+            worked = true;
         }
         if let Some(peer) = corrupt {
             self.inbound.retain(|inbound| inbound.peer != peer);
@@ -192,8 +192,11 @@ impl ShmTransport {
     fn report_failures(&mut self, events: &mut dyn Events) {
         // A peer's last words may be in a ring that has yet to be accepted.
         self.admit_callers();
-        self.deliver(events);
         for (peer, cause) in std::mem::take(&mut self.failing) {
+            for Inbound { reader, .. } in self.inbound.iter_mut().filter(|it| it.peer == peer) {
+                let mut deliver = |record: &[u8]| unpack(record, |it| events.message(peer, it));
+                while let Ok(true) = reader.take(&mut deliver) {}
+            }
             self.close(peer);
             events.lost(peer, &cause);
         }
@@ -226,10 +229,10 @@ impl Transport for ShmTransport {
         if matches!(self.links[peer.index()].outbound, Outbound::Unconnected) {
             self.connect(peer);
         }
-        let Outbound::Open(writer, _) = &mut self.links[peer.index()].outbound else {
+        let Outbound::Open(sender, _) = &mut self.links[peer.index()].outbound else {
             return Post::Full;
         };
-        if !writer.write(len, fill) {
+        if !sender.send(len, fill) {
             self.block(peer, len);
             return Post::Full;
         }
@@ -256,8 +259,8 @@ impl Transport for ShmTransport {
 
     fn push(&mut self) {
         while let Some(peer) = self.written.pop() {
-            if let Outbound::Open(writer, socket) = &self.links[peer.index()].outbound
-                && writer.must_wake_reader()
+            if let Outbound::Open(sender, socket) = &mut self.links[peer.index()].outbound
+                && sender.push()
             {
                 ring_bell(socket);
             }
@@ -303,7 +306,7 @@ impl Transport for ShmTransport {
 
     /// A ring outlives its writer, even in a socket that has yet to be accepted.
     fn is_drained(&mut self) -> bool {
-        true
+        self.written.is_empty()
     }
 
     fn close(&mut self, peer: Peer) {

@@ -10,7 +10,7 @@ use rustix::net::SocketFlags;
 
 use super::{Inbound, Outbound, ShmTransport};
 use crate::neighbourhood::{Caller, Service};
-use crate::ring::{Reader, Ring, Writer};
+use crate::ring::{Reader, Ring, Sender, Writer};
 use crate::socket;
 
 /// The events of a peer's sockets carry its rank, and these lie above every rank.
@@ -73,7 +73,7 @@ impl ShmTransport {
             let (ring, file) = Ring::new()?;
             let socket = self.neighbourhood.call(peer, Service::Rings, 0, Some(file.as_fd()))?;
             self.sockets.watch(&socket, peer.0.into())?;
-            Ok(Outbound::Open(Writer::new(ring), socket))
+            Ok(Outbound::Open(Sender::new(Writer::new(ring)), socket))
         };
         match open() {
             Ok(outbound) => self.links[peer.index()].outbound = outbound,

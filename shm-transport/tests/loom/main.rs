@@ -6,10 +6,11 @@ mod memory;
 
 use ends::{Reader, Writer};
 use loom::sync::{Arc, Notify};
-use memory::{MESSAGE_LIMIT, Ring};
+use memory::{RECORD_LIMIT, Ring};
 
-/// They fill the ring, wrap at an odd line, and reuse lines that held data as lengths.
-const LENGTHS: [usize; 4] = [MESSAGE_LIMIT, MESSAGE_LIMIT, MESSAGE_LIMIT, 1];
+/// They fill the ring, wrap at an odd line, reuse lines that held data as lengths, and end on one
+/// that was cleared ahead.
+const LENGTHS: [usize; 5] = [RECORD_LIMIT, RECORD_LIMIT, RECORD_LIMIT, 1, 1];
 
 #[test]
 fn messages_arrive_whole_and_in_order_between_ends_that_sleep() {
@@ -41,7 +42,11 @@ fn messages_arrive_whole_and_in_order_between_ends_that_sleep() {
                 own_bell.wait();
             }
             reader.set_sleeping(false);
-            assert!(reader.drain(|bytes| received.push(bytes.to_vec())).is_ok());
+            let taken = reader.take(|bytes| {
+                received.push(bytes.to_vec());
+                Ok(())
+            });
+            assert!(taken.is_ok());
             if reader.give_room() {
                 writers_bell.notify();
             }

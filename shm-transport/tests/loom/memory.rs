@@ -10,7 +10,7 @@ pub use loom::sync::atomic::{AtomicU32, fence};
 pub const LINE: usize = 16;
 pub const WORD: usize = 8;
 pub const CAPACITY: usize = LINES * LINE;
-pub const MESSAGE_LIMIT: usize = 2 * LINE - WORD;
+pub const RECORD_LIMIT: usize = 2 * LINE - WORD;
 pub const REPORT_PERIOD: u64 = LINE as u64;
 
 const LINES: usize = 5;
@@ -57,12 +57,12 @@ impl Ring {
         }
     }
 
-    pub unsafe fn read(&self, position: u64, len: usize, deliver: impl FnOnce(&[u8])) {
+    pub unsafe fn read<T>(&self, position: u64, len: usize, deliver: impl FnOnce(&[u8]) -> T) -> T {
         // SAFETY: as for `write`.
         let copy = |line: usize| self.0.lines[line].with(|cell| unsafe { (*cell).clone() });
         let copies: Vec<_> = lines(position, len).map(copy).collect();
         assert!(copies.iter().all(|copy| copy.len() == len && *copy == copies[0]));
-        deliver(&copies[0]);
+        deliver(&copies[0])
     }
 }
 

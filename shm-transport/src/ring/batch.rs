@@ -1,0 +1,80 @@
+//! Messages, packed into a ring's records.
+//!
+//! Each record costs both ends a cache miss, so short messages are held until a push and travel
+//! together. In a record, each message follows its length.
+
+use super::ends::{Corrupt, Writer};
+use super::memory::RECORD_LIMIT;
+
+const PREFIX: usize = size_of::<u16>();
+/// Copying this much twice costs less than a miss, and the reader has work while more is written.
+const BATCH_LIMIT: usize = 1 << 10;
+
+pub const MESSAGE_LIMIT: usize = RECORD_LIMIT - size_of::<u64>();
+
+pub struct Sender {
+    writer: Writer,
+    /// The ring has room for this.
+    held: Vec<u8>,
+}
+
+impl Sender {
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, held: Vec::new() }
+    }
+
+    /// Takes a message if there is room, and says whether there was.
+    #[inline]
+    pub fn send(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        assert!((1..=MESSAGE_LIMIT).contains(&len));
+        let mut pack = |out: &mut [u8]| {
+            let (prefix, message) = out.split_at_mut(PREFIX);
+            prefix.copy_from_slice(&(len as u16).to_ne_bytes());
+            fill(message);
+        };
+        let (start, end) = (self.held.len(), self.held.len() + PREFIX + len);
+        if end <= BATCH_LIMIT && self.writer.has_room(end) {
+            self.held.resize(end, 0);
+            pack(&mut self.held[start..]);
+            return true;
+        }
+        self.publish();
+        self.writer.write(PREFIX + len, &mut pack)
+    }
+
+    /// Publishes what is held, and says whether the reader must be woken.
+    #[inline]
+    pub fn push(&mut self) -> bool {
+        self.publish();
+        self.writer.must_wake_reader()
+    }
+
+    pub fn has_room(&mut self, len: usize) -> bool {
+        self.writer.has_room(PREFIX + len)
+    }
+
+    pub fn set_sleeping(&self, sleeps: bool) {
+        self.writer.set_sleeping(sleeps);
+    }
+
+    #[inline]
+    fn publish(&mut self) {
+        if !self.held.is_empty() {
+            assert!(self.writer.write(self.held.len(), &mut |out| out.copy_from_slice(&self.held)));
+            self.held.clear();
+        }
+    }
+}
+
+/// Hands over the messages of a record.
+#[inline]
+pub fn unpack(mut record: &[u8], mut deliver: impl FnMut(&[u8])) -> Result<(), Corrupt> {
+    while !record.is_empty() {
+        let (len, rest) = record.split_first_chunk().ok_or(Corrupt)?;
+        let message;
+        (message, record) =
+            rest.split_at_checked(u16::from_ne_bytes(*len).into()).ok_or(Corrupt)?;
+        deliver(message);
+    }
+    Ok(())
+}
