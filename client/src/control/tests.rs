@@ -197,7 +197,7 @@ fn the_coordinator_may_be_given_in_ipv6_form() {
 #[test]
 fn an_address_that_can_never_work_is_an_error_at_once() {
     for address in
-        ["", "localhost", ":80", "localhost:0", "localhost:65536", "::1:80", "http://a:1"]
+        ["", "localhost", ":80", "localhost:0", "localhost:65536", "::1:80", "ftp://localhost:1"]
     {
         assert_error(&refusal(joining(address, 0, 1)), ErrorClass::Arg, "HOST:PORT");
     }

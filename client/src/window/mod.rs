@@ -215,7 +215,8 @@ impl<T: Pod> Window<T> {
     }
 
     /// As dropping it, but returns only when every rank has done so and the memory is free, or
-    /// when the window's timeout has passed. Collective. It stops at a delete callback that fails.
+    /// when the window's timeout has passed, or when a rank that keeps the window waits for this one
+    /// among the survivors. Collective. It stops at a delete callback that fails.
     ///
     /// A window cannot be freed inside an epoch:
     ///

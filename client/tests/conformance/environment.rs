@@ -31,8 +31,10 @@ fn killing_every_rank_leaves_no_file_behind() {
     let name = test_name!(killing_every_rank_leaves_no_file_behind);
     let list =
         |folder| Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
-    let (folder, before) = (tempfile::tempdir().unwrap(), list("/dev/shm"));
-    let temporary = folder.path().to_str().unwrap();
+    // The ranks come this way too, so a fresh folder would itself be left behind.
+    let temporary = concat!(env!("CARGO_TARGET_TMPDIR"), "/left-behind");
+    fs::create_dir_all(temporary).unwrap();
+    let before = (list(temporary), list("/dev/shm"));
     let scenario = |job: Job| {
         let windows = windows::<u8>(&job, PAGE)?;
         let _shared = Window::<u8>::allocate_shared(&job.world().split_by_host()?, PAGE, NO_HINTS)?;
@@ -43,7 +45,7 @@ fn killing_every_rank_leaves_no_file_behind() {
     Test::new(name, Placement::Mixed, 4)
         .launch(scenario, &[("TMPDIR", temporary)])
         .expect_finished(0..4);
-    assert_eq!((list(temporary), list("/dev/shm")), (vec![], before));
+    assert_eq!((list(temporary), list("/dev/shm")), before);
 }
 
 /// Each rank brings 64 MiB, and rank 1 writes the end of rank 0's.

@@ -19,7 +19,7 @@ everywhere! {
     the_lock_of_a_killed_rank_passes_on_with_a_warning: 3,
     a_rank_killed_amid_accumulates_blocks_nobody: 3,
     a_rank_that_regroups_leaves_nobody_waiting_for_it: 3,
-    a_rank_that_regroups_fails_those_who_free_or_make_a_window_with_it: 4,
+    a_rank_that_regroups_holds_up_nobody_who_frees_or_makes_a_window: 4,
     children_neither_harm_their_parent_nor_hide_its_death: 2,
 }
 
@@ -142,17 +142,20 @@ fn a_rank_that_regroups_leaves_nobody_waiting_for_it(job: Job) -> Result<()> {
     go_on_without(&job, 2)
 }
 
-fn a_rank_that_regroups_fails_those_who_free_or_make_a_window_with_it(job: Job) -> Result<()> {
+fn a_rank_that_regroups_holds_up_nobody_who_frees_or_makes_a_window(job: Job) -> Result<()> {
     let window = Window::<u8>::allocate(job.world(), 1)?;
     let pair = job.world().create(&job.world().group().include(&[0, 2])?)?;
     meet_outside(&job);
-    let message = match job.rank() {
-        0 => expect_class(Window::<u8>::allocate(&pair.unwrap(), 1), ErrorClass::ProcAborted),
-        1 => expect_class(window.free().map_err(Into::into), ErrorClass::ProcAborted),
-        2 => return go_on_without(&job, 3),
+    match job.rank() {
+        0 => {
+            let why =
+                expect_class(Window::<u8>::allocate(&pair.unwrap(), 1), ErrorClass::ProcAborted);
+            assert!(why.ends_with("has gone on to form a group of the survivors"), "{why}");
+        }
+        1 => window.free()?,
+        2 => {}
         _ => die(),
-    };
-    assert!(message.ends_with("has gone on to form a group of the survivors"), "{message}");
+    }
     go_on_without(&job, 3)
 }
 
