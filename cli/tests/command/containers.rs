@@ -102,7 +102,7 @@ fn the_host_rdma_cluster_is_valid_with_docker() {
     compose.args(["compose", "--file"]).arg(repository().join("docker/host-rdma.yaml"));
     let config = run(compose.arg("config")).succeeded().stdout;
     assert_eq!(config.matches("source: /dev/infiniband").count(), 3, "{config}");
-    assert_eq!(config.matches("network_mode: host").count(), 4, "{config}");
+    assert_eq!(config.matches("\n    network_mode: host").count(), 4, "{config}");
 }
 
 #[test]
