@@ -92,7 +92,7 @@ impl Links {
     }
 
     /// Sends `message` and `extra` more bytes of data, which `fill` writes, if there is room.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(
         &mut self,
         roster: &mut Roster,
@@ -101,19 +101,28 @@ impl Links {
         extra: usize,
         mut fill: impl FnMut(&mut [u8]),
     ) -> Result<bool> {
+        let len = message.len() + extra;
+        self.try_send_bytes(roster, peer, len, &mut |out| fill(message.write_to(out)))
+    }
+
+    #[inline(always)]
+    fn try_send_bytes(
+        &mut self,
+        roster: &mut Roster,
+        peer: Peer,
+        len: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<bool> {
         roster.check_serves(peer)?;
         roster.meet(peer);
         let Some(lane) = self.routes[peer.index()] else {
             let has_room = roster.outbox.bytes_for(peer) < MAX_TO_SELF;
             if has_room {
-                fill(roster.outbox.push(peer, message, extra));
+                fill(roster.outbox.make_room(peer, len));
             }
             return Ok(has_room);
         };
-        let transport = &mut self.lanes[lane].transport;
-        let post =
-            transport.send(peer, message.len() + extra, &mut |out| fill(message.write_to(out)));
-        Ok(post != Post::Full)
+        Ok(self.lanes[lane].transport.send(peer, len, fill) != Post::Full)
     }
 
     /// Posts an operation to a peer that is not gone. Unless the link is full, gives the count to

@@ -21,14 +21,16 @@ const SPIN: Duration = Duration::from_micros(5);
 const YIELD: Duration = Duration::from_millis(1);
 /// Polls between looks at the clock.
 const CLOCK_PERIOD: u32 = 16;
-/// Polls after which a wait is recorded. No thread sleeps sooner.
-const RECORDED_AFTER: u32 = 2 * CLOCK_PERIOD - 1;
-/// A check is made this often before its thread can sleep.
-pub(crate) const SLEEPLESS_POLLS: u32 = RECORDED_AFTER - 1;
+/// Polls between reviews of a wait.
+const REVIEW_PERIOD: u32 = 32;
+/// A check is made this often before its thread can sleep, which takes two looks at the clock.
+pub(crate) const SLEEPLESS_POLLS: u32 = 2 * CLOCK_PERIOD - 2;
 /// Polls between looks at whether the vigil is due.
 const VIGIL_PERIOD: u32 = 64;
 /// The background thread takes over once the program has left progress alone for this long.
 const STANDBY: Duration = Duration::from_millis(1);
+/// While it keeps finding the program in a wait, it looks less and less often.
+const LONGEST_STANDBY: Duration = Duration::from_millis(8);
 
 #[derive(Default)]
 pub(crate) struct Drivers {
@@ -62,88 +64,105 @@ enum Pause {
     Sleep,
 }
 
-/// How long a thread has found nothing to do.
+/// Where one wait stands.
 #[derive(Default)]
-struct Idleness {
+struct Waiting {
     polls: u32,
-    since: Option<Instant>,
-    elapsed: Duration,
+    /// Since when it has found nothing to do, and for how long at the last look at the clock.
+    idle_since: Option<Instant>,
+    idle: Duration,
+    is_recorded: bool,
+    deadline: Option<Deadline>,
 }
 
-impl Idleness {
+impl Waiting {
+    /// Counts a poll. A thread that is going to sleep reviews its wait first.
+    #[inline]
+    fn is_due_for_review(&mut self) -> bool {
+        self.polls = self.polls.wrapping_add(1);
+        self.polls.is_multiple_of(REVIEW_PERIOD) || self.idle >= YIELD
+    }
+
+    #[inline]
+    fn note_work(&mut self) {
+        (self.idle_since, self.idle) = (None, Duration::ZERO);
+    }
+
     /// With more ranks than cores, spinning only keeps out the rank that is waited for.
     #[inline]
     fn pause(&mut self, is_crowded: bool) -> Pause {
-        self.polls += 1;
+        if self.idle >= YIELD {
+            return Pause::Sleep;
+        }
         if self.polls.is_multiple_of(CLOCK_PERIOD) {
-            self.elapsed = self.since.get_or_insert_with(Instant::now).elapsed();
+            let now = Instant::now();
+            self.idle = now - *self.idle_since.get_or_insert(now);
         }
-        match self.elapsed {
-            elapsed if elapsed >= YIELD => Pause::Sleep,
-            elapsed if elapsed >= SPIN || is_crowded => Pause::Yield,
-            _ => Pause::Spin,
-        }
+        if self.idle >= SPIN || is_crowded { Pause::Yield } else { Pause::Spin }
     }
 }
 
 impl Engine {
     /// Drives progress until `check` gives a value or an error. The lock is released meanwhile,
     /// but not after the last check.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait<T>(
         &self,
         state: &mut Locked<'_>,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
-        if let Some(value) = check(state)? {
-            return Ok(value);
+        match check(state)? {
+            Some(value) => Ok(value),
+            None => self.drive_until(state, check),
         }
+    }
+
+    #[inline(never)]
+    fn drive_until<T>(
+        &self,
+        state: &mut Locked<'_>,
+        mut check: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
         self.enter(state);
-        let mut idleness = Idleness::default();
-        let outcome = 'briefly: {
-            for _ in 0..RECORDED_AFTER {
-                let worked = self.drive(state);
-                if let Some(outcome) = check(state).transpose() {
-                    break 'briefly outcome;
-                }
-                self.pause(state, worked, &mut idleness, None);
+        let mut waiting = Waiting::default();
+        let outcome = loop {
+            let worked = self.drive(state);
+            let is_reviewed = waiting.is_due_for_review();
+            if is_reviewed {
+                state.protocol.roster.note_consulted();
             }
-            self.wait_on_record(state, idleness, &mut check)
+            let outcome = check(state).transpose();
+            if let Some(outcome) = outcome {
+                if is_reviewed {
+                    state.protocol.roster.take_consulted();
+                }
+                break outcome;
+            }
+            if is_reviewed && let Err(error) = self.review(state, &mut waiting) {
+                break Err(error);
+            }
+            self.pause(state, worked, &mut waiting);
         };
+        if waiting.is_recorded {
+            state.records.waits.end();
+        }
         self.leave(state);
         outcome
     }
 
-    /// The rest of a wait that lasts: it can be inspected, and can time out.
+    /// Records whom a wait that lasts is waiting for, and ends it if it has timed out.
     ///
     /// A check that cannot end yet asks the roster about each peer that it needs, so as not to wait
     /// for one that is gone. Those are the peers that it waits for.
     #[cold]
-    fn wait_on_record<T>(
-        &self,
-        state: &mut Locked<'_>,
-        mut idleness: Idleness,
-        check: &mut dyn FnMut(&mut State) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let mut deadline = Deadline::of(state);
-        let outcome = loop {
-            let worked = self.drive(state);
-            state.protocol.roster.note_consulted();
-            let outcome = check(state).transpose();
-            let needs = state.protocol.roster.take_consulted();
-            if let Some(outcome) = outcome {
-                break outcome;
-            }
-            state.records.waits.current().peers = needs.iter().map(|&(peer, _)| peer).collect();
-            if let Some(deadline) = deadline.as_mut().filter(|it| it.at <= Instant::now())
-                && let Some(error) = self.expire(state, deadline, &needs)
-            {
-                break Err(error);
-            }
-            self.pause(state, worked, &mut idleness, deadline.as_ref().map(|it| it.at));
-        };
-        state.records.waits.end();
-        outcome
+    fn review(&self, state: &mut State, waiting: &mut Waiting) -> Result<()> {
+        let needs = state.protocol.roster.take_consulted();
+        state.records.waits.current().peers = needs.iter().map(|&(peer, _)| peer).collect();
+        if !std::mem::replace(&mut waiting.is_recorded, true) {
+            waiting.deadline = Deadline::of(state);
+        }
+        let passed = waiting.deadline.as_mut().filter(|deadline| deadline.at <= Instant::now());
+        passed.and_then(|deadline| self.expire(state, deadline, &needs)).map_or(Ok(()), Err)
     }
 
     /// Drives progress once, for a call that must not block, and then checks.
@@ -215,10 +234,15 @@ impl Engine {
     }
 
     pub(super) fn run_in_background(&self) {
+        let mut standby = STANDBY;
         loop {
             let visits = self.visits.load(Relaxed);
-            std::thread::park_timeout(STANDBY);
-            if self.visits.load(Relaxed) != visits {
+            std::thread::park_timeout(standby);
+            let visits_now = self.visits.load(Relaxed);
+            // Each look takes a processor from some rank, and visits come in pairs.
+            let is_driving = !visits_now.is_multiple_of(2);
+            standby = if is_driving { LONGEST_STANDBY.min(2 * standby) } else { STANDBY };
+            if visits_now != visits {
                 continue;
             }
             let mut state = self.lock();
@@ -257,6 +281,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(super) fn wake_sleepers(&self, state: &mut State) {
         if state.drivers.watcher == Some(Watcher::Program) {
             self.ring(state);
@@ -264,6 +289,7 @@ impl Engine {
         self.progressed.notify_all();
     }
 
+    #[inline]
     fn enter(&self, state: &mut State) {
         state.drivers.count += 1;
         self.note_visit();
@@ -273,6 +299,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     fn leave(&self, state: &mut State) {
         state.drivers.count -= 1;
         self.note_visit();
@@ -287,28 +314,25 @@ impl Engine {
     }
 
     /// The engine's lock orders the writers, so no atomic addition is needed.
+    #[inline]
     fn note_visit(&self) {
         self.visits.store(self.visits.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
-    fn pause(
-        &self,
-        state: &mut Locked<'_>,
-        worked: bool,
-        idleness: &mut Idleness,
-        until: Option<Instant>,
-    ) {
+    #[inline]
+    fn pause(&self, state: &mut Locked<'_>, worked: bool, waiting: &mut Waiting) {
         if worked {
-            *idleness = Idleness::default();
+            waiting.note_work();
             return MutexGuard::bump(state);
         }
-        match idleness.pause(self.is_crowded) {
+        match waiting.pause(self.is_crowded) {
             Pause::Spin => MutexGuard::unlocked(state, std::hint::spin_loop),
             Pause::Yield => MutexGuard::unlocked(state, std::thread::yield_now),
             Pause::Sleep => {
+                let until = waiting.deadline.as_ref().map(|deadline| deadline.at);
                 // The last check may have posted something, such as a nudge.
                 if self.drive(state) || self.sleep(state, Watcher::Program, until) {
-                    *idleness = Idleness::default();
+                    waiting.note_work();
                 }
             }
         }

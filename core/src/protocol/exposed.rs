@@ -34,10 +34,24 @@ impl Exposed {
                 return Err(Refusal::OutOfRange { offset, len: run.len });
             }
         }
-        Ok(match self {
+        Ok(self.base())
+    }
+
+    /// The address of one block, if it may be reached.
+    #[inline]
+    pub fn admit_block(&self, offset: isize, len: usize) -> Result<*mut u8, Refusal> {
+        match offset.checked_add_unsigned(len).is_some_and(|end| self.contains(offset..end)) {
+            true => Ok(self.base().wrapping_offset(offset)),
+            false => Err(Refusal::OutOfRange { offset, len }),
+        }
+    }
+
+    #[inline]
+    fn base(&self) -> *mut u8 {
+        match self {
             Self::Fixed(span) => span.start,
             Self::Dynamic(_) => std::ptr::with_exposed_provenance_mut(0),
-        })
+        }
     }
 
     #[inline]

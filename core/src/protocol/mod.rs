@@ -63,13 +63,13 @@ pub(crate) struct Holdings {
 }
 
 impl Windows {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, window: Context) -> Result<&mut WindowState> {
         self.0.get_mut(&window).ok_or_else(|| error!(Win, "the window has been freed"))
     }
 
     /// The state of an origin that has ever been used.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, window: Context, target: Peer) -> Option<&mut Origin> {
         self.0.get_mut(&window)?.origins.get_mut(&target)
     }
@@ -79,7 +79,7 @@ impl Windows {
         self.0.values().flat_map(|window| window.origins.keys().copied())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn origin(&mut self, window: Context, target: Peer) -> Result<&mut Origin> {
         Ok(self.get(window)?.origins.entry(target).or_default())
     }

@@ -6,7 +6,7 @@ use std::thread::ThreadId;
 use super::Violation;
 use super::refusals::Refusals;
 use super::target::MAX_DEFERRED;
-use crate::datatype::{RunList, scatter};
+use crate::datatype::{Run, copy_bytes, scatter};
 use crate::wire::{Refusal, Request};
 use crate::{Error, Peer, Result, error};
 
@@ -53,22 +53,33 @@ struct PendingLock {
 /// Where the data of an answer goes.
 pub(crate) struct Destination {
     base: *mut u8,
-    runs: RunList,
     size: usize,
+    /// Empty if the data is one block at `base`.
+    runs: Vec<Run>,
 }
 
 // SAFETY: `new` is promised memory that any thread may write.
 unsafe impl Send for Destination {}
 
 impl Destination {
+    #[inline]
     pub fn nowhere() -> Self {
-        Self { base: std::ptr::null_mut(), runs: RunList::new(), size: 0 }
+        // SAFETY: it has no bytes.
+        unsafe { Self::block(std::ptr::null_mut(), 0) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    #[inline]
+    pub unsafe fn block(start: *mut u8, size: usize) -> Self {
+        Self { base: start, size, runs: Vec::new() }
     }
 
     /// # Safety
     ///
     /// Any thread may write the runs until the answer has arrived or the target is gone.
-    pub unsafe fn new(base: *mut u8, runs: RunList) -> Self {
+    pub unsafe fn new(base: *mut u8, runs: Vec<Run>) -> Self {
         Self { base, size: runs.iter().map(|run| run.size()).sum(), runs }
     }
 }
@@ -81,6 +92,7 @@ pub(crate) struct Mark {
 }
 
 impl Origin {
+    #[inline]
     pub fn mark(&self) -> Mark {
         Mark { answers: self.answered + self.awaited.len() as u64, transfers: self.last_transfer }
     }
@@ -103,7 +115,7 @@ impl Origin {
 
     #[inline]
     pub fn check_not_barred(&self) -> Result<()> {
-        self.barred.clone().map_or(Ok(()), Err)
+        self.barred.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
     }
 
     pub fn awaits_lock_for(&self, thread: ThreadId) -> bool {
@@ -111,7 +123,7 @@ impl Origin {
     }
 
     /// Whether a request of `len` bytes may be sent now.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, request: &Request<'_>, len: usize) -> bool {
         // Another thread may lock again before this one's unlock has seen its grant.
         let may_follow = |lock: &PendingLock| {
@@ -123,7 +135,7 @@ impl Origin {
     }
 
     /// Notes a request of `len` bytes. Its answer, if it has one, goes to `destination`.
-    #[inline]
+    #[inline(always)]
     pub fn on_sent(&mut self, request: &Request<'_>, len: usize, destination: Option<Destination>) {
         if let Some(lock) = &mut self.pending_lock {
             lock.bytes_behind += len;
@@ -157,7 +169,12 @@ impl Origin {
         }
         let destination = self.take_awaited()?;
         // SAFETY: the promise made to `Destination::new`, and the data has the runs' size.
-        unsafe { scatter(data.as_ptr(), destination.base, destination.runs.iter().copied()) };
+        unsafe {
+            match &*destination.runs {
+                [] => copy_bytes(data.as_ptr(), destination.base, data.len()),
+                runs => scatter(data.as_ptr(), destination.base, runs.iter().copied()),
+            }
+        }
         Ok(())
     }
 

@@ -16,11 +16,12 @@ pub(crate) struct Outbox {
     waiting: Vec<Peer>,
 }
 
-/// Messages, each after its length.
+/// From `head` to `tail` it has messages, each after its length.
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
     head: usize,
+    tail: usize,
 }
 
 impl Outbox {
@@ -38,40 +39,54 @@ impl Outbox {
     }
 
     pub fn bytes_for(&self, peer: Peer) -> usize {
-        self.queues[peer.index()].bytes.len()
+        self.queues[peer.index()].tail
     }
 
     /// Queues `message` with `extra` more bytes of data, which the caller then writes.
+    #[inline(always)]
     pub fn push(&mut self, peer: Peer, message: &Message<'_>, extra: usize) -> &mut [u8] {
-        let bytes = &mut self.queues[peer.index()].bytes;
-        if bytes.is_empty() {
+        message.write_to(self.make_room(peer, message.len() + extra))
+    }
+
+    /// Queues a message of `len` bytes, all of which the caller then writes.
+    pub fn make_room(&mut self, peer: Peer, len: usize) -> &mut [u8] {
+        let queue = &mut self.queues[peer.index()];
+        if queue.tail == 0 {
             self.waiting.push(peer);
         }
-        let len = message.len() + extra;
-        bytes.extend_from_slice(&(len as u32).to_le_bytes());
-        let start = bytes.len();
-        bytes.resize(start + len, 0);
-        message.write_to(&mut bytes[start..])
+        let start = queue.tail;
+        queue.tail += LENGTH + len;
+        if queue.bytes.len() < queue.tail {
+            queue.bytes.resize(queue.tail, 0);
+        }
+        let (length, room) = queue.bytes[start..queue.tail].split_at_mut(LENGTH);
+        length.copy_from_slice(&(len as u32).to_le_bytes());
+        room
     }
 
     /// Offers each peer's messages to `send`, in order, until it declines one.
+    #[inline]
     pub fn drain(&mut self, mut send: impl FnMut(Peer, &[u8]) -> bool) {
         self.waiting.retain(|&peer| {
             let queue = &mut self.queues[peer.index()];
-            while let Some((len, rest)) = queue.bytes[queue.head..].split_first_chunk() {
+            while let Some((len, rest)) = queue.bytes[queue.head..queue.tail].split_first_chunk() {
                 let len = u32::from_le_bytes(*len) as usize;
                 if !send(peer, &rest[..len]) {
                     break;
                 }
                 queue.head += LENGTH + len;
             }
-            if queue.head > queue.bytes.len() / 2 {
-                queue.bytes.drain(..std::mem::take(&mut queue.head));
+            if queue.head == queue.tail {
+                (queue.head, queue.tail) = (0, 0);
+                if queue.bytes.len() > KEPT_CAPACITY {
+                    queue.bytes.truncate(KEPT_CAPACITY);
+                    queue.bytes.shrink_to_fit();
+                }
+            } else if queue.head > queue.tail / 2 {
+                queue.bytes.copy_within(queue.head..queue.tail, 0);
+                queue.tail -= std::mem::take(&mut queue.head);
             }
-            if queue.bytes.is_empty() {
-                queue.bytes.shrink_to(KEPT_CAPACITY);
-            }
-            !queue.bytes.is_empty()
+            queue.tail > 0
         });
     }
 

@@ -131,6 +131,7 @@ impl Roster {
     }
 
     /// Queues a message, unless the peer is gone.
+    #[inline(always)]
     pub fn tell(&mut self, peer: Peer, message: Message<'_>) {
         if !self.is_gone(peer) {
             self.meet(peer);
@@ -142,12 +143,18 @@ impl Roster {
     /// regroups, so that neither connects anybody; later ones are told here.
     #[inline]
     pub fn meet(&mut self, peer: Peer) {
-        if !std::mem::replace(&mut self.members[peer.index()].is_acquainted, true) {
-            if self.has_finished {
-                self.outbox.push(peer, &Message::Finished, 0);
-            }
-            self.call_to_meeting(peer);
+        if !self.members[peer.index()].is_acquainted {
+            self.make_acquaintance(peer);
         }
+    }
+
+    #[cold]
+    fn make_acquaintance(&mut self, peer: Peer) {
+        self.members[peer.index()].is_acquainted = true;
+        if self.has_finished {
+            self.outbox.push(peer, &Message::Finished, 0);
+        }
+        self.call_to_meeting(peer);
     }
 
     /// Makes sure that `peer` tells this rank when it finishes or regroups.
@@ -355,8 +362,16 @@ impl Roster {
         self.consult(peer, Need::Call)
     }
 
-    #[inline]
+    #[inline(always)]
     fn consult(&self, peer: Peer, need: Need) -> Result<()> {
+        if self.consulted.is_none() && !self.is_gone(peer) {
+            return Ok(());
+        }
+        self.consult_closely(peer, need)
+    }
+
+    #[cold]
+    fn consult_closely(&self, peer: Peer, need: Need) -> Result<()> {
         if let Some(consulted) = &self.consulted {
             consulted.borrow_mut().push((peer, need));
         }

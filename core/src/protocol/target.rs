@@ -8,7 +8,7 @@ use super::exposed::Exposed;
 use super::lock_queue::{LockQueue, Waiter};
 use super::{Roster, Violation};
 use crate::control::{ControlRef, Held, LockKind, Stuck, Update, Updater};
-use crate::datatype::{Run, gather, scatter};
+use crate::datatype::{copy_bytes, gather, scatter};
 use crate::inspect::Claim;
 use crate::wire::{Message, Refusal, Request, Signal};
 use crate::{Context, Peer};
@@ -65,7 +65,9 @@ impl Target {
         bytes: &[u8],
         roster: &mut Roster,
     ) -> Result<(), Violation> {
-        if let Some(deferred) = self.deferred.get_mut(&from) {
+        if !self.deferred.is_empty()
+            && let Some(deferred) = self.deferred.get_mut(&from)
+        {
             deferred.bytes += bytes.len();
             if deferred.bytes > MAX_DEFERRED || matches!(request, Request::Lock { .. }) {
                 return Err(Violation("it sent too much behind a lock that it does not hold yet"));
@@ -168,7 +170,7 @@ impl Target {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn serve(&mut self, from: Peer, request: Request<'_>, roster: &mut Roster) {
         if let Err(refusal) = self.apply(from, request, roster) {
             let signal = Signal::Refused { answers: request.expects_answer(), refusal };
@@ -177,7 +179,7 @@ impl Target {
     }
 
     /// Data is copied into its answer at once, since a later request may end the epoch.
-    #[inline]
+    #[inline(always)]
     fn apply(
         &mut self,
         from: Peer,
@@ -192,6 +194,25 @@ impl Target {
             self.barred.remove(&from);
         }
         match request {
+            Request::PutBlock { offset, data } => {
+                let block = self.exposed.admit_block(offset, data.len())?;
+                // SAFETY: the block is admitted.
+                unsafe { copy_bytes(data.as_ptr(), block, data.len()) };
+            }
+            Request::GetBlock { offset, len } => {
+                let block = self.exposed.admit_block(offset, len.into())?;
+                let data = roster.outbox.push(from, &answer, len.into());
+                // SAFETY: the block is admitted.
+                unsafe { copy_bytes(block, data.as_mut_ptr(), data.len()) };
+            }
+            Request::AccumulateBlock { reduction, fetch, offset, data } => {
+                let (block, size) = (self.exposed.admit_block(offset, data.len())?, data.len());
+                let held = self.hold_guard(roster)?;
+                let previous = fetch.then(|| roster.outbox.push(from, &answer, size).as_mut_ptr());
+                let update = Update { reduction, operand: data.as_ptr(), previous };
+                // SAFETY: the block is admitted, and parsing found it to be whole elements.
+                unsafe { held.update_block(block, size, update) };
+            }
             Request::Put { runs, data } => {
                 let base = self.exposed.admit(runs.iter())?;
                 // SAFETY: the runs are admitted, and parsing matched them with the data.
@@ -214,11 +235,11 @@ impl Target {
             }
             Request::CompareSwap { offset, values } => {
                 let (expected, new) = values.split_at(values.len() / 2);
-                let base = self.exposed.admit([Run::block(offset, new.len())].into_iter())?;
+                let word = self.exposed.admit_block(offset, new.len())?;
                 let held = self.hold_guard(roster)?;
                 let previous = roster.outbox.push(from, &answer, new.len()).as_mut_ptr();
                 // SAFETY: the word is admitted, and parsing found the values to be of one length.
-                unsafe { held.compare_swap(base.wrapping_offset(offset), expected, new, previous) };
+                unsafe { held.compare_swap(word, expected, new, previous) };
             }
             // Delivering a message wakes every sleeper, watchers included.
             Request::Notify { counter } => drop(self.control.notify(counter)),

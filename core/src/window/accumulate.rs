@@ -8,7 +8,8 @@ use crate::engine::Evidence;
 use crate::inspect::Operation;
 use crate::protocol::Destination;
 use crate::reduce::{Op, Reduction};
-use crate::wire::{Refusal, Request, Runs};
+use crate::transport::MIN_MESSAGE_LIMIT;
+use crate::wire::{MAX_HEADER, Refusal, Request, Runs};
 use crate::{Result, ensure, error};
 
 /// How much of a mapped target is updated under one hold of its guard.
@@ -124,10 +125,7 @@ impl Window {
                 return Ok(());
             }
             let _call = self.call("compare-and-swap").enter();
-            let answer = Destination::new(
-                swap.previous,
-                Buffer::bytes(swap.previous, size).cursor().take(size).collect(),
-            );
+            let answer = Destination::block(swap.previous, size);
             self.request_with(
                 &mut self.engine().lock(),
                 target,
@@ -176,6 +174,7 @@ impl Window {
             match access.target.nic_region(scalar) {
                 Some(region) => self.accumulate_by_nic(region, work),
                 None if self.update_one_mapped_element(work)? => Ok(()),
+                None if self.update_one_remote_block(work)? => Ok(()),
                 None => self.accumulate_by_cpu(work),
             }
         }
@@ -206,6 +205,31 @@ impl Window {
             let update = Update { reduction, operand: copy.as_ptr(), previous };
             self.hold(access.target, &control.guard)?.update_block(element, access.size, update);
         }
+        Ok(true)
+    }
+
+    /// Sends a short block as one request. Says whether it did.
+    ///
+    /// # Safety
+    ///
+    /// As for [`get_accumulate`](Self::get_accumulate).
+    unsafe fn update_one_remote_block(&self, work: Accumulation<'_>) -> Result<bool> {
+        let Accumulation { access, reduction, operand, operand_size: size, result } = work;
+        let fits = size == access.size && size <= MIN_MESSAGE_LIMIT - MAX_HEADER;
+        let offset = access.block().filter(|_| fits && access.target.mapped.is_none());
+        let previous = result.map_or(Some(None), |result| result.block().map(Some));
+        let (Some(offset), Some(operand), Some(previous)) = (offset, operand.block(), previous)
+        else {
+            return Ok(false);
+        };
+        let _call = self.call("accumulate").enter();
+        let fetch = previous.is_some();
+        let request = Request::AccumulateBlock { reduction, fetch, offset, data: &[] };
+        // SAFETY: the caller's promise lasts until the answer has arrived.
+        let answer = previous.map(|previous| unsafe { Destination::block(previous, size) });
+        // SAFETY: the caller's promise, and `data` has `size` bytes.
+        let fill = |data: &mut [u8]| unsafe { copy_bytes(operand, data.as_mut_ptr(), size) };
+        self.request_with(&mut self.engine().lock(), access.target, request, size, fill, answer)?;
         Ok(true)
     }
 

@@ -166,7 +166,23 @@ impl Window {
 
     fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
         let _call = self.call("flush").enter();
-        self.settle(&mut self.engine().lock(), rank..rank + 1, completion)
+        self.settle_target(&mut self.engine().lock(), &self.targets[rank], completion)
+    }
+
+    /// As [`settle`](Self::settle), for one target that is not mapped.
+    #[inline]
+    pub(super) fn settle_target(
+        &self,
+        state: &mut Locked<'_>,
+        target: &Target,
+        completion: Completion,
+    ) -> Result<()> {
+        let (started, goal) = self.start_completion(state, target, completion);
+        let outcome = started.and(self.engine().wait(state, |state| goal.check(state)));
+        if completion == Completion::Local {
+            self.engine().push_soon(state);
+        }
+        outcome
     }
 
     /// Waits for all `ranks`, side by side, and only then reports the first error: the caller's
@@ -177,14 +193,17 @@ impl Window {
         ranks: impl Iterator<Item = usize>,
         completion: Completion,
     ) -> Result<()> {
+        let targets = ranks.map(|rank| &self.targets[rank]);
+        let mut targets = targets.filter(|target| target.mapped.is_none()).peekable();
         let mut outcome = Ok(());
         let mut goals = SmallVec::<[_; 4]>::new();
-        for target in ranks.map(|rank| &self.targets[rank]).filter(|target| target.mapped.is_none())
-        {
-            if completion == Completion::Remote {
-                outcome = outcome.and(self.start_flush(state, target));
+        while let Some(target) = targets.next() {
+            if goals.is_empty() && targets.peek().is_none() {
+                return self.settle_target(state, target, completion);
             }
-            goals.push(self.goal(state, target));
+            let (started, goal) = self.start_completion(state, target, completion);
+            outcome = outcome.and(started);
+            goals.push(goal);
         }
         for goal in goals {
             outcome = outcome.and(self.engine().wait(state, |state| goal.check(state)));
@@ -195,34 +214,63 @@ impl Window {
         outcome
     }
 
-    fn goal(&self, state: &mut State, target: &Target) -> Goal {
-        let (window, peer) = (self.team.context, target.peer);
-        let mark = state
-            .protocol
-            .windows
-            .find(window, peer)
-            .map(|origin| origin.mark())
-            .unwrap_or_default();
-        let link = target.region.as_ref().map(|region| region.link);
-        Goal { window, peer, link, mark, reports: Reports::Any }
+    /// Starts what `completion` takes, and gives what to wait for even if that failed.
+    #[inline(always)]
+    fn start_completion(
+        &self,
+        state: &mut Locked<'_>,
+        target: &Target,
+        completion: Completion,
+    ) -> (Result<()>, Goal) {
+        if completion == Completion::Local {
+            return (Ok(()), self.goal(state, target));
+        }
+        match self.engine().wait(state, |state| self.try_flush(state, target)) {
+            Ok(mark) => (Ok(()), self.goal_at(target, mark)),
+            Err(error) => (Err(error), self.goal(state, target)),
+        }
     }
 
-    fn start_flush(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
-        let (window, peer) = (self.team.context, target.peer);
-        let needs_request = self.engine().wait(state, |State { links, protocol, .. }| {
-            let Some(origin) = protocol.windows.find(window, peer) else { return Ok(Some(false)) };
-            let (Unflushed::Writes, Some(region)) = (origin.unflushed, &target.region) else {
-                return Ok(Some(origin.unflushed != Unflushed::Nothing));
-            };
-            protocol.roster.check_serves(peer)?;
-            let Some(count) = links.try_post(region.link, |transport| transport.flush(peer)) else {
-                return Ok(None);
-            };
-            origin.unflushed = Unflushed::Nothing;
-            origin.last_transfer = origin.last_transfer.max(count);
-            Ok(Some(false))
-        })?;
-        if needs_request { self.request(state, target, Request::Flush) } else { Ok(()) }
+    fn goal(&self, state: &mut State, target: &Target) -> Goal {
+        let origin = state.protocol.windows.find(self.team.context, target.peer);
+        self.goal_at(target, origin.map(|origin| origin.mark()).unwrap_or_default())
+    }
+
+    #[inline(always)]
+    fn goal_at(&self, target: &Target, mark: Mark) -> Goal {
+        let link = target.region.as_ref().map(|region| region.link);
+        Goal { window: self.team.context, peer: target.peer, link, mark, reports: Reports::Any }
+    }
+
+    /// Starts a flush if there is room, and gives the mark at which it is done.
+    #[inline(always)]
+    fn try_flush(&self, state: &mut State, target: &Target) -> Result<Option<Mark>> {
+        let (State { links, protocol, .. }, window, peer) = (state, self.team.context, target.peer);
+        let Some(origin) = protocol.windows.find(window, peer) else {
+            return Ok(Some(Mark::default()));
+        };
+        match (origin.unflushed, &target.region) {
+            (Unflushed::Nothing, _) => {}
+            (Unflushed::Writes, Some(region)) => {
+                protocol.roster.check_serves(peer)?;
+                let posted = links.try_post(region.link, |transport| transport.flush(peer));
+                let Some(count) = posted else { return Ok(None) };
+                origin.unflushed = Unflushed::Nothing;
+                origin.last_transfer = origin.last_transfer.max(count);
+            }
+            _ => {
+                protocol.roster.check_serves(peer)?;
+                origin.check_not_barred()?;
+                let message = Message::Request { window, request: Request::Flush };
+                let is_sent = origin.has_room(&Request::Flush, message.len())
+                    && links.try_send(&mut protocol.roster, peer, &message, 0, |_| {})?;
+                if !is_sent {
+                    return Ok(None);
+                }
+                origin.on_sent(&Request::Flush, message.len(), None);
+            }
+        }
+        Ok(Some(origin.mark()))
     }
 
     /// A transport's reads are not ordered before its messages.
@@ -256,6 +304,7 @@ impl Window {
     }
 
     /// Sends a request that has no data in either direction.
+    #[inline(always)]
     pub(super) fn request(
         &self,
         state: &mut Locked<'_>,
@@ -266,7 +315,7 @@ impl Window {
     }
 
     /// Sends `request` with `extra` more bytes of data, which `fill` writes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn request_with(
         &self,
         state: &mut Locked<'_>,

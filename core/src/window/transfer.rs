@@ -1,7 +1,7 @@
 //! Put and get: a copy on mapped memory, else the transport's write and read, else requests.
 
 use super::access::{Access, Location, check_fits};
-use super::{Region, Window};
+use super::{Region, Target, Window};
 use crate::Result;
 use crate::datatype::{Buffer, copy_bytes, gather};
 use crate::engine::{Locked, State};
@@ -12,8 +12,9 @@ use crate::wire::{Request, Runs};
 
 /// Shorter blocks of a strided transfer are packed into messages rather than posted one by one.
 const SMALLEST_BLOCK: usize = 8 << 10;
-/// An access up to this size follows a lock request as a message, and saves a round trip.
-const LARGEST_BEHIND_LOCK: usize = 1 << 10;
+/// An access up to this size rides with a message that its target must serve in any case: a lock
+/// request, or the signal that ends an active epoch. That saves a trip.
+const LARGEST_RIDER: usize = 1 << 10;
 /// A transfer from this size on gains nothing from batching, so it starts at once.
 const LARGEST_HELD_BACK: usize = 8 << 10;
 /// Probes and their answers queue behind transfers, so no more than twice this is under way.
@@ -84,60 +85,72 @@ impl Window {
         }
         self.check_writable(direction == Direction::Put)?;
         let _call = self.call(if direction == Direction::Put { "put" } else { "get" }).enter();
-        let mut state = self.engine().lock();
+        let (state, target) = (&mut self.engine().lock(), access.target);
         // SAFETY: the caller's promise.
         unsafe {
-            match self.region_for(&mut state, origin, access, size)? {
-                Some(region) => {
-                    self.post_blocks(&mut state, direction, region, origin, access, size)?
+            let block = origin.block().zip(access.block());
+            let mean_block = match block {
+                Some(_) => size,
+                None => (origin.datatype.mean_block(origin.count))
+                    .min(access.datatype.mean_block(access.count)),
+            };
+            match (self.region_for(state, direction, target, size, mean_block)?, block) {
+                (Some(region), Some((start, offset))) => {
+                    self.post_block(state, direction, region, Span { start, len: size }, offset)?
                 }
-                None => self.send_batches(&mut state, direction, origin, access, size)?,
+                (Some(region), None) => {
+                    self.post_blocks(state, direction, region, origin, access, size)?
+                }
+                (None, Some((start, offset))) if size <= state.links.payload_limit(target.peer) => {
+                    self.send_block(state, direction, target, Span { start, len: size }, offset)?
+                }
+                (None, _) => self.send_batches(state, direction, origin, access, size)?,
             }
         }
         if size >= LARGEST_HELD_BACK {
-            self.engine().push(&mut state);
+            self.engine().push(state);
         }
         Ok(())
     }
 
     /// The region to write or read, unless requests would do better.
+    #[inline]
     fn region_for<'a>(
         &self,
         state: &mut State,
-        origin: Buffer<'_>,
-        access: Access<'a>,
+        direction: Direction,
+        target: &'a Target,
         size: usize,
+        mean_block: usize,
     ) -> Result<Option<&'a Region>> {
-        let Some(region) = &access.target.region else { return Ok(None) };
-        let block =
-            origin.datatype.mean_block(origin.count).min(access.datatype.mean_block(access.count));
-        let pays = block.min(size) >= region.link.smallest_transfer
-            && block >= size.min(SMALLEST_BLOCK)
-            && (size > LARGEST_BEHIND_LOCK
-                || !state
-                    .protocol
-                    .windows
-                    .origin(self.team.context, access.target.peer)?
-                    .awaits_lock());
-        Ok(pays.then_some(region))
+        let pays = |region: &&Region| {
+            mean_block.min(size) >= region.link.smallest_transfer
+                && mean_block >= size.min(SMALLEST_BLOCK)
+        };
+        let Some(region) = target.region.as_deref().filter(pays) else { return Ok(None) };
+        let can_ride = size <= LARGEST_RIDER
+            && (direction == Direction::Put && self.epochs.is_active()
+                || state.protocol.windows.origin(self.team.context, target.peer)?.awaits_lock());
+        Ok((!can_ride).then_some(region))
     }
 
     /// # Safety
     ///
     /// As for [`transfer`](Self::transfer).
-    unsafe fn post_blocks(
+    #[inline]
+    unsafe fn post_block(
         &self,
         state: &mut Locked<'_>,
         direction: Direction,
         region: &Region,
-        origin: Buffer<'_>,
-        access: Access<'_>,
-        size: usize,
+        mut local: Span,
+        offset: isize,
     ) -> Result<()> {
-        let (window, peer) = (self.team.context, access.target.peer);
-        let post_piece = |state: &mut Locked<'_>, local: Span, offset: isize| {
-            let remote = Remote { key: &region.key, offset: offset as u64 };
-            self.engine().wait(state, |State { links, protocol, .. }| {
+        let (window, peer) = (self.team.context, region.link.peer);
+        let mut remote = Remote { key: &region.key, offset: offset as u64 };
+        while local.len > 0 {
+            let piece = Span { len: PACE.min(local.len), ..local };
+            let earlier = self.engine().wait(state, |State { links, protocol, .. }| {
                 protocol.roster.check_serves(peer)?;
                 let origin = protocol.windows.origin(window, peer)?;
                 origin.check_not_barred()?;
@@ -147,8 +160,8 @@ impl Window {
                 // SAFETY: the caller's promise lasts until `last_transfer` has completed.
                 let posted = links.try_post(region.link, |transport| unsafe {
                     match direction {
-                        Direction::Put => transport.write(peer, local, remote),
-                        Direction::Get => transport.read(peer, local, remote),
+                        Direction::Put => transport.write(peer, piece, remote),
+                        Direction::Get => transport.read(peer, piece, remote),
                     }
                 });
                 let Some(count) = posted else { return Ok(None) };
@@ -157,31 +170,40 @@ impl Window {
                     Direction::Put => origin.unflushed = origin.unflushed.max(Unflushed::Writes),
                     Direction::Get => origin.last_read = origin.last_read.max(count),
                 }
-                Ok(Some(origin.pace(local.len, PACE)))
-            })
-        };
-        let mut post = |local: Span, offset: isize| {
-            for done in (0..local.len).step_by(PACE) {
-                let piece = Span { len: PACE.min(local.len - done), ..local.after(done) };
-                if let Some(earlier) = post_piece(state, piece, offset + done as isize)? {
-                    self.engine().drive(state);
-                    self.await_transfers(state, region.link, earlier)?;
-                }
+                Ok(Some(origin.pace(piece.len, PACE)))
+            })?;
+            if let Some(earlier) = earlier {
+                self.engine().drive(state);
+                self.await_transfers(state, region.link, earlier)?;
             }
-            Ok(())
-        };
-        if let (Some(start), Some(offset)) = (origin.block(), access.block()) {
-            return post(Span { start, len: size }, offset);
+            local = local.after(piece.len);
+            remote.offset += piece.len as u64;
         }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`transfer`](Self::transfer).
+    #[inline(never)]
+    unsafe fn post_blocks(
+        &self,
+        state: &mut Locked<'_>,
+        direction: Direction,
+        region: &Region,
+        origin: Buffer<'_>,
+        access: Access<'_>,
+        size: usize,
+    ) -> Result<()> {
         let mut local = origin.cursor();
         for run in access.cursor().take(size) {
             for mut offset in run.offsets() {
                 for piece in local.take(run.len) {
                     for start in piece.offsets() {
-                        post(
-                            Span { start: origin.address.wrapping_offset(start), len: piece.len },
-                            offset,
-                        )?;
+                        let block =
+                            Span { start: origin.address.wrapping_offset(start), len: piece.len };
+                        // SAFETY: the caller's promise.
+                        unsafe { self.post_block(state, direction, region, block, offset) }?;
                         offset += piece.len as isize;
                     }
                 }
@@ -192,7 +214,36 @@ impl Window {
 
     /// # Safety
     ///
+    /// As for [`transfer`](Self::transfer). The block fits in a message.
+    #[inline]
+    unsafe fn send_block(
+        &self,
+        state: &mut Locked<'_>,
+        direction: Direction,
+        target: &Target,
+        Span { start, len }: Span,
+        offset: isize,
+    ) -> Result<()> {
+        match direction {
+            Direction::Put => {
+                // SAFETY: the caller's promise, and `data` has `len` bytes.
+                let fill = |data: &mut [u8]| unsafe { copy_bytes(start, data.as_mut_ptr(), len) };
+                let request = Request::PutBlock { offset, data: &[] };
+                self.request_with(state, target, request, len, fill, None)
+            }
+            Direction::Get => {
+                // SAFETY: the caller's promise lasts until the answer has arrived.
+                let answer = unsafe { Destination::block(start, len) };
+                let request = Request::GetBlock { offset, len: len as u16 };
+                self.request_with(state, target, request, 0, |_| {}, Some(answer))
+            }
+        }
+    }
+
+    /// # Safety
+    ///
     /// As for [`transfer`](Self::transfer).
+    #[inline(never)]
     unsafe fn send_batches(
         &self,
         state: &mut Locked<'_>,

@@ -14,6 +14,7 @@ use crate::{Context, Peer};
 
 /// No message is longer, whatever its transport could carry.
 pub(crate) const MAX_MESSAGE: usize = 64 << 10;
+const _: () = assert!(MAX_MESSAGE - MAX_HEADER <= u16::MAX as usize, "a block's length fits");
 /// Room for everything in a message but its runs and data.
 pub(crate) const MAX_HEADER: usize = 64;
 
@@ -29,7 +30,7 @@ macro_rules! tagged {
         }
 
         impl<'a> Field<'a> for $name $(<$lifetime>)? {
-            #[inline]
+            #[inline(always)]
             fn encode(&self, out: &mut impl Sink) {
                 match self {
                     $(Self::$variant $({ $($field),+ })? => {
@@ -39,7 +40,7 @@ macro_rules! tagged {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             fn decode(input: &mut &'a [u8]) -> Option<Self> {
                 match u8::decode(input)? {
                     $($tag => Some(Self::$variant $({ $($field: Field::decode(input)?),+ })?),)+
@@ -95,6 +96,10 @@ tagged! {
         /// maps the lock word, and will release the lock there.
         7 Lock { kind: LockKind, seated: bool },
         8 Unlock,
+        /// The first three again, for one block. A word and a flush then share a cache line.
+        9 PutBlock { offset: isize, data: &'a [u8] },
+        10 GetBlock { offset: isize, len: u16 },
+        11 AccumulateBlock { reduction: Reduction, fetch: bool, offset: isize, data: &'a [u8] },
     }
 }
 
@@ -128,7 +133,7 @@ tagged! {
 
 impl<'a> Message<'a> {
     /// The message in `bytes`, unless it is malformed.
-    #[inline]
+    #[inline(always)]
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let message = Self::decode(&mut bytes).filter(|_| bytes.is_empty())?;
         match message {
@@ -137,7 +142,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         let mut len = 0;
         self.encode(&mut len);
@@ -145,7 +150,7 @@ impl<'a> Message<'a> {
     }
 
     /// Writes the message at the start of `out`. The rest, which is returned, extends its data.
-    #[inline]
+    #[inline(always)]
     pub fn write_to<'b>(&self, mut out: &'b mut [u8]) -> &'b mut [u8] {
         self.encode(&mut out);
         out
@@ -153,24 +158,33 @@ impl<'a> Message<'a> {
 }
 
 impl Request<'_> {
+    #[inline]
     pub fn expects_answer(&self) -> bool {
         match self {
-            Self::Get { .. } | Self::CompareSwap { .. } | Self::Flush | Self::Lock { .. } => true,
-            Self::Accumulate { fetch, .. } => *fetch,
-            Self::Put { .. } | Self::Notify { .. } | Self::Unlock => false,
+            Self::Get { .. } | Self::GetBlock { .. } | Self::CompareSwap { .. } => true,
+            Self::Flush | Self::Lock { .. } => true,
+            Self::Accumulate { fetch, .. } | Self::AccumulateBlock { fetch, .. } => *fetch,
+            Self::Put { .. } | Self::PutBlock { .. } | Self::Notify { .. } | Self::Unlock => false,
         }
     }
 
+    #[inline]
     pub fn writes(&self) -> bool {
         match self {
-            Self::Get { .. } | Self::Flush | Self::Lock { .. } | Self::Unlock => false,
+            Self::Get { .. } | Self::GetBlock { .. } => false,
+            Self::Flush | Self::Lock { .. } | Self::Unlock => false,
             Self::Accumulate { reduction, .. } => reduction.op() != Op::NoOp,
-            Self::Put { .. } | Self::CompareSwap { .. } | Self::Notify { .. } => true,
+            Self::Put { .. } | Self::PutBlock { .. } | Self::AccumulateBlock { .. } => true,
+            Self::CompareSwap { .. } | Self::Notify { .. } => true,
         }
     }
 
+    #[inline(always)]
     fn is_consistent(&self) -> bool {
         match *self {
+            Self::AccumulateBlock { reduction, data, .. } => {
+                reduction.op() != Op::NoOp && data.len().is_multiple_of(reduction.scalar().size())
+            }
             Self::Put { runs, data } => runs.size() == data.len(),
             Self::Accumulate { reduction, runs, data, .. } => {
                 let operand = if reduction.op() == Op::NoOp { 0 } else { runs.size() };

@@ -133,6 +133,12 @@ impl Epochs {
             || self.mode.0.load(Relaxed) == Mode::Fence as u8
     }
 
+    /// Whether the open epoch is one that its targets take part in.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        matches!(self.mode.get(), Mode::Fence | Mode::Start)
+    }
+
     fn open_fence(&self, target: usize) -> Result<()> {
         let _transition = self.rest.lock();
         match self.mode.get() {
