@@ -111,6 +111,9 @@ impl Engine {
         state: &mut Locked<'_>,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
+        if self.is_poll_due.load(Relaxed) {
+            self.poll_in_passing(state);
+        }
         match check(state)? {
             Some(value) => Ok(value),
             None => self.drive_until(state, check),
@@ -184,10 +187,15 @@ impl Engine {
 
     /// Serves what has arrived, for a thread that waits on memory alone.
     pub(crate) fn serve_once(&self) {
-        let mut state = self.lock();
-        self.enter(&mut state);
-        self.drive(&mut state);
-        self.leave(&mut state);
+        self.poll_in_passing(&mut self.lock());
+    }
+
+    #[cold]
+    fn poll_in_passing(&self, state: &mut State) {
+        self.is_poll_due.store(false, Relaxed);
+        self.enter(state);
+        self.drive(state);
+        self.leave(state);
     }
 
     /// For calls that programs spin on.
@@ -243,6 +251,10 @@ impl Engine {
             let is_driving = !visits_now.is_multiple_of(2);
             standby = if is_driving { LONGEST_STANDBY.min(2 * standby) } else { STANDBY };
             if visits_now != visits {
+                continue;
+            }
+            // A thread that posts without ever waiting is asked to poll, rather than fought with.
+            if !is_driving && self.state.is_locked() && !self.is_poll_due.swap(true, Relaxed) {
                 continue;
             }
             let mut state = self.lock();

@@ -15,6 +15,8 @@ use crate::verbs::bindings::ibv_sge;
 const ALWAYS_COPIED: usize = 256;
 /// Unregistered bytes up to this many go through the link's ring, and spare the pool.
 const SMALL: usize = 4096;
+/// From this size on, a device that registers cheaply does so for one request rather than copy.
+const SMALLEST_PINNED: usize = 128 << 10;
 const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,8 +89,11 @@ impl Link {
             let (target, reach) = locate(key, transfer.offset).ok_or_else(bad_key)?;
             let start = transfer.local.start;
             let wanted = Span { start, len: transfer.local.len.min(reach).min(self.max_transfer) };
-            let Some((local, memory)) = self.place(shared, wanted) else { break };
-            let (len, in_place) = (local.length as usize, matches!(memory, Memory::Region(_)));
+            // SAFETY: the buffer outlasts its requests, as is argued where they are held.
+            let placed = unsafe { self.place(shared, transfer.direction, wanted) };
+            let Some((local, memory)) = placed else { break };
+            let len = local.length as usize;
+            let in_place = matches!(memory, Memory::Region(_) | Memory::Pinned(_));
             let mut request = match transfer.direction {
                 Direction::Write => Request::new(Verb::Write(target), local, memory),
                 Direction::Read => Request::new(Verb::Read(target), local, memory),
@@ -113,14 +118,32 @@ impl Link {
     }
 
     /// Registered memory for the start of `wanted`: the bytes themselves, or a place for a copy.
+    ///
+    /// # Safety
+    ///
+    /// `wanted` stays valid for the transfer until the answer is dropped.
     #[inline]
-    fn place(&mut self, shared: &mut Shared, wanted: Span) -> Option<(ibv_sge, Memory)> {
+    unsafe fn place(
+        &mut self,
+        shared: &mut Shared,
+        direction: Direction,
+        wanted: Span,
+    ) -> Option<(ibv_sge, Memory)> {
         if wanted.len > ALWAYS_COPIED
             && let Some(cover) = shared.regions.cover(wanted.start.addr())
         {
             let length = wanted.len.min(cover.reach) as u32;
             let local = ibv_sge { addr: wanted.start as u64, length, lkey: cover.local_key };
             return Some((local, Memory::Region(cover.region)));
+        }
+        if wanted.len >= SMALLEST_PINNED {
+            // SAFETY: the caller's promise.
+            let pinned = unsafe { shared.regions.pin(wanted, direction == Direction::Read) };
+            if let Some(pinned) = pinned {
+                let (addr, length) = (wanted.start as u64, wanted.len as u32);
+                let local = ibv_sge { addr, length, lkey: pinned.local_key };
+                return Some((local, Memory::Pinned(pinned)));
+            }
         }
         if wanted.len > SMALL {
             if let Some((chunk, local)) = shared.pool.take(wanted.len) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use farwin_core::Result;
 use farwin_core::transport::{Access, Region, RegionId, RemoteKey, Span};
+use rustix::process::{Resource, getrlimit};
 
 use self::key::Layout;
 pub use self::key::{Target, locate};
@@ -31,6 +32,7 @@ pub struct Regions {
     device: Arc<Device>,
     remote_access: ibv_access_flags,
     stride: u64,
+    pins_buffers: bool,
     segments: HashMap<RegionId, Vec<Span>>,
     classes: BTreeMap<u32, SizeClass>,
     next_id: u64,
@@ -43,6 +45,9 @@ impl Regions {
             device: nic.device.clone(),
             remote_access: nic.remote_access(),
             stride: max_registration & !7,
+            // An adapter's firmware is slow to register, and it sends while the CPU copies. Under a
+            // limit on locked memory, a passing buffer could take the room that a window needs.
+            pins_buffers: nic.choice.is_software && getrlimit(Resource::Memlock).current.is_none(),
             segments: HashMap::new(),
             classes: BTreeMap::new(),
             next_id: 0,
@@ -82,6 +87,18 @@ impl Regions {
             Access::Remote | Access::RemoteRead => layout.key(&rkeys),
         };
         Ok(Region { id, key })
+    }
+
+    /// Registers a buffer for one request, where that is cheaper than copying it.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` stays mapped, and writable if it `is_filled`, until the answer is dropped.
+    pub unsafe fn pin(&self, buffer: Span, is_filled: bool) -> Option<Registration> {
+        let access = if is_filled { IBV_ACCESS_LOCAL_WRITE } else { 0 };
+        let is_worth_it = self.pins_buffers && buffer.len as u64 <= self.stride;
+        // SAFETY: the caller's promise.
+        is_worth_it.then(|| unsafe { Registration::new(&self.device, buffer, access) })?.ok()
     }
 
     /// Hides a region from [`cover`](Self::cover). Its keys live until the answer is dropped.
