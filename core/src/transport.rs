@@ -26,6 +26,9 @@ use crate::{Peer, Result};
 
 /// Every transport carries messages of at least this many bytes.
 pub const MIN_MESSAGE_LIMIT: usize = 4096;
+/// The engine polls this often before it gives up on a peer. That is enough to deliver what has
+/// arrived, and to look at new connections too.
+pub const LAST_POLLS: usize = 256;
 
 /// The ways in which two ranks can reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use farwin_core::auth::JobKey;
 use farwin_core::directory::Neighbours;
 use farwin_core::memory::{AllocOptions, Mapping, Pool};
-use farwin_core::transport::{Events, Post, Transport};
+use farwin_core::transport::{Events, LAST_POLLS, Post, Transport};
 use farwin_core::{ChunkId, Peer};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -97,6 +97,21 @@ fn messages_of_every_length_keep_their_order_between_sleepers() {
     reader.transport.disarm();
     assert!(reader.transport.arm());
     assert!(!reader.rings_within(Duration::from_millis(50)));
+}
+
+/// The engine polls only so often before it gives up on a peer.
+#[test]
+fn a_full_ring_of_the_shortest_records_is_delivered_within_the_last_polls() {
+    let [mut writer, mut reader] = pair([b"token"; 2]);
+    let mut log = Log::default();
+    let sent = std::iter::repeat_with(|| writer.send(1, b"x")).take_while(|&it| it == Post::Done);
+    let sent = sent.count();
+    reader.transport.disarm();
+    for _ in 0..LAST_POLLS {
+        reader.transport.poll(&mut log);
+    }
+    assert!(sent > LAST_POLLS);
+    assert_eq!(log.messages.len(), sent);
 }
 
 #[test]

@@ -22,8 +22,16 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         op: Op,
     ) -> Result<()> {
         let data = elements(data);
-        // SAFETY: an operand is read before the call returns.
-        unsafe { self.window.accumulate(data, self.same_shape(rank, offset, data)?, op) }
+        let to = self.same_shape(rank, offset, data)?;
+        let rank = to.rank.filter(|_| op != Op::NoOp);
+        let word = rank.and_then(|rank| self.window.direct(rank, offset, to.count, to.datatype));
+        // SAFETY: the operand has the size of its target, and is read before the call returns.
+        unsafe {
+            match word.and_then(|word| word.update(op, data.address, None)) {
+                Some(()) => Ok(()),
+                None => self.window.accumulate(data, to, op),
+            }
+        }
     }
 
     /// As [`accumulate`](Self::accumulate), and starts to fill `previous` with what was there.

@@ -94,22 +94,25 @@ impl<'a> Cursor<'a> {
     }
 
     /// Replaces `runs` with those of the next whole elements of `unit` bytes, and returns their
-    /// size: at most `max_size`, a multiple of `unit`, in at most `max_runs` runs.
+    /// size, which is at most `left`. With `run_cost` more for each run, it fits in `room`.
     pub fn batch(
         &mut self,
         runs: &mut RunList,
         unit: usize,
-        max_size: usize,
-        max_runs: usize,
+        left: usize,
+        room: usize,
+        run_cost: usize,
     ) -> usize {
         // An element that is cut short needs at most two more runs.
         const RESERVE: usize = 2;
         runs.clear();
         let mut size = 0;
         loop {
-            let end = match runs.len() + RESERVE < max_runs {
-                true => max_size,
-                false => usize::next_multiple_of(size, unit),
+            let spare = room.saturating_sub((runs.len() + 1 + RESERVE) * run_cost);
+            let end = match spare {
+                _ if spare >= left => left,
+                _ if spare >= size + unit => spare - spare % unit,
+                _ => usize::next_multiple_of(size, unit),
             };
             let Some(run) = self.take(end - size).next() else { return size };
             size += run.size();

@@ -119,16 +119,23 @@ fn a_huge_regular_type_is_built_at_once_and_walked_in_long_runs() {
 }
 
 #[test]
-fn a_batch_ends_on_a_whole_element() {
+fn a_batch_ends_on_a_whole_element_and_fits_with_its_runs() {
     let pairs = Datatype::scalar(Scalar::PairI16I32);
-    for max_runs in 3..9 {
-        let (mut cursor, mut runs, mut total) = (Cursor::new(&pairs, 50, 0), RunList::new(), 0);
-        while total < 300 {
-            let size = cursor.batch(&mut runs, 6, 60, max_runs);
-            assert!(size > 0 && size % 6 == 0 && runs.len() <= max_runs);
-            total += size;
+    for room in 80..1500 {
+        let (mut cursor, mut runs, mut left) = (Cursor::new(&pairs, 50, 0), RunList::new(), 300);
+        while left > 0 {
+            let size = cursor.batch(&mut runs, 6, left, room, 24);
+            assert!(size > 0 && size % 6 == 0 && size + runs.len() * 24 <= room, "{room}");
+            left -= size;
         }
     }
+}
+
+#[test]
+fn a_batch_of_one_strided_run_is_nearly_all_data() {
+    let (strided, mut runs) = (F64.vector(4096, 1, 4).unwrap(), RunList::new());
+    let size = Cursor::new(&strided, 1, 0).batch(&mut runs, 1, strided.size(), 8192, 24);
+    assert_eq!((size, runs.len()), (8192 - 3 * 24, 1));
 }
 
 #[test]

@@ -9,12 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, State};
 use crate::inspect::Meeting;
+use crate::transport::LAST_POLLS;
 use crate::wire::Message;
 use crate::{Peer, error};
 
 const LONGEST_TICK: Duration = Duration::from_millis(250);
-/// Enough polls for every transport to look at its new connections too.
-const LAST_POLLS: usize = 256;
 
 pub(super) struct Vigil {
     timeout: Option<Duration>,

@@ -5,6 +5,7 @@ use crate::wire::{Message, Request, Runs};
 use crate::{Context, Result};
 
 /// Only the start of a huge type is walked.
+const ROOM: usize = 1024;
 const BATCHES: usize = 8;
 
 struct Numbers<'a>(std::slice::Iter<'a, u8>);
@@ -68,8 +69,9 @@ pub fn datatypes(input: &[u8]) {
         if left == 0 {
             return assert!(cursor.next(1).is_none());
         }
-        let size = cursor.batch(&mut runs, 1, left.min(4096), 16);
+        let size = cursor.batch(&mut runs, 1, left, ROOM, Runs::ENCODED_RUN);
         assert!(size > 0 && size == Runs::Listed(&runs).size());
+        assert!(size + runs.len() * Runs::ENCODED_RUN <= ROOM);
         left -= size;
         for run in &runs {
             let covered = run.reach().expect("a run does not overflow");

@@ -85,9 +85,7 @@ impl<'a> Access<'a> {
     /// the data of each fit in `limit` bytes.
     #[inline]
     pub fn batches(&self, unit: usize, limit: usize) -> Batches<'a> {
-        let max_runs = if self.block().is_some() { 3 } else { limit / 4 / Runs::ENCODED_RUN };
-        let max_size = limit - max_runs * Runs::ENCODED_RUN;
-        Batches { cursor: self.cursor(), runs: RunList::new(), unit, max_size, max_runs }
+        Batches { cursor: self.cursor(), runs: RunList::new(), unit, limit }
     }
 }
 
@@ -96,17 +94,14 @@ pub(super) struct Batches<'a> {
     /// Those of the current batch.
     pub runs: RunList,
     unit: usize,
-    max_size: usize,
-    max_runs: usize,
+    limit: usize,
 }
 
 impl Batches<'_> {
     /// Moves on to the next batch, of at most `left` bytes, and gives its size.
     #[inline]
     pub fn advance(&mut self, left: usize) -> usize {
-        let max_size =
-            if left <= self.max_size { left } else { self.max_size - self.max_size % self.unit };
-        self.cursor.batch(&mut self.runs, self.unit, max_size, self.max_runs)
+        self.cursor.batch(&mut self.runs, self.unit, left, self.limit, Runs::ENCODED_RUN)
     }
 }
 

@@ -24,6 +24,8 @@ const SMALLEST_TRANSFER: usize = 4 << 10;
 /// Looking at the sockets is a system call, so a thread that polls does it this seldom.
 const SOCKET_PERIOD: Duration = Duration::from_micros(50);
 const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
+/// How many records a poll takes from a ring that the one before found busy too.
+const STREAMED_RECORDS: usize = 32;
 
 /// Moves bytes between the ranks of one host.
 pub struct ShmTransport {
@@ -64,6 +66,8 @@ struct Inbound {
     peer: Peer,
     reader: Reader,
     socket: OwnedFd,
+    /// Whether the last poll found a record.
+    is_streaming: bool,
 }
 
 impl ShmTransport {
@@ -168,18 +172,25 @@ impl ShmTransport {
         self.blocked.len() < before
     }
 
-    /// Takes one record from each ring: a look at the next is a miss, which would delay the reply.
+    /// Takes only one record from a ring that was quiet: a look at the next is a miss, which would
+    /// delay the reply.
     #[inline]
     fn deliver(&mut self, events: &mut dyn Events) -> bool {
         let (mut worked, mut corrupt) = (false, None);
-        for Inbound { peer, reader, socket } in &mut self.inbound {
-            match reader.take(|record| unpack(record, |bytes| events.message(*peer, bytes))) {
-                Ok(false) => continue,
-                Ok(true) if reader.give_room() => ring_bell(socket),
-                Ok(true) => {}
-                Err(_) => corrupt = Some(*peer),
+        for Inbound { peer, reader, socket, is_streaming } in &mut self.inbound {
+            let records = if std::mem::take(is_streaming) { STREAMED_RECORDS } else { 1 };
+            for _ in 0..records {
+                match reader.take(|record| unpack(record, |bytes| events.message(*peer, bytes))) {
+                    Ok(false) => break,
+                    Ok(true) if reader.give_room() => ring_bell(socket),
+                    Ok(true) => {}
+                    Err(_) => {
+                        (corrupt, worked) = (Some(*peer), true);
+                        break;
+                    }
+                }
+                (*is_streaming, worked) = (true, true);
             }
-            worked = true;
         }
         if let Some(peer) = corrupt {
             self.inbound.retain(|inbound| inbound.peer != peer);

@@ -131,7 +131,7 @@ impl ShmTransport {
         let reader = Reader::new(Ring::map(&file.ok_or(rustix::io::Errno::MFILE)?)?);
         let tag = epoll::EventData::new_u64(peer.0.into());
         epoll::modify(&self.sockets, &socket, tag, epoll::EventFlags::IN)?;
-        self.inbound.push(Inbound { peer, reader, socket });
+        self.inbound.push(Inbound { peer, reader, socket, is_streaming: false });
         // A thread that is asleep has not told this ring so.
         if self.is_armed {
             self.sockets.ring_own_bell();
