@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use farwin_core::auth::JobKey;
-use farwin_core::transport::{Access, Post, Transport};
+use farwin_core::transport::{Access, Post, Span, Transport};
 use farwin_core::{ErrorClass, Peer};
 use farwin_rdma::{Config, RdmaTransport};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -112,6 +112,18 @@ fn the_routable_gid_is_chosen_and_wrong_overrides_are_explained() {
 
 #[test]
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn a_large_buffer_is_sent_in_place_even_if_it_is_read_only() {
+    static DATA: [u8; 256 << 10] = [7; _];
+    let mut job = Job::new(open, 2);
+    let (memory, window) = job.0[1].window(DATA.len());
+    let source = Memory(Span { start: DATA.as_ptr().cast_mut(), len: DATA.len() });
+    assert_eq!(job.post(0, 1, Op::Write(source, &window, 0)), Post::Queued);
+    job.flush(0, 1);
+    assert!(memory.bytes() == DATA);
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
 fn the_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
     // Root is exempt from the limit, and the limit is the whole process's.
     const CHILD: &str = "FARWIN_TEST_UNPRIVILEGED";
@@ -150,5 +162,13 @@ fn exhaust_locked_memory() {
     for part in ["limit is 8192 KiB", "65536 KiB are needed", "ulimit -l"] {
         assert!(message.contains(part), "{message}");
     }
-    job.0[0].window(4 << 20);
+    let (memory, window) = job.0[0].window(4 << 20);
+
+    // Under a limit, a large buffer is copied and takes none of it.
+    let (data, copy) = (pattern(0, 512 << 10), Memory::zeroed(4 << 20));
+    assert_eq!(job.post(1, 0, Op::Write(Memory::holding(&data), &window, 0)), Post::Done);
+    job.flush(1, 0);
+    _ = job.post(1, 0, Op::Read(copy, &window, 0));
+    job.flush(1, 0);
+    assert!(copy.bytes() == memory.bytes() && copy.bytes().starts_with(&data));
 }

@@ -9,6 +9,7 @@ use crate::support::{NO_HINTS, pattern, side_channel, wait_until, windows};
 
 everywhere! {
     a_target_that_calls_nothing_is_still_served: 3,
+    a_target_that_only_posts_is_still_served: 2,
     a_write_leaves_without_another_call: 2,
     flushed_data_is_there_when_the_target_hears_of_it_by_another_channel: 3,
     eight_threads_of_each_rank_share_a_window_with_exact_totals: 3,
@@ -38,6 +39,22 @@ fn a_target_that_calls_nothing_is_still_served(job: Job) -> Result<()> {
         window.lock_shared(0, |epoch| epoch.accumulate(0, DONE, &[1], Op::Sum))?;
     }
     Ok(())
+}
+
+/// It has the engine's lock most of the time, and makes no call that waits.
+fn a_target_that_only_posts_is_still_served(job: Job) -> Result<()> {
+    const ROUNDS: u64 = 20;
+    let window = farwin::Window::create(job.world(), vec![0u64; 1025], NO_HINTS)?;
+    let data = [7; 1024];
+    window.lock_all(|epoch| {
+        while job.rank() == 0 && window.local().load(0)? < ROUNDS {
+            epoch.put(1, 1, &data)?;
+        }
+        for round in (0..ROUNDS).filter(|_| job.rank() == 1) {
+            assert_eq!(epoch.fetch_op(0, 0, 1, Op::Sum)?, round);
+        }
+        Ok(())
+    })
 }
 
 /// Left alone, each way of a round would wait for the next look at the peers, every 250 ms.

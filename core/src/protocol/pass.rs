@@ -41,6 +41,8 @@ impl Pass {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::datatype::Scalar;
+    use crate::reduce::{Op, Reduction};
     use crate::wire::{Request, Runs};
 
     #[test]
@@ -57,6 +59,14 @@ mod tests {
         assert_eq!(admits(true, Message::Request { window, request: put }), Some(true));
         assert_eq!(admits(false, Message::Request { window, request: get }), Some(true));
         assert_eq!(admits(true, Message::Released { context: window }), Some(false));
+        let reduction = Reduction::new(Op::Sum, Scalar::U8).unwrap();
+        for (request, verdict) in [
+            (Request::GetBlock { offset: 0, len: 1 }, Some(true)),
+            (Request::PutBlock { offset: 0, data: &[1] }, None),
+            (Request::AccumulateBlock { reduction, fetch: true, offset: 0, data: &[1] }, None),
+        ] {
+            assert_eq!(admits(false, Message::Request { window, request }), verdict, "{request:?}");
+        }
         for (is_writable, message) in [
             (false, Message::Request { window, request: put }),
             (

@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::*;
 use crate::control::{Attempt, Control, ControlRef, Fates, LockKind, Updater};
-use crate::datatype::Run;
+use crate::datatype::{Run, Scalar};
 use crate::memory::{AllocOptions, Block, Pool};
+use crate::reduce::{Op, Reduction};
 use crate::transport::Span;
 use crate::wire::{Request, Runs};
 
@@ -290,9 +291,20 @@ fn a_window_is_reclaimed_everywhere_and_only_after_all_released_it_whoever_is_lo
 #[test]
 fn a_request_out_of_range_is_refused_and_changes_nothing() {
     let mut net = Network::new(0);
-    for run in [Run::block(1, 8), Run::block(-8, 8), Run { offset: 0, len: 4, stride: 5, count: 2 }]
-    {
-        net.request(3, Request::Put { runs: Runs::Listed(&[run]), data: &[9; 8] }, None);
+    let (data, reduction) = (&[9; 8], Reduction::new(Op::Sum, Scalar::U8).unwrap());
+    let runs =
+        [Run::block(1, 8), Run::block(-8, 8), Run { len: 4, stride: 5, count: 2, offset: 0 }];
+    let listed = runs.chunks(1).map(|run| Request::Put { runs: Runs::Listed(run), data });
+    let blocks = [1, -1, -8, isize::MAX, isize::MIN].into_iter().flat_map(|offset| {
+        [
+            Request::PutBlock { offset, data },
+            Request::GetBlock { offset, len: 8 },
+            Request::AccumulateBlock { reduction, fetch: false, offset, data },
+            Request::AccumulateBlock { reduction, fetch: true, offset, data },
+        ]
+    });
+    for request in listed.chain(blocks) {
+        net.request(3, request, None);
         while net.deliver() {}
         assert_eq!(
             net.origin(3).refusals.report_any().unwrap_err().class(),

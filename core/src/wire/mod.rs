@@ -96,7 +96,7 @@ tagged! {
         /// maps the lock word, and will release the lock there.
         7 Lock { kind: LockKind, seated: bool },
         8 Unlock,
-        /// The first three again, for one block. A word and a flush then share a cache line.
+        /// The first three again, for one block. The put of a word and a flush share a cache line.
         9 PutBlock { offset: isize, data: &'a [u8] },
         10 GetBlock { offset: isize, len: u16 },
         11 AccumulateBlock { reduction: Reduction, fetch: bool, offset: isize, data: &'a [u8] },

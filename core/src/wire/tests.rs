@@ -73,3 +73,13 @@ fn runs_that_overflow_or_disagree_with_their_data_are_refused() {
         assert_eq!(Message::parse(&encoded(Message::Request { window: WINDOW, request })), None);
     }
 }
+
+#[test]
+fn a_block_to_accumulate_is_whole_elements_with_an_operand() {
+    for (op, len, is_valid) in [(Op::Sum, 16, true), (Op::Sum, 12, false), (Op::NoOp, 8, false)] {
+        let (reduction, data) = (Reduction::new(op, Scalar::F64).unwrap(), &[0; 16][..len]);
+        let request = Request::AccumulateBlock { reduction, fetch: true, offset: 0, data };
+        let bytes = encoded(Message::Request { window: WINDOW, request });
+        assert_eq!(Message::parse(&bytes).is_some(), is_valid, "{op:?} on {len} bytes");
+    }
+}
