@@ -3,11 +3,12 @@
 mod guests;
 mod links;
 mod progress;
+mod standby;
 mod timeout;
 mod vigil;
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -83,8 +84,6 @@ pub struct Engine {
     unparked: Condvar,
     /// Changes whenever one of the program's threads starts or stops driving.
     visits: AtomicU64,
-    /// Whether the background thread would like the program's next call to poll.
-    is_poll_due: AtomicBool,
     /// Wakes the thread that watches the doorbells.
     bell: OwnedFd,
     doorbells: Vec<OwnedFd>,
@@ -154,7 +153,6 @@ impl Engine {
             progressed: Condvar::new(),
             unparked: Condvar::new(),
             visits: AtomicU64::new(0),
-            is_poll_due: AtomicBool::new(false),
             bell,
             doorbells,
             background: Mutex::new(None),

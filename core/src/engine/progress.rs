@@ -11,6 +11,7 @@ use parking_lot::MutexGuard;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
 
+use super::standby::Standby;
 use super::timeout::Deadline;
 use super::{Engine, Locked, State};
 use crate::Result;
@@ -27,10 +28,6 @@ const REVIEW_PERIOD: u32 = 32;
 pub(crate) const SLEEPLESS_POLLS: u32 = 2 * CLOCK_PERIOD - 2;
 /// Polls between looks at whether the vigil is due.
 const VIGIL_PERIOD: u32 = 64;
-/// The background thread takes over once the program has left progress alone for this long.
-const STANDBY: Duration = Duration::from_millis(1);
-/// While it keeps finding the program in a wait, it looks less and less often.
-const LONGEST_STANDBY: Duration = Duration::from_millis(8);
 
 #[derive(Default)]
 pub(crate) struct Drivers {
@@ -111,9 +108,6 @@ impl Engine {
         state: &mut Locked<'_>,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
-        if self.is_poll_due.load(Relaxed) {
-            self.poll_in_passing(state);
-        }
         match check(state)? {
             Some(value) => Ok(value),
             None => self.drive_until(state, check),
@@ -187,15 +181,10 @@ impl Engine {
 
     /// Serves what has arrived, for a thread that waits on memory alone.
     pub(crate) fn serve_once(&self) {
-        self.poll_in_passing(&mut self.lock());
-    }
-
-    #[cold]
-    fn poll_in_passing(&self, state: &mut State) {
-        self.is_poll_due.store(false, Relaxed);
-        self.enter(state);
-        self.drive(state);
-        self.leave(state);
+        let mut state = self.lock();
+        self.enter(&mut state);
+        self.drive(&mut state);
+        self.leave(&mut state);
     }
 
     /// For calls that programs spin on.
@@ -214,7 +203,7 @@ impl Engine {
     }
 
     /// Sees that what was held back starts even if the program makes no further call. A sleeper
-    /// would not look by itself, and a background thread that is awake does within [`STANDBY`].
+    /// would not look by itself, and a background thread that is awake does at its next look.
     #[inline]
     pub(crate) fn push_soon(&self, state: &mut State) {
         if state.drivers.watcher.is_some() {
@@ -242,26 +231,25 @@ impl Engine {
     }
 
     pub(super) fn run_in_background(&self) {
-        let mut standby = STANDBY;
+        let mut standby = Standby::EAGER;
         loop {
             let visits = self.visits.load(Relaxed);
-            std::thread::park_timeout(standby);
+            std::thread::park_timeout(standby.nap);
             let visits_now = self.visits.load(Relaxed);
-            // Each look takes a processor from some rank, and visits come in pairs.
-            let is_driving = !visits_now.is_multiple_of(2);
-            standby = if is_driving { LONGEST_STANDBY.min(2 * standby) } else { STANDBY };
             if visits_now != visits {
+                // A wait counts once as it starts, and once as it ends.
+                standby.note_calls(!visits_now.is_multiple_of(2));
                 continue;
             }
-            // A thread that posts without ever waiting is asked to poll, rather than fought with.
-            if !is_driving && self.state.is_locked() && !self.is_poll_due.swap(true, Relaxed) {
-                continue;
-            }
+            standby = Standby::EAGER;
+            let is_posting = self.state.is_locked();
             let mut state = self.lock();
             if state.drivers.count > 0 && state.drivers.background == Background::Running {
                 state.drivers.background = Background::Parked;
                 self.unparked
                     .wait_while(&mut state, |state| state.drivers.background == Background::Parked);
+            } else if is_posting && self.has_no_callers(&mut state) {
+                continue;
             }
             while state.drivers.background == Background::Running
                 && self.visits.load(Relaxed) == visits
@@ -277,6 +265,16 @@ impl Engine {
             if state.drivers.background == Background::Stopped {
                 return;
             }
+        }
+    }
+
+    /// Polls once. Unless that brings a message, the doorbells would only ring for the completions of
+    /// a thread that is posting, and the two would fight for the lock.
+    fn has_no_callers(&self, state: &mut State) -> bool {
+        let received = state.protocol.received;
+        state.drivers.background == Background::Running && {
+            self.drive(state);
+            state.protocol.received == received
         }
     }
 
@@ -346,6 +344,8 @@ impl Engine {
                 if self.drive(state) || self.sleep(state, Watcher::Program, until) {
                     waiting.note_work();
                 }
+                // The deadline may be what ended the sleep, so the next poll is reviewed.
+                waiting.polls |= REVIEW_PERIOD - 1;
             }
         }
     }

@@ -4,8 +4,8 @@ use crate::datatype::{ArrayOrder, Cursor, Datatype, Dimension, Field, RunList, S
 use crate::wire::{Message, Request, Runs};
 use crate::{Context, Result};
 
-/// Only the start of a huge type is walked.
 const ROOM: usize = 1024;
+/// Only the start of a huge type is walked.
 const BATCHES: usize = 8;
 
 struct Numbers<'a>(std::slice::Iter<'a, u8>);

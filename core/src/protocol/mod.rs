@@ -40,6 +40,8 @@ pub(crate) struct Protocol {
     pub mailbox: Mailbox,
     pub windows: Windows,
     pub releases: Releases,
+    /// How many messages have come.
+    pub received: u64,
     /// What reclaimed windows held, for the engine to give back.
     pub reclaimed: Vec<Holdings>,
     /// The memory of reclaimed windows, and their members, of which one may still write to it.
@@ -88,7 +90,7 @@ impl Windows {
 impl Protocol {
     pub fn new(roster: Roster) -> Self {
         let (mailbox, windows, releases, reclaimed, quarantined) = Default::default();
-        Self { roster, mailbox, windows, releases, reclaimed, quarantined }
+        Self { roster, mailbox, windows, releases, received: 0, reclaimed, quarantined }
     }
 
     pub fn open_window(
@@ -124,6 +126,7 @@ impl Protocol {
             return Ok(());
         }
         roster.hear(from);
+        self.received += 1;
         let message = Message::parse(bytes).ok_or(Violation("it sent a malformed message"))?;
         if let Some(pass) = roster.pass(from)
             && !pass.admits(from, &message, roster)?

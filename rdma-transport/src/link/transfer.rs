@@ -32,6 +32,8 @@ pub struct Transfer {
     offset: u64,
     /// Whether the caller's buffer is needed after the call that posted it.
     is_queued: bool,
+    /// Memory that the device has refused once is copied from then on.
+    may_pin: bool,
 }
 
 impl Link {
@@ -55,7 +57,8 @@ impl Link {
         last.and_then(|last| locate(remote.key, last)).ok_or_else(bad_key)?;
 
         let is_queued = direction == Direction::Read;
-        let mut transfer = Transfer { direction, local, offset: remote.offset, is_queued };
+        let mut transfer =
+            Transfer { direction, local, offset: remote.offset, is_queued, may_pin: true };
         self.advance(shared, &mut transfer, remote.key)?;
         if transfer.local.len == local.len {
             return Ok(Post::Full);
@@ -90,7 +93,7 @@ impl Link {
             let start = transfer.local.start;
             let wanted = Span { start, len: transfer.local.len.min(reach).min(self.max_transfer) };
             // SAFETY: the buffer outlasts its requests, as is argued where they are held.
-            let placed = unsafe { self.place(shared, transfer.direction, wanted) };
+            let placed = unsafe { self.place(shared, transfer, wanted) };
             let Some((local, memory)) = placed else { break };
             let len = local.length as usize;
             let in_place = matches!(memory, Memory::Region(_) | Memory::Pinned(_));
@@ -126,7 +129,7 @@ impl Link {
     unsafe fn place(
         &mut self,
         shared: &mut Shared,
-        direction: Direction,
+        transfer: &mut Transfer,
         wanted: Span,
     ) -> Option<(ibv_sge, Memory)> {
         if wanted.len > ALWAYS_COPIED
@@ -136,9 +139,11 @@ impl Link {
             let local = ibv_sge { addr: wanted.start as u64, length, lkey: cover.local_key };
             return Some((local, Memory::Region(cover.region)));
         }
-        if wanted.len >= SMALLEST_PINNED {
+        if wanted.len >= SMALLEST_PINNED && transfer.may_pin {
             // SAFETY: the caller's promise.
-            let pinned = unsafe { shared.regions.pin(wanted, direction == Direction::Read) };
+            let pinned =
+                unsafe { shared.regions.pin(wanted, transfer.direction == Direction::Read) };
+            transfer.may_pin = pinned.is_some();
             if let Some(pinned) = pinned {
                 let (addr, length) = (wanted.start as u64, wanted.len as u32);
                 let local = ibv_sge { addr, length, lkey: pinned.local_key };
