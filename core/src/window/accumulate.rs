@@ -8,8 +8,7 @@ use crate::engine::Evidence;
 use crate::inspect::Operation;
 use crate::protocol::Destination;
 use crate::reduce::{Op, Reduction};
-use crate::transport::MIN_MESSAGE_LIMIT;
-use crate::wire::{MAX_HEADER, Refusal, Request, Runs};
+use crate::wire::{Refusal, Request, Runs};
 use crate::{Result, ensure, error};
 
 /// How much of a mapped target is updated under one hold of its guard.
@@ -173,68 +172,14 @@ impl Window {
         unsafe {
             match access.target.nic_region(scalar) {
                 Some(region) => self.accumulate_by_nic(region, work),
-                None if self.update_one_mapped_element(work)? => Ok(()),
-                None if self.update_one_remote_block(work)? => Ok(()),
+                None if self.accumulate_block(work)? => Ok(()),
                 None => self.accumulate_by_cpu(work),
             }
         }
     }
 
-    /// The path of fetch-and-op. Says whether it applied.
-    ///
-    /// # Safety
-    ///
-    /// As for [`get_accumulate`](Self::get_accumulate).
     #[inline(always)]
-    unsafe fn update_one_mapped_element(&self, work: Accumulation<'_>) -> Result<bool> {
-        let Accumulation { access, reduction, operand, operand_size, result } = work;
-        let is_one = access.size == reduction.scalar().size()
-            && (operand_size > 0 || reduction.op() == Op::NoOp);
-        let element = access.mapped().and_then(|target| target.block()).filter(|_| is_one);
-        let previous = result.map_or(Some(None), |result| result.block().map(Some));
-        let (Some(element), Some(control), Some(operand), Some(previous)) =
-            (element, access.target.control, operand.block(), previous)
-        else {
-            return Ok(false);
-        };
-        // The operand is copied first, since programs fetch into the variable that they add.
-        let mut copy = [0; Scalar::MAX_SIZE];
-        // SAFETY: the caller's promise, and every side has one element.
-        unsafe {
-            copy_bytes(operand, copy.as_mut_ptr(), operand_size);
-            let update = Update { reduction, operand: copy.as_ptr(), previous };
-            self.hold(access.target, &control.guard)?.update_block(element, access.size, update);
-        }
-        Ok(true)
-    }
-
-    /// Sends a short block as one request. Says whether it did.
-    ///
-    /// # Safety
-    ///
-    /// As for [`get_accumulate`](Self::get_accumulate).
-    unsafe fn update_one_remote_block(&self, work: Accumulation<'_>) -> Result<bool> {
-        let Accumulation { access, reduction, operand, operand_size: size, result } = work;
-        let fits = size == access.size && size <= MIN_MESSAGE_LIMIT - MAX_HEADER;
-        let offset = access.block().filter(|_| fits && access.target.mapped.is_none());
-        let previous = result.map_or(Some(None), |result| result.block().map(Some));
-        let (Some(offset), Some(operand), Some(previous)) = (offset, operand.block(), previous)
-        else {
-            return Ok(false);
-        };
-        let _call = self.call("accumulate").enter();
-        let fetch = previous.is_some();
-        let request = Request::AccumulateBlock { reduction, fetch, offset, data: &[] };
-        // SAFETY: the caller's promise lasts until the answer has arrived.
-        let answer = previous.map(|previous| unsafe { Destination::block(previous, size) });
-        // SAFETY: the caller's promise, and `data` has `size` bytes.
-        let fill = |data: &mut [u8]| unsafe { copy_bytes(operand, data.as_mut_ptr(), size) };
-        self.request_with(&mut self.engine().lock(), access.target, request, size, fill, answer)?;
-        Ok(true)
-    }
-
-    #[inline(always)]
-    fn hold<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
+    pub(super) fn hold<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
         guard.try_hold(self.engine().me()).map_or_else(|| self.wait_for(target, guard), Ok)
     }
 

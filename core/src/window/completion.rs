@@ -1,4 +1,4 @@
-//! Sending requests to a target, and waiting until accesses are complete.
+//! Waiting until accesses are complete.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -10,7 +10,7 @@ use super::{Target, Window};
 use crate::communicator::Watch;
 use crate::engine::{Engine, Link, Locked, State};
 use crate::inspect::{Call, Subject};
-use crate::protocol::{Destination, Mark, Unflushed};
+use crate::protocol::{Mark, Unflushed};
 use crate::wire::{Message, Request};
 use crate::{Context, Peer, Result};
 
@@ -300,44 +300,6 @@ impl Window {
             protocol.roster.check_serves(target.peer)?;
             let origin = protocol.windows.origin(self.team.context, target.peer)?;
             origin.check_not_barred().map(|()| (!origin.awaits_lock()).then_some(()))
-        })
-    }
-
-    /// Sends a request that has no data in either direction.
-    #[inline(always)]
-    pub(super) fn request(
-        &self,
-        state: &mut Locked<'_>,
-        target: &Target,
-        request: Request<'_>,
-    ) -> Result<()> {
-        self.request_with(state, target, request, 0, |_| {}, None)
-    }
-
-    /// Sends `request` with `extra` more bytes of data, which `fill` writes.
-    #[inline(always)]
-    pub(super) fn request_with(
-        &self,
-        state: &mut Locked<'_>,
-        target: &Target,
-        request: Request<'_>,
-        extra: usize,
-        mut fill: impl FnMut(&mut [u8]),
-        mut answer: Option<Destination>,
-    ) -> Result<()> {
-        let (window, peer) = (self.team.context, target.peer);
-        self.check_writable(request.writes())?;
-        let message = Message::Request { window, request };
-        let len = message.len() + extra;
-        self.engine().wait(state, |State { links, protocol, .. }| {
-            protocol.roster.check_serves(peer)?;
-            let origin = protocol.windows.origin(window, peer)?;
-            if !matches!(request, Request::Unlock) {
-                origin.check_not_barred()?;
-            }
-            let is_sent = origin.has_room(&request, len)
-                && links.try_send(&mut protocol.roster, peer, &message, extra, &mut fill)?;
-            Ok(is_sent.then(|| origin.on_sent(&request, len, answer.take())))
         })
     }
 }

@@ -4,6 +4,7 @@
 
 mod access;
 mod accumulate;
+mod accumulate_block;
 mod completion;
 mod create;
 mod direct;
@@ -12,6 +13,7 @@ mod epoch;
 mod nic;
 mod notify;
 mod reach;
+mod request;
 mod settings;
 mod transfer;
 mod visit;

@@ -39,6 +39,19 @@ impl Window {
     ) -> Result<()> {
         let _call = self.call("accumulate").enter();
         let Accumulation { access, operand, operand_size, result, .. } = work;
+        if let (WORD, WORD, Op::Sum) = (access.size, operand_size, work.reduction.op())
+            && let Some(offset) = access.block().filter(|&it| access.target.is_word_aligned(it))
+            && let (Some(addend), Some(previous)) =
+                (operand.block(), result.and_then(|it| it.block()))
+        {
+            // SAFETY: the caller's promise, and each side is one word.
+            unsafe {
+                let add = Atomic::FetchAdd(addend.cast::<u64>().read_unaligned());
+                let found = self.atomic(access.target, region, offset, add)?;
+                previous.cast::<u64>().write_unaligned(found);
+            }
+            return Ok(());
+        }
         let total = if result.is_some() { access.size } else { operand_size };
         let fetch = Reduction::new(Op::NoOp, work.reduction.scalar())?;
         let mut words = access.cursor();

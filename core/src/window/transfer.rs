@@ -221,20 +221,19 @@ impl Window {
         state: &mut Locked<'_>,
         direction: Direction,
         target: &Target,
-        Span { start, len }: Span,
+        block: Span,
         offset: isize,
     ) -> Result<()> {
         match direction {
             Direction::Put => {
-                // SAFETY: the caller's promise, and `data` has `len` bytes.
-                let fill = |data: &mut [u8]| unsafe { copy_bytes(start, data.as_mut_ptr(), len) };
                 let request = Request::PutBlock { offset, data: &[] };
-                self.request_with(state, target, request, len, fill, None)
+                // SAFETY: the caller's promise.
+                unsafe { self.request_from(state, target, request, block, None) }
             }
             Direction::Get => {
                 // SAFETY: the caller's promise lasts until the answer has arrived.
-                let answer = unsafe { Destination::block(start, len) };
-                let request = Request::GetBlock { offset, len: len as u16 };
+                let answer = unsafe { Destination::block(block.start, block.len) };
+                let request = Request::GetBlock { offset, len: block.len as u16 };
                 self.request_with(state, target, request, 0, |_| {}, Some(answer))
             }
         }
