@@ -206,6 +206,21 @@ pub trait Transport: Send {
     /// called once to write all of them in place and the answer is `Done`; it is never `Queued`.
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post;
 
+    /// Sends a message of `head` and then `data`, which is not empty. A transport that can send the
+    /// data from where it lies answers `Queued`, and saves a copy.
+    ///
+    /// # Safety
+    ///
+    /// `data` stays readable for as long as [`Post`] says that the transport keeps it.
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8], data: Span) -> Post {
+        self.send(peer, head.len() + data.len, &mut |out| {
+            let (start, rest) = out.split_at_mut(head.len());
+            start.copy_from_slice(head);
+            // SAFETY: the caller's promise, and `rest` has the length of the data.
+            unsafe { rest.as_mut_ptr().copy_from(data.start, data.len) };
+        })
+    }
+
     /// Copies `source`, which is not empty, to the peer. Completion frees the source and says
     /// nothing about the target: see [`flush`](Self::flush).
     ///

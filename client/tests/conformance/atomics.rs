@@ -8,6 +8,7 @@ use crate::harness::scaled;
 use crate::support::{neighbours, windows};
 
 everywhere! {
+    a_long_operand_is_free_on_return: 2,
     the_owner_a_neighbour_and_a_remote_rank_draw_different_tickets: 3,
     every_operation_gives_its_value_on_every_kind_of_element: 3,
     bulk_and_single_updates_are_atomic_against_each_other: 3,
@@ -172,3 +173,23 @@ fn neighbours_share_the_nic_domain(job: Job) -> Result<()> {
 }
 
 on!(device neighbours_share_the_nic_domain_on_rdma, MixedAllWithRdma, 3, neighbours_share_the_nic_domain);
+
+fn a_long_operand_is_free_on_return(job: Job) -> Result<()> {
+    const LEN: usize = 70_001;
+    let times = |factor: u32| Vec::from_iter((0..LEN as u32).map(|index| index * factor));
+    for window in windows::<u32>(&job, LEN + 1)? {
+        let (other, mut previous) = (1 - job.rank(), vec![0; LEN]);
+        window.fence(|epoch| {
+            let mut operand = times(1);
+            epoch.accumulate(other, 1, &operand, Op::Sum)?;
+            operand.copy_from_slice(&times(2));
+            epoch.get_accumulate(other, 1, &operand, &mut previous, Op::Sum)?;
+            operand.fill(u32::MAX);
+            Ok(())
+        })?;
+        assert!(previous == times(1));
+        window.local().read(1, &mut previous)?;
+        assert!(previous == times(3) && window.local().load(0)? == 0);
+    }
+    Ok(())
+}

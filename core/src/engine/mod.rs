@@ -18,8 +18,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use guests::Guests;
 pub use guests::{GUEST, OWNER};
-pub(crate) use links::Link;
-use links::Links;
+pub(crate) use links::{Link, Links};
 use progress::Drivers;
 pub(crate) use progress::SLEEPLESS_POLLS;
 pub(crate) use vigil::Evidence;

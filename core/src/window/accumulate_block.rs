@@ -12,6 +12,8 @@ use crate::wire::Request;
 
 /// How much of a mapped block is updated under one hold of its guard: a few microseconds' worth.
 const MAPPED_PIECE: usize = 128 << 10;
+/// From this size on, waiting for a transport to send an operand costs less than copying it.
+const SMALLEST_IN_PLACE: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 struct Blocks {
@@ -131,21 +133,24 @@ impl Window {
         let _call = self.call("accumulate").enter();
         let state = &mut self.engine().lock();
         let limit = state.links.payload_limit(target.peer);
-        for Blocks { reduction, offset, size, operand, previous } in blocks.pieces(limit) {
-            let fetch = previous.is_some();
+        let region = target.region.as_ref().filter(|_| blocks.size >= SMALLEST_IN_PLACE);
+        let mut last = 0;
+        let sent = blocks.pieces(limit).try_for_each(|piece| {
+            let Blocks { reduction, offset, size, operand, previous } = piece;
+            let (fetch, data) = (previous.is_some(), Span { start: operand, len: size });
             let request = Request::AccumulateBlock { reduction, fetch, offset, data: &[] };
-            // SAFETY: the caller's promise lasts until the answer has arrived.
+            // SAFETY: the caller's promise lasts until the answer has arrived, and covers the
+            // wait below, which is made whatever happens here.
             unsafe {
                 let answer = previous.map(|previous| Destination::block(previous, size));
-                self.request_from(
-                    state,
-                    target,
-                    request,
-                    Span { start: operand, len: size },
-                    answer,
-                )?;
+                let Some(region) = region else {
+                    return self.request_from(state, target, request, data, answer);
+                };
+                let way = (target, region.link);
+                last = last.max(self.request_in_place(state, way, request, data, answer)?);
             }
-        }
-        Ok(())
+            Ok(())
+        });
+        sent.and(region.map_or(Ok(()), |region| self.await_transfers(state, region.link, last)))
     }
 }

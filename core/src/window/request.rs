@@ -3,10 +3,10 @@
 use super::{Target, Window};
 use crate::Result;
 use crate::datatype::copy_bytes;
-use crate::engine::{Locked, State};
-use crate::protocol::Destination;
+use crate::engine::{Link, Links, Locked, State};
+use crate::protocol::{Destination, Roster};
 use crate::transport::Span;
-use crate::wire::{Message, Request};
+use crate::wire::{MAX_HEADER, Message, Request};
 
 impl Window {
     /// Sends a request that has no data in either direction.
@@ -48,8 +48,48 @@ impl Window {
         request: Request<'_>,
         extra: usize,
         mut fill: impl FnMut(&mut [u8]),
-        mut answer: Option<Destination>,
+        answer: Option<Destination>,
     ) -> Result<()> {
+        self.request_by(state, target, request, extra, answer, |links, roster, message| {
+            Ok(links.try_send(roster, target.peer, message, extra, &mut fill)?.then_some(()))
+        })
+    }
+
+    /// Sends `request` with `data` on the target's `link`, and gives the count at which the data
+    /// is free.
+    ///
+    /// # Safety
+    ///
+    /// `data` is readable until then.
+    pub(super) unsafe fn request_in_place(
+        &self,
+        state: &mut Locked<'_>,
+        (target, link): (&Target, Link),
+        request: Request<'_>,
+        data: Span,
+        answer: Option<Destination>,
+    ) -> Result<u64> {
+        self.request_by(state, target, request, data.len, answer, |links, roster, message| {
+            let mut head = [0; MAX_HEADER];
+            message.write_to(&mut head);
+            roster.meet(target.peer);
+            // SAFETY: the caller's promise.
+            Ok(links.try_post(link, |transport| unsafe {
+                transport.send_in_place(target.peer, &head[..message.len()], data)
+            }))
+        })
+    }
+
+    #[inline(always)]
+    fn request_by<T>(
+        &self,
+        state: &mut Locked<'_>,
+        target: &Target,
+        request: Request<'_>,
+        extra: usize,
+        mut answer: Option<Destination>,
+        mut try_send: impl FnMut(&mut Links, &mut Roster, &Message<'_>) -> Result<Option<T>>,
+    ) -> Result<T> {
         let (window, peer) = (self.team.context, target.peer);
         self.check_writable(request.writes())?;
         let message = Message::Request { window, request };
@@ -60,9 +100,14 @@ impl Window {
             if !matches!(request, Request::Unlock) {
                 origin.check_not_barred()?;
             }
-            let is_sent = origin.has_room(&request, len)
-                && links.try_send(&mut protocol.roster, peer, &message, extra, &mut fill)?;
-            Ok(is_sent.then(|| origin.on_sent(&request, len, answer.take())))
+            if !origin.has_room(&request, len) {
+                return Ok(None);
+            }
+            let sent = try_send(links, &mut protocol.roster, &message)?;
+            if sent.is_some() {
+                origin.on_sent(&request, len, answer.take());
+            }
+            Ok(sent)
         })
     }
 }

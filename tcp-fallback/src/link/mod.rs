@@ -86,6 +86,21 @@ impl Link {
 
     /// # Safety
     ///
+    /// If it is queued, `data` stays readable until it completes or this is dropped.
+    pub unsafe fn send_in_place(&mut self, head: &[u8], data: Span) -> Post {
+        let len = head.len() + data.len;
+        assert!((1..=MESSAGE_LIMIT).contains(&len), "a message of {len} bytes breaks the contract");
+        if !(self.ledger.has_room_for_write() && self.make_room(SHORT_HEADER + head.len())) {
+            return Post::Full;
+        }
+        // SAFETY: it completes only after the ledger has learnt that it was sent.
+        unsafe { self.output.append_in_place(Header::Message { len: len as u64 }, head, data) };
+        self.ledger.add_write();
+        Post::Queued
+    }
+
+    /// # Safety
+    ///
     /// `source` is readable, and if it is queued stays so until it completes or this is dropped.
     pub unsafe fn write(&mut self, source: Span, to: Remote<'_>) -> Post {
         let Some(to) = self.place(to) else { return Post::Full };
@@ -103,7 +118,7 @@ impl Link {
                 return Post::Full;
             }
             // SAFETY: the write completes only after the ledger has learnt that it was sent.
-            unsafe { self.output.append_write(header, source) };
+            unsafe { self.output.append_in_place(header, &[], source) };
             self.ledger.add_write();
             Post::Queued
         };

@@ -71,13 +71,14 @@ impl Output {
         &mut frame[header.size()..]
     }
 
-    /// Adds a write for whose header there is room.
+    /// Adds a write or a message, for whose header and `head` there is room.
     ///
     /// # Safety
     ///
     /// `source` stays readable until the ledger learns that it has been sent, or this is cleared.
-    pub unsafe fn append_write(&mut self, header: Header, source: Span) {
-        self.splice(header, source, Purpose::Write);
+    pub unsafe fn append_in_place(&mut self, header: Header, head: &[u8], source: Span) {
+        self.append(header, head.len()).copy_from_slice(head);
+        self.splice(source, Purpose::Write);
     }
 
     /// Adds a reply, for which there is room unless the peer has broken the rules.
@@ -94,7 +95,8 @@ impl Output {
             return Err(Fault::TooManyRequests);
         }
         self.replies += 1;
-        self.splice(Header::Reply { len: data.len as u64 }, data, Purpose::Reply(region));
+        self.append(Header::Reply { len: data.len as u64 }, 0);
+        self.splice(data, Purpose::Reply(region));
         Ok(())
     }
 
@@ -126,8 +128,7 @@ impl Output {
         self.replies = 0;
     }
 
-    fn splice(&mut self, header: Header, rest: Span, purpose: Purpose) {
-        self.append(header, 0);
+    fn splice(&mut self, rest: Span, purpose: Purpose) {
         self.splices.push_back(Splice { at: self.unsent.end, rest, purpose });
     }
 

@@ -118,6 +118,12 @@ impl Rank {
         self.is_accepted(post)
     }
 
+    pub fn send_in_place(&mut self, to: u32, head: &[u8], data: Memory) -> bool {
+        // SAFETY: a `Memory` is never freed.
+        let post = unsafe { self.transport.send_in_place(Peer(to), head, data.0) };
+        self.is_accepted(post)
+    }
+
     pub fn write(&mut self, to: u32, source: Memory, region: &Region, offset: u64) -> bool {
         let remote = Remote { key: &region.key, offset };
         // SAFETY: a `Memory` is never freed.

@@ -31,6 +31,31 @@ fn messages_keep_their_order_under_back_pressure_both_ways() {
 }
 
 #[test]
+fn messages_sent_in_place_keep_their_turn_and_free_their_data_on_completion() {
+    let (mut job, mut sent, mut lent) = (Job::connected(2), 0, Vec::new());
+    for _ in 0..3 {
+        loop {
+            let bytes = numbered(sent);
+            let (head, data) = bytes.split_at((sent % 30).min(bytes.len() - 1));
+            lent.push(Memory::new(data.to_vec()));
+            let is_accepted = match sent % 3 {
+                0 => job[0].send(1, &bytes),
+                _ => job[0].send_in_place(1, head, lent[lent.len() - 1]),
+            };
+            if !is_accepted {
+                break;
+            }
+            sent += 1;
+            assert!(sent < 10_000, "the link never filled");
+        }
+        job.until(|job| job[0].is_complete());
+        lent.drain(..).for_each(|data| data.fill(0));
+    }
+    job.until(|job| job[1].seen.messages.len() == sent);
+    assert!(job[1].seen.messages.iter().enumerate().all(|(at, bytes)| *bytes == numbered(at)));
+}
+
+#[test]
 fn transfers_of_every_size_move_their_own_bytes_only() {
     let mut job = Job::connected(2);
     let edges = [SMALLEST_TRANSFER, (17 << 10) - 41, 64 << 10, 128 << 10, 2 << 20];

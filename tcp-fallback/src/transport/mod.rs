@@ -108,6 +108,11 @@ impl Transport for TcpTransport {
         self.post(peer, |link| link.send(len, fill))
     }
 
+    unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8], data: Span) -> Post {
+        // SAFETY: as for `write`.
+        self.post(peer, |link| unsafe { link.send_in_place(head, data) })
+    }
+
     unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
         // SAFETY: the caller keeps the buffer as the answer says, and a link is dropped by the
         // time that it is lost or closed.
