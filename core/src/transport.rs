@@ -213,12 +213,8 @@ pub trait Transport: Send {
     ///
     /// `data` stays readable for as long as [`Post`] says that the transport keeps it.
     unsafe fn send_in_place(&mut self, peer: Peer, head: &[u8], data: Span) -> Post {
-        self.send(peer, head.len() + data.len, &mut |out| {
-            let (start, rest) = out.split_at_mut(head.len());
-            start.copy_from_slice(head);
-            // SAFETY: the caller's promise, and `rest` has the length of the data.
-            unsafe { rest.as_mut_ptr().copy_from(data.start, data.len) };
-        })
+        // SAFETY: the caller's promise.
+        self.send(peer, head.len() + data.len, &mut |out| unsafe { join(head, data, out) })
     }
 
     /// Copies `source`, which is not empty, to the peer. Completion frees the source and says
@@ -284,4 +280,16 @@ pub trait Transport: Send {
     /// Breaks the link for good, without an event. On return the transport will never again
     /// touch a buffer that was posted on it.
     fn close(&mut self, peer: Peer);
+}
+
+/// Fills `out` with `head` and then `data`.
+///
+/// # Safety
+///
+/// `data` is readable.
+pub unsafe fn join(head: &[u8], data: Span, out: &mut [u8]) {
+    let (start, rest) = out.split_at_mut(head.len());
+    start.copy_from_slice(head);
+    // SAFETY: the caller's promise, and the slice has the length of the data.
+    unsafe { rest[..data.len].as_mut_ptr().copy_from(data.start, data.len) };
 }

@@ -10,7 +10,8 @@ use crate::reduce::{Op, Reduction};
 use crate::transport::Span;
 use crate::wire::Request;
 
-/// How much of a mapped block is updated under one hold of its guard: a few microseconds' worth.
+/// How much of a mapped block is updated under one hold of its guard. Each hold stalls the
+/// stream of stores, and an origin may have to wait for a whole one.
 const MAPPED_PIECE: usize = 128 << 10;
 /// From this size on, waiting for a transport to send an operand costs less than copying it.
 const SMALLEST_IN_PLACE: usize = 128 << 10;

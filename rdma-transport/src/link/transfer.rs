@@ -60,7 +60,8 @@ impl Link {
         let mut transfer =
             Transfer { direction, local, offset: remote.offset, is_queued, may_pin: true };
         self.advance(shared, &mut transfer, remote.key)?;
-        if transfer.local.len == local.len {
+        // One whose memory was refused waits here, so that no retry asks the device again.
+        if transfer.local.len == local.len && transfer.may_pin {
             return Ok(Post::Full);
         }
         if transfer.local.len > 0 {

@@ -15,7 +15,7 @@ mod socket;
 use std::net::Shutdown;
 
 use farwin_core::Peer;
-use farwin_core::transport::{Events, Post, RegionId, Remote, Span};
+use farwin_core::transport::{Events, Post, RegionId, Remote, Span, join};
 use rustix::event::epoll::EventFlags;
 
 pub use self::fault::Fault;
@@ -90,6 +90,11 @@ impl Link {
     pub unsafe fn send_in_place(&mut self, head: &[u8], data: Span) -> Post {
         let len = head.len() + data.len;
         assert!((1..=MESSAGE_LIMIT).contains(&len), "a message of {len} bytes breaks the contract");
+        // Completions keep their order, so this one would wait for the peer.
+        if self.ledger.awaits_reply() {
+            // SAFETY: the caller's promise.
+            return self.send(len, &mut |out| unsafe { join(head, data, out) });
+        }
         if !(self.ledger.has_room_for_write() && self.make_room(SHORT_HEADER + head.len())) {
             return Post::Full;
         }

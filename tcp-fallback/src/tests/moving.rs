@@ -56,6 +56,16 @@ fn messages_sent_in_place_keep_their_turn_and_free_their_data_on_completion() {
 }
 
 #[test]
+fn a_message_behind_an_unanswered_read_frees_its_data_at_once() {
+    let mut job = Job::connected(2);
+    let (region, data) = (job[1].expose(Memory::zeroed(8)), Memory::new(vec![2; 3]));
+    assert!(job[0].read(1, Memory::zeroed(8), &region, 0) && job[0].send_in_place(1, &[1], data));
+    assert_eq!(job[0].queued, 1);
+    data.fill(0);
+    job.until(|job| job[1].seen.messages == [[1, 2, 2, 2]]);
+}
+
+#[test]
 fn transfers_of_every_size_move_their_own_bytes_only() {
     let mut job = Job::connected(2);
     let edges = [SMALLEST_TRANSFER, (17 << 10) - 41, 64 << 10, 128 << 10, 2 << 20];
