@@ -70,18 +70,22 @@ impl Selection {
     }
 
     pub async fn jobs(&self, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Handle>> {
-        let mut handles = Vec::new();
+        let (mut handles, mut has_asked_all) = (Vec::new(), true);
         for coordinator in self.coordinators(&mut warn)? {
             let jobs = coordinator.jobs().await.with_context(|| coordinator.cannot_ask());
             let jobs = match jobs {
                 Err(cause) if self.whereabouts.given().is_none() => {
                     warn(cause);
+                    has_asked_all = false;
                     continue;
                 }
                 jobs => jobs?.into_iter(),
             };
             let jobs = jobs.filter(|job| self.job.as_ref().is_none_or(|name| job.name == *name));
             handles.extend(jobs.map(|job| Handle { coordinator: coordinator.clone(), job }));
+        }
+        if handles.is_empty() && !has_asked_all {
+            bail!("no job was found, but not every coordinator could be asked");
         }
         Ok(handles)
     }

@@ -28,8 +28,10 @@ fn ranks_guests_and_commands_use_mutual_tls_with_openssl() {
         "echo $FARWIN_COORDINATOR
          FARWIN_SIZE=2 FARWIN_RANK=1 work-queue & FARWIN_SIZE=2 FARWIN_RANK=0 work-queue; wait $!
          farwin add w 40; farwin run -n 2 transpose
-         unset FARWIN_COORDINATOR FARWIN_TOKEN; farwin add w 2; farwin ls",
+         unset FARWIN_COORDINATOR FARWIN_TOKEN; farwin add w 2; farwin ls
+         FARWIN_TLS_NAME=elsewhere farwin ls 2>&1 || echo status $?",
     );
+    assert!(ended.stdout.ends_with("could be asked\nstatus 1\n"), "{ended:?}");
     for expected in
         ["https://127.0.0.1:", "9592 primes", "\n40\n", "transposed", "\n42\n", "farwin-serve"]
     {

@@ -95,7 +95,7 @@ impl Runtime {
 
     pub(crate) fn porter(&self) -> Result<&Porter> {
         let Seat { session, token, means, porter } = self.seat.as_ref().ok_or_else(|| {
-            error!(Other, "names need a coordinator: start the program with `farwin run`, or set FARWIN_COORDINATOR")
+            error!(Other, "names need a coordinator: start the program with `farwin run`, or set FARWIN_COORDINATOR, FARWIN_TOKEN, FARWIN_RANK and FARWIN_SIZE")
         })?;
         let here = || session.members()[self.engine.me().index()].clone();
         let porter =
