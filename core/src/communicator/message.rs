@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::transfer::{Address, SendMode, start_send};
 use super::{Communicator, MESSAGE_LANE, Watch};
-use crate::datatype::{Buffer, Datatype};
+use crate::datatype::Buffer;
 use crate::engine::{Engine, State};
 use crate::inspect::{Call, Subject};
 use crate::memory::zeroed_bytes;
@@ -45,7 +45,6 @@ pub struct Pending {
     capacity: usize,
     /// Data that is not one block travels packed.
     packed: Vec<u8>,
-    unpack_into: Option<(Span, Datatype)>,
 }
 
 enum PendingState {
@@ -106,8 +105,6 @@ impl Communicator {
             Some(start) => start,
             None => {
                 pending.packed = zeroed_bytes(len)?;
-                pending.unpack_into =
-                    Some((Span { start: data.address, len: data.count }, data.datatype.clone()));
                 pending.packed.as_mut_ptr()
             }
         };
@@ -116,6 +113,10 @@ impl Communicator {
         // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
         let id =
             unsafe { protocol.mailbox.receive(pattern, Span { start, len }, &mut protocol.roster) };
+        if !pending.packed.is_empty() {
+            // SAFETY: the caller's promise.
+            unsafe { protocol.mailbox.unpack_on_arrival(id, Span { start, len }, data) };
+        }
         pending.state = PendingState::Running(id);
         self.engine().push(&mut state);
         Ok(pending)
@@ -164,7 +165,6 @@ impl Communicator {
             call: Call::new(call, Subject::Communicator(self.team.context)),
             capacity,
             packed: Vec::new(),
-            unpack_into: None,
         }
     }
 }
@@ -199,13 +199,7 @@ impl Pending {
             Progress::Pending => return Ok(None),
             Progress::Sent => Outcome::Sent,
             Progress::Received(envelope) => {
-                let status = status(&self.group, envelope, self.capacity)?;
-                if let Some((Span { start: address, len: count }, datatype)) = &self.unpack_into {
-                    let buffer = Buffer { address: *address, count: *count, datatype };
-                    // SAFETY: the promise made to `receive`, which also checked the size.
-                    unsafe { buffer.unpack(&self.packed[..status.received]) };
-                }
-                Outcome::Received(status)
+                Outcome::Received(status(&self.group, envelope, self.capacity)?)
             }
         };
         protocol.mailbox.remove(id);

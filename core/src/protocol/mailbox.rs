@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::{Roster, Violation};
+use crate::datatype::{Buffer, Datatype};
 use crate::transport::Span;
 use crate::wire::Message;
 use crate::{Context, Peer, Result};
@@ -60,6 +61,14 @@ enum Transfer {
     Sent,
 }
 
+/// Where the data of a receive goes once all of it is in `packed`.
+struct Unpacking {
+    packed: Span,
+    /// The address and the count of the buffer.
+    into: Span,
+    datatype: Datatype,
+}
+
 pub(crate) enum Progress {
     Pending,
     Sent,
@@ -79,6 +88,8 @@ pub(crate) struct Mailbox {
     unexpected: VecDeque<(Envelope, Content<Vec<u8>>)>,
     /// The transfers that are `Sending`.
     streams: Vec<TransferId>,
+    /// Of the receives whose buffers have gaps, and which have yet to end.
+    unpackings: FxHashMap<TransferId, Unpacking>,
 }
 
 impl Mailbox {
@@ -105,6 +116,19 @@ impl Mailbox {
             None => self.posted.push_back((pattern, id)),
         }
         id
+    }
+
+    /// Has the receive `id`, which fills `packed`, unpack it as it ends. Nobody may be waiting for
+    /// that: the program can free a request, and learn in another way that its message has come.
+    ///
+    /// # Safety
+    ///
+    /// As for [`receive`](Self::receive), for `into`, which has the size of `packed`.
+    pub unsafe fn unpack_on_arrival(&mut self, id: TransferId, packed: Span, into: Buffer<'_>) {
+        let (datatype, into) =
+            (into.datatype.clone(), Span { start: into.address, len: into.count });
+        self.unpackings.insert(id, Unpacking { packed, into, datatype });
+        self.unpack_if_received(id);
     }
 
     /// Holds `from` for an offer that the caller sends.
@@ -146,6 +170,9 @@ impl Mailbox {
     pub fn remove(&mut self, id: TransferId) {
         if let Some(Transfer::Posted { .. }) = self.transfers.remove(&id) {
             self.posted.retain(|(_, posted)| *posted != id);
+        }
+        if !self.unpackings.is_empty() {
+            self.unpackings.remove(&id);
         }
     }
 
@@ -206,6 +233,7 @@ impl Mailbox {
                 *left = left.after(data.len());
                 if left.len == 0 {
                     *transfer = Transfer::Received(*envelope);
+                    self.unpack_if_received(TransferId(receive));
                 }
                 Ok(())
             }
@@ -270,6 +298,20 @@ impl Mailbox {
                     *transfer = Transfer::Receiving { envelope, left: Span { len, ..into } };
                 }
             }
+        }
+        self.unpack_if_received(id);
+    }
+
+    #[inline]
+    fn unpack_if_received(&mut self, id: TransferId) {
+        if !self.unpackings.is_empty()
+            && let Some(Transfer::Received(envelope)) = self.transfers.get(&id)
+            && let Some(Unpacking { packed, into, datatype }) = self.unpackings.remove(&id)
+        {
+            let buffer = Buffer { address: into.start, count: into.len, datatype: &datatype };
+            let len = packed.len.min(envelope.len);
+            // SAFETY: the promises made to `receive` and `unpack_on_arrival`.
+            unsafe { buffer.unpack(std::slice::from_raw_parts(packed.start, len)) };
         }
     }
 }

@@ -6,7 +6,6 @@ use farwin_core::datatype::{Buffer, Datatype};
 use crate::abi::*;
 use crate::arguments::{Address, Array, Integer};
 use crate::error::Result;
-use crate::objects::request::reap_orphans;
 
 /// The arguments that describe a buffer, or a part for each rank. They are checked only where they
 /// count, since elsewhere MPI lets them be anything.
@@ -74,7 +73,7 @@ pub fn barrier(comm: CommHandle) -> Result {
         None => comm.core.team().barrier()?,
         Some(_) => comm.core.everyone().barrier()?,
     }
-    reap_orphans()
+    Ok(())
 }
 
 pub fn bcast(

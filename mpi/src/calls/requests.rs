@@ -10,7 +10,7 @@ use crate::abi::*;
 use crate::arguments::{Array, Integer};
 use crate::error::{Error, Result};
 use crate::job;
-use crate::objects::request::{Ending, Request, reap_orphans};
+use crate::objects::request::{Ending, Request};
 
 pub type StatusOut<'a> = Option<&'a Cell<Status>>;
 
@@ -94,7 +94,6 @@ impl<'a> Batch<'a> {
             }
             statuses.get(position).inspect(|cell| cell.set(status));
         }
-        reap_orphans()?;
         failure.map_or(Ok(()), |(index, mut details)| {
             details.code = MPI_ERR_IN_STATUS;
             details.cause = format!("request {index} failed: {}", details.cause);
@@ -109,7 +108,7 @@ pub fn report(Ending { mut status, result }: Ending, out: StatusOut<'_>) -> Resu
         status.error = out.get().error;
         out.set(status);
     }
-    result.and(reap_orphans())
+    result
 }
 
 /// None if they are ignored.

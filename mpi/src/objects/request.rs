@@ -128,9 +128,8 @@ impl RequestHandle {
     }
 }
 
-/// Drops the orphans that have ended. A receive into scattered memory is unpacked only then, so
-/// the calls by which a program may learn that it has ended call this too.
-pub fn reap_orphans() -> Result {
+/// Drops the orphans that have ended.
+fn reap_orphans() -> Result {
     let mut orphans = ORPHANS.lock();
     if !orphans.is_empty() {
         Watch::test(job::get()?.engine(), |watch| {

@@ -100,6 +100,25 @@ static void a_transfer_outlives_its_request_datatype_and_communicator(void) {
     CHECK(send == MPI_REQUEST_NULL && in[LONG - 2] == left + LONG - 2);
 }
 
+/* The probes match nothing. They are for libraries that make progress only in a call. */
+static void a_freed_receive_with_gaps_is_filled_when_its_message_arrives(void) {
+    for (int len = 2; len <= LONG; len = len * 100 + 2) {
+        MPI_Datatype strided = every_other_int(len);
+        MPI_Request receive;
+        int flag;
+        memset(in, 0xff, sizeof in);
+        W(MPI_Irecv)(in, 1, strided, left, 0, WORLD, &receive);
+        MPI_Request_free(&receive);
+        MPI_Type_free(&strided);
+        MPI_Barrier(WORLD);
+        W(MPI_Ssend)(out, len, MPI_INT, right, 0, WORLD);
+        while (((volatile int *)in)[2 * len - 2] == -1)
+            MPI_Iprobe(left, 1, WORLD, &flag, MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
+        for (int i = 0; i < len; i++) CHECK(in[2 * i] == left + i && in[2 * i + 1] == -1);
+    }
+}
+
 static void a_truncated_message_is_an_error_of_its_request(void) {
     MPI_Request requests[2];
     MPI_Status statuses[2];
@@ -120,6 +139,7 @@ int main(void) {
         proc_null_sends_and_receives_nothing,
         each_way_to_complete_reports_just_what_has_ended,
         a_transfer_outlives_its_request_datatype_and_communicator,
+        a_freed_receive_with_gaps_is_filled_when_its_message_arrives,
         a_truncated_message_is_an_error_of_its_request,
     };
     begin();
