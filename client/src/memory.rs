@@ -31,7 +31,7 @@ unsafe impl<T: Pod> Sync for Memory<T> {}
 
 impl<T: Pod> Memory<T> {
     pub(crate) fn allocate(pool: &Arc<Pool>, len: usize, hints: &Hints) -> Result<Self> {
-        let options = AllocOptions::from_hints(&AllocOptions::aligned_to(hints, align_of::<T>()))?;
+        let options = AllocOptions::from_hints(&AllocOptions::aligned_to(hints, align_of::<T>()));
         let block = pool.allocate(size_of_many::<T>(len)?, options)?.map(Block::zeroed);
         let start = block.as_ref().and_then(|block| NonNull::new(block.span().start.cast()));
         Ok(Self {

@@ -4,8 +4,9 @@ use crate::{Error, Result, error};
 
 /// Keys and values that tune an allocation or a window: MPI's info object.
 ///
-/// A key that a call does not know is ignored. A value that it cannot understand is an
-/// `InfoValue` error. Letter case and surrounding spaces in a value do not matter.
+/// A key that a call does not know is ignored, and so is a value that it cannot understand, unless
+/// the key starts with `farwin_`: then that is an `InfoValue` error. Letter case and surrounding
+/// spaces in a value do not matter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints(Vec<(String, String)>);
 
@@ -33,6 +34,18 @@ impl Hints {
     /// The keys and values, in the order in which the keys were first set.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// As [`read`](Self::read), for a hint that other libraries know too. Programs were written for
+    /// those, which ignore what they cannot read.
+    pub(crate) fn read_standard<T>(
+        &self,
+        key: &str,
+        accepted: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let value = self.read(key, accepted, parse);
+        value.inspect_err(|cause| tracing::warn!(%cause, "ignored a hint")).ok()?
     }
 
     /// The value of `key` as `parse` reads it, in lower case and trimmed.

@@ -8,6 +8,7 @@ use crate::support::{NO_HINTS, expect_class, neighbours, pattern, windows};
 everywhere! {
     puts_and_gets_of_every_size_move_exactly_their_bytes: 3,
     alloc_mem_honours_its_hints_and_reports_what_it_cannot_give: 2,
+    an_unreadable_standard_hint_is_ignored_and_reads_back_as_the_value_in_force: 2,
     collectives_give_every_rank_the_same_answer: 5,
     a_window_that_one_rank_cannot_make_fails_on_all: 3,
     the_same_program_gives_the_same_result_however_ranks_share_hosts: 4,
@@ -67,7 +68,30 @@ fn alloc_mem_honours_its_hints_and_reports_what_it_cannot_give(job: Job) -> Resu
         expect_class(job.alloc_mem::<u64>(len, NO_HINTS), ErrorClass::NoMem);
     }
     let odd = Hints::new().with("mpi_minimum_memory_alignment", 100);
-    expect_class(job.alloc_mem::<u8>(1, &odd), ErrorClass::InfoValue);
+    assert!(job.alloc_mem::<u8>(1, &odd)?.as_ptr().addr().is_multiple_of(64));
+    Ok(())
+}
+
+fn an_unreadable_standard_hint_is_ignored_and_reads_back_as_the_value_in_force(
+    job: Job,
+) -> Result<()> {
+    let (world, host) = (job.world(), job.world().split_by_host()?);
+    let defaults = Window::<u8>::allocate(world, 8)?.hints();
+    let standard = defaults.iter().filter(|(key, _)| !key.starts_with("farwin_"));
+    let nonsense: Hints = standard.map(|(key, _)| (key, "rar,3")).collect();
+    let chosen = Hints::new().with("no_locks", true).with("accumulate_ops", "same_op");
+    for window in [
+        Window::<u8>::allocate_with(world, 8, &nonsense)?,
+        Window::allocate_shared(&host, 8, &nonsense)?,
+        Window::create(world, job.alloc_mem(8, &nonsense)?, &nonsense)?,
+        Window::dynamic(world, &nonsense)?,
+    ] {
+        assert_eq!(window.hints(), defaults);
+        window.set_hints(&chosen)?;
+        let in_force = window.hints().with("same_size", true);
+        window.set_hints(&nonsense.clone().with("same_size", true))?;
+        assert!(in_force != defaults && window.hints() == in_force);
+    }
     Ok(())
 }
 
@@ -107,7 +131,7 @@ fn a_window_that_one_rank_cannot_make_fails_on_all(job: Job) -> Result<()> {
     let message = expect_class(Window::<u8>::allocate(job.world(), len), ErrorClass::NoMem);
     assert!(message.contains("rank 1"), "{message}");
 
-    let hints = Hints::new().with("no_locks", if job.rank() == 2 { "maybe" } else { "true" });
+    let hints = Hints::new().with("farwin_timeout", if job.rank() == 2 { "maybe" } else { "off" });
     expect_class(Window::<u8>::allocate_with(job.world(), 8, &hints), ErrorClass::InfoValue);
 
     let window = Window::<u8>::allocate(job.world(), 8)?;

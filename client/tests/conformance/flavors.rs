@@ -198,7 +198,7 @@ fn a_window_reports_its_hints_with_defaults_and_its_name(job: Job) -> Result<()>
     let window = Window::<u16>::allocate_with(job.world(), 3, &asked)?;
     window.set_hints(&Hints::new().with("accumulate_ordering", "waw, rar"))?;
     expect_class(
-        window.set_hints(&Hints::new().with("accumulate_ops", "any")),
+        window.set_hints(&Hints::new().with("farwin_timeout", "any")),
         ErrorClass::InfoValue,
     );
     let hints = window.hints();

@@ -1,6 +1,6 @@
 //! The hints of an allocation.
 
-use crate::{Hints, Result};
+use crate::Hints;
 
 /// A cache line, so that allocations never share one.
 pub(crate) const MIN_ALIGNMENT: usize = 64;
@@ -24,26 +24,23 @@ impl Default for AllocOptions {
 }
 
 impl AllocOptions {
-    /// Reads `mpi_minimum_memory_alignment` and `mpool_hints`. The second never fails: what is
-    /// not understood in it is skipped.
-    pub fn from_hints(hints: &Hints) -> Result<Self> {
-        let alignment = hints.read(ALIGNMENT_HINT, "a power of two", |text| {
+    /// Reads `mpi_minimum_memory_alignment` and `mpool_hints`, and skips what is not understood.
+    pub fn from_hints(hints: &Hints) -> Self {
+        let alignment = hints.read_standard(ALIGNMENT_HINT, "a power of two", |text| {
             text.parse().ok().filter(|alignment: &usize| alignment.is_power_of_two())
-        })?;
-        let huge_page = hints.read(POOL_HINT, "anything", |text| Some(huge_page(text)))?;
-        Ok(Self {
+        });
+        let huge_page = hints.read_standard(POOL_HINT, "anything", |text| Some(huge_page(text)));
+        Self {
             alignment: alignment.unwrap_or(0).max(MIN_ALIGNMENT),
             huge_page: huge_page.flatten(),
-        })
+        }
     }
 
-    /// `hints`, asking for at least `alignment`. Hints that are invalid stay so.
+    /// `hints`, asking for at least `alignment`.
     pub fn aligned_to(hints: &Hints, alignment: usize) -> Hints {
-        match Self::from_hints(hints) {
-            Ok(asked) if asked.alignment < alignment => {
-                hints.clone().with(ALIGNMENT_HINT, alignment)
-            }
-            _ => hints.clone(),
+        match Self::from_hints(hints).alignment < alignment {
+            true => hints.clone().with(ALIGNMENT_HINT, alignment),
+            false => hints.clone(),
         }
     }
 }
@@ -89,7 +86,7 @@ mod tests {
             ("=,,é", None),
         ] {
             let options = AllocOptions::from_hints(&Hints::new().with("mpool_hints", text));
-            assert_eq!(options.unwrap().huge_page, expected, "{text}");
+            assert_eq!(options.huge_page, expected, "{text}");
         }
     }
 }

@@ -45,7 +45,7 @@ impl Default for Promises {
 
 impl Promises {
     pub fn updated(&self, hints: &Hints) -> Result<Self> {
-        let ordering = hints.read(
+        let ordering = hints.read_standard(
             "accumulate_ordering",
             "none, or a list from rar, raw, war and waw",
             |text| {
@@ -60,16 +60,16 @@ impl Promises {
                         .then(|| known.join(",")),
                 }
             },
-        )?;
-        let ops = hints.read("accumulate_ops", "same_op or same_op_no_op", |text| {
+        );
+        let ops = hints.read_standard("accumulate_ops", "same_op or same_op_no_op", |text| {
             ["same_op", "same_op_no_op"].into_iter().find(|known| *known == text)
-        })?;
+        });
         Ok(Self {
-            no_locks: flag(hints, "no_locks")?.unwrap_or(self.no_locks),
+            no_locks: flag(hints, "no_locks").unwrap_or(self.no_locks),
             accumulate_ordering: ordering.unwrap_or_else(|| self.accumulate_ordering.clone()),
             accumulate_ops: ops.unwrap_or(self.accumulate_ops),
-            same_size: flag(hints, "same_size")?.unwrap_or(self.same_size),
-            same_disp_unit: flag(hints, "same_disp_unit")?.unwrap_or(self.same_disp_unit),
+            same_size: flag(hints, "same_size").unwrap_or(self.same_size),
+            same_disp_unit: flag(hints, "same_disp_unit").unwrap_or(self.same_disp_unit),
             timeout: hints
                 .read(TIMEOUT_HINT, time::TIMEOUT_SYNTAX, time::timeout)?
                 .unwrap_or(self.timeout),
@@ -104,15 +104,15 @@ impl Layout {
             _ => None,
         })?;
         Ok(Self {
-            allocation: AllocOptions::from_hints(hints)?,
-            noncontiguous: flag(hints, NONCONTIG_HINT)?.unwrap_or(false),
+            allocation: AllocOptions::from_hints(hints),
+            noncontiguous: flag(hints, NONCONTIG_HINT).unwrap_or(false),
             nic_atomics: nic_atomics.unwrap_or(false),
         })
     }
 }
 
-fn flag(hints: &Hints, key: &str) -> Result<Option<bool>> {
-    hints.read(key, "true or false", |text| match text {
+fn flag(hints: &Hints, key: &str) -> Option<bool> {
+    hints.read_standard(key, "true or false", |text| match text {
         "true" | ".true." | "t" | "yes" | "on" | "1" => Some(true),
         "false" | ".false." | "f" | "no" | "off" | "0" => Some(false),
         _ => None,

@@ -39,7 +39,7 @@ pub fn alloc_mem(size: isize, info: InfoHandle, base: &Cell<*mut c_void>) -> Res
     let size = size.natural(MPI_ERR_ARG, "size")?;
     let options = match info {
         MPI_INFO_NULL => AllocOptions::default(),
-        _ => AllocOptions::from_hints(&info.hints()?)?,
+        _ => AllocOptions::from_hints(&info.hints()?),
     };
     let spare = BLOCKS.lock().give_spare(size, options);
     base.set(match spare {
