@@ -106,7 +106,8 @@ unsafe impl Sync for Span {}
 /// Who may reach registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Only this rank's own transfers, which then need no copy.
+    /// Only this rank's own transfers, which then need no copy. No page is pinned before one
+    /// needs it.
     Local,
     /// Peers too, by write, read and atomic, and to these bytes exactly.
     Remote,

@@ -82,7 +82,9 @@ impl<'a> Candidates<'a> {
 
         let is_routed =
             |kind: TransportKind| routes.iter().any(|route| route.transport == Some(kind));
-        let pool = Arc::new(Pool::default());
+        let machine = &members[me.index()].machine;
+        let here = || members.iter().filter(|member| member.machine == *machine);
+        let pool = Arc::new(Pool::among(here().map(|member| member.pid).collect()));
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
             let (shm, lender) =
@@ -94,8 +96,7 @@ impl<'a> Candidates<'a> {
         transports.extend(self.rdma.map(|rdma| Box::new(rdma) as _));
         transports.extend(self.tcp.ok().filter(|_| is_routed(Tcp)).map(|tcp| Box::new(tcp) as _));
 
-        let machine = &members[me.index()].machine;
-        let ranks_here = members.iter().filter(|member| member.machine == *machine).count();
+        let ranks_here = here().count();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (is_forced, is_crowded) = (means.forced.is_some(), ranks_here > cores);
         Ok(Parts {

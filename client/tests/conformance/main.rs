@@ -15,6 +15,7 @@ mod environment;
 mod epochs;
 mod failures;
 mod flavors;
+mod forking;
 mod misuse;
 mod named;
 mod planes;

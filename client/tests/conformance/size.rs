@@ -1,9 +1,10 @@
 //! Many windows, many regions, many puts and many bytes.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
-use farwin::{ErrorClass, Job, Memory, Op, Result, Window};
+use farwin::{ErrorClass, Job, Memory, Op, Result, TransportKind, Window};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{is_emulated, is_thorough, scaled};
@@ -16,6 +17,8 @@ everywhere! {
     a_thousand_regions_attach_and_an_overlap_does_not: 3,
     a_million_puts_from_all_sides_before_one_flush_take_bounded_memory: 3,
     a_large_shared_window_needs_no_dev_shm_and_one_too_large_fails_at_once: 2,
+    untouched_memory_is_not_committed: 2,
+    untouched_allocations_that_together_exceed_the_memory_are_refused: 2,
 }
 
 fn ten_thousand_live_windows_need_few_descriptors(job: Job) -> Result<()> {
@@ -146,6 +149,51 @@ fn a_large_shared_window_needs_no_dev_shm_and_one_too_large_fails_at_once(job: J
     assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("/dev/shm"));
     expect_class(Window::<u8>::allocate_shared(&host, 1 << 43, NO_HINTS), ErrorClass::NoMem);
     Ok(())
+}
+
+fn untouched_memory_is_not_committed(job: Job) -> Result<()> {
+    let (len, other) = (if is_emulated() { 128 << 20 } else { 1 << 30 }, 1 - job.rank());
+    let committed_mib = || {
+        let links = fs::read_dir("/proc/self/fd").unwrap().map(|link| link.unwrap().path());
+        let memfds = links.filter(|it| {
+            fs::read_link(it).is_ok_and(|it| it.to_string_lossy().starts_with("/memfd:"))
+        });
+        memfds.filter_map(|link| fs::metadata(link).ok()).map(|it| it.blocks() >> 11).sum::<u64>()
+    };
+    let shared = Window::<u8>::allocate_shared(&job.world().split_by_host()?, len, NO_HINTS)?;
+    shared.fence(|epoch| epoch.put(other, len - 1, &[1]))?;
+    assert_eq!([shared.local().load(0)?, shared.local().load(len - 1)?], [0, 1]);
+    assert!(committed_mib() < 16);
+    shared.free()?;
+
+    // A device pins what it is given as a buffer, and the whole of a window that it serves.
+    let mut buffer = job.alloc_mem::<u8>(len, NO_HINTS)?;
+    let is_pinned = job.route(other)?.transport == Some(TransportKind::Rdma);
+    let len = if is_pinned { 5000 } else { len };
+    let window = Window::<u8>::allocate(job.world(), len)?;
+    buffer[..5000].fill(2);
+    window.fence(|epoch| epoch.put(other, len - 5000, &buffer[..5000]))?;
+    assert_eq!(window.local().load(len - 1)?, 2);
+    assert!(committed_mib() < 32);
+    Ok(())
+}
+
+fn untouched_allocations_that_together_exceed_the_memory_are_refused(job: Job) -> Result<()> {
+    let allocate = |len| job.alloc_mem::<u8>(len, NO_HINTS);
+    // It is more than half of what there is, so three are far too many.
+    let largest = || (20..46).rev().find_map(|bit| allocate(1 << bit).ok());
+    let first = (job.rank() == 0).then(largest).flatten();
+    let len = job.world().all_gather(&[first.as_deref().map_or(0, <[u8]>::len)])?[0];
+    for rank in 0..2 {
+        if job.rank() == rank {
+            let two_more = allocate(len).and_then(|_second| allocate(len).map(drop));
+            assert!(expect_class(two_more, ErrorClass::NoMem).contains("touched"));
+        }
+        job.world().barrier()?;
+    }
+    drop(first);
+    job.world().barrier()?;
+    allocate(len / 8).map(drop)
 }
 
 /// Rank 0 has 5 units of memory. Rank 1 reaches across the ends of the second and the fourth, and

@@ -1,12 +1,14 @@
 //! This rank's mappings of its neighbours' pools.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::Mapping;
+use super::heritable::Heritable;
+use super::pool;
 use crate::directory::{Neighbours, Placement};
+use crate::fork::withhold;
 use crate::transport::Span;
 use crate::{ChunkId, Peer, Result, ensure, error};
 
@@ -14,7 +16,15 @@ use crate::{ChunkId, Peer, Result, ensure, error};
 const KEPT_UNUSED: usize = 4;
 
 /// Newest first.
-type MappedChunks = Vec<(ChunkId, Arc<Mapping>)>;
+type MappedChunks = Vec<MappedChunk>;
+
+struct MappedChunk {
+    id: ChunkId,
+    mapping: Weak<Heritable>,
+    /// Not one so large that its owner never keeps it. After a fork, only the last unmapping gives
+    /// its pages back.
+    kept: Option<Arc<Heritable>>,
+}
 
 pub(crate) struct Borrowed {
     neighbours: Option<Arc<dyn Neighbours>>,
@@ -25,7 +35,7 @@ pub(crate) struct Borrowed {
 #[derive(Clone)]
 pub(crate) struct View {
     pub span: Span,
-    _mapping: Arc<Mapping>,
+    _mapping: Arc<Heritable>,
 }
 
 impl Borrowed {
@@ -45,28 +55,30 @@ impl Borrowed {
         Ok(View { span: Span { start: chunk.start.wrapping_add(offset), len }, _mapping: mapping })
     }
 
-    fn mapping(&self, owner: Peer, chunk: ChunkId) -> Result<Arc<Mapping>> {
+    fn mapping(&self, owner: Peer, chunk: ChunkId) -> Result<Arc<Heritable>> {
         if let Some(known) = self.mapped.lock().get(&owner)
-            && let Some((_, mapping)) = known.iter().find(|(id, _)| *id == chunk)
+            && let Some(mapping) =
+                known.iter().find(|it| it.id == chunk).and_then(|it| it.mapping.upgrade())
         {
-            return Ok(mapping.clone());
+            return Ok(mapping);
         }
         let neighbours = self.neighbours.as_ref();
         let neighbours =
             neighbours.ok_or_else(|| error!(RmaShared, "{owner} is on another host"))?;
-        let mapping = Mapping::new(neighbours.borrow(owner, chunk)?)
+        let mapping = Heritable::new(withhold(neighbours.borrow(owner, chunk)?))
             .map_err(|cause| error!(NoMem, "cannot map the memory of {owner}: {cause}"))?;
         let mapping = Arc::new(mapping);
 
         let mut mapped = self.mapped.lock();
         let known = mapped.entry(owner).or_default();
         let mut unused = 0;
-        known.retain(|(_, mapping)| {
-            let in_use = Arc::strong_count(mapping) > 1;
-            unused += usize::from(!in_use);
-            in_use || unused < KEPT_UNUSED
+        known.retain(|MappedChunk { mapping, kept, .. }| {
+            let in_use = mapping.strong_count() > usize::from(kept.is_some());
+            unused += usize::from(!in_use && kept.is_some());
+            in_use || (kept.is_some() && unused < KEPT_UNUSED)
         });
-        known.insert(0, (chunk, mapping.clone()));
+        let kept = (mapping.span().len <= pool::KEPT_UNUSED).then(|| mapping.clone());
+        known.insert(0, MappedChunk { id: chunk, mapping: Arc::downgrade(&mapping), kept });
         Ok(mapping)
     }
 }

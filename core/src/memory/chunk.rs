@@ -3,57 +3,66 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
 use rustix::io::retry_on_intr;
 
-use super::Mapping;
-use super::available::available_bytes;
+use super::available::headroom;
+use super::heritable::Heritable;
 use crate::fork::withhold;
 use crate::{Result, ensure, error};
 
-/// Ranks on one host allocate at the same time, so what is left is checked again after each step.
-const COMMIT_STEP: usize = 64 << 20;
+/// By this the chunks of other processes are known.
+pub(super) const NAME: &str = "farwin";
 
-/// A memfd whose pages all exist, so that touching one can never raise SIGBUS.
+/// A memfd. Its pages exist once they are touched, or at once if they are reserved huge ones.
 pub(super) struct Chunk {
     pub file: OwnedFd,
-    pub mapping: Mapping,
+    pub mapping: Heritable,
 }
 
 impl Chunk {
-    /// At least `len` zeroed bytes, on huge pages if that is asked and possible.
-    pub fn new(len: usize, huge_page: Option<usize>) -> Result<Self> {
-        let Some(page) = huge_page else { return Self::ordinary(len) };
+    /// At least `len` zeroed bytes, on huge pages if that is asked and possible. `neighbours` are the
+    /// processes whose chunks need the same memory.
+    pub fn new(len: usize, huge_page: Option<usize>, neighbours: &[u32]) -> Result<Self> {
+        let Some(page) = huge_page else { return Self::ordinary(len, neighbours) };
         Self::huge(len, page).or_else(|cause| {
             tracing::debug!(%cause, page, "no reserved huge pages; asking for transparent ones");
-            Self::ordinary(len).inspect(|chunk| chunk.mapping.prefer_huge_pages())
+            Self::ordinary(len, neighbours).inspect(|chunk| chunk.mapping.prefer_huge_pages())
         })
     }
 
-    fn ordinary(len: usize) -> Result<Self> {
-        let len = len.next_multiple_of(rustix::param::page_size());
+    fn ordinary(len: usize, neighbours: &[u32]) -> Result<Self> {
         let failed = |cause: io::Error| error!(NoMem, "cannot allocate {len} bytes: {cause}");
-        let file = memfd_create("farwin", MemfdFlags::CLOEXEC)
-            .map(withhold)
-            .map_err(|e| failed(e.into()))?;
-        for done in (0..len).step_by(COMMIT_STEP) {
-            let available = available_bytes().saturating_add(done as u64);
+        let check = |left: i128| {
             ensure!(
-                len as u64 <= available,
+                len as i128 <= left,
                 NoMem,
-                "cannot allocate {len} bytes: the system and this process's cgroup have {available} left"
+                "cannot allocate {len} bytes: the system and this process's cgroup have {} left, \
+                 once all that the job has allocated here is touched",
+                left.max(0)
             );
-            commit(&file, done, COMMIT_STEP.min(len - done)).map_err(failed)?;
-        }
-        Ok(Self { mapping: Mapping::new(&file).map_err(failed)?, file })
+            Ok(())
+        };
+        // An absurd size must not show to a neighbour, whose own allocation it would fail.
+        check(headroom(&[]))?;
+        let file =
+            memfd_create(NAME, MemfdFlags::CLOEXEC).map(withhold).map_err(|e| failed(e.into()))?;
+        ftruncate(&file, Heritable::file_len(len) as u64).map_err(|e| failed(e.into()))?;
+        // The file counts now, so of the ranks that allocate at the same time the last sees all.
+        check(headroom(neighbours) + len as i128)?;
+        Ok(Self { mapping: Heritable::new(&file).map_err(failed)?, file })
     }
 
     fn huge(len: usize, page: usize) -> io::Result<Self> {
         let size_flag = MemfdFlags::from_bits_retain(page.ilog2() << libc::MFD_HUGE_SHIFT);
-        let file = memfd_create("farwin", MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size_flag)
+        let file = memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size_flag)
             .map(withhold)?;
-        commit(&file, 0, len.next_multiple_of(page))?;
-        Ok(Self { mapping: Mapping::new(&file)?, file })
+        // A huge page that is missing when it is touched is a SIGBUS. An interrupted call undoes its
+        // work, so each is small enough to finish between a profiler's signals.
+        for start in (0..len).step_by(page) {
+            retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), start as u64, page as u64))?;
+        }
+        Ok(Self { mapping: Heritable::new(&file)?, file })
     }
 
     /// Gives the pages back now, although neighbours may keep the file mapped for a while.
@@ -61,15 +70,4 @@ impl Chunk {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let _ = fallocate(&self.file, flags, 0, self.mapping.span().len as u64);
     }
-}
-
-/// An interrupted `fallocate` undoes its work, so the pieces are small enough to finish between
-/// a profiler's signals.
-fn commit(file: &OwnedFd, offset: usize, len: usize) -> io::Result<()> {
-    const PIECE: usize = 2 << 20;
-    for done in (0..len).step_by(PIECE) {
-        let (start, piece) = ((offset + done) as u64, PIECE.min(len - done) as u64);
-        retry_on_intr(|| fallocate(file, FallocateFlags::empty(), start, piece))?;
-    }
-    Ok(())
 }

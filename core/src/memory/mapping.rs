@@ -12,13 +12,21 @@ use crate::transport::Span;
 /// aligned for its neighbours, and can lie in huge pages.
 const ALIGNMENT: usize = 2 << 20;
 
-/// A whole file, mapped shared until this is dropped. A forked child does not get it.
+/// A whole file, mapped until this is dropped.
 #[derive(Debug)]
 pub struct Mapping(Span);
 
 impl Mapping {
-    /// Maps all of `file`.
+    /// Maps all of `file`, shared. A forked child does not get it.
     pub fn new(file: impl AsFd) -> io::Result<Self> {
+        let mapping = Self::inherited(file)?;
+        // SAFETY: the range is the new mapping, and the advice does not change its contents.
+        unsafe { mm::madvise(mapping.0.start.cast(), mapping.0.len, Advice::LinuxDontFork) }?;
+        Ok(mapping)
+    }
+
+    /// As [`new`](Self::new), but a forked child shares it.
+    pub(super) fn inherited(file: impl AsFd) -> io::Result<Self> {
         let status = rustix::fs::fstat(&file)?;
         let (len, page) = (status.st_size as usize, status.st_blksize as usize);
         let access = ProtFlags::READ | ProtFlags::WRITE;
@@ -26,10 +34,18 @@ impl Mapping {
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: this replaces only the reservation.
         let start = unsafe { mm::mmap(place, len, access, flags, &file, 0) }?;
-        let mapping = Self(Span { start: start.cast(), len });
-        // SAFETY: the range is the new mapping, and the advice does not change its contents.
-        unsafe { mm::madvise(start, len, Advice::LinuxDontFork) }?;
-        Ok(mapping)
+        Ok(Self(Span { start: start.cast(), len }))
+    }
+
+    /// # Safety
+    ///
+    /// `memory` is a mapping that nothing else unmaps.
+    pub(super) unsafe fn own(memory: Span) -> Self {
+        Self(memory)
+    }
+
+    pub(super) fn leak(self) -> Span {
+        std::mem::ManuallyDrop::new(self).0
     }
 
     /// The mapped bytes.

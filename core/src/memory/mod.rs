@@ -4,6 +4,7 @@ mod available;
 mod borrowed;
 mod chunk;
 mod free_list;
+mod heritable;
 mod mapping;
 mod options;
 mod pool;

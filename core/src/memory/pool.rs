@@ -7,16 +7,20 @@ use parking_lot::Mutex;
 
 use super::chunk::Chunk;
 use super::free_list::FreeList;
+use super::heritable::Forks;
 use super::{AllocOptions, MIN_ALIGNMENT};
 use crate::directory::{Chunks, Placement};
+use crate::fork::withhold;
 use crate::transport::{RegionId, Span};
 use crate::{ChunkId, Result, ensure, error};
 
 const FIRST_CHUNK: usize = 1 << 20;
 /// The pool doubles up to this size, and then grows by this much or by an eighth.
 const GROWTH: usize = 32 << 20;
+/// But by no more than room for this many allocations like the one that makes it grow.
+const MOST_AHEAD: usize = 1024;
 /// Chunks that nothing uses are kept, up to this many bytes, for the next allocation.
-const KEPT_UNUSED: usize = 64 << 20;
+pub(super) const KEPT_UNUSED: usize = 64 << 20;
 /// Far above any machine, and low enough that sums of sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 60;
 
@@ -34,6 +38,8 @@ pub(crate) trait Registrar: Send + Sync {
 pub struct Pool {
     arenas: Mutex<Arenas>,
     registrar: OnceLock<Weak<dyn Registrar>>,
+    /// The process ids of the job's ranks on this machine.
+    neighbours: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -51,6 +57,8 @@ struct Arena {
     blocks: usize,
     /// Everything from this address on is still zero.
     untouched: usize,
+    /// Whether it has a block that was freed, but that a forked child may still read.
+    is_bequeathed: bool,
 }
 
 /// Memory from the pool, which gets it back when this is dropped.
@@ -60,9 +68,16 @@ pub struct Block {
     placement: Placement,
     is_fresh: bool,
     chunk_len: usize,
+    forks: Forks,
+    earlier_forks: u64,
 }
 
 impl Pool {
+    /// A pool that leaves room for what these processes have allocated and not yet touched.
+    pub fn among(neighbours: Vec<u32>) -> Self {
+        Self { neighbours, ..Self::default() }
+    }
+
     pub(crate) fn register_with(&self, registrar: Weak<dyn Registrar>) {
         let _ = self.registrar.set(registrar);
     }
@@ -86,14 +101,16 @@ impl Pool {
         let total: usize = arenas.list.iter().map(Arena::len).sum();
         let id = ChunkId(arenas.next_id);
         arenas.next_id += 1;
-        // Committing and pinning take long, and neighbours borrow other chunks meanwhile.
+        // Making a chunk may take long, and neighbours borrow other chunks meanwhile.
         drop(arenas);
 
         let slack = if alignment > rustix::param::page_size() { alignment } else { 0 };
         let needed = len.next_multiple_of(MIN_ALIGNMENT) + slack;
-        let generous = total.clamp(FIRST_CHUNK, GROWTH).max(total / 8);
-        let chunk = match Chunk::new(needed.max(generous), huge_page) {
-            Err(_) if needed < generous => Chunk::new(needed, huge_page),
+        let generous = total
+            .clamp(FIRST_CHUNK, GROWTH)
+            .max((total / 8).min(needed.saturating_mul(MOST_AHEAD)));
+        let chunk = match Chunk::new(needed.max(generous), huge_page, &self.neighbours) {
+            Err(_) if needed < generous => Chunk::new(needed, huge_page, &self.neighbours),
             first_try => first_try,
         }?;
         let span = chunk.mapping.span();
@@ -101,7 +118,16 @@ impl Pool {
         let pin = self.registrar().and_then(|registrar| unsafe { registrar.pin(span) });
         let mut free = FreeList::default();
         free.give(span.start.addr(), span.len);
-        let mut arena = Arena { id, chunk, huge_page, pin, free, blocks: 0, untouched: 0 };
+        let mut arena = Arena {
+            id,
+            chunk,
+            huge_page,
+            pin,
+            free,
+            blocks: 0,
+            untouched: 0,
+            is_bequeathed: false,
+        };
         let block = arena.take(self, len, alignment);
         self.arenas.lock().list.push(arena);
         Ok(block)
@@ -124,11 +150,16 @@ impl Pool {
             return;
         };
         let arena = &mut list[index];
-        arena.free.give(block.span.start.addr(), block.span.len.next_multiple_of(MIN_ALIGNMENT));
+        match block.is_bequeathed() {
+            true => arena.is_bequeathed = true,
+            false => arena
+                .free
+                .give(block.span.start.addr(), block.span.len.next_multiple_of(MIN_ALIGNMENT)),
+        }
         arena.blocks -= 1;
         if arena.blocks == 0 {
             let unused: usize = list.iter().filter(|arena| arena.blocks == 0).map(Arena::len).sum();
-            if unused > KEPT_UNUSED {
+            if unused > KEPT_UNUSED || list[index].is_bequeathed {
                 let arena = list.remove(index);
                 drop(arenas);
                 self.retire(arena);
@@ -140,7 +171,10 @@ impl Pool {
         if let Some((registrar, pin)) = self.registrar().zip(arena.pin) {
             registrar.unpin(pin);
         }
-        arena.chunk.discard();
+        // Otherwise the kernel frees the pages, when the last child has gone.
+        if !arena.is_bequeathed {
+            arena.chunk.discard();
+        }
     }
 
     fn registrar(&self) -> Option<Arc<dyn Registrar>> {
@@ -153,7 +187,12 @@ impl Chunks for Pool {
         let arenas = self.arenas.lock();
         let arena = arenas.list.iter().find(|arena| arena.id == chunk);
         let arena = arena.ok_or_else(|| error!(Base, "the pool has no chunk {}", chunk.0))?;
-        arena.chunk.file.try_clone().map_err(|cause| error!(NoMem, "cannot lend memory: {cause}"))
+        arena
+            .chunk
+            .file
+            .try_clone()
+            .map(withhold)
+            .map_err(|cause| error!(NoMem, "cannot lend memory: {cause}"))
     }
 }
 
@@ -168,12 +207,16 @@ impl Arena {
         let is_fresh = address >= self.untouched;
         self.untouched = self.untouched.max(address + len);
         self.blocks += 1;
+        let forks = self.chunk.mapping.forks();
         Some(Block {
             pool: pool.clone(),
             span: Span { start: base.with_addr(address), len },
             placement: Placement { chunk: self.id, offset: (address - base.addr()) as u64 },
             is_fresh,
             chunk_len: self.len(),
+            forks,
+            // SAFETY: the arena has the mapping.
+            earlier_forks: unsafe { forks.count() },
         })
     }
 }
@@ -185,10 +228,17 @@ impl Block {
         self.span
     }
 
-    /// Whether keeping this for later holds back little: it pins its whole chunk.
+    /// Whether this may be kept for another use, and holds back little: it pins its whole chunk.
     #[inline]
     pub fn is_cheap_to_keep(&self) -> bool {
-        self.span.len <= FIRST_CHUNK && self.chunk_len <= GROWTH
+        self.span.len <= FIRST_CHUNK && self.chunk_len <= GROWTH && !self.is_bequeathed()
+    }
+
+    /// Whether a child that was forked here, or by a neighbour, may read this.
+    #[inline]
+    fn is_bequeathed(&self) -> bool {
+        // SAFETY: a chunk stays mapped while it has a block.
+        unsafe { self.forks.count() != self.earlier_forks }
     }
 
     pub(crate) fn placement(&self) -> Placement {
@@ -233,9 +283,14 @@ mod tests {
         let pool = Arc::new(Pool::default());
         let block = allocate(&pool, KEPT_UNUSED + 1);
         let file = pool.lend(block.placement().chunk).unwrap();
+        let committed = || rustix::fs::fstat(&file).unwrap().st_blocks;
+        let before = committed();
+        // SAFETY: the block is alive, and nothing else reaches it.
+        unsafe { block.span().start.write_bytes(1, 8 << 20) };
+        assert!(committed() > before);
         drop(block);
         assert!(pool.arenas.lock().list.is_empty());
-        assert_eq!(rustix::fs::fstat(file).unwrap().st_blocks, 0);
+        assert!(committed() <= before);
     }
 
     #[test]

@@ -15,6 +15,9 @@ use crate::nic::Nic;
 use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, ibv_access_flags};
 use crate::verbs::{Device, Registration};
 
+/// Registering commits every page, so local memory is registered when it is used, in pieces.
+const LOCAL_PIECE: u64 = 16 << 20;
+
 /// The registration that holds the start of a buffer.
 #[derive(Clone, Copy)]
 pub struct Cover {
@@ -35,6 +38,8 @@ pub struct Regions {
     pins_buffers: bool,
     segments: HashMap<RegionId, Vec<Span>>,
     classes: BTreeMap<u32, SizeClass>,
+    /// The lengths of the local pieces that no transfer has needed yet, by start and region.
+    dormant: BTreeMap<(usize, u64), usize>,
     next_id: u64,
 }
 
@@ -50,6 +55,7 @@ impl Regions {
             pins_buffers: nic.choice.is_software && getrlimit(Resource::Memlock).current.is_none(),
             segments: HashMap::new(),
             classes: BTreeMap::new(),
+            dormant: BTreeMap::new(),
             next_id: 0,
         }
     }
@@ -58,34 +64,35 @@ impl Regions {
     ///
     /// `memory` stays mapped and writable until it is removed or `self` is dropped.
     pub unsafe fn add(&mut self, memory: Span, access: Access) -> Result<Region> {
-        let flags = match access {
-            Access::Local => IBV_ACCESS_LOCAL_WRITE,
-            Access::Remote => self.remote_access,
-            Access::RemoteRead => IBV_ACCESS_REMOTE_READ,
+        let (flags, stride) = match access {
+            Access::Local => (None, self.stride.min(LOCAL_PIECE)),
+            Access::Remote => (Some(self.remote_access), self.stride),
+            Access::RemoteRead => (Some(IBV_ACCESS_REMOTE_READ), self.stride),
         };
-        let layout =
-            Layout { start: memory.start as u64, len: memory.len as u64, stride: self.stride };
-        let (mut made, mut offset) = (Vec::new(), 0);
+        let layout = Layout { start: memory.start as u64, len: memory.len as u64, stride };
+        let (mut spans, mut offset) = (Vec::new(), 0);
         while let Some((_, len)) = layout.segment(offset) {
-            let span =
-                Span { start: memory.start.wrapping_add(offset as usize), len: len as usize };
-            // SAFETY: the span is part of `memory`, and the registration ends with the region.
-            made.push((span, unsafe { Registration::new(&self.device, span, flags) }?));
+            spans.push(Span { len: len as usize, ..memory.after(offset as usize) });
             offset += len;
         }
-
         let id = RegionId(self.next_id);
         self.next_id += 1;
-        let rkeys: Vec<_> = made.iter().map(|(_, registration)| registration.remote_key).collect();
-        self.segments.insert(id, made.iter().map(|(span, _)| *span).collect());
-        for (span, registration) in made {
-            let class = self.classes.entry(span.len.ilog2()).or_default();
-            class.insert((span.start.addr(), id.0), (span.len, registration));
-        }
-        let key = match access {
-            Access::Local => RemoteKey::default(),
-            Access::Remote | Access::RemoteRead => layout.key(&rkeys),
+        let key = match flags {
+            None => {
+                self.dormant
+                    .extend(spans.iter().map(|it| ((it.start.expose_provenance(), id.0), it.len)));
+                RemoteKey::default()
+            }
+            Some(flags) => {
+                // SAFETY: the span is part of `memory`, and the registration ends with the region.
+                let register = |&span| unsafe { Registration::new(&self.device, span, flags) };
+                let made = spans.iter().map(register).collect::<Result<Vec<_>>>()?;
+                let rkeys: Vec<_> = made.iter().map(|it| it.remote_key).collect();
+                spans.iter().zip(made).for_each(|(&span, made)| self.file(id, span, made));
+                layout.key(&rkeys)
+            }
         };
+        self.segments.insert(id, spans);
         Ok(Region { id, key })
     }
 
@@ -105,6 +112,7 @@ impl Regions {
     pub fn remove(&mut self, region: RegionId) -> Vec<Registration> {
         let spans = self.segments.remove(&region).unwrap_or_default();
         let take = |span: Span| {
+            self.dormant.remove(&(span.start.addr(), region.0));
             let class = self.classes.get_mut(&span.len.ilog2())?;
             Some(class.remove(&(span.start.addr(), region.0))?.1)
         };
@@ -113,9 +121,30 @@ impl Regions {
         registrations
     }
 
-    /// Finds a registration that holds `address`. The largest wins: that is the pool's, which
-    /// outlives the windows inside it.
-    pub fn cover(&self, address: usize) -> Option<Cover> {
+    /// Finds a registration that holds `address`, or makes it if a local region does.
+    pub fn cover(&mut self, address: usize) -> Option<Cover> {
+        self.find(address).or_else(|| self.wake(address))
+    }
+
+    /// A piece that the device refuses is copied from then on.
+    fn wake(&mut self, address: usize) -> Option<Cover> {
+        let nearest = self.dormant.range(..=(address, u64::MAX)).next_back();
+        let (&(start, id), &len) = nearest.filter(|&(&(start, _), &len)| address - start < len)?;
+        self.dormant.remove(&(start, id));
+        let span = Span { start: std::ptr::with_exposed_provenance_mut(start), len };
+        // SAFETY: the promise made to `add`, and the registration ends with the region.
+        let made = unsafe { Registration::new(&self.device, span, IBV_ACCESS_LOCAL_WRITE) };
+        let made = made.inspect_err(|cause| tracing::info!(%cause, "pool memory will be copied"));
+        self.file(RegionId(id), span, made.ok()?);
+        self.find(address)
+    }
+
+    fn file(&mut self, region: RegionId, span: Span, registration: Registration) {
+        let class = self.classes.entry(span.len.ilog2()).or_default();
+        class.insert((span.start.addr(), region.0), (span.len, registration));
+    }
+
+    fn find(&self, address: usize) -> Option<Cover> {
         self.classes.iter().rev().find_map(|(&bit, class)| {
             let nearest_first = class.range(..=(address, u64::MAX)).rev();
             let mut in_range =
