@@ -57,7 +57,9 @@ impl Listening {
 
     /// Starts to carry messages, and nothing else: for a pair that must not share any other memory.
     pub fn serve_messages(self) -> Result<ShmTransport> {
-        ShmTransport::new(Arc::new(self.neighbourhood), self.rings, false).map_err(failed)
+        ShmTransport::new(Arc::new(self.neighbourhood), self.rings, false)
+            .map(ShmTransport::distrustful)
+            .map_err(failed)
     }
 
     /// Starts to lend `chunks` and to carry messages. A neighbour has `patience` to lend its own.

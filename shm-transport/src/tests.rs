@@ -7,8 +7,9 @@ use farwin_core::memory::{AllocOptions, Mapping, Pool};
 use farwin_core::transport::{Events, LAST_POLLS, Post, Transport};
 use farwin_core::{ChunkId, Peer};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 
-use crate::ring::MESSAGE_LIMIT;
+use crate::ring::{MESSAGE_LIMIT, Ring};
 use crate::{Lender, Listening, ShmTransport};
 
 struct Rank {
@@ -38,13 +39,17 @@ impl Events for Log {
     }
 }
 
-fn pair(tokens: [&[u8]; 2]) -> [Rank; 2] {
+fn acquainted(tokens: [&[u8]; 2]) -> [Listening; 2] {
     let mut ranks = [0, 1]
         .map(|me| Listening::open(Peer(me), JobKey::derive(tokens[me as usize], b"")).unwrap());
     let endpoints = ranks.each_ref().map(Listening::endpoint);
     ranks[0].meet(Peer(1), &endpoints[1]).unwrap();
     ranks[1].meet(Peer(0), &endpoints[0]).unwrap();
-    ranks.map(|rank| {
+    ranks
+}
+
+fn pair(tokens: [&[u8]; 2]) -> [Rank; 2] {
+    acquainted(tokens).map(|rank| {
         let pool = Arc::new(Pool::default());
         let (transport, lender) =
             rank.serve(pool.clone(), true, Some(Duration::from_secs(20))).unwrap();
@@ -184,4 +189,47 @@ fn a_neighbour_of_another_version_is_refused_by_name() {
     endpoint[0] += 1;
     let refusal = rank.meet(Peer(1), &endpoint).unwrap_err().to_string();
     assert!(refusal.starts_with("rank 1 does not speak version"), "{refusal}");
+}
+
+#[test]
+fn a_guest_cannot_change_a_message_while_it_is_served() {
+    /// Has the guest write to its ring between two looks at the message.
+    struct Meddled(*mut u8, Vec<u8>);
+
+    impl Events for Meddled {
+        fn message(&mut self, _: Peer, bytes: &[u8]) {
+            // SAFETY: both are alive, and the accesses are volatile as another process's would be.
+            unsafe {
+                self.1.push(bytes.as_ptr().read_volatile());
+                self.0.write_volatile(2);
+                self.1.push(bytes.as_ptr().read_volatile());
+            }
+        }
+
+        fn completed(&mut self, _: Peer, _: usize) {}
+
+        fn lost(&mut self, _: Peer, _: &str) {}
+    }
+
+    let [mut owner, mut guest] = acquainted([b"token"; 2]).map(|it| it.serve_messages().unwrap());
+    let mut seen = Meddled(std::ptr::null_mut(), Vec::new());
+    // The longest message is written straight into the ring.
+    let post = guest.send(Peer(0), MESSAGE_LIMIT, &mut |out| {
+        out.fill(1);
+        seen.0 = out.as_mut_ptr();
+    });
+    guest.push();
+    owner.disarm();
+    owner.poll(&mut seen);
+    assert_eq!((post, seen.1), (Post::Done, vec![1, 1]));
+}
+
+#[test]
+fn a_ring_cannot_shrink_and_one_that_could_is_refused() {
+    let (_ring, file) = Ring::new().unwrap();
+    assert_eq!(ftruncate(&file, 0), Err(rustix::io::Errno::PERM));
+    let unsealed = memfd_create("ring", MemfdFlags::CLOEXEC).unwrap();
+    ftruncate(&unsealed, fstat(&file).unwrap().st_size as u64).unwrap();
+    let refusal = Ring::map(&unsealed).err().unwrap().to_string();
+    assert!(refusal.contains("not sealed"), "{refusal}");
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::ptr::{read_unaligned, write_unaligned};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
@@ -11,8 +12,9 @@ use farwin_core::{Result, ensure};
 
 /// One rank's part of a window, mapped into this process.
 ///
-/// Other ranks may change it at any moment, so it is read and written by copies. A copy that
-/// overlaps another rank's access may see part of it; epochs are what keeps the two apart.
+/// Other ranks and threads may change it at any moment, so it is read and written by copies, which
+/// are made of atomic loads and stores. A copy that overlaps another access may see part of it; epochs
+/// are what keeps the two apart.
 ///
 /// ```compile_fail,E0505
 /// # let job = farwin::init()?;
@@ -41,6 +43,29 @@ macro_rules! with_atomic {
             $then;
         }
     )+};
+}
+
+/// Evaluates `$each` for the widest aligned atomics that make up `$len` bytes from `$start`, with `$at`
+/// as the offset of each. Threads share a segment, so a plain copy would be a data race.
+macro_rules! in_words {
+    ($start:expr, $len:expr, |$cell:ident, $at:ident| $each:expr) => {{
+        let (start, len, mut $at): (*mut u8, usize, usize) = ($start, $len, 0);
+        macro_rules! step {
+            ($atomic:ty) => {{
+                let $cell = <$atomic>::from_ptr(start.add($at).cast());
+                $each;
+                $at += size_of::<$atomic>();
+            }};
+        }
+        while $at < len {
+            match (start.addr() + $at).trailing_zeros().min((len - $at).ilog2()) {
+                0 => step!(AtomicU8),
+                1 => step!(AtomicU16),
+                2 => step!(AtomicU32),
+                _ => (0..(len - $at) / 8).for_each(|_| step!(AtomicU64)),
+            }
+        }
+    }};
 }
 
 impl<'a, T: Pod> Segment<'a, T> {
@@ -109,8 +134,13 @@ impl<'a, T: Pod> Segment<'a, T> {
     pub fn write(&self, index: usize, data: &[T]) -> Result<()> {
         let address = self.address(index, data.len())?;
         fence(Release);
-        // SAFETY: the range is in the segment.
-        unsafe { address.copy_from(data.as_ptr().cast(), size_of_val(data)) };
+        let from = data.as_ptr().cast::<u8>();
+        // SAFETY: the range is in the segment, and `data` has its length and no padding.
+        unsafe {
+            in_words!(address, size_of_val(data), |cell, at| {
+                cell.store(read_unaligned(from.add(at).cast()), Relaxed)
+            })
+        };
         Ok(())
     }
 
@@ -150,9 +180,12 @@ impl<'a, T: Pod> Segment<'a, T> {
     }
 
     /// `from` has as many elements of this segment as `into` takes.
-    fn copy_out(&self, from: *const u8, into: &mut [T]) {
+    fn copy_out(&self, from: *mut u8, into: &mut [T]) {
+        let (len, to) = (size_of_val(into), into.as_mut_ptr().cast::<u8>());
         // SAFETY: the range is in the segment, and any bits are valid elements.
-        unsafe { from.copy_to(into.as_mut_ptr().cast(), size_of_val(into)) };
+        unsafe {
+            in_words!(from, len, |cell, at| write_unaligned(to.add(at).cast(), cell.load(Relaxed)))
+        };
         fence(Acquire);
     }
 
@@ -171,5 +204,49 @@ impl<'a, T: Pod> Segment<'a, T> {
 impl<T: Pod> fmt::Debug for Segment<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Segment").field("start", &self.as_ptr()).field("len", &self.len()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use farwin_core::transport::Span;
+
+    use super::*;
+
+    fn over<T: Pod>(words: &mut [u64]) -> Segment<'_, T> {
+        let memory = Span { start: words.as_mut_ptr().cast(), len: size_of_val(words) };
+        // SAFETY: the segment borrows the words.
+        unsafe { Segment::new(Untyped { memory, disp_unit: 1 }) }
+    }
+
+    #[test]
+    fn a_copy_of_any_length_at_any_offset_moves_exactly_its_bytes() {
+        for (start, len) in (0..9).flat_map(|start| (0..40).map(move |len| (start, len))) {
+            let (mut words, data) = ([0; 6], Vec::from_iter(1..=len as u8));
+            let (segment, mut back) = (over::<u8>(&mut words), vec![0; len]);
+            segment.write(start, &data).unwrap();
+            segment.read(start, &mut back).unwrap();
+            assert_eq!(back, data);
+            assert_eq!(
+                segment.to_vec(),
+                [vec![0; start], data, vec![0; 48 - start - len]].concat()
+            );
+        }
+    }
+
+    #[test]
+    fn threads_that_copy_at_once_never_see_half_an_element() {
+        let mut words = [0; 600];
+        let segment = over::<u32>(&mut words);
+        std::thread::scope(|scope| {
+            for value in [0, u32::MAX] {
+                scope.spawn(move || {
+                    for round in 0..2000 {
+                        segment.write(round % 7, &[value; 1100]).unwrap();
+                        assert!(segment.to_vec().iter().all(|it| [0, u32::MAX].contains(it)));
+                    }
+                });
+            }
+        });
     }
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicU64;
 pub use std::sync::atomic::{AtomicU32, fence};
 
 use farwin_core::memory::Mapping;
-use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::fs::{
+    MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, ftruncate, memfd_create,
+};
 
 pub const RECORD_LIMIT: usize = (16 << 10) - LINE + WORD;
 pub const CAPACITY: usize = FILE_LEN - size_of::<Shared>();
@@ -33,12 +35,17 @@ pub struct Ring(Mapping);
 impl Ring {
     /// An empty ring, and the file from which its other end is mapped.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
-        let file = memfd_create("farwin-ring", MemfdFlags::CLOEXEC)?;
+        let file = memfd_create("farwin-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, FILE_LEN as u64)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(&file)?, file))
     }
 
     pub fn map(file: &OwnedFd) -> io::Result<Self> {
+        // Otherwise whoever made the file could turn the next look at the ring into a SIGBUS.
+        if !fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+            return Err(io::Error::other("it is not sealed against shrinking"));
+        }
         let mapping = Mapping::new(file)?;
         match mapping.span().len {
             FILE_LEN => Ok(Self(mapping)),

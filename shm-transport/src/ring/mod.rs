@@ -7,5 +7,5 @@ mod ends;
 mod memory;
 
 pub use batch::{MESSAGE_LIMIT, Sender, unpack};
-pub use ends::{Reader, Writer};
+pub use ends::{Corrupt, Reader, Writer};
 pub use memory::Ring;

@@ -17,7 +17,7 @@ use farwin_core::{Peer, Result};
 use self::sockets::{Sockets, ring_bell};
 use crate::cross_memory::Process;
 use crate::neighbourhood::Neighbourhood;
-use crate::ring::{MESSAGE_LIMIT, Reader, Sender, unpack};
+use crate::ring::{Corrupt, MESSAGE_LIMIT, Reader, Sender, unpack};
 
 /// Below this, two copies through a ring are cheaper than the system call that copies once.
 const SMALLEST_TRANSFER: usize = 4 << 10;
@@ -39,6 +39,9 @@ pub struct ShmTransport {
     blocked: Vec<(Peer, usize)>,
     failing: Vec<(Peer, String)>,
     may_attach_across: bool,
+    /// Where the records of a writer that is not trusted are read. In the ring it could change one
+    /// between the check of a range and its use.
+    copy: Option<Vec<u8>>,
     is_armed: bool,
     /// Whether a connection was refused for now. No event says when to try again.
     must_retry: bool,
@@ -85,11 +88,16 @@ impl ShmTransport {
             blocked: Vec::new(),
             failing: Vec::new(),
             may_attach_across,
+            copy: None,
             is_armed: false,
             must_retry: false,
             polls: 0,
             sockets_seen: Instant::now(),
         })
+    }
+
+    pub(crate) fn distrustful(self) -> Self {
+        Self { copy: Some(Vec::new()), ..self }
     }
 
     fn process(&mut self, peer: Peer) -> Option<Process> {
@@ -180,7 +188,7 @@ impl ShmTransport {
         for Inbound { peer, reader, socket, is_streaming } in &mut self.inbound {
             let records = if std::mem::take(is_streaming) { STREAMED_RECORDS } else { 1 };
             for _ in 0..records {
-                match reader.take(|record| unpack(record, |bytes| events.message(*peer, bytes))) {
+                match take(reader, &mut self.copy, |bytes| events.message(*peer, bytes)) {
                     Ok(false) => break,
                     Ok(true) if reader.give_room() => ring_bell(socket),
                     Ok(true) => {}
@@ -205,13 +213,28 @@ impl ShmTransport {
         self.admit_callers();
         for (peer, cause) in std::mem::take(&mut self.failing) {
             for Inbound { reader, .. } in self.inbound.iter_mut().filter(|it| it.peer == peer) {
-                let mut deliver = |record: &[u8]| unpack(record, |it| events.message(peer, it));
-                while let Ok(true) = reader.take(&mut deliver) {}
+                while let Ok(true) = take(reader, &mut self.copy, |it| events.message(peer, it)) {}
             }
             self.close(peer);
             events.lost(peer, &cause);
         }
     }
+}
+
+/// Hands over the messages of the next record, and says whether there was one.
+#[inline]
+fn take(
+    reader: &mut Reader,
+    copy: &mut Option<Vec<u8>>,
+    deliver: impl FnMut(&[u8]),
+) -> Result<bool, Corrupt> {
+    reader.take(|record| {
+        let copy = copy.as_mut().map(|copy| {
+            record.clone_into(copy);
+            &copy[..]
+        });
+        unpack(copy.unwrap_or(record), deliver)
+    })
 }
 
 impl Transport for ShmTransport {

@@ -3,6 +3,8 @@
 //!
 //! Each call waits for its atomics, which keeps those of one origin in order.
 
+use std::ptr::NonNull;
+
 use super::access::Access;
 use super::accumulate::Accumulation;
 use super::{Region, Target, Window};
@@ -15,6 +17,30 @@ use crate::transport::{Atomic, Remote};
 const WORD: usize = size_of::<u64>();
 /// How many words are in flight together.
 const BATCH: usize = 64;
+
+/// Where the device leaves the words that it fetches.
+///
+/// A wait that times out closes the link to another rank, but not this rank's own. So the words are
+/// not on the stack, and only a wait that has succeeded frees them.
+struct Fetched<const N: usize>(NonNull<[u64; N]>);
+
+impl<const N: usize> Fetched<N> {
+    fn new() -> Self {
+        Self(Box::leak(Box::new([0; N])).into())
+    }
+
+    fn slot(&self, index: usize) -> *mut u64 {
+        self.0.as_ptr().cast::<u64>().wrapping_add(index)
+    }
+
+    /// # Safety
+    ///
+    /// Every atomic that was given a slot has completed.
+    unsafe fn take(self) -> [u64; N] {
+        // SAFETY: the caller's promise, and this is the box that `new` leaked.
+        *unsafe { Box::from_raw(self.0.as_ptr()) }
+    }
+}
 
 impl Target {
     /// The region through which elements of this type are updated, if the NIC does that.
@@ -59,15 +85,15 @@ impl Window {
         let mut results = result.map(|result| (result.address, result.cursor()));
         for done in (0..total).step_by(BATCH * WORD) {
             let size = (total - done).min(BATCH * WORD);
-            let (mut values, mut previous) = ([0u64; BATCH], [0u64; BATCH]);
+            let (mut values, fetched) = ([0u64; BATCH], Fetched::<BATCH>::new());
             // SAFETY: the caller's promise, and `values` has room.
             unsafe { gather(operand.address, operands.take(size), values.as_mut_ptr().cast()) };
-            let (mut last, slots) = (0, previous.as_mut_ptr());
+            let mut last = 0;
             let posted = (0..size / WORD).try_for_each(|index| {
                 let offset = words.next(WORD).map_or(0, |word| word.offset);
                 let reduction =
                     if done + index * WORD < operand_size { work.reduction } else { fetch };
-                // SAFETY: `previous` outlives the wait below, which is made whatever happens here.
+                // SAFETY: the slot is freed only once the atomic has completed.
                 let count = unsafe {
                     self.update_word(
                         region,
@@ -75,16 +101,18 @@ impl Window {
                         offset,
                         reduction,
                         values[index],
-                        slots.add(index),
+                        fetched.slot(index),
                     )
                 }?;
                 last = last.max(count);
                 Ok(())
             });
             posted.and(self.await_transfers(&mut self.engine().lock(), region.link, last))?;
+            // SAFETY: the wait has succeeded.
+            let previous = unsafe { fetched.take() };
             if let Some((base, cursor)) = &mut results {
                 // SAFETY: the caller's promise, and `previous` has `size` bytes.
-                unsafe { scatter(slots.cast(), *base, cursor.take(size)) };
+                unsafe { scatter(previous.as_ptr().cast(), *base, cursor.take(size)) };
             }
         }
         Ok(())
@@ -177,13 +205,14 @@ impl Window {
         offset: isize,
         atomic: Atomic,
     ) -> Result<u64> {
-        let (mut state, mut previous) = (self.engine().lock(), 0);
-        // SAFETY: the wait ends only when the atomic has completed or its link is closed.
+        let (fetched, mut state) = (Fetched::<1>::new(), self.engine().lock());
+        // SAFETY: the slot is freed only once the atomic has completed.
         let count = unsafe {
-            self.post_atomic(&mut state, target, region, offset, atomic, &raw mut previous)
+            self.post_atomic(&mut state, target, region, offset, atomic, fetched.slot(0))
         }?;
         self.await_transfers(&mut state, region.link, count)?;
-        Ok(previous)
+        // SAFETY: the wait has succeeded.
+        Ok(unsafe { fetched.take() }[0])
     }
 
     /// # Safety
@@ -209,3 +238,6 @@ impl Window {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;
