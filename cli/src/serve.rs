@@ -8,13 +8,12 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use farwin::internal::settings::{ENVIRONMENT, TLS_CLIENT_CA};
+use farwin::internal::settings::ENVIRONMENT;
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
-use tonic::transport::ServerTlsConfig;
 
 use crate::named::host::{Hosted, hosting};
 use crate::run::signals::{Event, Interrupt, Signals};
@@ -133,17 +132,11 @@ fn start(options: &Options, token: &Token) -> Result<Coordinator> {
         None if is_for_slurm(&options.command) => routable::every_interface(),
         None => "127.0.0.1:0",
     };
-    let coordinator = Coordinator::bind_with(address, token.clone(), tls()?)
-        .with_context(|| format!("cannot listen on {address:?}"))?;
+    let coordinator =
+        Coordinator::bind_with(address, token.clone(), ENVIRONMENT.coordinator_tls()?)
+            .with_context(|| format!("cannot listen on {address:?}"))?;
     discovery::announce(&coordinator, token);
     Ok(coordinator)
-}
-
-fn tls() -> Result<Option<ServerTlsConfig>> {
-    let tls = ENVIRONMENT.identity()?.map(|identity| ServerTlsConfig::new().identity(identity));
-    let Some(authority) = ENVIRONMENT.authority(&TLS_CLIENT_CA)? else { return Ok(tls) };
-    let tls = tls.context("FARWIN_TLS_CLIENT_CA needs FARWIN_TLS_CERT and FARWIN_TLS_KEY")?;
-    Ok(Some(tls.client_ca_root(authority)))
 }
 
 /// Whether Slurm will place the command's ranks, on hosts of its choice.

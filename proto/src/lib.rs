@@ -1,7 +1,10 @@
 //! The `farwin.v1` gRPC schema, its generated code, and what both ends must agree on besides.
 
+pub mod greeting;
 pub mod introspection;
 pub mod limits;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod token;
 
 pub use token::{Token, TokenError};

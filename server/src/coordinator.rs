@@ -7,13 +7,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use farwin_proto::Token;
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
-use tokio_stream::wrappers::TcpListenerStream;
-use tokio_stream::{Stream, StreamExt};
-use tonic::transport::{Server, ServerTlsConfig};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio_rustls::rustls::ServerConfig;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::connections::Handshakes;
 use crate::gate::Gate;
 use crate::switchboard::Switchboard;
 use crate::{Departure, service};
@@ -21,15 +22,6 @@ use crate::{Departure, service};
 /// The ranks of a large job all connect at once, and a dropped SYN costs a second.
 const BACKLOG: i32 = 4096;
 
-/// Without descriptors `accept` fails at once, and retrying at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// A host that has vanished gives up its seats and names after a minute. The kernel answers for a
-/// rank that is only stopped.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
 /// How long the last events have to get out.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -47,17 +39,14 @@ impl Coordinator {
         Self::bind_with(addresses, token, None)
     }
 
-    /// As [`bind`](Self::bind), and speaks only TLS if there are settings for it.
+    /// As [`bind`](Self::bind), and shows every caller a certificate if there are settings for it.
     pub fn bind_with(
         addresses: impl ToSocketAddrs,
         token: Token,
-        tls: Option<ServerTlsConfig>,
+        tls: Option<ServerConfig>,
     ) -> io::Result<Self> {
-        let (is_tls, gate) = (tls.is_some(), Gate::new(token));
-        let server = tls
-            .into_iter()
-            .try_fold(Server::builder(), Server::tls_config)
-            .map_err(io::Error::other)?;
+        let (is_tls, gate) = (tls.is_some(), Gate::new(token.clone()));
+        let handshakes = Handshakes::new(token, tls)?;
         let listener = listen_on_first(addresses)?;
         let address = listener.local_addr()?;
         let switchboard = Arc::new(Switchboard::new(random_seed()?));
@@ -71,11 +60,14 @@ impl Coordinator {
             let serve = || {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 runtime.block_on(async {
-                    let connections = accept(TcpListener::from_std(listener)?, &gate);
+                    let listener = TcpListener::from_std(listener)?;
+                    let (ready, connections) = mpsc::unbounded_channel();
+                    let connections = UnboundedReceiverStream::new(connections).map(Ok);
                     let _ = report.send(Ok(()));
                     tokio::select! {
                         never = gate.patrol() => match never {},
-                        ended = service.serve(server, connections) => if let Err(cause) = ended {
+                        never = handshakes.accept(listener, &gate, ready) => match never {},
+                        ended = service.serve(connections) => if let Err(cause) = ended {
                             tracing::error!(%cause, "the coordinator stopped serving");
                         },
                         _ = stopped => if watched.dismiss_watchers() {
@@ -165,22 +157,4 @@ fn listen_on(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
-}
-
-fn accept(listener: TcpListener, gate: &Gate) -> impl Stream<Item = io::Result<TcpStream>> {
-    TcpListenerStream::new(listener).then(move |accepted| async move {
-        match &accepted {
-            Ok(connection) => {
-                // These fail only on a connection that is already broken.
-                let _ = connection.set_nodelay(true);
-                let _ = SockRef::from(connection).set_tcp_keepalive(&KEEPALIVE);
-                gate.watch(connection).await;
-            }
-            Err(cause) => {
-                tracing::warn!(%cause, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-        accepted
-    })
 }

@@ -38,10 +38,15 @@ impl Gate {
         let is_admitted = self.token.admits(request.metadata())
             || name.is_some_and(|name| self.token.credential(name).admits(request.metadata()));
         match request.remote_addr() {
-            from if is_admitted => self.strangers.lock().retain(|it| Some(it.address) != from),
+            from if is_admitted => from.into_iter().for_each(|from| self.forget(from)),
             from => tracing::info!(?from, "refused a call without the token"),
         }
         is_admitted
+    }
+
+    /// Stops watching a connection.
+    pub fn forget(&self, from: SocketAddr) {
+        self.strangers.lock().retain(|it| it.address != from);
     }
 
     /// Starts a new connection's time. The oldest makes way for it, so a crowd keeps nobody out.

@@ -4,6 +4,7 @@
 //!
 //! This crate is internal to farwin and may change in any release.
 
+mod connections;
 mod coordinator;
 mod gate;
 mod inquiry;

@@ -15,7 +15,6 @@ use farwin_proto::v1::introspection_server::IntrospectionServer;
 use farwin_proto::v1::names_server::NamesServer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{CoordinatorMessage, RankMessage};
-use tokio::net::TcpStream;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
@@ -23,6 +22,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::connections::Connection;
 use crate::gate::Gate;
 use crate::introspection::{Inspector, metrics};
 use crate::names::Names;
@@ -45,8 +45,7 @@ impl Service {
     /// Serves the health check to anyone, and all else to callers with the token.
     pub async fn serve(
         self,
-        server: Server,
-        connections: impl Stream<Item = io::Result<TcpStream>>,
+        connections: impl Stream<Item = io::Result<Connection>>,
     ) -> Result<(), Box<dyn std::error::Error>> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<CoordinatorServer<Self>>().await;
@@ -76,7 +75,7 @@ impl Service {
             .add_service(InterceptedService::new(reflection().build_v1alpha()?, admit))
             .into_axum_router()
             .route("/metrics", get(scrape).with_state(scraped));
-        let mut server = server.accept_http1(true);
+        let mut server = Server::builder().accept_http1(true);
         Ok(server.add_routes(routes.into()).serve_with_incoming(connections).await?)
     }
 }

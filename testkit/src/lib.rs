@@ -17,7 +17,7 @@ pub use hosts::Hosts;
 /// For one job. It is generous, so that only a hang reaches it.
 pub const TIME_LIMIT: Duration = Duration::from_secs(150);
 
-/// The root of the repository.
+/// The root of the repository, where it was when this crate was built.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the repository")
 }

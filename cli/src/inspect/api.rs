@@ -114,8 +114,7 @@ pub fn warn(cause: anyhow::Error) {
 
 impl Coordinator {
     fn new(Found { address, token }: Found) -> Result<Self> {
-        let endpoint = farwin::internal::Dialler::new(&address)?.endpoint;
-        let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect_lazy();
+        let channel = farwin::internal::Dialler::new(&address, &token, None)?.on_demand(TIMEOUT);
         Ok(Self {
             address,
             client: IntrospectionClient::with_interceptor(channel, Presenter(token)),

@@ -12,6 +12,7 @@ mod joining;
 mod launchers;
 mod named;
 mod output;
+mod secrecy;
 mod serve;
 mod settings;
 mod starting;

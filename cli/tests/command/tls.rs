@@ -47,10 +47,12 @@ fn a_wrong_or_missing_certificate_is_refused_and_named_with_openssl() {
         ("FARWIN_TLS_NAME=elsewhere", "not valid for name"),
         ("FARWIN_TLS_CERT= FARWIN_TLS_KEY=", "CertificateRequired"),
         ("FARWIN_TLS_CERT=other/cert.pem FARWIN_TLS_KEY=other/key.pem", "received fatal alert"),
+        ("FARWIN_TOKEN=guess", "not the coordinator"),
+        ("FARWIN_COORDINATOR=${FARWIN_COORDINATOR#https://}", "put https:// before"),
         ("FARWIN_TLS_CA=", "FARWIN_TLS_CA must be set"),
         ("FARWIN_TLS_CA=key.pem", "holds no certificate in PEM form"),
         ("FARWIN_TLS_KEY=", "must be set together"),
-        ("FARWIN_COORDINATOR=head-node.invalid:7471", "would get the token in plain text"),
+        ("FARWIN_COORDINATOR=head-node.invalid:7471", "no certificate would be asked"),
     ];
     let attempt = |(variables, _)| {
         format!("{variables} FARWIN_SIZE=1 FARWIN_RANK=0 transpose 2>&1 || echo ====\n")

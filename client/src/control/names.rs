@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::session::Carrier;
-use super::{Dialler, stream, wire};
+use super::{Dialler, dial, stream, wire};
 
 /// The owner may have gibibytes to register before it answers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,10 +33,11 @@ pub struct Names {
 pub struct Visit(Streaming<VisitEvent>);
 
 impl Names {
-    pub fn connect(coordinator: &str, token: &str) -> Result<Self> {
+    /// `token` may be the credential of `name`.
+    pub fn connect(coordinator: &str, token: &str, name: &str) -> Result<Self> {
         let token = Token::new(token).map_err(|cause| error!(Arg, "{cause}"))?;
         let address = coordinator.trim().to_owned();
-        let dialler = Dialler::new(&address)?;
+        let dialler = Dialler::new(&address, &token, Some(name))?;
         let (report, reported) = mpsc::channel();
         let carrier = Carrier::spawn(move |stopped| {
             match Builder::new_current_thread().enable_all().build() {
@@ -55,8 +56,9 @@ impl Names {
         let (channel, local_address) = call(&runtime, async move {
             let address_text = address.escape_debug().to_string();
             let dialled = dialler.dial().await;
-            dialled.map_err(|cause| {
-                error!(Other, "cannot reach the coordinator at {address_text}: {cause}")
+            dialled.map_err(|cause| match dial::refusal(&cause) {
+                status if status.code() == Code::Unauthenticated => refusal(status),
+                _ => error!(Other, "cannot reach the coordinator at {address_text}: {cause}"),
             })
         })?;
         Ok(Self {

@@ -162,7 +162,7 @@ async fn read(
 async fn join(joining: &Joining) -> Result<(Pass, Connection)> {
     let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
     let address = joining.coordinator.trim();
-    let pass = Pass { dialler: Dialler::new(address)?, token };
+    let pass = Pass { dialler: Dialler::new(address, &token, None)?, token };
     let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
     let mut pause = FIRST_PAUSE;
     loop {
@@ -239,9 +239,7 @@ fn refusal(joining: &Joining, status: &Status) -> Error {
 impl From<io::Error> for Setback {
     fn from(cause: io::Error) -> Self {
         match cause.kind() {
-            io::ErrorKind::InvalidData => {
-                Self::Refused(Status::permission_denied(format!("TLS has failed: {cause}")))
-            }
+            io::ErrorKind::InvalidData => Self::Refused(super::dial::refusal(&cause)),
             _ => Self::Unreachable(cause.to_string()),
         }
     }

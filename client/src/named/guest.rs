@@ -69,8 +69,8 @@ impl<T: Pod> Guest<T> {
     /// A name that is not published is a `Name` error.
     pub fn open_at(coordinator: &str, credential: &str, name: &str) -> Result<Self> {
         start_logging()?;
-        let opened =
-            Names::connect(coordinator, credential).and_then(|names| Self::visit(names, name));
+        let opened = Names::connect(coordinator, credential, name)
+            .and_then(|names| Self::visit(names, name));
         opened.map_err(|cause| Error::new(cause.class(), format!("cannot open {name:?}: {cause}")))
     }
 
