@@ -88,7 +88,9 @@ fn explained(cause: io::Error, name: Option<&str>) -> io::Error {
         Some(Error::AlertReceived(AlertDescription::AccessDenied)) => {
             io::Error::new(invalid, name.map_or(Mismatch::Token, |_| Mismatch::Credential))
         }
-        Some(Error::AlertReceived(AlertDescription::HandshakeFailure)) => io::Error::new(
+        Some(Error::AlertReceived(
+            AlertDescription::HandshakeFailure | AlertDescription::NoApplicationProtocol,
+        )) => io::Error::new(
             invalid,
             "it does not prove that it holds the token; if it has a certificate, put https:// \
              before its address",
