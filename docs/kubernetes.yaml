@@ -52,7 +52,6 @@ spec:
           command: [heat]
           env:
             - {name: FARWIN_SIZE, value: "4"}
-            - {name: FARWIN_JOB, value: heat}
             - {name: FARWIN_COORDINATOR, value: "coordinator:7471"}
             # It covers scheduling and pulling the image.
             - {name: FARWIN_JOIN_TIMEOUT, value: 10min}

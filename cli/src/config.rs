@@ -51,7 +51,7 @@ pub fn show(options: &Options) -> Result<ExitCode> {
     let launched = placement.as_ref().ok().and_then(Option::as_ref);
     if options.json {
         let settings: Vec<_> = TABLE.iter().map(setting_as_json).collect();
-        let launcher = launched.map(|Placement { launcher, rank, size, job }| {
+        let launcher = launched.map(|Placement { launcher, rank, size, job, .. }| {
             json!({"name": launcher, "rank": rank, "size": size, "job": job})
         });
         json::print(&json!({"settings": settings, "launcher": launcher}))?;
@@ -98,7 +98,7 @@ fn page_row(Row { name, default, accepts, meaning, .. }: &Row) -> String {
     format!("| `{name}` | {default}| {accepts} | {meaning} |\n")
 }
 
-fn print_placement(Placement { launcher, rank, size, job }: &Placement) -> io::Result<()> {
+fn print_placement(Placement { launcher, rank, size, job, .. }: &Placement) -> io::Result<()> {
     let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
     let job = job.as_ref().map(|job| format!(", in job {job:?}")).unwrap_or_default();
     writeln!(io::stdout(), "\n{launcher} says that this is rank {rank}{size}{job}.")

@@ -12,7 +12,7 @@ use std::os::unix::net::{self, UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use farwin::internal::settings::{ENVIRONMENT, SCOPE};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
@@ -49,10 +49,12 @@ impl Whereabouts {
     /// One that was found, rather than given, is passed over with a warning if it fails.
     pub fn find(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Found>> {
         let Some(address) = self.given() else {
-            return Ok(discover()?
-                .into_iter()
-                .filter_map(|found| found.map_err(&mut *warn).ok())
-                .collect());
+            let announced = discover()?;
+            let is_any_announced = !announced.is_empty();
+            let found: Vec<_> =
+                announced.into_iter().filter_map(|found| found.map_err(&mut *warn).ok()).collect();
+            ensure!(!found.is_empty() || !is_any_announced, "no coordinator could be asked");
+            return Ok(found);
         };
         let token = match ENVIRONMENT.token()? {
             Some(token) => token,
@@ -102,11 +104,15 @@ fn discover() -> Result<Vec<Result<Found>>> {
     let names = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
     let names: BTreeSet<_> = names.filter(|name| name.starts_with(&prefix)).collect();
     let find = |name: &str| {
-        // One that has just ended, or is another user's, is not worth a word.
-        let stream = dial(name).ok().filter(is_same_user)?;
         let process = name[prefix.len()..].split('/').next().unwrap_or_default();
         let silent = || format!("the coordinator in process {process} does not answer");
-        hear(stream).with_context(silent).transpose()
+        let stream = match dial(name) {
+            // One that has just ended, or is another user's, is not worth a word.
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return None,
+            Ok(stream) if !is_same_user(&stream) => return None,
+            stream => stream.map_err(Into::into),
+        };
+        stream.and_then(hear).with_context(silent).transpose()
     };
     Ok(names.into_iter().filter_map(find).collect())
 }

@@ -48,10 +48,10 @@ impl Installation {
         self.private.join("modules")
     }
 
-    /// `LD_LIBRARY_PATH` with the library first, unless its folder cannot be written in one.
-    pub fn library_path(&self) -> Option<OsString> {
+    /// A value of `LD_LIBRARY_PATH` with the library first, unless its folder cannot be written in one.
+    pub fn library_path(&self, inherited: Option<OsString>) -> Option<OsString> {
         // An empty entry would mean the current folder.
-        let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+        let inherited = inherited.filter(|path| !path.is_empty());
         let inherited = inherited.iter().flat_map(env::split_paths);
         env::join_paths([self.private.clone()].into_iter().chain(inherited)).ok()
     }

@@ -85,7 +85,12 @@ const ALIASES: [(&str, &str); 7] = [
 ];
 
 fn main() -> ExitCode {
-    let Arguments { command } = Arguments::parse_from(without_alias(std::env::args_os().collect()));
+    let mut arguments = without_alias(std::env::args_os().collect());
+    let line = run::take_line(&mut arguments);
+    let Arguments { mut command } = Arguments::parse_from(arguments);
+    if let Command::Run(options) = &mut command {
+        options.line = line;
+    }
     perform(command).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         ExitCode::FAILURE
@@ -123,10 +128,6 @@ fn without_alias(mut arguments: Vec<OsString>) -> Vec<OsString> {
     else {
         return arguments;
     };
-    if let Some(first) = arguments.get_mut(1).filter(|first| subcommand == "run" && *first == "-np")
-    {
-        *first = "-n".into();
-    }
     arguments.splice(..1, ["farwin".into(), subcommand.into()]);
     arguments
 }

@@ -33,7 +33,7 @@ pub fn advertised(listener: SocketAddr) -> String {
 }
 
 /// In the kernel's order, which has real interfaces before the bridges that were made later.
-fn interface_addresses() -> Vec<IpAddr> {
+pub fn interface_addresses() -> Vec<IpAddr> {
     let address = |InterfaceAddress { flags, address, .. }| {
         let address = address.filter(|_| flags.contains(InterfaceFlags::IFF_RUNNING))?;
         let ipv4 = address.as_sockaddr_in().map(|address| address.ip().into());

@@ -67,7 +67,8 @@ fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
     let token = if options.listen.is_some() { given_token() } else { given_or_made_token() }?;
     // Blocked before the coordinator's thread exists, so that only the wait below takes them.
     let stop_signals = Signal::SIGINT | Signal::SIGTERM;
-    SigSet::thread_block(&stop_signals)?;
+    // A batch system warns every process of a job, and the ranks then need their coordinator.
+    SigSet::thread_block(&(stop_signals | Signal::SIGUSR1 | Signal::SIGUSR2))?;
     let coordinator = start(options, &token)?;
     let signal = hosting(&options.window, &coordinator, &token, || {
         // Serving matters more than being heard.
@@ -84,7 +85,7 @@ fn serve_until_stopped(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The command gets the user's limit on open files, and the signals that would end this process.
+/// The command gets the user's limit on open files, and the signals that are sent to this process.
 fn serve_command(
     options: &Options,
     command: &mut Command,
@@ -118,10 +119,16 @@ fn run_to_its_end(command: &mut Command, signals: &Signals) -> Result<ExitCode> 
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(ExitCode::from(code.unwrap_or(1) as u8));
         }
-        if let Event::Interrupt(Interrupt { signal, from_keyboard: false }) =
-            signals.next(None, None)?
-        {
-            let _ = kill(Pid::from_raw(child.id() as i32), signal);
+        let pid = Pid::from_raw(child.id() as i32);
+        match signals.next(None, None)? {
+            Event::Interrupt(Interrupt { signal, from_keyboard: false }) => {
+                let _ = kill(pid, signal).and_then(|()| kill(pid, Signal::SIGCONT));
+            }
+            Event::Notice(notice) => {
+                notice.pass_to(pid);
+                notice.obey()?;
+            }
+            _ => {}
         }
     }
 }

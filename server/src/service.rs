@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -14,7 +15,7 @@ use farwin_proto::v1::coordinator_server::{Coordinator, CoordinatorServer};
 use farwin_proto::v1::introspection_server::IntrospectionServer;
 use farwin_proto::v1::names_server::NamesServer;
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{CoordinatorMessage, RankMessage};
+use farwin_proto::v1::{CoordinatorMessage, Join, RankMessage};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
@@ -40,6 +41,15 @@ pub struct Service {
 impl Service {
     pub fn new(switchboard: Arc<Switchboard>, gate: Gate) -> Self {
         Self { names: Names::new(Arc::clone(&switchboard), gate.clone()), switchboard, gate }
+    }
+
+    /// Gives the other ranks of its job time to arrive, before a rank joins some that look different.
+    async fn hesitate(&self, join: &Join) {
+        let millis = join.origin.unwrap_or_default().hesitation_millis;
+        let end = Instant::now() + Duration::from_millis(millis.into());
+        while Instant::now() < end && self.switchboard.inspect(|jobs| jobs.is_in_doubt(join)) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     /// Serves the health check to anyone, and all else to callers with the token.
@@ -106,6 +116,7 @@ impl Coordinator for Service {
         let Some(RankMessage { kind: Some(Kind::Join(join)) }) = incoming.message().await? else {
             return Err(Refusal::Invalid("the first message must be a Join".into()).into());
         };
+        self.hesitate(&join).await;
         let (stream, outgoing) = self.switchboard.connect(join)?;
         let (switchboard, names) = (Arc::clone(&self.switchboard), self.names.clone());
         tokio::spawn(async move {
@@ -151,7 +162,7 @@ impl From<Refusal> for Status {
         let message = refusal.to_string();
         match refusal {
             Refusal::Version(_) => Self::failed_precondition(message),
-            Refusal::Invalid(_) => Self::invalid_argument(message),
+            Refusal::Invalid(_) | Refusal::Ambiguous => Self::invalid_argument(message),
             Refusal::Taken { .. } => Self::already_exists(message),
             Refusal::Limit(_) => Self::resource_exhausted(message),
             Refusal::Gone(_) | Refusal::Ended(_) | Refusal::Expelled => Self::aborted(message),

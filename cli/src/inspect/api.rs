@@ -71,12 +71,15 @@ impl Selection {
 
     pub async fn jobs(&self, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Handle>> {
         let (mut handles, mut has_asked_all) = (Vec::new(), true);
-        for coordinator in self.coordinators(&mut warn)? {
+        let mut pass_over = |cause| {
+            has_asked_all = false;
+            warn(cause);
+        };
+        for coordinator in self.coordinators(&mut pass_over)? {
             let jobs = coordinator.jobs().await.with_context(|| coordinator.cannot_ask());
             let jobs = match jobs {
                 Err(cause) if self.whereabouts.given().is_none() => {
-                    warn(cause);
-                    has_asked_all = false;
+                    pass_over(cause);
                     continue;
                 }
                 jobs => jobs?.into_iter(),

@@ -93,8 +93,12 @@ impl Target {
     /// Opens the window on the one coordinator that has it.
     fn open<T: farwin::bytemuck::Pod>(&self) -> Result<(Guest<T>, Found)> {
         let Self { name, whereabouts } = self;
-        let mut opened = Vec::new();
-        for found in whereabouts.find(&mut |cause| complain(format_args!("{cause:#}")))? {
+        let (mut opened, mut has_asked_all) = (Vec::new(), true);
+        let mut pass_over = |cause| {
+            has_asked_all = false;
+            complain(format_args!("{cause:#}"));
+        };
+        for found in whereabouts.find(&mut pass_over)? {
             match Guest::open_at(&found.address, found.token.reveal(), name) {
                 Err(absent)
                     if absent.class() == ErrorClass::Name && whereabouts.given().is_none() => {}
@@ -109,6 +113,10 @@ impl Target {
             );
         }
         let Some(only) = opened.pop() else {
+            ensure!(
+                has_asked_all,
+                "{name:?} was not found, but not every coordinator could be asked"
+            );
             bail!(
                 "none of your jobs on this machine publishes {name:?}; `farwin serve --window` hosts a window"
             );

@@ -41,7 +41,11 @@ pub fn watch(supervisor: Pid, signals: &Signals) -> Result<u8> {
     let status = loop {
         match signals.next(None, None)? {
             Event::Interrupt(Interrupt { signal, from_keyboard: false }) => {
-                kill(supervisor, signal)?;
+                kill(supervisor, signal).and_then(|()| kill(supervisor, Signal::SIGCONT))?;
+            }
+            Event::Notice(notice) => {
+                notice.pass_to(supervisor);
+                notice.obey()?;
             }
             Event::Child(_) => {
                 if let Some((_, status)) = processes::reap(supervisor) {

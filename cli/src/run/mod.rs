@@ -7,6 +7,9 @@
 mod blame;
 mod cores;
 mod guard;
+mod host_list;
+mod hosts;
+mod line;
 mod lines;
 mod output;
 mod processes;
@@ -21,19 +24,25 @@ use anyhow::Result;
 use clap::ValueEnum;
 use farwin_proto::limits;
 
+use crate::complain;
 use guard::Role;
+use line::{Line, Request};
 use signals::Signals;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "farwin run -n <N> [OPTIONS] <PROGRAM> [ARGS]...",
+    override_usage = "farwin run -n <N> [OPTIONS] <PROGRAM> [ARGS]... [: -n <N> <PROGRAM> [ARGS]...]...",
     after_help = "\
 Output is passed on by whole lines, and standard input goes to rank 0. If a rank fails, the
 others are ended and the exit status is that rank's.
 
+The usual options of MPICH's mpiexec and Open MPI's mpirun work too, such as -np, -wdir, -x, -env,
+-genv, -ppn, -l and --timeout, and -host or -hostfile if they name only this machine.
+
 Examples:
   farwin run -n 4 ./heat
-  farwin run -n 2 --transport tcp ./app --its-own-option"
+  farwin run -n 2 --transport tcp ./app --its-own-option
+  farwin run -n 1 ./manager : -n 3 ./worker"
 )]
 pub struct Options {
     /// How many ranks to start
@@ -53,9 +62,12 @@ pub struct Options {
     #[arg(long)]
     keep_going: bool,
 
-    /// The program that each rank runs, and its arguments
+    /// The program that each rank runs, and its arguments. After `--`, a `:` is one of them
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    _command: Vec<OsString>,
+
+    #[arg(skip)]
+    pub line: Line,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,6 +84,35 @@ enum Bind {
     Cores,
     /// Leave it to the kernel
     None,
+}
+
+/// Reads the line of `farwin run`, which clap cannot, and leaves clap farwin's own options. Exits
+/// as clap does if there is nothing to run.
+pub fn take_line(arguments: &mut Vec<OsString>) -> Line {
+    if arguments.get(1).is_none_or(|command| command != "run") || arguments.len() == 2 {
+        return Line::default();
+    }
+    let request = line::parse(&arguments.split_off(2), &hosts::read).and_then(|request| {
+        if let Request::Run(line) = &request {
+            hosts::refuse_others(line)?;
+        }
+        Ok(request)
+    });
+    match request {
+        Ok(Request::Run(line)) => {
+            arguments.extend(line.own_options.iter().cloned());
+            arguments.extend([format!("--ranks={}", line.size()).into(), "--".into()]);
+            arguments.extend(line.programs[0].command.iter().cloned());
+            return line;
+        }
+        Ok(Request::Help) => arguments.push("--help".into()),
+        Ok(Request::Version) => arguments[1] = "--version".into(),
+        Err(cause) => {
+            complain(format_args!("{cause:#}"));
+            std::process::exit(2);
+        }
+    }
+    Line::default()
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {

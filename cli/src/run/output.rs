@@ -24,6 +24,10 @@ struct Outlet {
     file: File,
     /// By rank, while open.
     pipes: Vec<Option<PipeReader>>,
+    /// Starts each line, with the rank in place of `%r`.
+    label: String,
+    /// By rank, whether it has written part of a line.
+    is_mid_line: Vec<bool>,
     lines: Lines,
     failure: Option<io::Error>,
 }
@@ -38,15 +42,23 @@ pub struct Relay {
 }
 
 impl Pipes {
-    pub fn new() -> io::Result<Self> {
+    /// `labels` are those of standard output and of standard error.
+    pub fn new(labels: &[String; 2]) -> io::Result<Self> {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
         let identity = |file: &File| file.metadata().map(|file| (file.dev(), file.ino()));
         // One pipe for both then keeps each rank's lines in the order written.
-        let is_one_file = identity(&stdout)? == identity(&stderr)?;
+        let is_one_file = identity(&stdout)? == identity(&stderr)? && labels[0] == labels[1];
         let files = [stdout].into_iter().chain((!is_one_file).then_some(stderr));
-        let outlet = |file| Outlet { file, pipes: vec![], lines: Lines::default(), failure: None };
-        Ok(Self { outlets: files.map(outlet).collect(), clock: Duration::ZERO })
+        let outlet = |(file, label)| Outlet {
+            file,
+            pipes: vec![],
+            label,
+            is_mid_line: vec![],
+            lines: Lines::default(),
+            failure: None,
+        };
+        Ok(Self { outlets: files.zip(labels.clone()).map(outlet).collect(), clock: Duration::ZERO })
     }
 
     /// The standard output and standard error of the next rank.
@@ -131,6 +143,7 @@ impl Outlet {
     fn add_pipe(&mut self) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
         self.pipes.push(Some(reader));
+        self.is_mid_line.push(false);
         self.lines.add_source();
         Ok(writer)
     }
@@ -140,7 +153,17 @@ impl Outlet {
         match pipe.read(buffer) {
             Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => self.close(rank),
-            Ok(count) => self.lines.push(rank, &buffer[..count], now),
+            Ok(count) if self.label.is_empty() => self.lines.push(rank, &buffer[..count], now),
+            Ok(count) => {
+                let (label, mut labelled) = (self.label.replace("%r", &rank.to_string()), vec![]);
+                for piece in buffer[..count].split_inclusive(|&byte| byte == b'\n') {
+                    if !std::mem::replace(&mut self.is_mid_line[rank], !piece.ends_with(b"\n")) {
+                        labelled.extend(label.as_bytes());
+                    }
+                    labelled.extend(piece);
+                }
+                self.lines.push(rank, &labelled, now);
+            }
         }
     }
 

@@ -1,9 +1,11 @@
 //! Starts a rank: its environment, its standard streams and its tie to the supervisor.
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
+use std::path::{self, PathBuf};
 use std::process::{Command, Stdio};
 
 use clap::ValueEnum;
@@ -11,8 +13,9 @@ use farwin_proto::Token;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, getpid, getppid};
+use nix::unistd::{AccessFlags, Pid, access, getpid, getppid};
 
+use super::line::Program;
 use super::{Bind, Options, cores};
 use crate::installation::Installation;
 
@@ -23,8 +26,8 @@ pub struct Launch<'a> {
     coordinator: SocketAddr,
     token: Token,
     cpus: Option<Vec<Vec<usize>>>,
-    /// Puts farwin's MPI library before any other, if it is there.
-    library_path: Option<OsString>,
+    /// Its MPI library goes before any other.
+    installation: Option<Installation>,
     /// The soft and hard limits that the user set.
     open_files: (rlim_t, rlim_t),
 }
@@ -43,15 +46,23 @@ impl<'a> Launch<'a> {
         };
         let open_files @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-        let library_path = Installation::find().ok().and_then(|found| found.library_path());
-        Ok(Self { options, job, coordinator, token, cpus, library_path, open_files })
+        let installation = Installation::find().ok();
+        Ok(Self { options, job, coordinator, token, cpus, installation, open_files })
     }
 
     /// The caller reaps the rank. The kernel kills it when the calling thread ends.
     pub fn start(&self, rank: u32, [stdout, stderr]: [PipeWriter; 2]) -> io::Result<Pid> {
-        let mut command = Command::new(&self.options.command[0]);
-        command.args(&self.options.command[1..]).stdout(stdout).stderr(stderr);
-        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        let line = &self.options.line;
+        let program = line.program_of(rank);
+        let mut command = Command::new(locate(program));
+        command.arg0(&program.command[0]).args(&program.command[1..]).stdout(stdout).stderr(stderr);
+        command.stdin(if line.reader == Some(rank) { Stdio::inherit() } else { Stdio::null() });
+        if let Some(folder) = &program.folder {
+            let absent = |cause| io::Error::other(format!("cannot enter {folder:?}: {cause}"));
+            let folder = folder.join(".").canonicalize().map_err(absent)?;
+            command.env("PWD", &folder).current_dir(folder);
+        }
+        command.envs(program.variables.iter().map(|(name, value)| (name, value)));
         self.set_environment(&mut command, rank);
 
         let (supervisor, (soft, hard)) = (getpid(), self.open_files);
@@ -78,7 +89,9 @@ impl<'a> Launch<'a> {
         if let Some(transport) = self.options.transport.and_then(|kind| kind.to_possible_value()) {
             command.env("FARWIN_TRANSPORT", transport.get_name());
         }
-        command.envs(self.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+        let inherited = variable(self.options.line.program_of(rank), "LD_LIBRARY_PATH");
+        let library_path = self.installation.as_ref().and_then(|it| it.library_path(inherited));
+        command.envs(library_path.map(|path| ("LD_LIBRARY_PATH", path)));
         match &self.cpus {
             Some(shares) => {
                 let cpus: Vec<_> = shares[rank as usize].iter().map(usize::to_string).collect();
@@ -87,5 +100,27 @@ impl<'a> Launch<'a> {
             // An inherited value would put every rank on the same CPUs.
             None => command.env_remove("FARWIN_CPUS"),
         };
+    }
+}
+
+/// As the program's ranks get it.
+fn variable(program: &Program, name: &str) -> Option<OsString> {
+    let given = program.variables.iter().rfind(|(given, _)| given == name);
+    given.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
+}
+
+/// As Open MPI does, looks in `-path`, in `PATH`, and then in the ranks' folder and in this one.
+fn locate(program: &Program) -> PathBuf {
+    let name = &program.command[0];
+    let is_bare = !name.as_encoded_bytes().contains(&b'/');
+    let lists = [program.path.clone(), variable(program, "PATH")];
+    let searched = lists.iter().flatten().filter(|_| is_bare).flat_map(env::split_paths);
+    let folders = searched.chain(program.folder.clone()).chain([PathBuf::new()]);
+    let can_run = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    let found = folders.map(|folder| folder.join(name)).find(can_run);
+    match found.and_then(|found| path::absolute(found).ok()) {
+        // A script is told its path as it was given.
+        Some(found) if is_bare || program.folder.is_some() => found,
+        _ => name.into(),
     }
 }

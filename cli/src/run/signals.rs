@@ -1,12 +1,13 @@
 //! Signals as events that are read, rather than handlers that interrupt.
 
+use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
@@ -17,6 +18,8 @@ pub enum Event {
     Child(Pid),
     /// The job is asked to end.
     Interrupt(Interrupt),
+    /// A signal that is the job's own business.
+    Notice(Notice),
     /// The descriptor that was given is readable or closed.
     Readable,
     Deadline,
@@ -29,11 +32,56 @@ pub struct Interrupt {
     pub from_keyboard: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Notice {
+    /// It may be a real-time signal, which has no name.
+    pub number: c_int,
+    /// None if it was the kernel, which tells every process that it means.
+    pub sender: Option<Pid>,
+}
+
+/// What batch systems send to warn, suspend or resume a job, and what users send for their own ends.
+const NOTICES: [Signal; 13] = {
+    use Signal::*;
+    [
+        SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM, SIGVTALRM, SIGPROF, SIGPWR, SIGIO, SIGWINCH,
+        SIGABRT, SIGTSTP, SIGCONT,
+    ]
+};
+
+impl Notice {
+    /// The process may have ended meanwhile.
+    pub fn pass_to(self, process: Pid) {
+        if self.sender.is_some() {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::kill(process.as_raw(), self.number) };
+        }
+    }
+
+    /// Stops this process if the notice asks for that, so that a shell sees its command stop.
+    pub fn obey(self) -> Result<()> {
+        if self.number == libc::SIGTSTP {
+            let stop = SigSet::from(Signal::SIGTSTP);
+            raise(Signal::SIGTSTP)?;
+            stop.thread_unblock()?;
+            stop.thread_block()?;
+        }
+        Ok(())
+    }
+}
+
 impl Signals {
     /// Blocks the signals of interest, for this thread and all that it starts.
     pub fn take_over() -> Result<Self> {
         let mut set = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM;
         set.add(Signal::SIGHUP);
+        set.extend(NOTICES);
+        let mut raw = *set.as_ref();
+        // SAFETY: the set has been initialised, and the numbers are those of signals.
+        let set = unsafe {
+            (libc::SIGRTMIN()..=libc::SIGRTMAX()).for_each(|it| _ = libc::sigaddset(&mut raw, it));
+            SigSet::from_sigset_t_unchecked(raw)
+        };
         set.thread_block()?;
         // SAFETY: no handler function is installed.
         unsafe {
@@ -56,11 +104,18 @@ impl Signals {
     pub fn next(&self, also: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> Result<Event> {
         loop {
             if let Some(info) = self.0.read_signal()? {
-                let signal = Signal::try_from(info.ssi_signo as i32)?;
-                let from_keyboard = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
-                return Ok(match signal {
-                    Signal::SIGCHLD => Event::Child(Pid::from_raw(info.ssi_pid as i32)),
-                    _ => Event::Interrupt(Interrupt { signal, from_keyboard }),
+                let (number, process) =
+                    (info.ssi_signo as c_int, Pid::from_raw(info.ssi_pid as i32));
+                let from_kernel = info.ssi_code == libc::SI_KERNEL;
+                return Ok(match Signal::try_from(number) {
+                    Ok(Signal::SIGCHLD) => Event::Child(process),
+                    Ok(signal) if !NOTICES.contains(&signal) => {
+                        let from_keyboard = from_kernel && signal != Signal::SIGHUP;
+                        Event::Interrupt(Interrupt { signal, from_keyboard })
+                    }
+                    _ => {
+                        Event::Notice(Notice { number, sender: (!from_kernel).then_some(process) })
+                    }
                 });
             }
             let watched = [self.0.as_fd()].into_iter().chain(also);

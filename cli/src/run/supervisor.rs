@@ -15,7 +15,7 @@ use nix::unistd::{Pid, getppid};
 use super::blame::{self, Verdict};
 use super::output::{Pipes, Relay};
 use super::ranks::Launch;
-use super::signals::{Event, Interrupt, Signals};
+use super::signals::{Event, Interrupt, Notice, Signals};
 use super::{Options, processes};
 use crate::complain;
 
@@ -25,6 +25,11 @@ const GRACE: Duration = Duration::from_secs(2);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 /// How long an interrupted launcher waits for its output to be read.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A signal to both of the launcher's processes arrives twice within this time, and counts once.
+const ECHO: Duration = Duration::from_millis(100);
+/// As the `timeout` command has it.
+const TIMED_OUT: u8 = 124;
 
 /// Why the job is over.
 enum Ending {
@@ -41,6 +46,7 @@ enum Ending {
     Abandoned {
         rank: u32,
     },
+    TimedOut(Duration),
     Interrupted(Interrupt),
 }
 
@@ -54,10 +60,12 @@ struct Supervisor<'a> {
     /// By rank.
     exits: Vec<Option<ExitStatus>>,
     first_failed_exit: Option<(u32, Instant)>,
+    last_notice: Option<(Notice, Instant)>,
 }
 
 /// Runs the job, and returns the launcher's exit status.
 pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8> {
+    let time_limit = options.line.time_limit()?;
     let token = generate_token()?;
     let coordinator = Coordinator::bind((Ipv4Addr::LOCALHOST, 0), token.clone())
         .context("cannot start the coordinator on 127.0.0.1")?;
@@ -74,14 +82,15 @@ pub fn supervise(options: &Options, guard: Pid, signals: &Signals) -> Result<u8>
         running: HashMap::new(),
         exits: vec![None; options.ranks as usize],
         first_failed_exit: None,
+        last_notice: None,
     };
 
     let _kill_on_error = KillOnDrop;
-    let mut pipes = Pipes::new()?;
+    let mut pipes = Pipes::new(&options.line.labels)?;
     let started = supervisor.start(&launch, &mut pipes);
     let mut relay = pipes.relay()?;
     let ending = match started {
-        Ok(()) => supervisor.wait()?,
+        Ok(()) => supervisor.wait(time_limit)?,
         Err(ending) => ending,
     };
     let interrupted = supervisor.end_processes(&ending)?;
@@ -110,7 +119,8 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn wait(&mut self) -> Result<Ending> {
+    fn wait(&mut self, time_limit: Option<Duration>) -> Result<Ending> {
+        let end = time_limit.and_then(|limit| Instant::now().checked_add(limit));
         loop {
             let mut deadline = None;
             let departures = self.coordinator.departures(&self.job);
@@ -131,11 +141,27 @@ impl Supervisor<'_> {
             } else if let Some(rank) = self.abandoned_rank(&departures) {
                 return Ok(Ending::Abandoned { rank });
             }
-            match self.signals.next(None, deadline)? {
+            if let Some(limit) = time_limit.filter(|_| end.is_some_and(|end| end <= Instant::now()))
+            {
+                return Ok(Ending::TimedOut(limit));
+            }
+            match self.signals.next(None, deadline.into_iter().chain(end).min())? {
+                Event::Notice(notice) => self.pass_on(notice),
                 Event::Child(first) => self.reap(first),
                 Event::Interrupt(interrupt) => return Ok(Ending::Interrupted(interrupt)),
                 Event::Readable | Event::Deadline => {}
             }
+        }
+    }
+
+    /// To all that the ranks have started too, since a rank is often a script around the program.
+    fn pass_on(&mut self, notice: Notice) {
+        let is_echo = |&mut (last, at): &mut (Notice, Instant)| {
+            last.number == notice.number && last.sender != notice.sender && at.elapsed() < ECHO
+        };
+        if self.last_notice.take_if(is_echo).is_none() {
+            processes::descendants().into_iter().for_each(|process| notice.pass_to(process));
+            self.last_notice = Some((notice, Instant::now()));
         }
     }
 
@@ -184,6 +210,7 @@ impl Supervisor<'_> {
             match self.signals.next(None, Some(deadline))? {
                 Event::Child(first) => self.reap(first),
                 Event::Interrupt(_) => interrupted = true,
+                Event::Notice(notice) => self.pass_on(notice),
                 Event::Readable | Event::Deadline => {}
             }
         }
@@ -201,7 +228,7 @@ fn drain(relay: &mut Relay, signals: &Signals, interrupted: bool) -> Result<bool
             Event::Readable => return Ok(true),
             Event::Deadline => return Ok(false),
             Event::Interrupt(_) => deadline = deadline.or(Some(Instant::now() + DRAIN_TIMEOUT)),
-            Event::Child(_) => {}
+            Event::Child(_) | Event::Notice(_) => {}
         }
     }
 }
@@ -214,19 +241,23 @@ impl Ending {
             Self::NotStarted { .. } => 126,
             Self::Failed { status, .. } => processes::shell_status(*status),
             Self::Abandoned { .. } => 1,
+            Self::TimedOut(_) => TIMED_OUT,
             Self::Interrupted(interrupt) => 128 + interrupt.signal as u8,
         }
     }
 
     fn report(&self, options: &Options) {
-        let program = &options.command[0];
+        let program = |rank| &options.line.program_of(rank).command[0];
         match self {
             Self::Succeeded | Self::Interrupted(_) => {}
             Self::NotStarted { rank: 0, cause } => {
-                complain(format_args!("cannot run {program:?}: {cause}"));
+                complain(format_args!("cannot run {:?}: {cause}", program(0)));
             }
             Self::NotStarted { rank, cause } => {
-                complain(format_args!("cannot run {program:?} as rank {rank}: {cause}"));
+                complain(format_args!("cannot run {:?} as rank {rank}: {cause}", program(*rank)));
+            }
+            Self::TimedOut(limit) => {
+                complain(format_args!("the job was ended at its time limit of {limit:?}"));
             }
             Self::Abandoned { rank } => {
                 complain(format_args!(

@@ -31,8 +31,10 @@ pub struct Joining {
     pub coordinator: String,
     /// The coordinator's token. Whitespace around it does not count.
     pub token: String,
-    /// Tells the job from others on the same coordinator.
+    /// The job's name.
     pub job: String,
+    /// Tells the job from others of that name.
+    pub origin: farwin_proto::v1::Origin,
     /// This rank.
     pub rank: Peer,
     /// How many ranks the job has.

@@ -25,6 +25,7 @@ pub fn simulate_rank(
         coordinator: coordinator.to_string(),
         token: token.into(),
         job: "simulation".into(),
+        origin: Default::default(),
         rank: Peer(rank),
         size,
         member: Member { host, machine, hostname, pid: rank },

@@ -61,6 +61,7 @@ fn joining(address: impl ToString, rank: u32, size: u32) -> Joining {
         coordinator: address.to_string(),
         token: format!(" {TOKEN}\n"),
         job: "job".into(),
+        origin: Default::default(),
         rank: Peer(rank),
         size,
         member: member(rank),

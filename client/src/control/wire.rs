@@ -39,6 +39,7 @@ pub fn join(joining: &Joining, resumed_run: &[u8]) -> Kind {
     Kind::Join(v1::Join {
         protocol_version: PROTOCOL_VERSION,
         job: joining.job.clone(),
+        origin: Some(joining.origin),
         rank: joining.rank.0,
         size: joining.size,
         member: Some(encode_member(joining.member.clone())),

@@ -86,6 +86,7 @@ impl Runtime {
             coordinator,
             token,
             job,
+            origin: Default::default(),
             rank: Peer(0),
             size: 1,
             timeout: ENVIRONMENT.value(&table::JOIN_TIMEOUT)?,
@@ -141,11 +142,12 @@ impl Runtime {
     }
 
     fn join(launch: Launch, member: Member, mut means: Means) -> Result<Self> {
-        let Launch { coordinator, token, job, rank, size, timeout } = launch;
+        let Launch { coordinator, token, job, origin, rank, size, timeout } = launch;
         let joining = Joining {
             coordinator,
             token: token.clone(),
             job,
+            origin,
             rank,
             size,
             member,

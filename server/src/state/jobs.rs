@@ -8,6 +8,7 @@ use farwin_proto::{PROTOCOL_VERSION, limits};
 use prost::bytes::Bytes;
 
 use super::job::Job;
+use super::kin::Kin;
 use super::roll::{self, Roll};
 use super::{Departure, Effects, Refusal, StreamId};
 
@@ -19,6 +20,8 @@ pub struct Jobs {
     /// The runs of each name, oldest first. There can be several, as a rank that has left may
     /// join again before its peers have finished. Only the newest can be forming.
     by_name: HashMap<String, Vec<u64>>,
+    /// Has the same keys.
+    pub(super) kin: HashMap<String, Kin>,
     supervised: HashMap<String, Supervision>,
     messages_of_ended_runs: u64,
     /// What has happened since they were last taken, without the time.
@@ -40,6 +43,7 @@ impl Jobs {
             next_run: 0,
             runs: HashMap::new(),
             by_name: HashMap::new(),
+            kin: HashMap::new(),
             supervised: HashMap::new(),
             messages_of_ended_runs: 0,
             events: Vec::new(),
@@ -47,7 +51,11 @@ impl Jobs {
     }
 
     /// Seats a rank. A refusal changes nothing.
-    pub fn join(&mut self, join: Join, effects: &mut Effects) -> Result<StreamId, Refusal> {
+    pub(super) fn join_as_named(
+        &mut self,
+        join: Join,
+        effects: &mut Effects,
+    ) -> Result<StreamId, Refusal> {
         let member = well_formed(&join)?.clone();
         if !join.resumed_run.is_empty() {
             return self.resume(join, member, effects);
@@ -154,7 +162,7 @@ impl Jobs {
         self.runs.get(&stream.run).map_or(Liveness::Left, |job| roll::liveness(job, stream.rank))
     }
 
-    fn runs_of(&self, name: &str) -> impl Iterator<Item = (u64, &Job)> {
+    pub(super) fn runs_of(&self, name: &str) -> impl Iterator<Item = (u64, &Job)> {
         let runs = self.by_name.get(name).into_iter().flatten();
         runs.filter_map(|run| Some((*run, self.runs.get(run)?)))
     }
@@ -216,6 +224,7 @@ impl Jobs {
             runs.retain(|&other| other != run);
             if runs.is_empty() {
                 self.by_name.remove(&job.name);
+                self.kin.remove(&job.name);
             }
         }
         self.runs.remove(&run);

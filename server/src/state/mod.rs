@@ -4,6 +4,8 @@
 mod exchange;
 mod job;
 mod jobs;
+mod kin;
+mod matching;
 mod muster;
 mod refusal;
 mod roll;

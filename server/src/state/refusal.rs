@@ -19,6 +19,11 @@ pub enum Refusal {
          job its own name in FARWIN_JOB"
     )]
     Taken { rank: u32, pid: u32 },
+    #[error(
+        "several jobs that were started by hand are forming, and nothing tells which this rank \
+         belongs to; give each job its own name in FARWIN_JOB"
+    )]
+    Ambiguous,
     #[error("{0}")]
     Limit(String),
     #[error("rank {0} was gone before every rank had joined")]

@@ -18,7 +18,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 
 struct Top<'a> {
     selection: &'a Selection,
-    job: Option<Handle>,
+    /// Or why there is none.
+    job: Result<Handle, String>,
     /// The id of the window whose traffic is shown.
     window: Option<String>,
     /// The latest sample, or why there is none.
@@ -33,7 +34,7 @@ enum Next {
 
 pub async fn show(selection: &Selection) -> Result<()> {
     ensure!(stdout().is_terminal(), "`farwin top` needs a terminal; try `farwin ls --json`");
-    let job = selection.some_jobs().await?.into_iter().next();
+    let job = Ok(selection.some_jobs().await?.swap_remove(0));
     let top = Top { selection, job, window: None, shown: Err(String::new()) };
     let outcome = match ratatui::try_init().context("cannot take over the terminal") {
         Ok(mut terminal) => top.run(&mut terminal).await,
@@ -56,8 +57,9 @@ impl Top<'_> {
     }
 
     async fn sample(&mut self) {
-        let Some(job) = &self.job else {
-            return self.shown = Err(self.selection.nothing_found());
+        let job = match &self.job {
+            Ok(job) => job,
+            Err(why) => return self.shown = Err(why.clone()),
         };
         let sample = Sample::take(job, self.window.as_deref(), self.shown.as_ref().ok()).await;
         self.shown = sample.map_err(|cause| format!("job {}: {cause}", job.title()));
@@ -65,15 +67,19 @@ impl Top<'_> {
     }
 
     async fn next_job(&mut self) {
-        let jobs = self.selection.jobs(drop).await.unwrap_or_default();
+        let mut warning = None;
+        let (jobs, why_none) = match self.selection.jobs(|cause| warning = Some(cause)).await {
+            Ok(jobs) => (jobs, self.selection.nothing_found()),
+            Err(cause) => (Vec::new(), format!("{:#}", warning.unwrap_or(cause))),
+        };
         let is_shown = |job: &Handle| {
-            self.job.as_ref().is_some_and(|shown| {
+            self.job.as_ref().is_ok_and(|shown| {
                 (&shown.coordinator.address, &shown.job.name)
                     == (&job.coordinator.address, &job.job.name)
             })
         };
         let next = jobs.iter().position(is_shown).map_or(0, |index| (index + 1) % jobs.len());
-        (self.job, self.window) = (jobs.into_iter().nth(next), None);
+        (self.job, self.window) = (jobs.into_iter().nth(next).ok_or(why_none), None);
         self.shown = Err(String::new());
     }
 

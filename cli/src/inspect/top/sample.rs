@@ -48,7 +48,11 @@ impl Sample {
         let selected = kept.or(busiest).map(|window| window.id.clone());
         let mut traffic = Matrix::new();
         if let Some(id) = &selected {
-            for part in job.window(id).await.map(|found| found.parts).unwrap_or_default() {
+            let parts = match job.window(id).await {
+                Err(freed) if freed.is_not_found() => Vec::new(),
+                found => found?.parts,
+            };
+            for part in parts {
                 traffic.extend(part.traffic.iter().map(|to| ((part.rank, to.peer), to.bytes())));
             }
         }

@@ -1,5 +1,8 @@
 //! Finding coordinators, following their events, and serving a command.
 
+use std::fs::File;
+
+use nix::pty::{Winsize, openpty};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -47,6 +50,33 @@ async fn events_are_printed_until_the_coordinator_stops() {
     let expected = ["RANK_JOINED", "JOB_STARTED", "RANK_LEFT", "JOB_ENDED"];
     let kinds: Vec<_> = watch.text().lines().map(kind).collect();
     assert_eq!(kinds, expected.map(|kind| format!("EVENT_KIND_{kind}")));
+}
+
+#[test]
+fn no_command_says_that_there_is_nothing_when_it_could_not_ask() {
+    let scope = private_scope();
+    let command = |arguments: &[&str]| {
+        let mut command = farwin(arguments);
+        command.env("FARWIN_SCOPE", &scope);
+        command
+    };
+    let mut server = start(&mut command(&["serve", "--window", "w=8"]));
+    server.stdout.until("listening on ");
+    let size = Winsize { ws_row: 24, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+    let terminal = openpty(Some(&size), None).unwrap();
+    let side = || terminal.slave.try_clone().unwrap();
+    let _top = start(command(&["top"]).stdin(side()).stdout(side()));
+    let mut screen = Tap::new(Some(File::from(terminal.master.try_clone().unwrap())));
+    screen.until("FLAVOR");
+
+    server.signal(Signal::SIGSTOP);
+    let lines: [&[_]; 5] = [&["ls"], &["why"], &["watch"], &["inspect", "w"], &["get", "w"]];
+    for asking in lines.map(|line| start(&mut command(line))) {
+        let ended = asking.finish();
+        assert_eq!((ended.code, ended.text()), (Some(1), ""));
+        assert!(ended.stderr.ends_with("no coordinator could be asked\n"), "{}", ended.stderr);
+    }
+    assert!(!screen.until("answer").contains("have"));
 }
 
 #[test]

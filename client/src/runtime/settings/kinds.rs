@@ -11,6 +11,7 @@ use farwin_proto::Token;
 use rustix::thread::CpuSet;
 use tracing_subscriber::EnvFilter;
 
+use super::log_filter;
 use crate::control::Address;
 
 pub struct Kind<T> {
@@ -45,7 +46,7 @@ pub const TOKEN: Kind<Token> =
     Kind { is_secret: true, ..kind("up to 1,024 bytes of text", |text| Token::new(text).ok()) };
 pub const SCOPE: Kind<String> = kind("up to 48 letters, digits and -_.", scope);
 pub const LOG_FILTER: Kind<EnvFilter> =
-    kind("a level such as debug, or a list such as warn,farwin_server=debug", log_filter);
+    kind("a level such as debug, or a list such as warn,farwin_server=debug", log_filter::parse);
 
 fn parsed<T: FromStr>(text: &str) -> Option<T> {
     text.trim().parse().ok()
@@ -80,8 +81,4 @@ fn cpus(text: &str) -> Option<CpuSet> {
 fn scope(text: &str) -> Option<String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     (text.len() <= 48 && text.chars().all(is_plain)).then(|| text.to_lowercase())
-}
-
-fn log_filter(text: &str) -> Option<EnvFilter> {
-    EnvFilter::builder().parse(text.to_lowercase().replace(' ', "")).ok()
 }

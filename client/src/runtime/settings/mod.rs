@@ -1,8 +1,11 @@
 //! What the environment tells a process: the `FARWIN_*` variables, and those of its launcher.
 
+mod identity;
 mod kinds;
 mod launch;
 pub mod launcher;
+mod log_filter;
+mod pmi;
 pub mod table;
 #[cfg(test)]
 mod tests;

@@ -67,8 +67,7 @@ settings! {
     RANK: u32 = kinds::FROM_ZERO;
     /// How many ranks the job has, in place of the launcher's count
     SIZE: u32 = kinds::FROM_ONE;
-    /// The job's name, in place of the launcher's. Jobs that share a coordinator at the same time
-    /// need different names
+    /// The job's name, in place of the launcher's
     JOB: String = kinds::TEXT;
     /// How long a rank waits for the coordinator and the other ranks
     JOIN_TIMEOUT: Duration = kinds::DURATION, default "120s";

@@ -98,16 +98,63 @@ fn the_innermost_launcher_places_a_rank_and_settings_win_over_it() {
     for (parts, expected) in [
         (&[STEP, indexed][..], (1, 2, "7.0")),
         (&[STEP, MPIRUN], (2, 3, "prte@1")),
-        (&[STEP, HYDRA], (3, 4, "")),
+        (&[STEP, HYDRA], (3, 4, "7.0")),
+        (&["PMIX_RANK=1;PMIX_NAMESPACE=prte@2;FARWIN_SIZE=3"], (1, 3, "prte@2")),
+        (&[STEP, "PMIX_RANK=1;PMIX_NAMESPACE=slurm.pmix.7.0;PALS_RANKID=1"], (1, 2, "7.0")),
+        (&[STEP, "SLURM_STEP_NUM_TASKS=1;RANK=4;WORLD_SIZE=5"], (4, 5, "")),
+        (&["PALS_RANKID=2;PALS_APID=ab-12;PMI_SIZE=3"], (2, 3, "ab-12")),
+        (&["FLUX_TASK_RANK=2;FLUX_JOB_SIZE=3;FLUX_JOB_ID=f1"], (2, 3, "f1")),
+        (&[indexed, "FARWIN_SIZE=6;HOSTNAME=heat-5"], (5, 6, "heat")),
         (&[STEP, MPIRUN, TORCHRUN], (4, 5, "train")),
         (&[STEP, "RANK=4;WORLD_SIZE=5"], (1, 2, "7.0")),
         (&[indexed, "FARWIN_SIZE=6"], (5, 6, "")),
         (&[STEP, "FARWIN_JOB=Mine"], (1, 2, "Mine")),
-        (&[STEP, "FARWIN_RANK=0"], (0, 2, "")),
+        (&[STEP, "FARWIN_RANK=0"], (0, 2, "7.0")),
+        (&[STEP, "FARWIN_RANK=0;FARWIN_SIZE=3"], (0, 3, "")),
         (&[STEP, "PMI_RANK=?;FARWIN_RANK=8;FARWIN_SIZE=9"], (8, 9, "")),
     ] {
         let Launch { rank, size, job, .. } = launch(parts);
         assert_eq!((rank.0, size, &*job), expected, "{parts:?}");
+    }
+}
+
+#[test]
+fn the_ranks_of_one_launch_agree_on_an_id_that_no_other_launch_has() {
+    // `#` stands for the rank, and `?` for what differs between two launches.
+    for variables in [
+        "TORCHELASTIC_RUN_ID=none;RANK=#;WORLD_SIZE=2;MASTER_ADDR=head;MASTER_PORT=2950?",
+        "TORCHELASTIC_RUN_ID=100;RANK=#;WORLD_SIZE=2;MASTER_ADDR=node?;MASTER_PORT=29500",
+        "RANK=#;WORLD_SIZE=2;MASTER_ADDR=localhost;MASTER_PORT=2950?",
+        "SLURM_JOB_ID=7;SLURM_STEP_ID=?;SLURM_PROCID=#;PMI_JOBID=7;PMI_RANK=#;PMI_SIZE=2",
+        "SLURM_JOB_ID=7;SLURM_STEP_ID=?;SLURM_PROCID=#;SLURM_STEP_NUM_TASKS=2;FARWIN_JOB=same",
+        "SLURM_JOB_ID=7;SLURM_STEP_ID=?;SLURM_PROCID=#;SLURM_STEP_NUM_TASKS=2;FARWIN_RANK=#",
+        "OMPI_COMM_WORLD_RANK=#;OMPI_COMM_WORLD_SIZE=2;PMIX_NAMESPACE=prterun-head-?@1",
+        "PMI_RANK=#;PMI_SIZE=2;PALS_RANKID=#;PALS_APID=a?",
+        "PMI_RANK=#;PMI_SIZE=2;I_MPI_HYDRA_UUID=a?",
+        "JOB_COMPLETION_INDEX=#;FARWIN_SIZE=2;HOSTNAME=heat?-#;FARWIN_JOB=same",
+    ] {
+        let id =
+            |job, rank| launch(&[&variables.replace('?', job).replace('#', rank)]).origin.launch;
+        assert!(id("1", "0") == id("1", "1") && id("1", "0") != id("2", "0"), "{variables}");
+    }
+}
+
+#[test]
+fn a_log_filter_that_would_log_nothing_is_understood_or_refused() {
+    let filter = |text| log_filter::parse(text).map(|filter| filter.to_string());
+    for (text, meant) in [
+        ("WARNING", "warn"),
+        ("none", "off"),
+        ("farwin-server = Verbose", "farwin_server=debug"),
+        ("farwin_tcp::link", "farwin_tcp::link=trace"),
+        ("solver=info, warning,", "solver=info,warn"),
+    ] {
+        assert_eq!(filter(text).as_deref(), Some(meant), "{text}");
+    }
+    for text in
+        ["degub", "warn,degub", "server=debug", "warn,farwin_sever=debug", "farwin=loud", ","]
+    {
+        assert_eq!(filter(text), None, "{text}");
     }
 }
 
@@ -126,7 +173,17 @@ fn one_of_several_ranks_never_runs_alone() {
         assert_refused(parts, "FARWIN_COORDINATOR is not set; put `farwin serve --` before");
     }
     assert_refused(&["JOB_COMPLETION_INDEX=0"], "FARWIN_SIZE must be set");
-    assert_refused(&["PMI_PORT=head:1;PMI_ID=0"], "FARWIN_SIZE must be set");
+    for rank in
+        ["PMI_PORT=nonsense;PMI_ID=0", "PMIX_RANK=0", "PALS_RANKID=0", "RANK=0", "ALPS_APP_PE=0"]
+    {
+        assert_refused(&[rank], "how many ranks there are, so FARWIN_SIZE must be set");
+        assert!(read(&[rank, "FARWIN_RANK=0;FARWIN_SIZE=1"]).unwrap().launch.is_none());
+    }
+    for (name, value) in [("WORLD_SIZE", 2), ("PMI_FD", 9), ("SLURM_PROCID", 1), ("PALS_APID", 1)] {
+        assert_refused(&[&format!("{name}={value}")], &format!("{name} shows that a launcher"));
+    }
+    assert_refused(&["RANK=0;WORLD_SIZE=2"], "FARWIN_COORDINATOR is not set");
+    assert!(read(&["RANK=captain;WORLD_SIZE=1;LOCAL_RANK=-1"]).unwrap().launch.is_none());
     assert!(read(&["PMI_RANK=0;PMI_SIZE=1"]).unwrap().launch.is_none());
 }
 

@@ -49,6 +49,15 @@ impl Variables<'_> {
         token_in(&path).map(Some).map_err(unusable)
     }
 
+    /// Somebody else's variable, whose faults are not farwin's to report.
+    pub(super) fn word(&self, name: &str) -> Option<String> {
+        self.text(name).ok().flatten()
+    }
+
+    pub(super) fn count(&self, name: &str) -> Option<u32> {
+        self.word(name)?.parse().ok()
+    }
+
     pub(super) fn text(&self, name: &str) -> Result<Option<String>> {
         let value = self.0(name).unwrap_or_default();
         let value = value.to_str().ok_or_else(|| error!(Arg, "{name} is not valid UTF-8"))?;
