@@ -12,7 +12,7 @@ use farwin::internal::settings::{ENVIRONMENT, FC};
 use tempfile::TempDir;
 
 use crate::compile::{Extra, Language, Options, wrap};
-use crate::installation::{Installation, MODULE_SOURCE};
+use crate::installation::{Installation, MODULE_SOURCE, PORTABLE_MODULE_SOURCE};
 
 const FORTRAN: Language = Language(FC);
 
@@ -28,14 +28,17 @@ pub fn compile(options: &Options) -> Result<ExitCode> {
     let mut compiler = FORTRAN.compiler()?;
     let version =
         output_of(compiler.arg("--version")).with_context(|| FORTRAN.cannot_run(&compiler))?;
-    let modules = modules(&installation, &version)?;
-    let flags: &[_] = if version.contains("GNU Fortran") { &[ANY_BUFFER] } else { &[] };
+    let (source, flags): (_, &[_]) = match version.contains("GNU Fortran") {
+        true => (MODULE_SOURCE, &[ANY_BUFFER]),
+        false => (PORTABLE_MODULE_SOURCE, &[]),
+    };
+    let modules = modules(&installation, source, &version)?;
     wrap(&FORTRAN, options, &installation, Extra { flags, modules: Some((&modules, LIBRARY)) })
 }
 
 /// The folder of this compiler's modules: in the installation, or else in the user's cache.
-fn modules(installation: &Installation, version: &str) -> Result<PathBuf> {
-    let source = installation.include.join(MODULE_SOURCE);
+fn modules(installation: &Installation, source: &str, version: &str) -> Result<PathBuf> {
+    let source = installation.include.join(source);
     let text = fs::read(&source).with_context(|| format!("cannot read {}", source.display()))?;
     let mut key = DefaultHasher::new();
     (text, version, ENVIRONMENT.value(&FC)?).hash(&mut key);

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use crate::ALIASES;
-use crate::installation::{Installation, MODULE_SOURCE, PRIVATE, SONAME};
+use crate::installation::{Installation, MODULE_SOURCE, PORTABLE_MODULE_SOURCE, PRIVATE, SONAME};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -50,7 +50,7 @@ pub fn install(Options { prefix }: &Options) -> Result<ExitCode> {
     place(&lib.join("libmpi_abi.so"), |path| symlink(SONAME, path))?;
     place(&lib.join(PRIVATE).join(SONAME), |path| symlink(Path::new("..").join(SONAME), path))?;
     place(&lib.join("pkgconfig/farwin.pc"), |path| fs::write(path, PKG_CONFIG))?;
-    for header in ["mpi.h", "mpif.h", MODULE_SOURCE] {
+    for header in ["mpi.h", "mpif.h", MODULE_SOURCE, PORTABLE_MODULE_SOURCE] {
         copy(&from.include.join(header), &include.join(header))?;
     }
     writeln!(io::stdout(), "installed; add {} to PATH", bin.display())?;

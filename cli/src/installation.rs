@@ -12,6 +12,8 @@ pub const SONAME: &str = "libmpi_abi.so.1";
 pub const PRIVATE: &str = "farwin";
 /// Among the headers.
 pub const MODULE_SOURCE: &str = "farwin_mpi.f90";
+/// For compilers other than gfortran, whose array descriptors the library cannot read.
+pub const PORTABLE_MODULE_SOURCE: &str = "farwin_mpi_portable.f90";
 
 /// Cargo's output folder, or a prefix that `farwin install` has filled.
 pub struct Installation {

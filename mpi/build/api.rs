@@ -58,6 +58,15 @@ pub enum Language {
     Fortran,
 }
 
+/// How Fortran passes a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Buffers {
+    /// The compiler copies a section with gaps, for the length of the call.
+    ByAddress,
+    /// By a C descriptor.
+    Described,
+}
+
 impl Api {
     pub fn read() -> Self {
         let constants = entries(include_str!("../api/constants.txt")).map(Constant::parse);
@@ -121,6 +130,16 @@ impl Function {
     /// The parameters of one form.
     pub fn parameters(&self, width: Width) -> impl Iterator<Item = &Parameter> {
         self.parameters.iter().filter(move |parameter| parameter.is_in(width))
+    }
+
+    /// How it takes its buffers in a binding that can pass descriptors. A copy is right for a blocking
+    /// call, and gfortran cannot describe all that may be passed to one, such as `a(indices)`.
+    pub fn buffers(&self) -> Buffers {
+        if self.parameters.iter().any(|it| it.is_async) {
+            Buffers::Described
+        } else {
+            Buffers::ByAddress
+        }
     }
 
     /// The parameter whose error handler gets the function's errors.

@@ -4,12 +4,12 @@
 //! implementation under `guard`. Both names call the entry, which is not exported, so that a
 //! profiling library cannot come between them.
 
-use crate::api::{Api, Direction, Function, HANDLES, Language, Parameter, Width};
+use crate::api::{Api, Buffers, Direction, Function, HANDLES, Language, Parameter, Width};
 
 pub fn exports(api: &Api) -> String {
     let form = |(function, width): (&Function, Width)| {
         let names = ["MPI", "PMPI"].map(|prefix| format!("{prefix}_{}", function.name_in(width)));
-        entry(function, width, Language::C).exported_as(names)
+        entry(function, width, Language::C, Buffers::ByAddress).exported_as(names)
     };
     api.functions(Language::C).flat_map(Function::forms).map(form).collect()
 }
@@ -44,18 +44,28 @@ impl Entry {
 }
 
 /// It takes C's arguments, but the attributes and callbacks of `language`.
-pub fn entry(function: &Function, width: Width, language: Language) -> Entry {
-    let parameter = |it: &Parameter| (it.name.into(), parameter_type(it, width, language));
+pub fn entry(function: &Function, width: Width, language: Language, buffers: Buffers) -> Entry {
+    let parameter = |it: &Parameter| match (it.kind, buffers) {
+        ("buffer", Buffers::Described) => (it.name.into(), "*const Descriptor".into()),
+        _ => (it.name.into(), parameter_type(it, width, language)),
+    };
     Entry {
         name: function.name_in(width).to_lowercase(),
         parameters: function.parameters(width).map(parameter).collect(),
         result: rust_type(function.result.unwrap_or("int"), language),
-        body: body(function, width, language),
+        body: body(function, width, language, buffers),
     }
 }
 
-fn body(function: &Function, width: Width, language: Language) -> String {
-    let arguments = function.parameters(Width::Large).filter_map(|it| argument(it, width));
+fn body(function: &Function, width: Width, language: Language, buffers: Buffers) -> String {
+    let arguments = function.parameters(Width::Large).filter_map(|it| match (it.kind, buffers) {
+        // Only `MPI_F_sync_reg` has a buffer and no error code, and it ignores its buffer.
+        ("buffer", Buffers::Described) if function.result.is_some() => {
+            Some("Address::new(std::ptr::null_mut())".into())
+        }
+        ("buffer", Buffers::Described) => Some(format!("Described::new({})?.address()", it.name)),
+        _ => argument(it, width),
+    });
     let arguments = arguments.collect::<Vec<_>>().join(", ");
     let module = if language == Language::C { "calls" } else { "fortran" };
     let (section, name) = (function.section, function.name.to_lowercase());

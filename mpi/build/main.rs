@@ -9,6 +9,8 @@ mod header;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use api::Buffers;
+
 const SONAME: &str = "libmpi_abi.so.1";
 
 fn main() -> io::Result<()> {
@@ -28,7 +30,11 @@ fn main() -> io::Result<()> {
     fs::create_dir_all(profile.join("include"))?;
     fs::write(profile.join("include/mpi.h"), header::header(&api))?;
     fs::write(profile.join("include/mpif.h"), fortran::header(&api))?;
-    fs::write(profile.join("include/farwin_mpi.f90"), fortran::modules(&api))?;
+    fs::write(profile.join("include/farwin_mpi.f90"), fortran::modules(&api, Buffers::Described))?;
+    fs::write(
+        profile.join("include/farwin_mpi_portable.f90"),
+        fortran::modules(&api, Buffers::ByAddress),
+    )?;
     link_soname(profile)
 }
 

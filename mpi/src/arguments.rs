@@ -1,10 +1,10 @@
 //! What C's pointers and integers become before an implementation sees them.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::Display;
 
-use farwin_core::datatype::{Buffer, Datatype};
+use farwin_core::datatype::{Buffer, Datatype, Section};
 
 use crate::abi::*;
 use crate::error::{Error, Result};
@@ -187,7 +187,17 @@ impl<T: Copy> Array<T> {
 
 /// The address of data of any type. It may be `MPI_BOTTOM` or `MPI_IN_PLACE`.
 #[derive(Clone, Copy)]
-pub struct Address(*mut u8);
+pub struct Address {
+    first: *mut u8,
+    gaps: Option<&'static Gaps>,
+}
+
+/// Where the rest of a Fortran array section lies, counted from its first element.
+pub struct Gaps {
+    pub section: Section,
+    /// The part that the call transfers. A call has one count and one datatype for each buffer.
+    pub selection: OnceCell<Datatype>,
+}
 
 impl Address {
     /// # Safety
@@ -195,36 +205,65 @@ impl Address {
     /// The program's promise.
     #[inline(always)]
     pub unsafe fn new(pointer: *mut c_void) -> Self {
-        Self(pointer.cast())
+        Self { first: pointer.cast(), gaps: None }
     }
 
+    /// # Safety
+    ///
+    /// The program's promise, and neither this nor a buffer from it outlives `gaps`.
+    #[inline(always)]
+    pub unsafe fn with_gaps(pointer: *mut c_void, gaps: Option<&Gaps>) -> Self {
+        // SAFETY: the caller's promise.
+        Self { first: pointer.cast(), gaps: gaps.map(|gaps| unsafe { &*std::ptr::from_ref(gaps) }) }
+    }
+
+    /// That of the first element.
     #[inline(always)]
     pub fn pointer(self) -> *mut u8 {
-        self.0
+        self.first
     }
 
-    /// The pointer, unless it is one of the constants that stand for a buffer.
+    /// The pointer, unless there are gaps or it is one of the constants that stand for a buffer.
     #[inline(always)]
     pub fn ordinary(self) -> Option<*mut u8> {
-        (self.0.addr() >= FIRST_PAGE).then_some(self.0)
+        (self.first.addr() >= FIRST_PAGE && self.gaps.is_none()).then_some(self.first)
+    }
+
+    /// The pointer, for an argument that must be `len` bytes in one block.
+    #[inline(always)]
+    pub fn block(self, len: usize, name: &str) -> Result<*mut u8> {
+        match self.gaps.map(|gaps| gaps.section.block()) {
+            Some(block) if block < len => Err(error!(
+                MPI_ERR_BUFFER,
+                "{name} must be {len} contiguous bytes, but is an array section with a gap after {block}"
+            )),
+            _ => Ok(self.first),
+        }
     }
 
     pub fn unless_in_place(self) -> Option<Self> {
-        (self.0.addr() != MPI_IN_PLACE).then_some(self)
+        (self.first.addr() != MPI_IN_PLACE).then_some(self)
     }
 
-    /// So many bytes further on.
+    /// So many bytes further on, in a blocking call, whose buffers have no gaps.
     pub fn offset(self, bytes: isize) -> Self {
-        Self(self.0.wrapping_offset(bytes))
+        Self { first: self.first.wrapping_offset(bytes), ..self }
     }
 
     /// `count` copies of `datatype` from here.
     #[inline(always)]
     pub fn buffer(self, count: usize, datatype: &Datatype) -> Result<Buffer<'_>> {
-        if self.0.addr() < FIRST_PAGE {
+        if let Some(gaps) = self.gaps {
+            return Ok(Buffer {
+                address: self.first,
+                count: 1,
+                datatype: gaps.select(count, datatype)?,
+            });
+        }
+        if self.first.addr() < FIRST_PAGE {
             self.check_low(count, datatype)?;
         }
-        Ok(Buffer { address: self.0, count, datatype })
+        Ok(Buffer { address: self.first, count, datatype })
     }
 
     /// As [`buffer`](Self::buffer), for a transfer that moves nothing if it has no rank.
@@ -240,12 +279,20 @@ impl Address {
 
     #[cold]
     fn check_low(self, count: usize, datatype: &Datatype) -> Result {
-        let (address, size) = (self.0.addr(), datatype.size_of(count)?);
+        let (address, size) = (self.first.addr(), datatype.size_of(count)?);
         let is_absolute = datatype.true_bounds().start >= FIRST_PAGE as isize;
         match address {
             _ if size == 0 || is_absolute => Ok(()),
             MPI_IN_PLACE => Err(error!(MPI_ERR_BUFFER, "this buffer cannot be MPI_IN_PLACE")),
             _ => Err(error!(MPI_ERR_BUFFER, "the buffer for {size} bytes is at address {address}")),
         }
+    }
+}
+
+impl Gaps {
+    #[cold]
+    fn select(&self, count: usize, datatype: &Datatype) -> Result<&Datatype> {
+        let selection = self.section.select(count, datatype)?;
+        Ok(self.selection.get_or_init(|| selection))
     }
 }

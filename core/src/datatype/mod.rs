@@ -4,6 +4,7 @@ mod construct;
 mod copy;
 mod cursor;
 mod scalar;
+mod section;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ pub use construct::{ArrayOrder, Dimension, Field};
 pub(crate) use copy::{copy_bytes, gather, scatter};
 pub(crate) use cursor::{Cursor, Run, RunList};
 pub use scalar::Scalar;
+pub use section::Section;
 use shape::Shape;
 
 use crate::{Error, Result, error};

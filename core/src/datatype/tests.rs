@@ -150,3 +150,43 @@ fn overflow_and_endless_nesting_are_errors() {
     });
     assert_eq!(nested.unwrap_err().class(), ErrorClass::Type);
 }
+
+#[test]
+fn a_datatype_over_a_section_has_the_bytes_that_it_would_have_without_the_gaps() {
+    let (mut rng, mut selected) = (Rng::with_seed(3), 0);
+    for _ in 0..5000 {
+        let element = rng.usize(1..10);
+        let (mut places, mut span) = (Vec::from_iter(0..element as isize), element as isize);
+        let dimensions = Vec::from_iter((0..rng.usize(1..5)).map(|_| {
+            let (count, stride) = (rng.isize(1..7), span * rng.choice([-2, -1, 1, 1, 3]).unwrap());
+            places = copies(&places, (0..count).map(|index| index * stride));
+            span = stride.abs() * count;
+            (count as usize, stride)
+        }));
+        let Some(section) = Section::new(element, dimensions.into_iter()).unwrap() else {
+            assert!(places.iter().copied().eq(0..places.len() as isize));
+            continue;
+        };
+        let (depth, count) = (rng.usize(0..3), rng.usize(0..30));
+        let (datatype, bytes) = random_type(&mut rng, depth);
+        let bytes = copies(&bytes, (0..count as isize).map(|index| index * datatype.extent()));
+        let expected: Option<Vec<_>> =
+            bytes.iter().map(|&byte| places.get(byte as usize).copied()).collect();
+        let found = section.select(count, &datatype).ok();
+        assert_eq!(found.as_ref().map(|it| walk(it, 1, 1000)), expected);
+        selected += found.inspect(|it| assert_eq!(it.element(), datatype.element())).iter().count();
+    }
+    assert!(selected > 1000, "{selected}");
+}
+
+#[test]
+fn a_regular_selection_from_a_large_section_stays_small() {
+    let section =
+        Section::new(4, [(1 << 20, -8), (1 << 20, 1 << 30)].into_iter()).unwrap().unwrap();
+    let runs = |count, datatype: &Datatype| {
+        let selection = section.select(count, datatype).unwrap();
+        Cursor::new(&selection, 1, 0).take(selection.size()).take(9).count()
+    };
+    assert_eq!(section.select((1 << 40) - 1, &I32).unwrap().size(), (4 << 40) - 4);
+    assert_eq!(runs(1, &I32.vector(100_000, 1, 3).unwrap()), 1);
+}

@@ -1,14 +1,15 @@
 //! Declares the constants, one statement to a line.
 
 use super::Binding;
-use crate::api::{Api, Constant, HANDLES};
+use crate::api::{Api, Buffers, Constant, HANDLES};
 
 const KINDS: [(&str, i32); 4] = [("INTEGER", 4), ("ADDRESS", 8), ("OFFSET", 8), ("COUNT", 8)];
-/// Buffers are passed by address, so a section with gaps is copied for the length of the call.
-const UNSUPPORTED: [&str; 2] = ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"];
 
-/// Those that are the same in every binding.
-pub fn numbers(api: &Api) -> Vec<String> {
+/// Whether sections with gaps suit every call, and the compiler knows that a buffer is kept.
+const OF_DESCRIPTORS: [&str; 2] = ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"];
+
+/// Those that are not handles.
+pub fn numbers(api: &Api, buffers: Buffers) -> Vec<String> {
     let number = |Constant { name, value, .. }: &Constant| {
         let value: i32 = value.parse().expect("an integer constant is decimal");
         match name.strip_prefix("MPI_F_") {
@@ -21,7 +22,8 @@ pub fn numbers(api: &Api) -> Vec<String> {
     };
     let numbers = api.constants.iter().filter(|it| matches!(it.kind, "int" | "error")).map(number);
     let kinds = KINDS.map(|(name, kind)| integer(&format!("MPI_{name}_KIND"), kind));
-    let flags = UNSUPPORTED.map(|name| format!("logical, parameter :: {name} = .false."));
+    let truth = buffers == Buffers::Described;
+    let flags = OF_DESCRIPTORS.map(|name| format!("logical, parameter :: {name} = .{truth}."));
     kinds.into_iter().chain(flags).chain(numbers).collect()
 }
 

@@ -4,20 +4,35 @@
 //! `ierror` is a null pointer. It calls C's entry, and not C's exported name, so that a profiling
 //! library that wraps both languages sees the call once.
 
-use super::{COMPARISONS, predefined_callbacks, spellings};
-use crate::api::{Api, Constant, Direction, Function, HANDLES, Language, Parameter, Width};
+use super::{Binding, COMPARISONS, predefined_callbacks, spellings};
+use crate::api::{
+    Api, Buffers, Constant, Direction, Function, HANDLES, Language, Parameter, Width,
+};
 use crate::exports::{Entry, entry, rust_type};
 
 pub fn exports(api: &Api) -> String {
     let forms = || api.functions(Language::Fortran).flat_map(Function::forms);
     let own = forms().filter(|(function, _)| has_own_implementation(function));
     let own: String = own
-        .map(|(function, width)| entry(function, width, Language::Fortran).exported_as([]))
+        .map(|(function, width)| {
+            entry(function, width, Language::Fortran, Buffers::ByAddress).exported_as([])
+        })
         .collect();
     let callbacks = predefined_callbacks(api).map(predefined_callback);
     let comparisons = HANDLES.iter().flat_map(|kind| COMPARISONS.map(|it| comparison(kind, it)));
-    let entries: String = forms().map(form).chain(callbacks).chain(comparisons).collect();
-    format!("mod own {{ use super::*; {own} }}\n{entries}")
+    let described = || forms().filter(|(function, _)| function.buffers() == Buffers::Described);
+    let inner: String = described()
+        .map(|(function, width)| {
+            let language =
+                if has_own_implementation(function) { Language::Fortran } else { Language::C };
+            entry(function, width, language, Buffers::Described).exported_as([])
+        })
+        .collect();
+    let entries = forms().map(form).chain(described().map(described_form));
+    let entries: String = entries.chain(callbacks).chain(comparisons).collect();
+    format!(
+        "mod own {{ use super::*; {own} }}\nmod described {{ use super::*; {inner} }}\n{entries}"
+    )
 }
 
 fn has_own_implementation(function: &Function) -> bool {
@@ -42,20 +57,39 @@ fn names(name: &str, width: Width) -> Vec<String> {
 fn form((function, width): (&Function, Width)) -> String {
     let name = function.name_in(width);
     let module = if has_own_implementation(function) { "own" } else { "crate::entry" };
-    let arguments = function.parameters(width).map(|it| argument(function, it));
-    let call =
-        format!("{module}::{}({})", name.to_lowercase(), arguments.collect::<Vec<_>>().join(", "));
-    // The converted arguments are written back at the end of the call's statement.
-    let body = match function.result {
-        Some(_) => call,
-        None if function.has_ierror() => format!("let code = {call}; report(ierror, code)"),
-        None => format!("{call};"),
-    };
     let mut exported = names(&name, width);
     if function.has_cptr_form() && width == Width::Plain {
         exported.extend(names(&format!("{name}_cptr"), width));
     }
+    let body = call(module, function, width, Buffers::ByAddress);
     procedure(&name, function, width, body).exported_as(exported)
+}
+
+/// Its interfaces are `BIND(C)`, so each name has one spelling.
+fn described_form((function, width): (&Function, Width)) -> String {
+    let name = function.name_in(width);
+    let bindings =
+        [Binding::F08].into_iter().chain((width == Width::Plain).then_some(Binding::Classic));
+    let names = bindings.flat_map(|binding| {
+        ["MPI", "PMPI"].map(|prefix| format!("{prefix}_{name}{}", binding.described_suffix()))
+    });
+    let body = call("described", function, width, Buffers::Described);
+    procedure(&format!("{name}_ts"), function, width, body).exported_as(names)
+}
+
+fn call(module: &str, function: &Function, width: Width, buffers: Buffers) -> String {
+    let arguments = function.parameters(width).map(|it| match (it.kind, buffers) {
+        ("buffer", Buffers::Described) => format!("{}.cast()", it.name),
+        _ => argument(function, it),
+    });
+    let name = function.name_in(width).to_lowercase();
+    let call = format!("{module}::{name}({})", arguments.collect::<Vec<_>>().join(", "));
+    // The converted arguments are written back at the end of the call's statement.
+    match function.result {
+        Some(_) => call,
+        None if function.has_ierror() => format!("let code = {call}; report(ierror, code)"),
+        None => format!("{call};"),
+    }
 }
 
 /// Fortran passes every argument by address, and after them the length of each string.

@@ -2,7 +2,7 @@
 
 use super::interface::scalar_type;
 use super::{Binding, constants, markers, predefined_callbacks};
-use crate::api::{Api, Language};
+use crate::api::{Api, Buffers, Language};
 
 const HEADING: &str = "\
 ! The Fortran binding of farwin. Generated from the tables in mpi/api.
@@ -10,7 +10,7 @@ const HEADING: &str = "\
 
 /// It is valid in both source forms, since each statement is within columns 7 to 72 of one line.
 pub fn header(api: &Api) -> String {
-    let mut statements = constants::numbers(api);
+    let mut statements = constants::numbers(api, Buffers::ByAddress);
     statements.extend(constants::handles(api, Binding::Classic));
     statements.extend(markers::declarations(api, Binding::Classic));
     statements.extend(predefined_callbacks(api).map(|(it, _)| format!("external {}", it.name)));

@@ -1,7 +1,7 @@
 //! Writes the interface of one procedure.
 
 use super::Binding;
-use crate::api::{Direction, Function, HANDLES, Parameter, Width};
+use crate::api::{Buffers, Direction, Function, HANDLES, Parameter, Width};
 
 /// How each family of compilers is told that an argument may have any type and rank.
 const UNCHECKED: [&str; 3] =
@@ -14,6 +14,7 @@ pub struct Interface<'a> {
     pub binding: Binding,
     /// Whether an address is a `TYPE(C_PTR)`, or an integer.
     pub has_cptr: bool,
+    pub buffers: Buffers,
 }
 
 impl Interface<'_> {
@@ -31,7 +32,18 @@ impl Interface<'_> {
             None => "subroutine".into(),
         };
         let body: String = declarations.iter().map(|line| format!("      {line}\n")).collect();
-        format!("    {head} {name}({})\n      import\n{body}    end\n", names.join(", &\n        "))
+        let link = match self.buffers {
+            Buffers::ByAddress => String::new(),
+            Buffers::Described => {
+                let (stem, suffix) =
+                    (name.trim_end_matches("_f08ts"), self.binding.described_suffix());
+                format!(" &\n        bind(C, name=\"{stem}{suffix}\")")
+            }
+        };
+        format!(
+            "    {head} {name}({}){link}\n      import\n{body}    end\n",
+            names.join(", &\n        ")
+        )
     }
 
     /// What a generic name tells its procedures apart by.
@@ -61,6 +73,10 @@ impl Interface<'_> {
         };
         match kind {
             "buffer" if self.is_callback() => format!("type(c_ptr), value :: {name}"),
+            // gfortran takes only `TARGET` to mean that the address may be kept.
+            "buffer" if self.buffers == Buffers::Described => {
+                format!("type(*), asynchronous, target :: {name}(..)")
+            }
             "buffer" => {
                 let directives: String = UNCHECKED.map(|it| format!("\n{it} {name}")).concat();
                 format!("type(*){intent} :: {name}(*){directives}")

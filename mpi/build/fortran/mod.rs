@@ -23,6 +23,13 @@ pub enum Binding {
     F08,
 }
 
+impl Binding {
+    /// What MPI adds to the name of a procedure that takes descriptors.
+    fn described_suffix(self) -> &'static str {
+        if self == Self::F08 { "_f08ts" } else { "_fts" }
+    }
+}
+
 /// The operators on `mpi_f08`'s handles, as Fortran, as Rust, and in the names of their functions.
 const COMPARISONS: [(&str, &str, &str); 2] = [("==", "==", "equal"), ("/=", "!=", "unequal")];
 

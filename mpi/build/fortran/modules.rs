@@ -2,18 +2,19 @@
 
 use super::interface::Interface;
 use super::{Binding, COMPARISONS, constants, markers, predefined_callbacks};
-use crate::api::{Api, Function, HANDLES, Language, Width};
+use crate::api::{Api, Buffers, Function, HANDLES, Language, Width};
 
-pub fn modules(api: &Api) -> String {
+/// Only gfortran's descriptors are understood, so other compilers pass all `buffers` by address.
+pub fn modules(api: &Api, buffers: Buffers) -> String {
     let types = HANDLES.map(|kind| {
         format!("  type, bind(C) :: MPI_{kind}\n    integer(c_int) :: MPI_VAL\n  end type\n")
     });
     include_str!("modules.f90.in")
-        .replace("@NUMBERS@\n", &lines(constants::numbers(api)))
+        .replace("@NUMBERS@\n", &lines(constants::numbers(api, buffers)))
         .replace("@HANDLES@\n", &types.concat())
         .replace("@COMPARISONS@\n", &comparisons())
-        .replace("@MPI@\n", &contents(api, Binding::Classic))
-        .replace("@MPI_F08@\n", &contents(api, Binding::F08))
+        .replace("@MPI@\n", &contents(api, Binding::Classic, buffers))
+        .replace("@MPI_F08@\n", &contents(api, Binding::F08, buffers))
 }
 
 fn lines(statements: impl IntoIterator<Item = String>) -> String {
@@ -38,12 +39,13 @@ fn comparisons() -> String {
     HANDLES.iter().flat_map(|kind| COMPARISONS.map(|it| comparison(kind, it))).collect()
 }
 
-fn contents(api: &Api, binding: Binding) -> String {
+fn contents(api: &Api, binding: Binding, buffers: Buffers) -> String {
     let mut text = lines(constants::handles(api, binding));
     text += &lines(markers::declarations(api, binding));
     if binding == Binding::F08 {
         let callback = |(function, width): (&Function, Width)| {
-            let interface = Interface { function, width, binding, has_cptr: true };
+            let interface =
+                Interface { function, width, binding, has_cptr: true, buffers: Buffers::ByAddress };
             interface.named(&format!("MPI_{}", function.name_in(width)))
         };
         let callbacks: String =
@@ -56,16 +58,23 @@ fn contents(api: &Api, binding: Binding) -> String {
     }));
     let declare = if binding == Binding::F08 { f08 } else { classic };
     for function in api.functions(Language::Fortran) {
+        let buffers = if buffers == Buffers::Described { function.buffers() } else { buffers };
         text.extend(
-            ["MPI", "PMPI"].map(|it| declare(function, &format!("{it}_{}", function.name))),
+            ["MPI", "PMPI"]
+                .map(|it| declare(function, &format!("{it}_{}", function.name), buffers)),
         );
     }
     text
 }
 
-fn classic(function: &Function, name: &str) -> String {
-    let plain =
-        Interface { function, width: Width::Plain, binding: Binding::Classic, has_cptr: false };
+fn classic(function: &Function, name: &str, buffers: Buffers) -> String {
+    let plain = Interface {
+        function,
+        width: Width::Plain,
+        binding: Binding::Classic,
+        has_cptr: false,
+        buffers,
+    };
     if !function.has_cptr_form() {
         return block("", &plain.named(name));
     }
@@ -74,12 +83,14 @@ fn classic(function: &Function, name: &str) -> String {
 }
 
 /// The large-count form shares the generic name if their data tell them apart.
-fn f08(function: &Function, name: &str) -> String {
-    let form = |width| Interface { function, width, binding: Binding::F08, has_cptr: true };
+fn f08(function: &Function, name: &str, buffers: Buffers) -> String {
+    let form =
+        |width| Interface { function, width, binding: Binding::F08, has_cptr: true, buffers };
+    let suffix = if buffers == Buffers::Described { "_f08ts" } else { "_f08" };
     let generic = |(_, width): (_, Width)| {
         let own = format!("{name}{}", width.suffix());
         let is_shared = form(width).types() != form(Width::Plain).types();
-        block(if is_shared { name } else { &own }, &form(width).named(&format!("{own}_f08")))
+        block(if is_shared { name } else { &own }, &form(width).named(&format!("{own}{suffix}")))
     };
     function.forms().map(generic).collect()
 }

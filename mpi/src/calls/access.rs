@@ -146,8 +146,10 @@ pub fn compare_and_swap(
         move || {
             require_predefined(datatype)?;
             let (window, at) = (win.core()?, location(rank, displacement, 1, datatype)?);
-            let one =
-                |address: Address| address.buffer_for(at.rank, 1, at.datatype).map(|it| it.address);
+            let one = |address: Address| {
+                let value = address.buffer_for(at.rank, 1, at.datatype)?;
+                address.block(value.size()?, "each value")
+            };
             let swap = Swap { expected: one(expected)?, new: one(new)?, previous: one(previous)? };
             // SAFETY: the program's promise.
             Ok(unsafe { window.compare_and_swap(swap, at.datatype, at.rank, at.displacement) }?)

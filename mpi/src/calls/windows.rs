@@ -93,7 +93,8 @@ fn create(
 }
 
 fn span(base: Address, size: isize) -> Result<Span> {
-    let (start, len) = (base.pointer(), size.natural(MPI_ERR_SIZE, "size")?);
+    let len = size.natural(MPI_ERR_SIZE, "size")?;
+    let start = base.block(len, "base")?;
     ensure!(len == 0 || !start.is_null(), MPI_ERR_ARG, "base is a null pointer, but size is {len}");
     Ok(Span { start, len })
 }

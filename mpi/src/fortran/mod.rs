@@ -6,6 +6,7 @@
 use std::ffi::c_void;
 
 pub mod attributes;
+mod descriptor;
 pub mod errors;
 mod integers;
 mod markers;
@@ -21,6 +22,7 @@ mod strings;
 mod entry {
     use std::ffi::c_void;
 
+    use super::descriptor::{Described, Descriptor};
     use super::integers::{Converted, Form, Index, Room, report};
     use super::markers::unmarked;
     use super::strings::{Padded, Terminated};

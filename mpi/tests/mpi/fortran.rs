@@ -33,6 +33,8 @@ programs! {
 const BINDINGS: [&[&str]; 4] =
     [&["-DMPIF_H"], &["-DUSE_MPI"], &["-DUSE_F08"], &["-DUSE_F08", "-DLARGE"]];
 
+const SECTIONS: &str = "farwin/sections.F90";
+
 pub fn fc() -> Command {
     let mut fc = command(built().join("farwin"));
     fc.arg("fc");
@@ -79,12 +81,38 @@ fn the_bindings_and_c_share_handles_attributes_and_addresses_with_gfortran() {
 }
 
 #[test]
+#[ignore = "needs gfortran"]
+fn array_sections_with_gaps_suit_every_call_of_the_modules_with_gfortran() {
+    let folder = scratch();
+    for (flags, ranks) in BINDINGS[1..].iter().zip([2, 3, 1]) {
+        let program = build(SECTIONS, folder.path(), flags);
+        for transport in ["shm", "tcp"] {
+            passes(farwin_run(ranks, transport).arg(&program));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn another_compiler_gets_modules_without_descriptors_with_gfortran() {
+    let folder = scratch();
+    let other = folder.path().join("other");
+    fs::write(&other, "[ \"$1\" = --version ] && echo Other || exec gfortran \"$@\"\n").unwrap();
+    let mut compiler = fc();
+    compiler.env("FARWIN_FC", format!("sh {}", other.display()));
+    let program = build_with(compiler, "standard/windows.F90", folder.path(), BINDINGS[2]);
+    assert!(symbols(&program, "--undefined-only").contains("mpi_put_f08_"));
+    passes(farwin_run(2, "shm").arg(program));
+}
+
+#[test]
 #[ignore = "needs gfortran and the soft-RoCE rig"]
 fn every_program_passes_on_rdma() {
     let folder = scratch();
     let programs = PROGRAMS.iter().zip(BINDINGS.iter().cycle());
     let programs = programs.map(|(name, flags)| build(name, folder.path(), flags));
-    all_pass_on_rdma(&programs.chain([build_mixed(folder.path())]).collect::<Vec<_>>());
+    let others = [build_mixed(folder.path()), build(SECTIONS, folder.path(), BINDINGS[2])];
+    all_pass_on_rdma(&programs.chain(others).collect::<Vec<_>>());
 }
 
 /// Only `mpif.h` is independent of the compiler that built MPICH.
@@ -212,6 +240,7 @@ fn the_test_programs_call_every_procedure_with_gfortran() {
     let called: BTreeSet<_> = programs.flat_map(|it| symbols(&it, "--undefined-only")).collect();
     let is_called = |name: &String| {
         ["_", "_f08_"].iter().any(|end| called.contains(&(name.to_lowercase() + end)))
+            || ["_fts", "_f08ts"].iter().any(|end| called.contains(&format!("{name}{end}")))
     };
     let untested: Vec<_> = procedures().into_iter().filter(|name| !is_called(name)).collect();
     // An address is as wide as a count, so the generic name chooses the plain form of these.

@@ -28,6 +28,7 @@ pub fn is_c(name: &str) -> bool {
     name.trim_start_matches('P').starts_with("MPI_")
         && name.contains(char::is_lowercase)
         && !name.ends_with("_f")
+        && !name.ends_with("_fts")
         && !name.contains("_f08")
 }
 
