@@ -78,6 +78,15 @@ fn forcing_a_device_that_is_not_there_fails_and_says_why() {
 }
 
 #[test]
+fn choosing_a_device_that_is_not_there_is_mentioned_once() {
+    for (device, warnings) in [("absent0", 1), ("none", 0)] {
+        let mut job = farwin_run(2, "auto");
+        let ended = run(job.arg(built().join("transpose")).env("FARWIN_RDMA_DEVICE", device));
+        assert_eq!(ended.succeeded().stderr.matches("doing without RDMA").count(), warnings);
+    }
+}
+
+#[test]
 fn a_broken_libibverbs_only_rules_out_rdma() {
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-verbs");
     std::fs::create_dir_all(&folder).unwrap();

@@ -153,11 +153,16 @@ impl<'a> Candidates<'a> {
         Ok(routes)
     }
 
-    /// A device that only a limit keeps out of use is worth a warning, from one rank.
+    /// A device that was asked for, or that only a limit keeps out, is worth a warning from one rank.
     fn warn_of_unusable_device(&self, endpoints: &[Endpoints]) {
         let (earlier, rest) = endpoints.split_at(self.me.index());
+        let farwin_rdma::Config { device, port, gid_index, .. } = &self.means.rdma;
+        let is_chosen = (device.is_some() || port.is_some() || gid_index.is_some())
+            && !device.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("none"))
+            && self.means.forced.is_none()
+            && self.members.len() > 1;
         if let Err(why) = &self.rdma
-            && why.class() == ErrorClass::NoMem
+            && (why.class() == ErrorClass::NoMem || is_chosen)
             && earlier.iter().all(|theirs| theirs.rdma != rest[0].rdma)
         {
             complain(format_args!("{}: doing without RDMA: {why}", self.me));
