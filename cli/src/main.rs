@@ -85,11 +85,14 @@ const ALIASES: [(&str, &str); 7] = [
 ];
 
 fn main() -> ExitCode {
-    let mut arguments = without_alias(std::env::args_os().collect());
+    let given: Vec<_> = std::env::args_os().collect();
+    let mut arguments = without_alias(given.clone());
+    let is_aliased = arguments != given;
     let line = run::take_line(&mut arguments);
     let Arguments { mut command } = Arguments::parse_from(arguments);
     if let Command::Run(options) = &mut command {
         options.line = line;
+        options.line.is_aliased = is_aliased;
     }
     perform(command).unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));

@@ -30,6 +30,8 @@ pub struct Line {
     pub labels: [String; 2],
     /// The rank that gets standard input.
     pub reader: Option<u32>,
+    /// Whether the command was called `mpiexec` or `mpirun`.
+    pub is_aliased: bool,
     timeout: Option<Duration>,
 }
 
@@ -51,10 +53,11 @@ const IGNORED: [&str; 3] = [
     "oversubscribe nooversubscribe allow-run-as-root use-hwthread-cpus report-bindings display-map \
      display-allocation bynode bycore byslot bysocket hetero-nodes noprefix q quiet v verbose \
      enable-x disable-x disable-hostname-propagation pmi-port print-all-exitcodes hybrid-hosts \
+     display-devel-map print-rank-map report-state-on-timeout get-stack-traces \
      genvall envall genvnone envnone",
     "rank-by display launcher launcher-exec bootstrap bootstrap-exec rmk demux iface localhost \
      topolib membind order-nodes usize prefix arch tune am cpus-per-proc cpus-per-rank genvlist \
-     envlist memory-alloc-kinds",
+     envlist npersocket runtime-options memory-alloc-kinds",
     "mca gmca omca prtemca pmixmca",
 ];
 
@@ -196,6 +199,11 @@ impl Parser<'_> {
             "prepend-pattern" => self.line.labels = [&self.text(given)?; 2].map(Clone::clone),
             "tag-output" => {
                 self.line.labels = ["stdout", "stderr"].map(|it| format!("[1,%r]<{it}>: "))
+            }
+            "output" => {
+                let text = self.text(given)?;
+                ensure!(text.eq_ignore_ascii_case("tag"), "--output takes only tag, not {text:?}");
+                self.words.push_front("--tag-output".into());
             }
             "timeout" => {
                 let value = self.value(given)?;

@@ -19,6 +19,12 @@ use super::line::Program;
 use super::{Bind, Options, cores};
 use crate::installation::Installation;
 
+/// What scripts that were written for Hydra or Open MPI read, to choose a file or a GPU.
+const RANK_ALIASES: [&str; 4] =
+    ["PMI_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"];
+const SIZE_ALIASES: [&str; 4] =
+    ["PMI_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"];
+
 /// What the ranks of one job have in common.
 pub struct Launch<'a> {
     options: &'a Options,
@@ -86,6 +92,10 @@ impl<'a> Launch<'a> {
             .env("FARWIN_JOB", self.job)
             .env("FARWIN_RANK", rank.to_string())
             .env("FARWIN_SIZE", self.options.ranks.to_string());
+        if self.options.line.is_aliased {
+            command.envs(RANK_ALIASES.map(|name| (name, rank.to_string())));
+            command.envs(SIZE_ALIASES.map(|name| (name, self.options.ranks.to_string())));
+        }
         if let Some(transport) = self.options.transport.and_then(|kind| kind.to_possible_value()) {
             command.env("FARWIN_TRANSPORT", transport.get_name());
         }

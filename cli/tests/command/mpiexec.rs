@@ -98,9 +98,16 @@ fn each_program_of_a_line_gets_its_ranks_its_variables_and_its_folder() {
 }
 
 #[test]
+fn a_script_finds_its_rank_where_the_other_launchers_put_it() {
+    let script = "echo $PMI_RANK $OMPI_COMM_WORLD_LOCAL_RANK $PMI_SIZE $OMPI_COMM_WORLD_SIZE";
+    Folder::new().expect(&format!("-n 2 sh -c '{script}'"), &["0 0 2 2", "1 1 2 2"]);
+}
+
+#[test]
 fn lines_of_output_can_be_labelled() {
     let folder = Folder::new();
     folder.expect("-l -n 2 printf 'a\\nb\\n'", &["[0] a", "[0] b", "[1] a", "[1] b"]);
+    folder.expect("--output TAG echo a", &["[1,0]<stdout>: a"]);
     let both = "--tag-output sh -c 'echo a; echo b >&2' 2>&1";
     folder.expect(both, &["[1,0]<stderr>: b", "[1,0]<stdout>: a"]);
 }
