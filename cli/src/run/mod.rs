@@ -12,6 +12,7 @@ mod hosts;
 mod line;
 mod lines;
 mod output;
+mod preload;
 mod processes;
 mod ranks;
 pub mod signals;

@@ -16,6 +16,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, Pid, access, getpid, getppid};
 
 use super::line::Program;
+use super::preload::Preloads;
 use super::{Bind, Options, cores};
 use crate::installation::Installation;
 
@@ -34,6 +35,7 @@ pub struct Launch<'a> {
     cpus: Option<Vec<Vec<usize>>>,
     /// Its MPI library goes before any other.
     installation: Option<Installation>,
+    preloads: Preloads,
     /// The soft and hard limits that the user set.
     open_files: (rlim_t, rlim_t),
 }
@@ -53,7 +55,16 @@ impl<'a> Launch<'a> {
         let open_files @ (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         let installation = Installation::find().ok();
-        Ok(Self { options, job, coordinator, token, cpus, installation, open_files })
+        Ok(Self {
+            options,
+            job,
+            coordinator,
+            token,
+            cpus,
+            installation,
+            preloads: Preloads::default(),
+            open_files,
+        })
     }
 
     /// The caller reaps the rank. The kernel kills it when the calling thread ends.
@@ -70,6 +81,7 @@ impl<'a> Launch<'a> {
         }
         command.envs(program.variables.iter().map(|(name, value)| (name, value)));
         self.set_environment(&mut command, rank);
+        self.installation.iter().for_each(|it| self.preloads.apply(it, &mut command));
 
         let (supervisor, (soft, hard)) = (getpid(), self.open_files);
         let prepare_child = move || {

@@ -59,8 +59,8 @@ impl Heritable {
 
     pub fn new(file: impl AsFd) -> io::Result<Self> {
         static HOOK: Once = Once::new();
-        // SAFETY: the child's handler makes only system calls, and frees nothing.
         HOOK.call_once(|| {
+            // SAFETY: the child's handler makes only system calls, and frees nothing.
             _ = unsafe { libc::pthread_atfork(Some(prepare), Some(resume), Some(inherit)) }
         });
         let mapping = Mapping::inherited(&file)?;

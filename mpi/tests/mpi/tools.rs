@@ -72,6 +72,20 @@ fn the_launcher_supplies_the_library_to_a_program_that_has_no_path_to_it() {
 }
 
 #[test]
+fn the_launcher_supplies_the_library_to_a_program_whose_rpath_leads_to_another() {
+    let folder = scratch();
+    let (program, other) = (folder.path().join("histogram"), folder.path().join("libmpi_abi.so.1"));
+    run(command("cc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(other)).succeeded();
+    let mut cc = command("cc");
+    cc.arg(example()).arg("-I").arg(built().join("include")).arg("-L").arg(built());
+    cc.arg(format!("-Wl,--disable-new-dtags,-rpath,{}", folder.path().display()));
+    run(cc.args(["-lmpi_abi", "-o"]).arg(&program)).succeeded();
+    let alone = run(command(&program).env("LD_LIBRARY_PATH", built()));
+    assert!(alone.stderr.contains("undefined symbol"), "{alone:?}");
+    prints_the_histogram(farwin_run(2, "shm").arg(&program));
+}
+
+#[test]
 fn an_installed_mpicc_compiles_and_links_in_separate_steps() {
     let folder = scratch();
     let mpicc = installed(folder.path()).join("bin/mpicc");
