@@ -71,6 +71,10 @@ pub trait Directory: Send + Sync {
 
     /// Puts `peer` out of the job, without blocking.
     fn report_lost(&self, peer: Peer);
+
+    /// Says that `peer` has been silent for long, without blocking. It is named once in the job,
+    /// and the engine hears if its host still answers the coordinator.
+    fn report_silent(&self, peer: Peer);
 }
 
 /// Gives this rank the memfds of the other ranks on its host.

@@ -122,3 +122,11 @@ macro_rules! ensure {
         }
     };
 }
+
+/// Tells the user on standard error, in one write so that the lines of ranks do not mix.
+pub fn complain(message: impl fmt::Display) {
+    let _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("farwin: {message}\n").as_bytes(),
+    );
+}

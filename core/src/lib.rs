@@ -24,12 +24,13 @@ pub mod inspect;
 pub mod memory;
 mod protocol;
 pub mod reduce;
+pub mod thread;
 pub mod time;
 pub mod transport;
 pub mod window;
 mod wire;
 
-pub use error::{Error, ErrorClass, Result};
+pub use error::{Error, ErrorClass, Result, complain};
 pub use group::Group;
 pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};

@@ -8,6 +8,32 @@ pub const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 /// What [`timeout`] accepts, in words.
 pub const TIMEOUT_SYNTAX: &str = "a time such as 30, 500ms, 1.5s or 2min, or off";
 
+/// By default, a host that has answered on no path for this long is lost.
+pub const HOST_TIMEOUT: Duration = Duration::from_secs(120);
+/// By default, a process that has said nothing for this long is named on standard error.
+pub const LONG_PAUSE: Duration = Duration::from_secs(10);
+
+/// How long a silent process is waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// Until it ends, or its host has been silent for [`HOST_TIMEOUT`].
+    WhileHostAnswers,
+    /// For this long, whatever its host does.
+    Timeout(Duration),
+    /// For ever, and it is not probed.
+    Unlimited,
+}
+
+impl Patience {
+    /// The limit that holds even if the host answers.
+    pub fn timeout(self) -> Option<Duration> {
+        match self {
+            Self::Timeout(timeout) => Some(timeout),
+            Self::WhileHostAnswers | Self::Unlimited => None,
+        }
+    }
+}
+
 /// A length of time that is not zero. A bare number is seconds.
 pub fn duration(text: &str) -> Option<Duration> {
     let count = text.trim_end_matches(char::is_alphabetic);

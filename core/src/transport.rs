@@ -167,6 +167,11 @@ pub trait Events {
     /// A message has arrived. The bytes have no particular alignment.
     fn message(&mut self, from: Peer, bytes: &[u8]);
 
+    /// Bytes have arrived, though they may be no message. That shows the peer to be running.
+    fn heard(&mut self, from: Peer) {
+        let _ = from;
+    }
+
     /// The oldest `count` queued operations of the link are complete.
     fn completed(&mut self, peer: Peer, count: usize);
 
@@ -277,6 +282,10 @@ pub trait Transport: Send {
 
     /// Whether all that was accepted on live links would still arrive if this process ended now.
     fn is_drained(&mut self) -> bool;
+
+    /// Whether the peer's kernel or adapter answers, whatever its process is doing. It is asked a
+    /// few times a second while the peer is silent, and never blocks.
+    fn host_answers(&mut self, peer: Peer) -> bool;
 
     /// Breaks the link for good, without an event. On return the transport will never again
     /// touch a buffer that was posted on it.

@@ -107,7 +107,7 @@ pub fn fallback_handler() -> (usize, Handler) {
     }
 }
 
-/// Ends the process with a status that is never 0, so that its launcher ends the other ranks.
+/// Ends the process of every rank, with a status that is never 0.
 pub fn abort(why: &str, code: i32) -> ! {
     static FIRST: OnceLock<(libc::pthread_t, i32)> = OnceLock::new();
     let mut is_first = false;
@@ -128,8 +128,11 @@ pub fn abort(why: &str, code: i32) -> ! {
     let rank = rank.or_else(|| std::env::var("FARWIN_RANK").ok());
     let rank = rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
     let _ = std::io::stderr().write_all(format!("farwin: {rank}{why}\n").as_bytes());
-    if let (Some(job), MPI_ERR_PROC_ABORTED) = (JOB.get(), code) {
-        job.runtime.report_losses();
+    if let Some(job) = JOB.get().filter(|_| is_running()) {
+        if code == MPI_ERR_PROC_ABORTED {
+            job.runtime.report_losses();
+        }
+        job.runtime.abort(status as u8);
     }
     // Exit handlers must run, since Fortran's output is flushed by one. None may wait for a peer.
     PHASE.store(Phase::Finished as u8, Release);

@@ -41,3 +41,6 @@ pub const NAMES: usize = 65_536;
 
 /// Guests of one rank, over all the windows that it publishes.
 pub const GUESTS: usize = 1024;
+
+/// Seconds after which a connection to a host that does not answer counts as broken.
+pub const UNANSWERED_SECONDS: u64 = 20;

@@ -10,6 +10,7 @@ mod gate;
 mod inquiry;
 mod introspection;
 mod names;
+mod sentinel;
 mod service;
 mod state;
 mod switchboard;

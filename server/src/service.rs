@@ -21,14 +21,15 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::connections::Connection;
 use crate::gate::Gate;
 use crate::introspection::{Inspector, metrics};
 use crate::names::Names;
+use crate::sentinel::Sentinel;
 use crate::state::{Refusal, StreamId};
-use crate::switchboard::Switchboard;
+use crate::switchboard::{Attendance, Switchboard};
 
 const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 
@@ -112,16 +113,27 @@ impl Coordinator for Service {
         &self,
         request: Request<Streaming<RankMessage>>,
     ) -> Result<Response<Self::AttendStream>, Status> {
-        let mut incoming = request.into_inner();
+        let (from, mut incoming) = (request.remote_addr(), request.into_inner());
         let Some(RankMessage { kind: Some(Kind::Join(join)) }) = incoming.message().await? else {
             return Err(Refusal::Invalid("the first message must be a Join".into()).into());
         };
         self.hesitate(&join).await;
-        let (stream, outgoing) = self.switchboard.connect(join)?;
+        let sentinel_port = join.sentinel_port;
+        let Attendance { stream, outgoing, departed } = self.switchboard.connect(join)?;
+        let sentinel = Sentinel::of(from, sentinel_port);
         let (switchboard, names) = (Arc::clone(&self.switchboard), self.names.clone());
+        // An earlier stream may have broken unnoticed.
+        names.owner_away(stream);
         tokio::spawn(async move {
-            relay(switchboard, &names, stream, incoming).await;
-            names.owner_gone(stream);
+            let serve = async {
+                relay(&switchboard, &names, stream, incoming, sentinel).await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                departed = departed => departed.iter().for_each(|()| names.owner_gone(stream)),
+                () = serve => {}
+            }
         });
         // A shared answer is copied only when its stream can take it.
         let outgoing = ReceiverStream::new(outgoing).map(|next| next.map(Arc::unwrap_or_clone));
@@ -129,13 +141,15 @@ impl Coordinator for Service {
     }
 }
 
+/// Passes on what a rank says, and returns once it is out of the job.
 async fn relay(
-    switchboard: Arc<Switchboard>,
+    switchboard: &Switchboard,
     names: &Names,
     stream: StreamId,
     mut incoming: Streaming<RankMessage>,
+    sentinel: Option<Sentinel>,
 ) {
-    let refusal = loop {
+    let (cause, is_its_fault) = loop {
         match incoming.message().await {
             Ok(Some(RankMessage { kind: Some(Kind::Reply(reply)) })) => {
                 switchboard.hear(stream, reply)
@@ -150,11 +164,18 @@ async fn relay(
                     return;
                 }
             }
-            Ok(None) => break Refusal::Invalid("the stream ended without a Leave".into()),
-            Err(status) => break Refusal::Invalid(status.message().into()),
+            Ok(None) => break ("the stream ended without a Leave".into(), false),
+            Err(status) => break (status.message().to_owned(), status.code() == Code::OutOfRange),
         }
     };
-    switchboard.update(|jobs, effects| jobs.expel(stream, refusal, effects));
+    if let Some(sentinel) = sentinel.filter(|_| !is_its_fault) {
+        switchboard.disconnect(stream);
+        names.owner_away(stream);
+        let note =
+            |reach| switchboard.update(|jobs, effects| jobs.note_reach(stream, reach, effects));
+        sentinel.ended(note).await;
+    }
+    switchboard.update(|jobs, effects| jobs.expel(stream, Refusal::Invalid(cause), effects));
 }
 
 impl From<Refusal> for Status {

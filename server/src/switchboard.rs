@@ -36,8 +36,19 @@ pub struct Switchboard {
 struct Lines {
     jobs: Jobs,
     queues: HashMap<StreamId, Line>,
+    /// One for each seat, even if its stream has broken.
+    departures: HashMap<StreamId, oneshot::Sender<()>>,
     /// Made for the first watcher, since its backlog is large.
     events: Option<broadcast::Sender<Event>>,
+}
+
+/// One stream of a rank that has been seated.
+pub struct Attendance {
+    pub stream: StreamId,
+    /// What is to be sent to the rank.
+    pub outgoing: Receiver<Outgoing>,
+    /// Resolves when the rank departs, and fails if it has opened another stream or is forgotten.
+    pub departed: oneshot::Receiver<()>,
 }
 
 struct Line {
@@ -48,12 +59,13 @@ struct Line {
 
 impl Switchboard {
     pub fn new(seed: [u8; 16]) -> Self {
-        let lines = Lines { jobs: Jobs::new(seed), queues: HashMap::new(), events: None };
+        let (queues, departures) = Default::default();
+        let lines = Lines { jobs: Jobs::new(seed), queues, departures, events: None };
         Self { lines: Mutex::new(lines), askers: Semaphore::new(limits::OPEN_QUESTIONS / 2) }
     }
 
-    /// Seats a rank, and returns what is to be sent to it.
-    pub fn connect(&self, join: Join) -> Result<(StreamId, Receiver<Outgoing>), Refusal> {
+    /// Seats a rank, or gives it a new stream in place of the one that it had.
+    pub fn connect(&self, join: Join) -> Result<Attendance, Refusal> {
         let size = join.size as usize;
         let mut lines = self.lines.lock();
         let mut effects = Effects::new();
@@ -61,16 +73,28 @@ impl Switchboard {
             .jobs
             .join(join, &mut effects)
             .inspect_err(|cause| tracing::info!(%cause, "refused a rank"))?;
-        // Room for every departure, answer, question and guest, the start and the end: a rank that
-        // keeps to the limits never fills it, even while it is frozen.
+        // Room for every doubt, sighting, departure, answer, question and guest, the start and the
+        // end: a rank that keeps to the limits never fills it, even while it is frozen.
         let (queue, outgoing) = mpsc::channel(
-            size + limits::OPEN_EXCHANGES + limits::OPEN_QUESTIONS + BEHIND + limits::GUESTS + 3,
+            3 * size
+                + limits::OPEN_EXCHANGES
+                + limits::OPEN_QUESTIONS
+                + BEHIND
+                + limits::GUESTS
+                + 3,
         );
         lines
             .queues
             .insert(stream, Line { queue, since: Instant::now(), inquiries: Inquiries::default() });
+        let (departure, departed) = oneshot::channel();
+        lines.departures.insert(stream, departure);
         lines.carry_out(effects);
-        Ok((stream, outgoing))
+        Ok(Attendance { stream, outgoing, departed })
+    }
+
+    /// The stream has broken. Its rank keeps its seat.
+    pub fn disconnect(&self, stream: StreamId) {
+        self.lines.lock().queues.remove(&stream);
     }
 
     pub fn is_connected(&self, stream: StreamId) -> bool {
@@ -164,7 +188,9 @@ impl Lines {
                         self.jobs.expel(stream, refusal, &mut effects);
                     }
                 }
+                Effect::Forget(stream) => drop(self.departures.remove(&stream)),
                 Effect::Close(stream, outcome) => {
+                    self.departures.remove(&stream).map(|departure| departure.send(()));
                     if let (Some(Line { queue, .. }), Err(refusal)) =
                         (self.queues.remove(&stream), outcome)
                     {
@@ -190,7 +216,8 @@ mod tests {
     #[test]
     fn a_rank_that_never_reads_is_expelled_and_told_why() {
         let switchboard = Switchboard::new([0; 16]);
-        let (stream, mut outgoing) = switchboard.connect(join("job", 0, 1)).unwrap();
+        let Attendance { stream, mut outgoing, .. } =
+            switchboard.connect(join("job", 0, 1)).unwrap();
         for lane in 0..4 * limits::OPEN_EXCHANGES as u64 {
             switchboard.update(|jobs, effects| jobs.receive(stream, offer(lane, &[0], 8), effects));
         }

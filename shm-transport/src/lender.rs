@@ -52,7 +52,7 @@ impl Lender {
                 }
             }
         };
-        std::thread::Builder::new().name("farwin-lender".into()).spawn(serve)?;
+        farwin_core::thread::spawn("farwin-lender", serve)?;
         Ok(lender)
     }
 }

@@ -31,7 +31,7 @@ pub fn judge(
 ) -> Verdict {
     for &(rank, departure) in departures.iter().take_while(|(rank, _)| *rank != first_failed) {
         let patience = match departure {
-            Departure::Lost | Departure::Expelled => PATIENCE_IF_LOST,
+            Departure::Lost | Departure::Expelled | Departure::Aborted(_) => PATIENCE_IF_LOST,
             Departure::Left => PATIENCE_IF_LEFT,
         };
         match exits.get(rank as usize) {

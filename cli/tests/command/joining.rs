@@ -98,7 +98,7 @@ impl Job {
 }
 
 const RANK_1_LOST: Option<Answer> =
-    Some(Answer::Departed(Departed { rank: 1, left: false, expelled: false }));
+    Some(Answer::Departed(Departed { rank: 1, left: false, expelled: false, aborted: None }));
 
 #[tokio::test]
 async fn a_rank_that_exits_without_joining_leaves_nobody_waiting() {

@@ -2,25 +2,30 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use farwin_core::{Error, Peer, Result, error};
+use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind;
 use farwin_proto::v1::{Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId};
 use parking_lot::{Condvar, Mutex};
 
-use super::Departure;
 use super::outbox::Outbox;
+use super::pauses::Pauses;
 use super::replies::Replies;
+use super::{Departure, Sighting};
 
 type Listener = Box<dyn Fn(Peer, Departure) + Send + Sync>;
+pub type Watcher = Box<dyn Fn(Peer, Sighting) + Send + Sync>;
 
 pub struct Inbox {
     size: u32,
     pub replies: Replies,
+    pub watcher: OnceLock<Watcher>,
+    pub pauses: Pauses,
     delivered: AtomicU64,
     waiters: Mutex<Waiters>,
     closed: Condvar,
@@ -39,7 +44,7 @@ struct Waiters {
 /// What the owner of published windows hears.
 pub enum OwnerNews {
     Event(Box<OwnerEvent>),
-    /// The stream leads to a new coordinator, which knows no names.
+    /// The stream is a new one, and the coordinator knows none of its names.
     Reconnected,
 }
 
@@ -76,6 +81,8 @@ impl Inbox {
         Self {
             size,
             replies: Replies::default(),
+            watcher: OnceLock::new(),
+            pauses: Pauses::default(),
             delivered: AtomicU64::new(0),
             waiters: waiters.into(),
             closed: Condvar::new(),
@@ -117,8 +124,7 @@ impl Inbox {
 
     /// Whether a broken stream is worth opening again.
     pub fn can_resume(&self) -> bool {
-        let waiters = self.waiters.lock();
-        matches!((&waiters.stream, &waiters.endpoints), (Stream::Open, EndpointsTurn::Past))
+        matches!(self.waiters.lock().stream, Stream::Open)
     }
 
     pub fn note_reconnected(&self) {
@@ -155,22 +161,40 @@ impl Inbox {
                 let _ = waiter.map(|waiter| waiter.send(Ok(answer)));
             }
             Kind::Endpoints(answer) => {
+                outbox.settle_endpoints();
                 let waiter = self.waiters.lock().endpoints.finish();
                 let _ = waiter.ok_or("it answered an offer that was not made")?.send(Ok(answer));
             }
-            Kind::Departed(Departed { rank, left, expelled }) if rank < self.size => {
+            Kind::Departed(Departed { rank, left, expelled, aborted }) if rank < self.size => {
                 outbox.note_gone(rank);
-                let departure = match (left, expelled) {
-                    (true, _) => Departure::Left,
-                    (false, true) => Departure::Expelled,
-                    (false, false) => Departure::Lost,
+                let departure = match aborted {
+                    Some(status) => Departure::Aborted(status as u8),
+                    None if left => Departure::Left,
+                    None if expelled => Departure::Expelled,
+                    None => Departure::Lost,
                 };
                 let mut departures = self.departures.lock();
+                // A new stream starts with all of them again.
+                if departures.so_far.contains(&(Peer(rank), departure)) {
+                    return Ok(());
+                }
                 departures.so_far.push((Peer(rank), departure));
                 self.departed.notify_all();
                 if let Some(listener) = &departures.listener {
                     listener(Peer(rank), departure);
                 }
+            }
+            Kind::Sighting(sighting) if sighting.rank < self.size => {
+                if sighting.is_first {
+                    self.pauses.name(Peer(sighting.rank));
+                }
+                if let Some(watcher) = self.watcher.get().filter(|_| sighting.host_answers) {
+                    let ago = Duration::from_secs(limits::UNANSWERED_SECONDS);
+                    watcher(Peer(sighting.rank), Sighting::HostAnswered(ago));
+                }
+            }
+            Kind::Doubted(rank) if rank < self.size => {
+                self.watcher.get().inspect(|watcher| watcher(Peer(rank), Sighting::Doubted));
             }
             Kind::Question(question) => self.replies.answer(question, outbox.clone()),
             Kind::Ping(_) => {}
@@ -182,7 +206,9 @@ impl Inbox {
                     .ok_or("it spoke of a name that was not published")?
                     .send(OwnerNews::Event(event.into()));
             }
-            Kind::Departed(_) => return Err("it named a rank outside the job"),
+            Kind::Departed(_) | Kind::Sighting(_) | Kind::Doubted(_) => {
+                return Err("it named a rank outside the job");
+            }
             Kind::Started(_) => return Err("it started the job twice"),
         }
         Ok(())
@@ -218,9 +244,10 @@ impl Inbox {
         self.departed.wait_while_for(&mut self.departures.lock(), is_awaited, timeout);
     }
 
-    pub fn wait_until_closed(&self, timeout: Duration) {
+    /// Says whether it has closed.
+    pub fn wait_until_closed(&self, timeout: Duration) -> bool {
         let is_open = |waiters: &mut Waiters| !matches!(waiters.stream, Stream::Closed(_));
-        self.closed.wait_while_for(&mut self.waiters.lock(), is_open, timeout);
+        !self.closed.wait_while_for(&mut self.waiters.lock(), is_open, timeout).timed_out()
     }
 }
 

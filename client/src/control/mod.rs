@@ -7,7 +7,9 @@ mod dial;
 mod inbox;
 mod names;
 mod outbox;
+mod pauses;
 mod replies;
+mod sentinel;
 mod session;
 mod simulation;
 mod stream;
@@ -18,10 +20,12 @@ pub mod wire;
 use std::time::Duration;
 
 use farwin_core::Peer;
+use farwin_core::time::Patience;
 
 pub use dial::{Address, Dialler};
 pub use inbox::OwnerNews;
 pub use names::Names;
+pub use sentinel::Sentinel;
 pub use session::{OwnerLine, Session};
 pub use simulation::simulate_rank;
 
@@ -44,7 +48,7 @@ pub struct Joining {
     /// How long to wait for the coordinator and for the other ranks, in all.
     pub timeout: Duration,
     /// How long an exchange waits for a coordinator that is silent or gone.
-    pub patience: Option<Duration>,
+    pub patience: Patience,
 }
 
 /// Where a rank runs.
@@ -79,8 +83,19 @@ pub struct Endpoints {
 pub enum Departure {
     /// It called [`Session::leave`].
     Left,
-    /// Its stream or its process ended in any other way.
+    /// Its process has ended, or it has dropped its session.
     Lost,
     /// Another rank has given up on it.
     Expelled,
+    /// It called [`Session::abort`] with this status.
+    Aborted(u8),
+}
+
+/// What the coordinator knows of a rank that is still in the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    /// Its host answered at most this long ago.
+    HostAnswered(Duration),
+    /// Its stream has broken, and its process may have ended.
+    Doubted,
 }

@@ -1,4 +1,4 @@
-//! What a rank says to the coordinator, and what it must say again to one that has restarted.
+//! What a rank says to the coordinator, and what it must say again on a new stream.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -19,6 +19,7 @@ struct Said {
     /// Bounded by the callers, each of which blocks until its message is answered, and by the
     /// coordinator's questions.
     stream: Option<UnboundedSender<Kind>>,
+    endpoints: Option<Kind>,
     open_offers: HashMap<WindowId, WindowOffer>,
     settled_offers: VecDeque<WindowOffer>,
     gone: BTreeSet<u32>,
@@ -30,8 +31,10 @@ impl Outbox {
     pub fn connect(&self, stream: UnboundedSender<Kind>) {
         let said = &mut *self.0.lock();
         said.stream = Some(stream);
-        let offers = said.settled_offers.iter().chain(said.open_offers.values());
-        offers.for_each(|offer| said.send(Kind::Window(offer.clone())));
+        said.endpoints.iter().for_each(|offer| said.send(offer.clone()));
+        for offer in said.settled_offers.iter().chain(said.open_offers.values()) {
+            said.send_offer(WindowOffer { repeated: true, ..offer.clone() });
+        }
         said.gone.iter().for_each(|&rank| said.send(Kind::Lost(Lost { rank })));
         if said.has_finished {
             said.send(Kind::Finish(Finish {}));
@@ -49,9 +52,19 @@ impl Outbox {
         said.stream.is_some()
     }
 
+    pub fn offer_endpoints(&self, offer: Kind) {
+        let mut said = self.0.lock();
+        said.send(offer.clone());
+        said.endpoints = Some(offer);
+    }
+
+    pub fn settle_endpoints(&self) {
+        self.0.lock().endpoints = None;
+    }
+
     pub fn offer(&self, window: WindowId, offer: WindowOffer) {
         let mut said = self.0.lock();
-        said.send(Kind::Window(offer.clone()));
+        said.send_offer(offer.clone());
         said.open_offers.insert(window, offer);
     }
 
@@ -62,7 +75,7 @@ impl Outbox {
         match (failure, &offer.part) {
             (Some(failure), Some(window_offer::Part::Descriptor(_))) => {
                 offer.part = Some(window_offer::Part::Failure(failure));
-                said.send(Kind::Window(offer.clone()));
+                said.send_offer(WindowOffer { repeated: true, ..offer.clone() });
             }
             // The rank comes to that meeting again, or else finishes.
             (Some(_), Some(window_offer::Part::SurvivorsId(_))) => return,
@@ -94,6 +107,10 @@ impl Outbox {
 }
 
 impl Said {
+    fn send_offer(&self, offer: WindowOffer) {
+        self.send(Kind::Window(WindowOffer { awaited: self.open_offers.len() as u32, ..offer }));
+    }
+
     fn send(&self, message: Kind) {
         // If the stream has broken, its reader is about to notice.
         if let Some(stream) = &self.stream {

@@ -1,18 +1,21 @@
 //! A rank's membership of a job, as blocking calls.
 
 use std::net::IpAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use farwin_core::directory::{Descriptor, Directory};
-use farwin_core::{Context, Peer, Result, ensure, error};
+use farwin_core::time::{HOST_TIMEOUT, LONG_PAUSE, Patience};
+use farwin_core::{Context, Peer, Result, complain, ensure, error};
 use farwin_proto::v1::rank_message::Kind;
-use farwin_proto::v1::{Leave, OwnerMessage, Ping, WindowAnswer, WindowOffer, window_offer};
+use farwin_proto::v1::{
+    Abort, Leave, OwnerMessage, Ping, Silent, WindowAnswer, WindowOffer, window_offer,
+};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::inbox::{Expected, Inbox};
+use super::inbox::{Expected, Inbox, Watcher};
 use super::outbox::Outbox;
 use super::replies::Reporter;
 use super::stream::{self, Admission};
@@ -30,7 +33,8 @@ pub struct Session {
     run: Vec<u8>,
     local_address: IpAddr,
     coordinator: String,
-    patience: Option<Duration>,
+    patience: Patience,
+    named_coordinator: Once,
     outbox: Arc<Outbox>,
     inbox: Arc<Inbox>,
     carrier: Carrier,
@@ -56,6 +60,7 @@ impl Session {
             local_address,
             coordinator,
             patience,
+            named_coordinator: Once::new(),
             outbox,
             inbox,
             carrier,
@@ -81,7 +86,7 @@ impl Session {
     /// error or is gone, all fail and name it. Each rank calls this once.
     pub fn exchange_endpoints(&self, mine: Result<Endpoints>) -> Result<Vec<Endpoints>> {
         let answer = self.inbox.expect_endpoints()?;
-        self.outbox.send(wire::endpoints_offer(mine));
+        self.outbox.offer_endpoints(wire::endpoints_offer(mine));
         let answer = self.wait_for(&answer)?;
         wire::outcome(answer.endpoints, answer.failure, self.members.len(), wire::endpoints)
     }
@@ -93,6 +98,11 @@ impl Session {
     /// for a thread that does. It hears of a departure before any exchange fails because of it.
     pub fn on_departure(&self, listener: Box<dyn Fn(Peer, Departure) + Send + Sync>) {
         self.inbox.listen(listener);
+    }
+
+    /// Calls `watcher` as `on_departure` does its listener, though only from now on.
+    pub fn on_sighting(&self, watcher: Watcher) {
+        let _ = self.inbox.watcher.set(watcher);
     }
 
     /// The part of the stream that is about published windows. The news ends with the session.
@@ -127,6 +137,14 @@ impl Session {
         }
     }
 
+    /// Has every other rank exit with `status`, and says whether the coordinator has taken that on
+    /// within a bounded time.
+    pub fn abort(&self, status: u8) -> bool {
+        self.inbox.refuse(error!(Other, "this rank has aborted the job"));
+        self.outbox.send(Kind::Abort(Abort { status: status.into() }))
+            && self.inbox.wait_until_closed(GOODBYE_TIMEOUT)
+    }
+
     fn offer(
         &self,
         window: Context,
@@ -139,7 +157,7 @@ impl Session {
         let expected = self.inbox.expect_window(window)?;
         self.outbox.offer(
             window,
-            WindowOffer { window: Some(window), members, part: Some(part), settled: false },
+            WindowOffer { window: Some(window), members, part: Some(part), ..Default::default() },
         );
         let answer = self.wait_for(&expected).inspect_err(|_| self.inbox.stop_expecting(window));
         self.outbox.settle(window, answer.as_ref().err().map(wire::encode_failure));
@@ -147,11 +165,18 @@ impl Session {
     }
 
     /// The other members may take any time, so only the coordinator's own silence ends the wait.
+    /// By default one that is stopped is waited for, since its host keeps the stream open.
     fn wait_for<T>(&self, answer: &Expected<T>) -> Result<T> {
-        let patience = self.patience.unwrap_or(Duration::MAX);
-        let (mut sign, mut quiet_spells) = (self.inbox.sign_of_life(), 0);
+        let spell = match self.patience {
+            Patience::WhileHostAnswers => LONG_PAUSE,
+            Patience::Timeout(timeout) => timeout,
+            Patience::Unlimited => Duration::MAX,
+        } / QUIET_SPELLS;
+        let address = self.coordinator.escape_debug();
+        let (mut sign, mut quiet_spells, mut unreached) =
+            (self.inbox.sign_of_life(), 0, Duration::ZERO);
         loop {
-            match answer.recv_timeout(patience / QUIET_SPELLS) {
+            match answer.recv_timeout(spell) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 answer => {
                     return answer.map_err(|_| error!(Other, "the control thread has ended"))?;
@@ -159,13 +184,27 @@ impl Session {
             }
             let last_sign = std::mem::replace(&mut sign, self.inbox.sign_of_life());
             quiet_spells = if sign == last_sign { quiet_spells + 1 } else { 0 };
+            let is_connected = self.outbox.send(Kind::Ping(Ping {}));
+            unreached = if is_connected { Duration::ZERO } else { unreached + spell };
+            if quiet_spells < QUIET_SPELLS {
+                continue;
+            }
+            if let Some(timeout) = self.patience.timeout() {
+                return Err(error!(
+                    Other,
+                    "the coordinator at {address} has not answered within FARWIN_PEER_TIMEOUT ({timeout:?})"
+                ));
+            }
             ensure!(
-                quiet_spells < QUIET_SPELLS,
+                unreached < HOST_TIMEOUT,
                 Other,
-                "the coordinator at {} has not answered within FARWIN_PEER_TIMEOUT ({patience:?})",
-                self.coordinator.escape_debug()
+                "the coordinator at {address} has not answered for {HOST_TIMEOUT:?}"
             );
-            self.outbox.send(Kind::Ping(Ping {}));
+            self.named_coordinator.call_once(|| {
+                complain(format_args!(
+                    "the coordinator at {address} has not answered for {LONG_PAUSE:?}; waiting for it"
+                ))
+            });
         }
     }
 }
@@ -191,6 +230,13 @@ impl Directory for Session {
     fn report_lost(&self, peer: Peer) {
         self.outbox.report_lost(peer.0);
     }
+
+    fn report_silent(&self, peer: Peer) {
+        self.inbox.pauses.note(peer, &self.members[peer.index()]);
+        if !self.outbox.send(Kind::Silent(Silent { rank: peer.0 })) {
+            self.inbox.pauses.name(peer);
+        }
+    }
 }
 
 /// Sends what an owner says to the coordinator.
@@ -213,9 +259,7 @@ impl Carrier {
         carry: impl FnOnce(oneshot::Receiver<()>) + Send + 'static,
     ) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new()
-            .name("farwin-control".into())
-            .spawn(move || carry(stopped))
+        let thread = farwin_core::thread::spawn("farwin-control", move || carry(stopped))
             .map_err(|cause| error!(Other, "cannot start the control thread: {cause}"))?;
         Ok(Self { process: std::process::id(), running: Mutex::new(Some((stop, thread))) })
     }

@@ -30,7 +30,7 @@ pub fn simulate_rank(
         size,
         member: Member { host, machine, hostname, pid: rank },
         timeout: Duration::from_secs(60),
-        patience: None,
+        patience: farwin_core::time::Patience::Unlimited,
     })?;
     let address = |len| Ok(vec![1; len]);
     session.exchange_endpoints(Ok(Endpoints {

@@ -1,6 +1,7 @@
 //! What the control thread does: reaches the coordinator, joins, and then reads the stream. If the
 //! stream breaks, it looks for a coordinator at the same address for as long as the rank lives.
 
+use std::cell::OnceCell;
 use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, mpsc};
@@ -22,7 +23,7 @@ use tonic::{Code, Request, Status, Streaming};
 use super::dial::{Dialler, flattened, root_cause};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{Joining, wire};
+use super::{Joining, Sentinel, wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -41,6 +42,7 @@ pub struct Admission {
 struct Pass {
     dialler: Dialler,
     token: Token,
+    sentinel: OnceCell<Sentinel>,
 }
 
 struct Connection {
@@ -129,7 +131,6 @@ async fn stay(
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
-            // A coordinator that is only slow would take an attempt that is dropped for a lost rank.
             match attempt(joining, pass, run, Instant::now() + LONGEST_TIMEOUT).await {
                 Ok(connection) => break connection,
                 Err(next) => setback = next,
@@ -162,7 +163,7 @@ async fn read(
 async fn join(joining: &Joining) -> Result<(Pass, Connection)> {
     let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
     let address = joining.coordinator.trim();
-    let pass = Pass { dialler: Dialler::new(address, &token, None)?, token };
+    let pass = Pass { dialler: Dialler::new(address, &token, None)?, token, sentinel: OnceCell::new() };
     let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
     let mut pause = FIRST_PAUSE;
     loop {
@@ -197,8 +198,12 @@ async fn attempt(
     // An answer grows with the job, and the coordinator bounds each rank's part of it.
     let mut client = CoordinatorClient::new(channel).max_decoding_message_size(usize::MAX);
 
+    if pass.sentinel.get().is_none() {
+        let _ = pass.sentinel.set(Sentinel::listen(local_address)?);
+    }
+    let sentinel_port = pass.sentinel.get().map_or(0, |sentinel| sentinel.port);
     let (outgoing, queued) = unbounded_channel();
-    let messages = tokio_stream::once(wire::join(joining, resumed_run))
+    let messages = tokio_stream::once(wire::join(joining, resumed_run, sentinel_port))
         .chain(UnboundedReceiverStream::new(queued))
         .map(|kind| RankMessage { kind: Some(kind) });
     let mut request = Request::new(messages);

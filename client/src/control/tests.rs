@@ -66,7 +66,7 @@ fn joining(address: impl ToString, rank: u32, size: u32) -> Joining {
         size,
         member: member(rank),
         timeout: Duration::MAX,
-        patience: None,
+        patience: farwin_core::time::Patience::Unlimited,
     }
 }
 

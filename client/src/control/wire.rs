@@ -35,8 +35,9 @@ same_names!(encode_class, class, ErrorClass, ErrorClass:
     Arg Assert Base Comm Count Disp Group InfoValue Keyval Name NoMem Op Other ProcAborted Rank
     ReadOnly RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Timeout Truncate Type Win);
 
-pub fn join(joining: &Joining, resumed_run: &[u8]) -> Kind {
+pub fn join(joining: &Joining, resumed_run: &[u8], sentinel_port: u32) -> Kind {
     Kind::Join(v1::Join {
+        sentinel_port,
         protocol_version: PROTOCOL_VERSION,
         job: joining.job.clone(),
         origin: Some(joining.origin),

@@ -14,7 +14,7 @@ use farwin_core::window::{Admission, Assertions, LockKind, Window as Untyped};
 use farwin_core::{Context, Error, ErrorClass, Result, error};
 use farwin_proto::v1::{GuestOffer, NamedWindow, OpenRequest, open_request};
 
-use crate::control::{Names, wire};
+use crate::control::{Names, Sentinel, wire};
 use crate::runtime::settings::table;
 use crate::runtime::settings::unknown::warn_of_unknown_variables;
 use crate::runtime::{
@@ -50,6 +50,7 @@ pub struct Guest<T> {
 
 struct Link {
     engine: Arc<Engine>,
+    _sentinel: Sentinel,
     names: Names,
 }
 
@@ -157,7 +158,10 @@ impl<T: Pod> Guest<T> {
         let candidates =
             Candidates::open(engine::GUEST, &members, &JobKey::derive(&secret, &[]), &means)?;
         let mine = candidates.endpoints();
+        let sentinel = Sentinel::listen(names.local_address())
+            .map_err(|cause| error!(Other, "cannot listen for the coordinator: {cause}"))?;
         let offer = GuestOffer {
+            sentinel_port: sentinel.port,
             member: Some(wire::encode_member(members[1].clone())),
             endpoints: Some(wire::encode_endpoints(mine.clone())),
             forced: means.forced.map_or(0, wire::encode_transport),
@@ -172,7 +176,8 @@ impl<T: Pod> Guest<T> {
 
         let theirs = admitted.endpoints.and_then(wire::endpoints).ok_or_else(malformed)?;
         let (routes, transport) = candidates.choose_one(&[theirs, mine])?;
-        let link = Link { engine: Engine::start(parts(routes, transport, &means))?, names };
+        let engine = Engine::start(parts(routes, transport, &means))?;
+        let link = Link { engine, _sentinel: sentinel, names };
         let hearer = Arc::downgrade(&link.engine);
         link.names.on_end(visit, move |why| {
             drop(hearer.upgrade().inspect(|engine| engine.note_ended(engine::OWNER, why)))
@@ -208,7 +213,7 @@ fn parts(
         pool: Arc::default(),
         directory: None,
         neighbours: None,
-        peer_timeout: means.peer_timeout,
+        patience: means.patience,
         is_forced: means.forced.is_some(),
         // A guest cannot know what else runs here, and the owner's thread may need this core.
         is_crowded: true,

@@ -58,7 +58,7 @@ impl Porter {
             ledger.has_lost_coordinator = true;
             ledger.awaiting.clear();
         };
-        let thread = std::thread::Builder::new().name("farwin-porter".into()).spawn(serve);
+        let thread = farwin_core::thread::spawn("farwin-porter", serve);
         thread
             .map(|_| porter)
             .map_err(|cause| error!(Other, "cannot start a thread for guests: {cause}"))

@@ -1,7 +1,5 @@
 //! `FARWIN_LOG`.
 
-use std::io::Write;
-
 use farwin_core::Result;
 
 use super::settings::{ENVIRONMENT, table};
@@ -13,9 +11,4 @@ pub fn start_logging() -> Result<()> {
         let _ = subscriber.with_writer(std::io::stderr).log_internal_errors(false).try_init();
     }
     Ok(())
-}
-
-/// Writes one line to standard error in one piece, and does not panic if that is closed.
-pub fn complain(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("farwin: {message}\n").as_bytes());
 }

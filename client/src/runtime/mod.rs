@@ -16,14 +16,15 @@ use farwin_core::engine::{Engine, Parts};
 use farwin_core::{Peer, Result, ensure, error};
 use farwin_proto::Token;
 
-pub use logging::{complain, start_logging};
+pub use farwin_core::complain;
+pub use logging::start_logging;
 pub(crate) use place::describe_this_process;
 use settings::unknown::warn_of_unknown_variables;
 pub(crate) use settings::{ENVIRONMENT, Means, Settings};
 use settings::{Launch, table};
 pub(crate) use transports::Candidates;
 
-use crate::control::{Departure, Joining, Member, Session};
+use crate::control::{Departure, Joining, Member, Session, Sighting};
 use crate::named::Porter;
 
 /// This process's membership of its job. Dropping it without [`finish`](Self::finish) abandons the
@@ -125,6 +126,13 @@ impl Runtime {
         }
     }
 
+    /// Has every other rank's process exit with `status`. The caller then exits too.
+    pub fn abort(&self, status: u8) {
+        if let Some(seat) = self.seat.as_ref().filter(|_| self.is_in_this_process()) {
+            self.engine.abort(status, !seat.session.abort(status));
+        }
+    }
+
     /// For a rank that is about to end: the coordinator must know who went before it, or a launcher
     /// would blame this one.
     pub fn report_losses(&self) {
@@ -152,7 +160,7 @@ impl Runtime {
             size,
             member,
             timeout,
-            patience: means.peer_timeout,
+            patience: means.patience,
         };
         let session = Arc::new(Session::join(joining)?);
 
@@ -174,12 +182,19 @@ impl Runtime {
             let Some(engine) = hearer.upgrade() else { return };
             match departure {
                 Departure::Left => engine.note_ended(peer, "it has left the job"),
-                Departure::Lost => {
-                    engine.note_expelled(peer, "its process has ended, or has lost the coordinator")
-                }
+                Departure::Lost => engine.note_expelled(peer, "its process has ended"),
+                Departure::Aborted(status) => engine.note_aborted(peer, status),
                 Departure::Expelled => {
                     engine.note_expelled(peer, "another rank has given up on it")
                 }
+            }
+        }));
+        let hearer = Arc::downgrade(&engine);
+        session.on_sighting(Box::new(move |peer, sighting| {
+            let Some(engine) = hearer.upgrade() else { return };
+            match sighting {
+                Sighting::HostAnswered(ago) => engine.note_host_answered(peer, ago),
+                Sighting::Doubted => engine.note_doubt(peer),
             }
         }));
         let token = Token::new(&token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;

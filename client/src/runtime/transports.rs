@@ -14,7 +14,7 @@ use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
 use farwin_tcp::{Scope, TcpTransport};
 
-use super::logging::complain;
+use super::complain;
 use super::routes::Survey;
 use super::settings::Means;
 use crate::control::{Endpoints, Member, Offer};
@@ -48,7 +48,7 @@ impl<'a> Candidates<'a> {
             open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
         let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
             let mut rdma = RdmaTransport::open(me, key.clone(), &means.rdma)?;
-            rdma.allow_handshakes(means.peer_timeout.unwrap_or(LONGEST));
+            rdma.allow_handshakes(means.patience.timeout().unwrap_or(LONGEST));
             Ok(rdma)
         });
         let tcp = open_if(is_wanted(Tcp, neighbours + 1 < members.len()), || {
@@ -88,7 +88,7 @@ impl<'a> Candidates<'a> {
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
             let (shm, lender) =
-                listening.serve(pool.clone(), means.cross_memory, means.peer_timeout)?;
+                listening.serve(pool.clone(), means.cross_memory, means.patience.timeout())?;
             neighbours = Some(Arc::new(lender) as Arc<dyn Neighbours>);
             transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
         }
@@ -106,7 +106,7 @@ impl<'a> Candidates<'a> {
             pool,
             directory: None,
             neighbours,
-            peer_timeout: means.peer_timeout,
+            patience: means.patience,
             is_forced,
             is_crowded,
         })

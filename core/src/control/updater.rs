@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::{Fates, Guard, Held};
 use crate::Peer;
-use crate::directory::Neighbours;
+use crate::directory::{Directory, Neighbours};
+use crate::time::LONG_PAUSE;
 
 const SPINS_BEFORE_YIELD: u32 = 100;
 /// How often a waiter looks into a holder that does not move.
 const INQUIRY_PERIOD: Duration = Duration::from_millis(20);
+/// A holder that has not moved for this long is stopped, so the waiter sleeps.
+const YIELDING: Duration = Duration::from_millis(200);
 
 /// This rank, as one who updates windows.
 #[derive(Clone)]
@@ -17,6 +20,8 @@ pub(crate) struct Updater {
     pub me: Peer,
     pub fates: Fates,
     pub neighbours: Option<Arc<dyn Neighbours>>,
+    /// Names a holder that keeps this rank waiting for long.
+    pub directory: Option<Arc<dyn Directory>>,
     /// After how long a holder counts as silent.
     pub patience: Option<Duration>,
 }
@@ -84,6 +89,12 @@ impl Updater {
                 if is_silent || has_passed(limit) {
                     return Err(Stuck { holder, is_silent });
                 }
+                if let Some(directory) = self.directory.as_ref().filter(|_| unmoved == LONG_PAUSE) {
+                    directory.report_silent(holder);
+                }
+                if unmoved >= YIELDING {
+                    std::thread::sleep(INQUIRY_PERIOD);
+                }
             }
         }
     }
@@ -117,6 +128,7 @@ mod tests {
             me: Peer(0),
             fates: Fates::new(2),
             neighbours: Some(neighbour.clone()),
+            directory: None,
             patience: Some(3 * INQUIRY_PERIOD),
         };
         std::mem::forget(guard.try_hold(holder));

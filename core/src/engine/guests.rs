@@ -115,6 +115,13 @@ impl Guests {
         Some(post != Post::Full)
     }
 
+    pub fn host_answers(&mut self, guest: Peer) -> bool {
+        match &mut self.slots[guest.index() - self.first] {
+            Slot::Linked { transport, .. } => transport.host_answers(GUEST),
+            Slot::Free | Slot::Closed => false,
+        }
+    }
+
     #[inline]
     pub fn push(&mut self) {
         for &index in &self.lively {
@@ -204,6 +211,10 @@ struct Renumbered<'a> {
 impl Events for Renumbered<'_> {
     fn message(&mut self, _: Peer, bytes: &[u8]) {
         self.events.message(self.guest, bytes);
+    }
+
+    fn heard(&mut self, _: Peer) {
+        self.events.heard(self.guest);
     }
 
     /// The owner posts only messages, which have no completions.

@@ -192,6 +192,15 @@ impl Links {
         self.guests.disarm();
     }
 
+    /// See [`Transport::host_answers`].
+    pub fn host_answers(&mut self, peer: Peer) -> bool {
+        if self.guests.is_guest(peer) {
+            return self.guests.host_answers(peer);
+        }
+        let lane = self.routes[peer.index()].and_then(|lane| self.lanes.get_mut(lane));
+        lane.is_some_and(|lane| lane.transport.host_answers(peer))
+    }
+
     pub fn close(&mut self, peer: Peer) {
         match self.guests.is_guest(peer) {
             true => self.guests.close(peer),
@@ -207,6 +216,9 @@ impl Links {
 
     fn send_waiting(&mut self, protocol: &mut Protocol) -> bool {
         let streamed = protocol.mailbox.stream(|peer, receive, data| {
+            if protocol.roster.is_gone(peer) {
+                return 0;
+            }
             let data = &data[..data.len().min(self.payload_limit(peer))];
             let sent = self.try_send(
                 &mut protocol.roster,
@@ -265,6 +277,12 @@ impl Events for Delivery<'_> {
             && let Err(violation) = self.protocol.receive(from, bytes)
         {
             self.lost(from, violation.0);
+        }
+    }
+
+    fn heard(&mut self, from: Peer) {
+        if !self.protocol.roster.is_gone(from) {
+            self.protocol.roster.hear(from);
         }
     }
 

@@ -1,6 +1,8 @@
 //! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
 
+mod abort;
 mod guests;
+mod heartbeat;
 mod links;
 mod progress;
 mod standby;
@@ -29,6 +31,7 @@ use crate::directory::{Directory, Neighbours};
 use crate::inspect::{Call, Meeting, Records, Subject};
 use crate::memory::{Borrowed, Pool, Registrar};
 use crate::protocol::{Holdings, Pass, Protocol, Roster};
+use crate::time::Patience;
 use crate::transport::{Access, RegionId, Span, Transport, TransportKind};
 use crate::wire::Message;
 use crate::{Context, Error, Group, Peer, Result, error};
@@ -68,8 +71,8 @@ pub struct Parts {
     pub directory: Option<Arc<dyn Directory>>,
     /// A rank that is alone on its host has none.
     pub neighbours: Option<Arc<dyn Neighbours>>,
-    /// How long a peer may be silent before it is taken for gone.
-    pub peer_timeout: Option<Duration>,
+    /// How long a silent peer is waited for.
+    pub patience: Patience,
     /// Whether the transport was forced, so that doing without its one-sided path is an error.
     pub is_forced: bool,
     /// Whether the machine has more ranks than cores.
@@ -121,7 +124,7 @@ impl Engine {
             pool,
             directory,
             neighbours,
-            peer_timeout,
+            patience,
             is_forced,
             is_crowded,
         } = parts;
@@ -147,7 +150,7 @@ impl Engine {
                 protocol,
                 records: Records::default(),
                 drivers: Drivers::default(),
-                vigil: Vigil::new(peer_timeout),
+                vigil: Vigil::new(patience),
             }),
             progressed: Condvar::new(),
             unparked: Condvar::new(),
@@ -160,8 +163,9 @@ impl Engine {
                 me,
                 fates: Fates::new(routes.len()),
                 neighbours: neighbours.clone(),
+                directory: directory.clone().filter(|_| patience == Patience::WhileHostAnswers),
                 // An owner answers no probe while it waits for a guard.
-                patience: peer_timeout.map(|timeout| timeout / 2),
+                patience: patience.timeout().map(|timeout| timeout / 2),
             },
             routes,
             pool,
@@ -175,10 +179,10 @@ impl Engine {
         });
         engine.pool.register_with(Arc::downgrade(&engine) as Weak<dyn Registrar>);
         if !engine.doorbells.is_empty() {
-            let (builder, driven) =
-                (std::thread::Builder::new().name("farwin-progress".into()), engine.clone());
-            *engine.background.lock() =
-                Some(builder.spawn(move || driven.run_in_background()).map_err(failed)?);
+            let driven = engine.clone();
+            let thread =
+                crate::thread::spawn("farwin-progress", move || driven.run_in_background());
+            *engine.background.lock() = Some(thread.map_err(failed)?);
         }
         Ok(engine)
     }
@@ -231,19 +235,22 @@ impl Engine {
         protocol.releases.release_all(&mut protocol.roster);
         let _ = self
             .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(JOB)).then_some(())));
+        self.say_last_words(&mut state);
+        drop(state);
+        self.give_back_reclaimed();
+    }
 
+    fn say_last_words(&self, state: &mut Locked<'_>) {
         let deadline = Instant::now() + LAST_WORDS;
         while Instant::now() < deadline {
-            self.drive(&mut state);
+            self.drive(state);
             if state.protocol.roster.outbox.is_empty()
                 && state.links.transports().all(Transport::is_drained)
             {
                 break;
             }
-            MutexGuard::unlocked(&mut state, std::thread::yield_now);
+            MutexGuard::unlocked(state, std::thread::yield_now);
         }
-        drop(state);
-        self.give_back_reclaimed();
     }
 
     /// Stops at once. Peers find this rank gone, and its own calls fail.
@@ -310,10 +317,10 @@ impl Engine {
     pub(crate) fn warn_of_unregistered(&self, cause: &Error, is_first: bool) {
         self.unregistered_warning.call_once(|| {
             if is_first {
-                eprintln!(
-                    "farwin: {}: {cause}; such windows are reached by messages, which is slower",
+                crate::complain(format_args!(
+                    "{}: {cause}; such windows are reached by messages, which is slower",
                     self.me
-                );
+                ));
             }
         });
     }

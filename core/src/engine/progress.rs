@@ -215,7 +215,9 @@ impl Engine {
     pub(crate) fn drive(&self, state: &mut State) -> bool {
         let mut worked = state.links.push(&mut state.protocol);
         worked |= state.links.poll(&mut state.protocol);
-        if !state.links.broken.is_empty() || !state.protocol.roster.verdicts.is_empty() {
+        let roster = &state.protocol.roster;
+        if !state.links.broken.is_empty() || !roster.verdicts.is_empty() || roster.aborted.is_some()
+        {
             self.count_losses(state);
             worked = true;
         }

@@ -1,14 +1,15 @@
 //! Finding out that a peer is gone, and spreading the word.
 //!
-//! A broken link or the coordinator shows that a process has ended. Silence shows only by probing,
-//! which the peer's progress engine answers however busy its program is. Whoever loses a peer tells
-//! its acquaintances and the coordinator, so that the job agrees on it and nobody is left waiting
-//! for a rank that has itself given up.
+//! A broken link or the coordinator shows that a process has ended. Whoever loses a peer tells its
+//! acquaintances and the coordinator, so that the job agrees on it and nobody is left waiting for a
+//! rank that has itself given up.
 
 use std::time::{Duration, Instant};
 
+use super::heartbeat::Heartbeat;
 use super::{Engine, State};
 use crate::inspect::Meeting;
+use crate::time::Patience;
 use crate::transport::LAST_POLLS;
 use crate::wire::Message;
 use crate::{Peer, error};
@@ -16,7 +17,7 @@ use crate::{Peer, error};
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 
 pub(super) struct Vigil {
-    timeout: Option<Duration>,
+    pub heartbeat: Heartbeat,
     tick: Duration,
     last_tick: Instant,
     /// Peers whose links broke, and when. Mostly the coordinator has told everybody a tick later.
@@ -33,10 +34,16 @@ pub(crate) enum Evidence {
 }
 
 impl Vigil {
-    pub fn new(timeout: Option<Duration>) -> Self {
+    pub fn new(patience: Patience) -> Self {
+        let timeout = patience.timeout();
         let tick = timeout.map_or(LONGEST_TICK, |timeout| LONGEST_TICK.min(timeout / 16));
         let tick = tick.max(Duration::from_millis(1));
-        Self { timeout, tick, last_tick: Instant::now(), untold: Vec::new() }
+        Self {
+            heartbeat: Heartbeat::new(patience),
+            tick,
+            last_tick: Instant::now(),
+            untold: Vec::new(),
+        }
     }
 
     pub fn next_tick(&self) -> Instant {
@@ -92,6 +99,9 @@ impl Engine {
     /// Acts on what the transports and the protocol have found.
     #[cold]
     pub(super) fn count_losses(&self, state: &mut State) {
+        if let Some((by, status)) = state.protocol.roster.aborted {
+            self.exit_with_the_job(by, status);
+        }
         while let Some((peer, cause)) = state.protocol.roster.verdicts.pop() {
             self.lose(state, peer, &cause, Evidence::Verdict);
         }
@@ -103,13 +113,13 @@ impl Engine {
     /// Does what is due by the clock, after a poll, and says whether that may have ended a wait.
     #[cold]
     pub(super) fn keep_vigil(&self, state: &mut State) -> bool {
-        let (now, Vigil { timeout, tick, last_tick, .. }) = (Instant::now(), &mut state.vigil);
+        let (now, Vigil { tick, last_tick, .. }) = (Instant::now(), &mut state.vigil);
         if now < *last_tick + *tick {
             return false;
         }
         // A late tick means that this rank was not listening, which is not its peers' fault.
         let passed = (now - std::mem::replace(last_tick, now)).min(2 * *tick);
-        let (timeout, tick) = (*timeout, *tick);
+        let tick = *tick;
 
         self.bury_the_ended(state);
         let is_due = |&mut (_, since): &mut (Peer, Instant)| now >= since + tick;
@@ -118,16 +128,11 @@ impl Engine {
         }
         state.protocol.roster.let_time_pass(passed);
         state.protocol.review_locks(tick);
-        let mut has_lost = false;
         self.watch_the_awaited(state);
-        if let Some(timeout) = timeout {
-            // Three ticks are left for the verdict to reach the calls that it concerns.
-            for peer in state.protocol.roster.probe(timeout / 5, timeout.saturating_sub(3 * tick)) {
-                let cause = format!("it has not answered within FARWIN_PEER_TIMEOUT ({timeout:?})");
-                self.lose(state, peer, &cause, Evidence::Verdict);
-                has_lost = true;
-            }
-        }
+        let lost = self.check_heartbeats(state, passed, tick);
+        let has_lost = !lost.is_empty();
+        lost.into_iter()
+            .for_each(|(peer, cause)| self.lose(state, peer, &cause, Evidence::Verdict));
         let has_moved = state.links.push(&mut state.protocol);
         if has_moved {
             self.wake_sleepers(state);

@@ -28,7 +28,8 @@ pub fn messages(mut input: &[u8]) {
     let (me, guest) = (Peer(0), Peer(RANKS as u32));
     let mut protocol = Protocol::new(Roster::new(me, [true, true, false].into_iter()));
     protocol.roster.admit(guest, Pass { window: WINDOW, is_writable: true });
-    let updater = Updater { me, fates: Fates::new(RANKS), neighbours: None, patience: None };
+    let updater =
+        Updater { me, fates: Fates::new(RANKS), neighbours: None, directory: None, patience: None };
     // SAFETY: the memory and the lines outlive the protocol.
     let target = unsafe {
         let control = ControlRef::new(control).expect("the lines are aligned");

@@ -166,6 +166,7 @@ impl Protocol {
             Message::Lost { peer } => roster.note_report(from, peer),
             Message::Regrouping { meeting } => roster.note_regrouping(from, meeting),
             Message::Keeping { window } => roster.note_keeping(from, window),
+            Message::Abort { status } => roster.aborted = Some((from, status)),
             Message::Finished => roster.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, roster),
             Message::Reclaim { context } => self.reclaim(context),

@@ -16,6 +16,8 @@ pub(crate) struct Roster {
     pub outbox: Outbox,
     /// Peers that the protocol has given up on, and why, which the engine has yet to act on.
     pub verdicts: Vec<(Peer, String)>,
+    /// The rank that has ended the job, and the exit status that it gave.
+    pub aborted: Option<(Peer, u8)>,
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
@@ -53,6 +55,8 @@ struct Member {
     is_acquainted: bool,
     /// For how long an acquaintance has sent nothing, or a peer has been gone.
     quiet: Duration,
+    /// The part of that in which its host has not answered either.
+    unanswered: Duration,
     is_probed: bool,
     seat: Option<Seat>,
     /// Only a guest has one.
@@ -75,7 +79,8 @@ enum Standing {
 impl Member {
     fn new(seat: Option<Seat>, pass: Option<Pass>) -> Self {
         let (standing, is_acquainted) = (Standing::Running, pass.is_some());
-        Self { standing, is_acquainted, quiet: Duration::ZERO, is_probed: false, seat, pass }
+        let (quiet, unanswered) = Default::default();
+        Self { standing, is_acquainted, quiet, unanswered, is_probed: false, seat, pass }
     }
 }
 
@@ -89,6 +94,7 @@ impl Roster {
             me,
             outbox: Outbox::new(members.len()),
             verdicts: Vec::new(),
+            aborted: None,
             members,
             gone: 0,
             has_finished: false,
@@ -225,7 +231,7 @@ impl Roster {
         }
     }
 
-    /// Notes that a message has come.
+    /// Notes that something has come.
     #[inline]
     pub fn hear(&mut self, peer: Peer) {
         let member = &mut self.members[peer.index()];
@@ -237,26 +243,60 @@ impl Roster {
         for member in &mut self.members {
             if member.is_acquainted || matches!(member.standing, Standing::Gone { .. }) {
                 member.quiet += passed;
+                member.unanswered = member.quiet.min(member.unanswered + passed);
             }
         }
     }
 
-    /// Probes the acquaintances that have been quiet for `after`, and gives those that have not
-    /// answered by `limit`.
-    pub fn probe(&mut self, after: Duration, limit: Duration) -> Vec<Peer> {
+    /// Probes the acquaintances that have been quiet for `after`, and gives those that had been
+    /// probed already, with how long they have been quiet.
+    pub fn probe(&mut self, after: Duration) -> Vec<(Peer, Duration)> {
         let mut silent = Vec::new();
         for peer in self.peers() {
-            if peer == self.me || self.is_gone(peer) {
+            let member = &mut self.members[peer.index()];
+            if member.quiet < after
+                || peer == self.me
+                || matches!(member.standing, Standing::Gone { .. })
+            {
                 continue;
             }
-            let member = &mut self.members[peer.index()];
-            if member.quiet >= limit && member.is_probed {
-                silent.push(peer);
-            } else if member.quiet >= after && !std::mem::replace(&mut member.is_probed, true) {
-                self.tell(peer, Message::Probe);
+            match std::mem::replace(&mut member.is_probed, true) {
+                true => silent.push((peer, member.quiet)),
+                false => self.tell(peer, Message::Probe),
             }
         }
         silent
+    }
+
+    /// Gives a sign of life to those who have been heard lately. Their own probes may be queued
+    /// behind what they are sending.
+    pub fn send_heartbeats(&mut self) {
+        for peer in self.peers() {
+            let member = &self.members[peer.index()];
+            if member.is_acquainted && !member.is_probed && peer != self.me {
+                self.tell(peer, Message::Nudge);
+            }
+        }
+    }
+
+    pub fn is_acquainted(&self, peer: Peer) -> bool {
+        self.members[peer.index()].is_acquainted
+    }
+
+    /// For how long `peer` has sent nothing.
+    pub fn quiet(&self, peer: Peer) -> Duration {
+        self.members[peer.index()].quiet
+    }
+
+    /// For how long the host of `peer` has answered on no path.
+    pub fn unanswered(&self, peer: Peer) -> Duration {
+        self.members[peer.index()].unanswered
+    }
+
+    /// The host of `peer` has answered, at most this long `ago`.
+    pub fn note_host_answered(&mut self, peer: Peer, ago: Duration) {
+        let unanswered = &mut self.members[peer.index()].unanswered;
+        *unanswered = ago.min(*unanswered);
     }
 
     pub fn tell_acquainted_ranks(&mut self, message: Message<'_>) {

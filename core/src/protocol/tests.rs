@@ -48,7 +48,13 @@ impl Network {
                     WINDOW,
                     Exposed::Fixed(word),
                     control,
-                    Updater { me, fates: Fates::new(RANKS), neighbours: None, patience: None },
+                    Updater {
+                        me,
+                        fates: Fates::new(RANKS),
+                        neighbours: None,
+                        directory: None,
+                        patience: None,
+                    },
                 )
             };
             protocol.open_window(WINDOW, peers().collect(), target, Holdings::default());

@@ -1,5 +1,6 @@
 //! The owner's side of a named window: it lets guests at this rank's memory, and puts them out.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ pub struct Door {
     pass: Pass,
     memory: Span,
     /// What keeps each visit going, for as long as the door is open.
-    visits: Mutex<Option<FxHashMap<u64, Box<dyn Send>>>>,
+    visits: Mutex<Option<FxHashMap<u64, Box<dyn Any + Send>>>>,
 }
 
 /// What a guest needs to reach the memory.
@@ -118,6 +119,10 @@ impl Door {
     ) -> Result<R> {
         let mut visits = self.visits.lock();
         let visits = visits.as_mut().ok_or_else(|| error!(Win, "the window has been withdrawn"))?;
+        // The coordinator cannot always tell that a guest has gone.
+        visits.retain(|_, it| {
+            it.downcast_ref().is_none_or(|stay: &Stay| !self.engine.is_gone(stay.guest))
+        });
         let access = if self.pass.is_writable { Access::Remote } else { Access::RemoteRead };
         let (keep, result) = begin(self.memory, access)?;
         visits.insert(visit, Box::new(keep));

@@ -79,6 +79,8 @@ tagged! {
         13 Regrouping { meeting: Context },
         /// Follows `Regrouping`: the sender will not release this window before the meeting.
         14 Keeping { window: Context },
+        /// The sender ends the job, and the receiver's process is to exit with `status`.
+        15 Abort { status: u8 },
     }
 }
 

@@ -196,6 +196,18 @@ impl Link {
         }
     }
 
+    /// Gives an idle queue pair a request that only the peer's adapter must answer.
+    pub fn keep_alive(&mut self) {
+        if self.queue.last().is_none()
+            && self.can_post()
+            && let Some(local) = self.queue.staging.take(WORD)
+        {
+            let read = Request::new(Verb::Read(self.scratch), local, Memory::Staging);
+            // SAFETY: the ring's bytes are this request's.
+            unsafe { self.queue.hold(Request { is_overhead: true, ..read }) };
+        }
+    }
+
     /// # Safety
     ///
     /// `copy_to` is null, or stays writable until the request completes or the link is dropped.

@@ -296,6 +296,15 @@ impl Transport for RdmaTransport {
         self.peers.are_drained()
     }
 
+    /// A queue pair whose other end does not acknowledge fails by itself, so it only needs to be used.
+    fn host_answers(&mut self, peer: Peer) -> bool {
+        let State::Up(link) = &mut self.peers.entry(peer).state else { return false };
+        link.keep_alive();
+        self.touch(peer);
+        self.push_touched();
+        true
+    }
+
     fn close(&mut self, peer: Peer) {
         self.shut(peer);
     }

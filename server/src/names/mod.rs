@@ -7,8 +7,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use farwin_proto::v1::names_server;
-use farwin_proto::v1::{FindRequest, NamedWindow, OpenRequest, OwnerMessage, VisitEvent};
+use farwin_proto::v1::{
+    FindRequest, NamedWindow, OpenRequest, OwnerMessage, VisitEvent, open_request,
+};
 use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
@@ -17,6 +20,7 @@ pub use registry::Owners;
 use registry::Registry;
 
 use crate::gate::Gate;
+use crate::sentinel::{Reach, Sentinel};
 use crate::state::StreamId;
 use crate::switchboard::Switchboard;
 
@@ -25,12 +29,6 @@ pub struct Names {
     registry: Arc<Mutex<Registry>>,
     switchboard: Arc<Switchboard>,
     gate: Gate,
-}
-
-/// Tells the owner when the guest's call ends, however it does.
-struct Visitor {
-    names: Names,
-    visit: u64,
 }
 
 impl Names {
@@ -45,6 +43,24 @@ impl Names {
 
     pub fn owner_gone(&self, owner: StreamId) {
         self.registry.lock().owner_gone(owner);
+    }
+
+    pub fn owner_away(&self, owner: StreamId) {
+        self.registry.lock().owner_away(owner);
+    }
+
+    /// Tells the owner that a guest whose call has ended has gone, once that is sure. If it cannot be
+    /// told, the owner finds out from its link.
+    async fn see_off(&self, visit: u64, sentinel: Option<Sentinel>) {
+        if let Some(sentinel) = sentinel {
+            let silent = Notify::new();
+            let note = |reach| (reach != Reach::Answers).then(|| silent.notify_one()).unwrap_or(());
+            tokio::select! {
+                () = sentinel.ended(note) => {}
+                () = silent.notified() => return self.registry.lock().forget(visit),
+            }
+        }
+        self.registry.lock().guest_left(visit, &*self.switchboard);
     }
 
     fn admit<T>(&self, request: &Request<T>, name: &str) -> Result<(), Status> {
@@ -72,18 +88,22 @@ impl names_server::Names for Names {
         request: Request<OpenRequest>,
     ) -> Result<Response<Self::OpenStream>, Status> {
         self.admit(&request, &request.get_ref().name)?;
+        let from = request.remote_addr();
+        let sentinel_port = match &request.get_ref().guest {
+            Some(open_request::Guest::Farwin(offer)) => offer.sentinel_port,
+            _ => 0,
+        };
         let (visit, events) =
             self.registry.lock().knock(request.into_inner(), &*self.switchboard)?;
-        let visitor = Visitor { names: self.clone(), visit };
+        let (call, ended) = oneshot::channel::<()>();
+        let (names, sentinel) = (self.clone(), Sentinel::of(from, sentinel_port));
+        tokio::spawn(async move {
+            let _ = ended.await;
+            names.see_off(visit, sentinel).await;
+        });
         Ok(Response::new(Box::pin(ReceiverStream::new(events).map(move |event| {
-            let _lives_with_the_stream = &visitor;
+            let _lives_with_the_stream = &call;
             Ok(event)
         }))))
-    }
-}
-
-impl Drop for Visitor {
-    fn drop(&mut self) {
-        self.names.registry.lock().guest_left(self.visit, &*self.names.switchboard);
     }
 }

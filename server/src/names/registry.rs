@@ -37,6 +37,7 @@ struct Visit {
     owner: StreamId,
     generation: u64,
     guest: Sender<VisitEvent>,
+    is_admitted: bool,
 }
 
 impl Registry {
@@ -75,7 +76,7 @@ impl Registry {
         // Room for the admission and for the end.
         let (guest, events) = mpsc::channel(2);
         self.next_visit = self.next_visit.wrapping_add(1);
-        self.visits.insert(self.next_visit, Visit { owner, generation, guest });
+        self.visits.insert(self.next_visit, Visit { owner, generation, guest, is_admitted: false });
         let knock = Knock { visit: self.next_visit, request: Some(request) };
         owners.tell(owner, OwnerEvent { generation, kind: Some(Event::Knock(knock)) });
         Ok((self.next_visit, events))
@@ -85,6 +86,10 @@ impl Registry {
         if let Some(Visit { owner, generation, .. }) = self.visits.remove(&visit) {
             owners.tell(owner, OwnerEvent { generation, kind: Some(Event::Left(visit)) });
         }
+    }
+
+    pub fn forget(&mut self, visit: u64) {
+        self.visits.remove(&visit);
     }
 
     pub fn hear(
@@ -118,6 +123,13 @@ impl Registry {
     pub fn owner_gone(&mut self, owner: StreamId) {
         self.entries.retain(|_, entry| entry.owner != owner);
         self.end_visits("its owner has gone", |visit| visit.owner == owner);
+    }
+
+    /// The owner's stream has broken. Its guests stay, and it publishes again when it is back.
+    pub fn owner_away(&mut self, owner: StreamId) {
+        self.entries.retain(|_, entry| entry.owner != owner);
+        let why = "its owner has lost its connection to the coordinator";
+        self.end_visits(why, |visit| visit.owner == owner && !visit.is_admitted);
     }
 
     fn entry(&self, name: &str) -> Result<&Entry, Status> {
@@ -161,10 +173,11 @@ impl Registry {
     }
 
     fn pass_on(&mut self, owner: StreamId, Reply { visit: number, event }: Reply) {
-        let visit = self.visits.get(&number).filter(|visit| visit.owner == owner);
+        let visit = self.visits.get_mut(&number).filter(|visit| visit.owner == owner);
         let (Some(visit), Some(event)) = (visit, event) else { return };
         let is_refusal = matches!(event.kind, Some(visit_event::Kind::Ended(_)));
         let _ = visit.guest.try_send(event);
+        visit.is_admitted = true;
         if is_refusal {
             self.visits.remove(&number);
         }

@@ -78,6 +78,7 @@ pub fn gone(rank: u32, departure: Departure) -> Failure {
         Departure::Left => format!("rank {rank} has left the job"),
         Departure::Lost => format!("rank {rank} is gone: it ended without leaving the job"),
         Departure::Expelled => format!("rank {rank} is gone: another rank has given up on it"),
+        Departure::Aborted(_) => format!("rank {rank} has aborted the job"),
     };
     failure(ErrorClass::ProcAborted, message)
 }

@@ -7,15 +7,17 @@ use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
-    self, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer,
-    ErrorClass, Event, EventKind, Failure, Lost, Member, Started, Survivors, WindowAnswer,
-    WindowId, WindowOffer, endpoints_offer, window_offer,
+    self, Abort, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer,
+    EndpointsOffer, ErrorClass, Event, EventKind, Failure, Lost, Member, Sighting, Silent, Started,
+    Survivors, WindowAnswer, WindowId, WindowOffer, endpoints_offer, window_offer,
 };
 use prost::bytes::Bytes;
 
 use super::exchange::{Exchange, failure, finished, gone, regrouping};
 use super::muster::Musters;
+use super::seat::Seat;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
+use crate::sentinel::Reach;
 
 pub struct Job {
     pub name: String,
@@ -24,12 +26,15 @@ pub struct Job {
     /// What its ranks know the run by, even on another coordinator.
     pub mark: Bytes,
     phase: Phase,
-    /// The ranks whose streams are open.
+    /// Whether another coordinator started it.
+    is_adopted: bool,
     seats: BTreeMap<u32, Seat>,
     /// Earliest first.
     departures: Vec<(u32, Departure)>,
     former_members: HashMap<u32, Member>,
     endpoints: Option<Exchange<Endpoints>>,
+    /// Kept for a rank whose stream broke before it arrived.
+    endpoints_answer: Option<Arc<CoordinatorMessage>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
     musters: Musters,
     /// Received from and sent to its ranks.
@@ -44,12 +49,6 @@ enum Phase {
     Running,
 }
 
-struct Seat {
-    member: Member,
-    open_windows: usize,
-    has_finished: bool,
-}
-
 impl Job {
     pub fn new(name: String, size: u32, run: u64, mark: Bytes) -> Self {
         Self {
@@ -62,6 +61,8 @@ impl Job {
             seats: BTreeMap::new(),
             departures: Vec::new(),
             endpoints: None,
+            endpoints_answer: None,
+            is_adopted: false,
             windows: HashMap::new(),
             messages: 0,
             former_members: HashMap::new(),
@@ -79,6 +80,20 @@ impl Job {
 
     pub fn member(&self, rank: u32) -> Option<&Member> {
         self.seats.get(&rank).map(|seat| &seat.member)
+    }
+
+    /// The process that has `rank`, unless it may have vanished.
+    pub fn holder(&self, rank: u32) -> Option<&Member> {
+        self.seats.get(&rank).filter(|seat| seat.reach == Reach::Answers).map(|seat| &seat.member)
+    }
+
+    pub fn has_holders(&self) -> bool {
+        self.seats.values().any(|seat| seat.reach == Reach::Answers)
+    }
+
+    /// Whether the process behind `seat` has `rank` already.
+    pub fn knows(&self, rank: u32, seat: &Seat) -> bool {
+        self.seats.get(&rank).is_some_and(|known| known.is_same(seat))
     }
 
     pub fn former_member(&self, rank: u32) -> Option<&Member> {
@@ -103,36 +118,73 @@ impl Job {
     }
 
     /// Gives a free seat of a forming job to `rank`. The last one starts the job.
-    pub fn seat(&mut self, rank: u32, member: Member, effects: &mut Effects) {
-        self.add_seat(rank, member);
+    pub fn seat(&mut self, rank: u32, seat: Seat, effects: &mut Effects) {
+        self.add_seat(rank, seat);
         if self.seats.len() == self.size as usize {
             tracing::debug!(job = self.name, size = self.size, "job started");
             self.phase = Phase::Running;
             self.note(EventKind::JobStarted, Event::default());
-            let run = self.mark.clone();
-            let members = self.seats.values().map(|seat| seat.member.clone()).collect();
-            self.broadcast(Answer::Started(Started { run, members }), effects);
+            self.broadcast(self.started(true), effects);
         }
     }
 
-    /// Gives its free seat back to a rank of a job that another coordinator started.
-    pub fn reseat(&mut self, rank: u32, member: Member, effects: &mut Effects) {
-        self.phase = Phase::Running;
-        self.add_seat(rank, member);
-        let started = Started { run: self.mark.clone(), members: Vec::new() };
-        self.send(vec![rank], Answer::Started(started), effects);
-        for (gone, departure) in self.departures.clone() {
-            self.send(vec![rank], departed(gone, departure), effects);
+    /// Gives its free seat to a rank of a job that another coordinator started.
+    pub fn adopt(&mut self, rank: u32, seat: Seat, effects: &mut Effects) {
+        (self.phase, self.is_adopted) = (Phase::Running, true);
+        self.add_seat(rank, seat);
+        self.welcome_back(rank, false, effects);
+    }
+
+    /// Tells a rank on a new stream what it may have missed, but for the answers to its offers.
+    pub fn welcome_back(&mut self, rank: u32, needs_members: bool, effects: &mut Effects) {
+        self.seats.entry(rank).and_modify(|seat| seat.reach = Reach::Answers);
+        if !self.is_forming() {
+            self.send(vec![rank], self.started(needs_members), effects);
+            for (gone, departure) in self.departures.clone() {
+                self.send(vec![rank], departed(gone, departure), effects);
+            }
         }
+    }
+
+    /// Notes what is known of a rank whose stream has broken. Once its peers can reach it, the
+    /// verdict is theirs: they may have a path that the coordinator has not.
+    pub fn note_reach(&mut self, rank: u32, reach: Reach, effects: &mut Effects) {
+        let Some(seat) = self.seats.get_mut(&rank) else { return };
+        let before = std::mem::replace(&mut seat.reach, reach);
+        match reach {
+            Reach::Answers => {}
+            _ if self.is_forming() => {
+                self.seats.remove(&rank);
+                effects.push_back(Effect::Forget(self.stream(rank)));
+            }
+            Reach::Silent if before == Reach::Answers => {
+                self.broadcast(Answer::Doubted(rank), effects)
+            }
+            Reach::Silent => {}
+            Reach::Vanished if self.endpoints_answer.is_none() && !self.is_adopted => {
+                self.depart(rank, Err(Refusal::Gone(rank)), effects)
+            }
+            Reach::Vanished if self.seats.values().all(|seat| seat.reach == reach) => {
+                let ranks = std::mem::take(&mut self.seats).into_keys();
+                effects.extend(ranks.map(|rank| Effect::Forget(self.stream(rank))));
+            }
+            Reach::Vanished => {}
+        }
+    }
+
+    fn started(&self, with_members: bool) -> Answer {
+        let ranks = (0..self.size).filter(|_| with_members);
+        let members = ranks.filter_map(|rank| self.member(rank).or(self.former_member(rank)));
+        Answer::Started(Started { run: self.mark.clone(), members: members.cloned().collect() })
     }
 
     pub fn has_departed(&self, rank: u32) -> bool {
         self.former_members.contains_key(&rank)
     }
 
-    fn add_seat(&mut self, rank: u32, member: Member) {
+    fn add_seat(&mut self, rank: u32, seat: Seat) {
         self.messages += 1;
-        self.seats.insert(rank, Seat { member, open_windows: 0, has_finished: false });
+        self.seats.insert(rank, seat);
         self.note(EventKind::RankJoined, Event { rank: Some(rank), ..Event::default() });
     }
 
@@ -141,6 +193,16 @@ impl Job {
         self.messages += 1;
         let handled = match (self.phase, message) {
             (_, Some(Kind::Leave(_))) => return self.depart(rank, Ok(()), effects),
+            (Phase::Running, Some(Kind::Abort(Abort { status }))) => {
+                return self.remove(rank, Departure::Aborted(status), Ok(()), effects);
+            }
+            (Phase::Running, Some(Kind::Silent(Silent { rank: silent }))) if silent < self.size => {
+                let seat = self.seats.get_mut(&silent);
+                let host_answers = seat.as_ref().is_some_and(|seat| seat.reach == Reach::Answers);
+                let is_first = seat.is_none_or(|seat| !std::mem::replace(&mut seat.is_named, true));
+                let sighting = Sighting { rank: silent, host_answers, is_first };
+                return self.send(vec![rank], Answer::Sighting(sighting), effects);
+            }
             (Phase::Forming, Some(Kind::GiveUp(_))) => {
                 let absent = (0..self.size).filter(|rank| !self.seats.contains_key(rank));
                 return self.dissolve(&Refusal::NeverArrived(absent.collect()), effects);
@@ -177,11 +239,22 @@ impl Job {
             Err(Refusal::Expelled) => Departure::Expelled,
             Err(_) => Departure::Lost,
         };
+        self.remove(rank, departure, outcome, effects);
+    }
+
+    fn remove(
+        &mut self,
+        rank: u32,
+        departure: Departure,
+        outcome: Result<(), Refusal>,
+        effects: &mut Effects,
+    ) {
         tracing::debug!(job = self.name, rank, ?departure, ?outcome, "rank departed");
         let member = self.seats.remove(&rank).map(|seat| seat.member);
         self.former_members.insert(rank, member.unwrap_or_default());
 
-        let kind = if outcome.is_ok() { EventKind::RankLeft } else { EventKind::RankLost };
+        let kind =
+            if departure == Departure::Left { EventKind::RankLeft } else { EventKind::RankLost };
         self.note(kind, Event { rank: Some(rank), ..Event::default() });
         self.departures.push((rank, departure));
         effects.push_back(Effect::Close(self.stream(rank), outcome));
@@ -263,15 +336,19 @@ impl Job {
             endpoints_offer::Part::Endpoints(endpoints) => Ok(endpoints),
             endpoints_offer::Part::Failure(failure) => Err(failure),
         };
+        if self.is_adopted {
+            return Err(Refusal::Invalid("it was restarted while the job was starting".into()));
+        }
+        if let Some(answer) = self.endpoints_answer.clone() {
+            self.send_shared(vec![rank], answer, effects);
+            return Ok(());
+        }
         if let (None, Some(&(absent, departure))) = (&self.endpoints, self.departures.first()) {
             self.answer_endpoints(vec![rank], Err(gone(absent, departure)), effects);
             return Ok(());
         }
         let everyone = 0..self.size;
         let exchange = self.endpoints.get_or_insert_with(|| Exchange::new(everyone.collect()));
-        if !exchange.awaits(rank) {
-            return Err(invalid_offer("repeats an earlier one"));
-        }
         exchange.offer(rank, part);
         if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.is_complete()) {
             self.answer_endpoints(exchange.offerers(), exchange.into_outcome(), effects);
@@ -287,19 +364,29 @@ impl Job {
     ) -> Result<(), Refusal> {
         let window = offer.window.ok_or_else(|| invalid_offer("names no window"))?;
         let part = offer.part.ok_or_else(|| invalid_offer("has no part"))?;
-        if let (window_offer::Part::Failure(why), Some(exchange)) =
-            (&part, self.windows.get_mut(&window))
-            && exchange.offerers().contains(&rank)
-        {
-            exchange.offer(rank, Err(why.clone()));
+        if offer.settled && !self.is_adopted {
             return Ok(());
         }
-        if let Some(seat) = self.seats.get_mut(&rank) {
-            seat.open_windows += usize::from(!self.musters.has_come(window, rank));
-            if seat.open_windows > limits::OPEN_EXCHANGES {
-                let limit = limits::OPEN_EXCHANGES;
-                return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
+        let seat = self.seats.get_mut(&rank).expect("only a seated rank is heard");
+        if let Some(answer) = seat.answer_to(window).filter(|_| offer.repeated) {
+            self.send_shared(vec![rank], answer, effects);
+            return Ok(());
+        }
+        seat.keep_answers(limits::OPEN_EXCHANGES.min(offer.awaited as usize));
+        if let Some(exchange) = self.windows.get_mut(&window)
+            && exchange.offerers().contains(&rank)
+        {
+            match &part {
+                window_offer::Part::Failure(why) => exchange.offer(rank, Err(why.clone())),
+                _ if offer.repeated => {}
+                _ => return Err(invalid_offer("repeats an earlier one")),
             }
+            return Ok(());
+        }
+        seat.open_windows += usize::from(!self.musters.has_come(window, rank));
+        if seat.open_windows > limits::OPEN_EXCHANGES {
+            let limit = limits::OPEN_EXCHANGES;
+            return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
         }
 
         let mut part = match part {
@@ -381,7 +468,9 @@ impl Job {
         effects: &mut Effects,
     ) {
         let (endpoints, failure) = split(outcome);
-        self.send(ranks, Answer::Endpoints(EndpointsAnswer { endpoints, failure }), effects);
+        let answer = shared(Answer::Endpoints(EndpointsAnswer { endpoints, failure }));
+        self.endpoints_answer = Some(Arc::clone(&answer));
+        self.send_shared(ranks, answer, effects);
     }
 
     fn answer_window(
@@ -402,12 +491,11 @@ impl Job {
     }
 
     fn answer_offers(&mut self, ranks: Vec<u32>, answer: WindowAnswer, effects: &mut Effects) {
-        for rank in &ranks {
-            if let Some(seat) = self.seats.get_mut(rank) {
-                seat.open_windows = seat.open_windows.saturating_sub(1);
-            }
+        let answer = shared(Answer::Window(answer));
+        for &rank in &ranks {
+            self.seats.entry(rank).and_modify(|seat| seat.note_answer(Arc::clone(&answer)));
         }
-        self.send(ranks, Answer::Window(answer), effects);
+        self.send_shared(ranks, answer, effects);
     }
 
     fn broadcast(&mut self, answer: Answer, effects: &mut Effects) {
@@ -415,7 +503,15 @@ impl Job {
     }
 
     fn send(&mut self, ranks: Vec<u32>, answer: Answer, effects: &mut Effects) {
-        let message = Arc::new(CoordinatorMessage { kind: Some(answer) });
+        self.send_shared(ranks, shared(answer), effects);
+    }
+
+    fn send_shared(
+        &mut self,
+        ranks: Vec<u32>,
+        message: Arc<CoordinatorMessage>,
+        effects: &mut Effects,
+    ) {
         for rank in ranks.into_iter().filter(|rank| self.seats.contains_key(rank)) {
             self.messages += 1;
             effects.push_back(Effect::Send(self.stream(rank), Arc::clone(&message)));
@@ -427,9 +523,14 @@ impl Job {
     }
 }
 
+fn shared(answer: Answer) -> Arc<CoordinatorMessage> {
+    Arc::new(CoordinatorMessage { kind: Some(answer) })
+}
+
 fn departed(rank: u32, departure: Departure) -> Answer {
     let (left, expelled) = (departure == Departure::Left, departure == Departure::Expelled);
-    Answer::Departed(Departed { rank, left, expelled })
+    let aborted = if let Departure::Aborted(status) = departure { Some(status) } else { None };
+    Answer::Departed(Departed { rank, left, expelled, aborted })
 }
 
 fn invalid_offer(fault: &str) -> Refusal {

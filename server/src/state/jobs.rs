@@ -10,7 +10,9 @@ use prost::bytes::Bytes;
 use super::job::Job;
 use super::kin::Kin;
 use super::roll::{self, Roll};
+use super::seat::Seat;
 use super::{Departure, Effects, Refusal, StreamId};
+use crate::sentinel::Reach;
 
 pub struct Jobs {
     /// Random, so that the runs of two coordinators never share a mark.
@@ -56,9 +58,16 @@ impl Jobs {
         join: Join,
         effects: &mut Effects,
     ) -> Result<StreamId, Refusal> {
-        let member = well_formed(&join)?.clone();
-        if !join.resumed_run.is_empty() {
-            return self.resume(join, member, effects);
+        let seat = Seat::new(well_formed(&join)?.clone(), join.sentinel_port);
+        let (rank, mark) = (join.rank, &join.resumed_run);
+        let is_its = |job: &Job| job.knows(rank, &seat) && (mark.is_empty() || job.mark == mark);
+        let known = self.runs_of(&join.job).find(|(_, job)| is_its(job)).map(|(run, _)| run);
+        if let Some(run) = known {
+            self.change(run, |job| job.welcome_back(rank, mark.is_empty(), effects));
+            return Ok(StreamId { run, rank });
+        }
+        if !mark.is_empty() {
+            return self.adopt(join, seat, effects);
         }
         self.check_fit(&join)?;
         let Join { job: name, rank, size, .. } = join;
@@ -70,14 +79,14 @@ impl Jobs {
                 self.open(name, size, mark.into())?
             }
         };
-        self.change(run, |job| job.seat(rank, member, effects));
+        self.change(run, |job| job.seat(rank, seat, effects));
         Ok(StreamId { run, rank })
     }
 
-    fn resume(
+    fn adopt(
         &mut self,
         join: Join,
-        member: Member,
+        seat: Seat,
         effects: &mut Effects,
     ) -> Result<StreamId, Refusal> {
         let Join { job: name, rank, size, resumed_run: mark, .. } = join;
@@ -90,7 +99,7 @@ impl Jobs {
             },
             None => self.open(name, size, mark)?,
         };
-        self.change(run, |job| job.reseat(rank, member, effects));
+        self.change(run, |job| job.adopt(rank, seat, effects));
         Ok(StreamId { run, rank })
     }
 
@@ -102,6 +111,11 @@ impl Jobs {
     /// Closes a stream, unless it has been closed. Its rank is lost to the others.
     pub fn expel(&mut self, stream: StreamId, refusal: Refusal, effects: &mut Effects) {
         self.change_seated(stream, |job| job.depart(stream.rank, Err(refusal), effects));
+    }
+
+    /// Notes what is known of a rank whose stream has broken.
+    pub fn note_reach(&mut self, stream: StreamId, reach: Reach, effects: &mut Effects) {
+        self.change_seated(stream, |job| job.note_reach(stream.rank, reach, effects));
     }
 
     pub fn supervise(&mut self, name: &str) {
@@ -171,7 +185,7 @@ impl Jobs {
         if let Some(ended) = self.supervised.get(name).and_then(|kept| kept.first_ended) {
             return Err(Refusal::Ended(ended));
         }
-        for (_, job) in self.runs_of(name) {
+        for (_, job) in self.runs_of(name).filter(|(_, job)| job.has_holders()) {
             if job.size != size {
                 return Err(Refusal::Invalid(format!(
                     "the job's size is {}, not {size}; if this is another job, give it its own \
@@ -179,7 +193,7 @@ impl Jobs {
                     job.size
                 )));
             }
-            if let Some(holder) = job.member(rank) {
+            if let Some(holder) = job.holder(rank) {
                 return Err(Refusal::Taken { rank, pid: holder.pid });
             }
         }

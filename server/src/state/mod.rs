@@ -9,6 +9,7 @@ mod matching;
 mod muster;
 mod refusal;
 mod roll;
+mod seat;
 #[cfg(test)]
 pub mod tests;
 
@@ -21,7 +22,8 @@ pub use jobs::Jobs;
 pub use refusal::Refusal;
 pub use roll::Roll;
 
-/// One rank's stream. A rank has one for each run, and a run's number is never used again.
+/// One rank's stream, however often it is opened again. A rank has one for each run, and
+/// a run's number is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StreamId {
     run: u64,
@@ -33,16 +35,20 @@ pub struct StreamId {
 pub enum Departure {
     /// It said goodbye.
     Left,
-    /// Its stream or its process ended first.
+    /// Its process ended first.
     Lost,
     /// Another rank gave up on it.
     Expelled,
+    /// It ended the job, with this exit status.
+    Aborted(u32),
 }
 
 #[derive(Debug)]
 pub enum Effect {
     Send(StreamId, Arc<CoordinatorMessage>),
     Close(StreamId, Result<(), Refusal>),
+    /// Its stream had broken, and nothing is kept for it any more. That is no verdict on the rank.
+    Forget(StreamId),
 }
 
 /// To be carried out in order.

@@ -33,7 +33,7 @@ pub(super) fn liveness(job: &Job, rank: u32) -> Liveness {
     }
     match job.departures().iter().find(|&&(gone, _)| gone == rank) {
         Some((_, Departure::Left)) => Liveness::Left,
-        Some((_, Departure::Lost | Departure::Expelled)) => Liveness::Lost,
+        Some((_, Departure::Lost | Departure::Expelled | Departure::Aborted(_))) => Liveness::Lost,
         None => Liveness::Absent,
     }
 }

@@ -343,6 +343,10 @@ impl Transport for ShmTransport {
         self.written.is_empty()
     }
 
+    fn host_answers(&mut self, _: Peer) -> bool {
+        true
+    }
+
     fn close(&mut self, peer: Peer) {
         if let Some(link) = self.links.get_mut(peer.index()) {
             link.outbound = Outbound::Closed;

@@ -16,12 +16,16 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// after twice as long.
 const FIRST_REDIAL: Duration = Duration::from_millis(5);
 const MAX_REDIALS: u32 = 8;
+/// Between calls to a host that does not answer.
+const OUTAGE_REDIAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Candidate {
     address: SocketAddr,
     redials: u32,
     due: Instant,
+    /// Until when silence is taken for an outage. Later addresses may never have been reachable.
+    persists_until: Option<Instant>,
 }
 
 impl Candidate {
@@ -43,12 +47,13 @@ pub struct Dial {
 }
 
 impl Dial {
-    pub fn new(endpoint: &Endpoint) -> Self {
+    pub fn new(endpoint: &Endpoint, outage: Duration) -> Self {
         let now = Instant::now();
         let waiting = endpoint.addresses.iter().zip(0..).map(|(&address, place)| Candidate {
             address: SocketAddr::new(address, endpoint.port),
             redials: 0,
             due: now + HEAD_START * place,
+            persists_until: (place == 0).then(|| now + outage),
         });
         Self { waiting: waiting.collect(), failures: Vec::new() }
     }
@@ -71,7 +76,10 @@ impl Dial {
         let Candidate { address, redials, .. } = candidate;
         if matches!(failure, Failure::HungUp) && redials < MAX_REDIALS {
             let due = now + FIRST_REDIAL * (1 << redials);
-            self.waiting.push(Candidate { address, redials: redials + 1, due });
+            self.waiting.push(Candidate { redials: redials + 1, due, ..candidate });
+        } else if failure.is_outage() && candidate.persists_until.is_some_and(|until| now < until) {
+            let (redials, due) = (redials.max(1), now + OUTAGE_REDIAL);
+            self.waiting.push(Candidate { redials, due, ..candidate });
         } else {
             self.failures.push(format!("{address} {failure}"));
         }

@@ -15,11 +15,12 @@ use super::packet::{Nonces, Packet, Seal, Step};
 use crate::doorbell::{Doorbell, Source, Watched};
 use crate::endpoint::VERSION;
 
-/// The peer's kernel answers these, so they find a vanished host and spare a stopped process.
+/// The peer's kernel answers these, so they tell a vanished host from a stopped process. The verdict
+/// is the engine's, so the kernel gets the most retries that it takes.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
+    .with_time(Duration::from_secs(5))
     .with_interval(Duration::from_secs(5))
-    .with_retries(6);
+    .with_retries(127);
 
 /// Why one connection did not become a link.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +43,22 @@ pub enum Failure {
     Socket(io::Error),
     #[error("failed: {0}")]
     Nonce(#[from] farwin_core::Error),
+}
+
+impl Failure {
+    /// Whether the host has not answered, as opposed to refusing.
+    pub fn is_outage(&self) -> bool {
+        use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+        match self {
+            Self::Socket(error) => {
+                matches!(
+                    error.kind(),
+                    HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut
+                )
+            }
+            other => matches!(other, Self::Silent),
+        }
+    }
 }
 
 impl From<io::Error> for Failure {

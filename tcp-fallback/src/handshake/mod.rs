@@ -14,6 +14,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use farwin_core::Peer;
+use farwin_core::time::{HOST_TIMEOUT, LONGEST};
 use rustc_hash::FxHashSet;
 use socket2::Socket;
 
@@ -23,6 +24,7 @@ use self::listener::Listener;
 use self::packet::Seal;
 use crate::doorbell::{Doorbell, Source, Watched};
 use crate::endpoint::{Endpoint, MAX_ADDRESSES};
+use crate::link::socket::is_answered;
 
 /// Past this many callers that have not said hello, the oldest makes way.
 pub const MAX_STRANGERS: usize = 64;
@@ -32,6 +34,8 @@ const ACCEPTS_PER_POLL: usize = 16;
 pub struct Patience {
     /// For an address to accept a connection.
     pub connection: Duration,
+    /// For the first address to answer at all, over as many connections as that takes.
+    pub host: Duration,
     /// For a caller's hello.
     pub stranger: Duration,
     /// For any later packet. The process is there, and may only be busy or in a debugger.
@@ -40,8 +44,8 @@ pub struct Patience {
 
 impl Default for Patience {
     fn default() -> Self {
-        let [connection, stranger, answer] = [30, 10, 3600].map(Duration::from_secs);
-        Self { connection, stranger, answer }
+        let [connection, stranger] = [10, 10].map(Duration::from_secs);
+        Self { connection, host: HOST_TIMEOUT, stranger, answer: LONGEST }
     }
 }
 
@@ -98,6 +102,11 @@ impl Connector {
         self.exchanges.is_empty() && self.dials.is_empty()
     }
 
+    /// A stopped process has its connections accepted for it, and leaves the handshake waiting.
+    pub fn host_answers(&self, peer: Peer) -> bool {
+        self.exchanges.values().any(|it| it.peer() == Some(peer) && is_answered(&it.socket))
+    }
+
     /// Sees that the peer gets an outcome, unless it has had one.
     pub fn dial(&mut self, doorbell: &Doorbell, peer: Peer) {
         match self.contacts.get(peer.index()) {
@@ -109,7 +118,7 @@ impl Connector {
                 self.set_alarm(doorbell);
             }
             Some(Contact::Met(endpoint)) => {
-                self.dials.insert(peer, Dial::new(endpoint));
+                self.dials.insert(peer, Dial::new(endpoint, self.patience.host));
                 doorbell.set_alarm(Some(Instant::now()));
             }
             Some(Contact::Unmet) | None => {

@@ -10,7 +10,7 @@ pub mod fuzz;
 mod input;
 pub mod ledger;
 mod output;
-mod socket;
+pub mod socket;
 
 use std::net::Shutdown;
 
@@ -222,6 +222,10 @@ impl Link {
         let _ = self.socket.set_tcp_quickack(true);
         self.has_failed()
             || self.output.is_empty() && matches!(socket::unacknowledged(&self.socket), Ok(0))
+    }
+
+    pub fn host_answers(&self) -> bool {
+        socket::is_answered(&self.socket)
     }
 
     /// Tells the peer, even if a forked child holds the socket too. Here the socket turns

@@ -105,6 +105,20 @@ pub fn unacknowledged(socket: &Socket) -> io::Result<usize> {
     }
 }
 
+/// Whether the socket is connected, and the peer's kernel has missed no segment and no probe.
+pub fn is_answered(socket: &Socket) -> bool {
+    const ESTABLISHED: u8 = 1;
+    // The first fields of `tcp_info`. The kernel copies no more than it is given room for.
+    let (mut info, mut len) = ([0u8; 4], 4);
+    // SAFETY: `len` is the length of `info`.
+    let status = unsafe {
+        let info = info.as_mut_ptr().cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info, &raw mut len)
+    };
+    let [state, _, retransmits, probes] = info;
+    (status, state, retransmits, probes) == (0, ESTABLISHED, 0, 0)
+}
+
 #[inline]
 fn outcome(returned: isize) -> io::Result<Option<usize>> {
     usize::try_from(returned).map(Some).or_else(|_| match io::Error::last_os_error() {

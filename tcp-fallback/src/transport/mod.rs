@@ -165,6 +165,11 @@ impl Transport for TcpTransport {
         is_drained
     }
 
+    fn host_answers(&mut self, peer: Peer) -> bool {
+        let linked = self.links.with(peer, |link| link.host_answers());
+        linked.unwrap_or_else(|| self.connector.host_answers(peer))
+    }
+
     fn close(&mut self, peer: Peer) {
         self.connector.close(&self.doorbell, peer);
         if let Some(link) = self.links.remove(peer) {

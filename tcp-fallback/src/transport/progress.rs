@@ -78,7 +78,11 @@ impl TcpTransport {
     fn receive(&mut self, peer: Peer, events: &mut dyn Events) -> bool {
         match self.links.with(peer, |link| link.receive(&self.regions, events)) {
             None => false,
-            Some(Ok(received)) => received,
+            Some(Ok(false)) => false,
+            Some(Ok(true)) => {
+                events.heard(peer);
+                true
+            }
             Some(Err(fault)) => {
                 if let Some(mut link) = self.links.remove(peer) {
                     link.hang_up();

@@ -13,9 +13,8 @@ mod tls;
 pub mod unknown;
 pub mod variables;
 
-use std::time::Duration;
-
 use farwin_core::Result;
+use farwin_core::time::Patience;
 use farwin_core::transport::TransportKind;
 use rustix::thread::CpuSet;
 
@@ -36,7 +35,7 @@ pub struct Settings {
 pub struct Means {
     pub forced: Option<TransportKind>,
     pub cross_memory: bool,
-    pub peer_timeout: Option<Duration>,
+    pub patience: Patience,
     /// Whether introspection may read the bytes of windows.
     pub allows_reading: bool,
     pub rdma: farwin_rdma::Config,
@@ -63,7 +62,11 @@ impl Means {
         Ok(Self {
             forced: variables.value(&table::TRANSPORT)?,
             cross_memory: variables.value(&table::CROSS_MEMORY)?,
-            peer_timeout: variables.value(&table::PEER_TIMEOUT)?,
+            patience: match variables.get(&table::PEER_TIMEOUT)? {
+                None => Patience::WhileHostAnswers,
+                Some(Some(timeout)) => Patience::Timeout(timeout),
+                Some(None) => Patience::Unlimited,
+            },
             allows_reading: variables.value(&table::ALLOW_READ)?,
             rdma: farwin_rdma::Config {
                 device: variables.get(&table::RDMA_DEVICE)?,

@@ -71,9 +71,9 @@ settings! {
     JOB: String = kinds::TEXT;
     /// How long a rank waits for the coordinator and the other ranks
     JOIN_TIMEOUT: Duration = kinds::DURATION, default "120s";
-    /// How long a peer or the coordinator may be silent before calls that need it fail. Turn it
-    /// off to stop ranks in a debugger
-    PEER_TIMEOUT: Option<Duration> = kinds::TIMEOUT, default "10s";
+    /// How long a peer or the coordinator may be silent before calls that need it fail. Without
+    /// it, a process is waited for until it ends or its host has been silent for 120 s
+    PEER_TIMEOUT: Option<Duration> = kinds::TIMEOUT;
 
     /// The PEM certificates that callers trust to have signed the coordinator's
     TLS_CA: PathBuf = kinds::PATH;
