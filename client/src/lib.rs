@@ -70,6 +70,7 @@ struct Readme;
 pub mod internal {
     pub use crate::control::{Dialler, simulate_rank};
     pub use crate::job::{control_address, init_alone_at};
+    pub use crate::named::with_untyped;
     pub use crate::runtime::{Runtime, complain, start_logging};
     pub use crate::window::untyped;
 

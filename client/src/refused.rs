@@ -4,10 +4,14 @@ use std::fmt;
 
 use farwin_core::Error;
 
-/// An object was not freed, and can still be used. `?` turns this into the [`Error`].
+/// Freeing an object has failed, and this gives it back. `?` turns this into the [`Error`].
 pub struct Refused<O>(Box<(Error, O)>);
 
 impl<O> Refused<O> {
+    pub(crate) fn new(error: Error, object: O) -> Self {
+        Self(Box::new((error, object)))
+    }
+
     /// Passes `object` on if `prepare` succeeds.
     pub(crate) fn unless(
         object: O,
@@ -15,11 +19,11 @@ impl<O> Refused<O> {
     ) -> Result<O, Self> {
         match prepare(&object) {
             Ok(()) => Ok(object),
-            Err(error) => Err(Self(Box::new((error, object)))),
+            Err(error) => Err(Self::new(error, object)),
         }
     }
 
-    /// Why it was not freed.
+    /// What went wrong.
     pub fn error(&self) -> &Error {
         &self.0.0
     }

@@ -84,6 +84,9 @@ pub trait Neighbours: Send + Sync {
 
     /// Whether the process of `peer` has ended or left the job, rather than being frozen.
     fn has_ended(&self, peer: Peer) -> bool;
+
+    /// Kills the process of `peer`, if this one can see it.
+    fn kill(&self, peer: Peer);
 }
 
 /// This rank's memfds, as the service that answers [`Neighbours::borrow`] sees them.

@@ -34,3 +34,4 @@ pub use error::{Error, ErrorClass, Result, complain};
 pub use group::Group;
 pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};
+pub use protocol::unreported;

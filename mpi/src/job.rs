@@ -62,6 +62,9 @@ pub fn start(thread_level: i32) -> Result {
         return Err(not_running());
     }
     let runtime = Runtime::start()?;
+    if thread_level != MPI_THREAD_MULTIPLE {
+        runtime.engine().note_serialised();
+    }
     let comm = |core| Arc::new(Comm::new(core, Handler::Fatal, None));
     JOB.get_or_init(|| Job {
         world: comm(Communicator::world(runtime.engine().clone())),

@@ -9,6 +9,7 @@ use farwin_core::directory::{Chunks, Neighbours};
 use farwin_core::{ChunkId, Peer, Result, error};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{Shutdown, SocketFlags, shutdown};
+use rustix::process::{Signal, kill_process};
 
 use crate::neighbourhood::{Neighbourhood, Service};
 use crate::socket;
@@ -80,6 +81,11 @@ impl Neighbours for Lender {
 
     fn has_ended(&self, peer: Peer) -> bool {
         !self.neighbourhood.is_listening(peer, Service::Loans)
+    }
+
+    fn kill(&self, peer: Peer) {
+        let process = self.neighbourhood.listener(peer, Service::Loans);
+        process.map(|process| kill_process(process, Signal::KILL));
     }
 }
 

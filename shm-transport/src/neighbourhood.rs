@@ -11,6 +11,7 @@ use farwin_core::auth::{self, Claim, JobKey, Nonce, Proof};
 use farwin_core::{Peer, Result, ensure, error};
 use rustc_hash::FxHashMap;
 use rustix::net::SocketFlags;
+use rustix::process::Pid;
 
 use crate::cross_memory::Process;
 use crate::socket;
@@ -146,6 +147,13 @@ impl Neighbourhood {
             let connected = socket::connect(&service.name(&endpoint.nonce), SocketFlags::NONBLOCK);
             !connected.is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
         })
+    }
+
+    /// The process that listens as `peer`, unless it is in a PID namespace that this one cannot see.
+    pub fn listener(&self, peer: Peer, service: Service) -> Option<Pid> {
+        let name = service.name(&self.endpoints.get(&peer)?.nonce);
+        let socket = socket::connect(&name, SocketFlags::NONBLOCK).ok()?;
+        Pid::from_raw(socket::credentials(&socket).ok()?.pid())
     }
 
     /// Reads the greeting of a connection that was accepted.

@@ -70,11 +70,13 @@ fn new(flags: SocketFlags) -> io::Result<OwnedFd> {
     Ok(withhold(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?))
 }
 
+/// rustix's own call cannot represent the process id of 0 that another PID namespace gives.
+pub fn credentials(socket: &OwnedFd) -> io::Result<nix::sys::socket::UnixCredentials> {
+    Ok(nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?)
+}
+
 fn check_user(socket: &OwnedFd) -> io::Result<()> {
-    // rustix's own call cannot represent the process id of 0 that another PID namespace gives.
-    let credentials =
-        nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?;
-    match credentials.uid() == rustix::process::geteuid().as_raw() {
+    match credentials(socket)?.uid() == rustix::process::geteuid().as_raw() {
         true => Ok(()),
         false => Err(io::Error::other("the socket belongs to another user")),
     }

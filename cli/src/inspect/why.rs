@@ -61,13 +61,24 @@ fn story(found: &ListWaitsResponse) -> Vec<String> {
     for (ranks, wait) in grouped(&found.waits) {
         let verb = if ranks.len() == 1 { "has waited" } else { "have waited up to" };
         let (time, call) = (text::duration(wait.seconds), printable(&wait.call));
-        let place = match (&*wait.window, &*wait.window_name) {
-            ("", _) => String::new(),
-            (id, "") => format!(" on window {}", printable(id)),
-            (_, name) => format!(" on window {name:?}"),
-        };
+        let place = place(&wait.window, &wait.window_name);
         lines.push(format!("{} {verb} {time} in {call}{place}", text::ranks(&ranks)));
         lines.push(format!("  {}", reason(&wait)));
+    }
+    for wait in &found.guest_waits {
+        let verb = if wait.guests == 1 { "waits" } else { "wait" };
+        let (guests, place) =
+            (text::guests(wait.guests as usize), place(&wait.window, &wait.window_name));
+        let ranks = (!wait.holders.is_empty()).then(|| text::ranks(&wait.holders));
+        let holding = (wait.holding_guests > 0).then(|| text::guests(wait.holding_guests as usize));
+        let holders = ranks.into_iter().chain(holding).collect::<Vec<_>>().join(" and ");
+        let holders = if holders.is_empty() {
+            "which is changing hands".into()
+        } else {
+            format!("behind {holders}")
+        };
+        lines.push(format!("{guests} {verb}{place}"));
+        lines.push(format!("  for the lock on rank {}, {holders}", wait.lock_owner));
     }
     if lines.is_empty() {
         lines.push(format!("no rank has been waiting in farwin for {MIN_SECONDS} s or more"));
@@ -78,6 +89,14 @@ fn story(found: &ListWaitsResponse) -> Vec<String> {
         lines.push(format!("unreachable: {}", text::ranks(&found.unreachable)));
     }
     lines
+}
+
+fn place(window: &str, name: &str) -> String {
+    match (window, name) {
+        ("", _) => String::new(),
+        (id, "") => format!(" on window {}", printable(id)),
+        (_, name) => format!(" on window {name:?}"),
+    }
 }
 
 fn reason(wait: &Wait) -> String {

@@ -1,18 +1,21 @@
-//! `farwin put` and `farwin get`. Each holds the window's lock, so neither sees half of a put.
+//! `farwin put` and `farwin get`. A put is applied whole or not at all, and a get sees one moment.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use farwin::OWNER;
+use farwin::internal::with_untyped;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Target;
+use super::spool::{self, Outlet};
 use crate::size;
 
-const PIECE: usize = 4 << 20;
+/// The files of /proc and /sys claim to be empty, or a page long, so a short file is measured by
+/// reading it.
+const SHORT: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Put {
@@ -53,19 +56,16 @@ pub fn put(&Put { ref target, ref file, offset }: &Put) -> Result<()> {
     let (window, _) = target.open::<u8>()?;
     ensure!(window.is_writable(), "{name:?} is published read-only");
     let room = room_after(offset, window.len(), name)?;
-    let (mut source, len) = measure(source, room).with_context(unreadable)?;
+    let (mut source, len) = measure(source, room, unreadable)?;
     ensure!(
         len <= room,
         "{} does not fit: {name:?} has {room} bytes from offset {offset} on; nothing was written",
         describe(path, "the input")
     );
-    let copied = window.lock_exclusive(|epoch| {
-        Ok(in_pieces(offset, len, |offset, piece| {
-            source.read_exact(piece).with_context(unreadable)?;
-            Ok(epoch.write(OWNER, offset, piece)?)
-        }))
-    });
-    copied?
+    let bar = progress(len)?;
+    let fill =
+        |piece: &mut [u8]| source.read_exact(piece).inspect(|()| bar.inc(piece.len() as u64));
+    with_untyped(&window, |window| window.write_whole(offset, len, fill))?.with_context(unreadable)
 }
 
 pub fn get(&Get { ref target, ref file, offset, length }: &Get) -> Result<()> {
@@ -75,19 +75,21 @@ pub fn get(&Get { ref target, ref file, offset, length }: &Get) -> Result<()> {
     let len = length.unwrap_or(room);
     ensure!(len <= room, "{name:?} has only {room} bytes from offset {offset} on, not {len}");
     let unwritable = || format!("cannot write {}", describe(path, "standard output"));
-    let copied = window.lock_shared(|epoch| {
-        // A file is replaced only once the lock is held.
-        epoch.flush(OWNER)?;
-        let sink = path.map_or_else(
-            || io::stdout().as_fd().try_clone_to_owned().map(File::from),
-            File::create,
-        );
-        Ok(sink.with_context(unwritable).and_then(|mut sink| {
-            in_pieces(offset, len, |offset, piece| {
-                epoch.read(OWNER, offset, piece)?;
-                sink.write_all(piece).with_context(unwritable)
-            })
-        }))
+    let open = || {
+        let stdout = || io::stdout().as_fd().try_clone_to_owned().map(File::from);
+        path.map_or_else(stdout, File::create)
+    };
+    let bar = progress(len)?;
+    let copied = std::thread::scope(|scope| {
+        let mut outlet = Outlet::new(scope, &open);
+        let pass_on = |piece: Vec<u8>| {
+            bar.inc(piece.len() as u64);
+            outlet.write(piece)
+        };
+        let read = with_untyped(&window, |window| window.read_whole(offset, len, pass_on))?;
+        // The owner need not wait for the reader either.
+        drop(window);
+        outlet.finish(read.is_ok()).with_context(unwritable).and(read)
     });
     // A reader such as `head` has had all that it wants.
     let is_sated = |error: &anyhow::Error| {
@@ -95,7 +97,7 @@ pub fn get(&Get { ref target, ref file, offset, length }: &Get) -> Result<()> {
             .downcast_ref()
             .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
     };
-    copied?.or_else(|error| if is_sated(&error) { Ok(()) } else { Err(error) })
+    copied.or_else(|error| if is_sated(&error) { Ok(()) } else { Err(error) })
 }
 
 fn named(file: &Option<PathBuf>) -> Option<&Path> {
@@ -113,31 +115,30 @@ fn room_after(offset: usize, size: usize, name: &str) -> Result<usize> {
 
 /// How much is left of `source`, or some number above `room`. A pipe cannot say, and so is kept in
 /// a temporary file until it has ended.
-fn measure(mut source: File, room: usize) -> io::Result<(File, usize)> {
-    let metadata = source.metadata()?;
-    // The files of /proc and /sys claim to be empty, or a page long.
-    if metadata.is_file() && metadata.len() > PIECE as u64 {
-        let len = metadata.len().saturating_sub(source.stream_position()?);
-        return Ok((source, len as usize));
+fn measure(
+    mut source: File,
+    room: usize,
+    unreadable: impl Fn() -> String,
+) -> Result<(Box<dyn Read>, usize)> {
+    let metadata = source.metadata().with_context(&unreadable)?;
+    if metadata.is_file() && metadata.len() > SHORT {
+        let len = metadata.len().saturating_sub(source.stream_position().with_context(unreadable)?);
+        return Ok((Box::new(source), len as usize));
     }
-    let mut spool = tempfile::tempfile()?;
-    let len = io::copy(&mut source.take(room as u64 + 1), &mut spool)?;
-    spool.rewind().map(|()| (spool, len as usize))
+    let (mut source, mut spool, mut len) = (source.take(room as u64 + 1), spool::new(), 0);
+    let mut buffer = vec![0; 1 << 20];
+    loop {
+        match source.read(&mut buffer).with_context(&unreadable)? {
+            0 => break,
+            count => len += spool::keep(&mut spool, &buffer[..count]).map(|()| count)?,
+        }
+    }
+    spool.rewind()?;
+    Ok((Box::new(spool), len))
 }
 
-/// Shows its progress if standard error is a terminal.
-fn in_pieces(
-    offset: usize,
-    len: usize,
-    mut copy: impl FnMut(usize, &mut [u8]) -> Result<()>,
-) -> Result<()> {
+/// It shows if standard error is a terminal.
+fn progress(len: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
-    let bar = ProgressBar::new(len as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-    let mut buffer = vec![0; len.min(PIECE)];
-    for done in (0..len).step_by(PIECE) {
-        let piece = &mut buffer[..PIECE.min(len - done)];
-        copy(offset + done, piece)?;
-        bar.inc(piece.len() as u64);
-    }
-    Ok(())
+    Ok(ProgressBar::new(len as u64).with_style(style).with_finish(ProgressFinish::AndClear))
 }

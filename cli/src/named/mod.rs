@@ -2,6 +2,7 @@
 
 mod copy;
 pub mod host;
+mod spool;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -201,6 +201,11 @@ impl<T: Pod> Guest<T> {
     }
 }
 
+/// Runs `work` on the window beneath, whose `read_whole` and `write_whole` the typed API lacks.
+pub fn with_untyped<R>(guest: &Guest<u8>, work: impl FnOnce(&Untyped) -> Result<R>) -> Result<R> {
+    work(&guest.window).map_err(|error| guest.explain(error))
+}
+
 fn parts(
     routes: Vec<engine::Route>,
     transport: Box<dyn farwin_core::transport::Transport>,

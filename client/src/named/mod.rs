@@ -8,6 +8,6 @@ mod porter;
 mod publication;
 
 pub use asynchronous::AsyncGuest;
-pub use guest::{Guest, OWNER};
+pub use guest::{Guest, OWNER, with_untyped};
 pub(crate) use porter::Porter;
 pub use publication::{Publication, Sharing};

@@ -28,7 +28,7 @@ impl<T: Pod> Window<T> {
     ///
     /// Only the target knows what is attached, so an access outside it fails when it completes.
     pub fn attach(&self, memory: impl Into<Memory<T>>) -> Result<Attachment<'_, T>> {
-        let (window, memory) = (&*self.untyped, memory.into());
+        let (window, memory) = (&self.untyped, memory.into());
         let span = memory.span();
         let address = (span.len > 0).then(|| span.start.addr());
         if address.is_some() {

@@ -9,7 +9,6 @@ mod segment;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use bytemuck::Pod;
 use farwin_core::attribute::{Attributes, ObjectKind};
 use farwin_core::directory::Flavor;
 use farwin_core::memory::AllocOptions;
-use farwin_core::window::{Allocation, Backing, Plan, Window as Untyped};
+use farwin_core::window::{Afterwards, Allocation, Backing, Plan, Window as Untyped};
 use farwin_core::{Hints, Result};
 
 pub use attachment::Attachment;
@@ -43,9 +42,8 @@ use crate::{Communicator, Group, Memory, Object, Refused};
 ///
 /// Dropping a window never waits for other ranks. Its memory stays until all have dropped theirs.
 pub struct Window<T: Pod> {
-    untyped: ManuallyDrop<Untyped>,
+    untyped: Untyped,
     attributes: Arc<Attributes>,
-    awaits_others_on_drop: bool,
     membership: Arc<Membership>,
     element: PhantomData<fn(T) -> T>,
 }
@@ -214,9 +212,13 @@ impl<T: Pod> Window<T> {
         self.untyped.await_notifications(counter, count, sender.into())
     }
 
-    /// As dropping it, but returns only when every rank has done so and the memory is free, or
-    /// when the window's timeout has passed, or when a rank that keeps the window waits for this one
-    /// among the survivors. Collective. It stops at a delete callback that fails.
+    /// As dropping it, but returns only when every rank has done so or is gone, or when a rank that
+    /// keeps the window waits for this one among the survivors. Collective. It stops at a delete
+    /// callback that fails, and the window can then still be used.
+    ///
+    /// It also fails at the window's timeout, and if a rank was lost before it had freed the window
+    /// and no call has said so yet. The window is then freed all the same: the one in the error is
+    /// empty, and opens no epoch.
     ///
     /// A window cannot be freed inside an epoch:
     ///
@@ -229,8 +231,8 @@ impl<T: Pod> Window<T> {
     pub fn free(self) -> Result<(), Refused<Self>> {
         let prepare =
             |this: &Self| this.untyped.check_free().and_then(|()| this.attributes.clear(this));
-        Refused::unless(self, prepare)?.awaits_others_on_drop = true;
-        Ok(())
+        let mut this = Refused::unless(self, prepare)?;
+        this.untyped.free(Afterwards::Kept).map_err(|error| Refused::new(error, this))
     }
 
     pub(crate) fn untyped(&self) -> &Untyped {
@@ -263,9 +265,8 @@ impl<T: Pod> Window<T> {
         let attributes = Arc::new(Attributes::new(Self::KIND));
         untyped.show_attributes(&attributes);
         Ok(Self {
-            untyped: ManuallyDrop::new(untyped),
+            untyped,
             attributes,
-            awaits_others_on_drop: false,
             membership: communicator.membership.clone(),
             element: PhantomData,
         })
@@ -294,12 +295,6 @@ impl<T: Pod> HasAttributes for Window<T> {
 impl<T: Pod> Drop for Window<T> {
     fn drop(&mut self) {
         self.attributes.discard(self);
-        // SAFETY: the field is not used again.
-        let untyped = unsafe { ManuallyDrop::take(&mut self.untyped) };
-        if self.awaits_others_on_drop {
-            // The window owns its memory, so nothing depends on the wait.
-            let _ = untyped.free();
-        }
     }
 }
 

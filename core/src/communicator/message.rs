@@ -77,6 +77,7 @@ impl Communicator {
                 pending.packed.as_mut_ptr()
             }
         };
+        crate::window::await_asked_lock();
         let mut state = engine.lock();
         // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
         let sending = unsafe { start_send(engine, &mut state, address, Span { start, len }, mode) };
@@ -130,10 +131,11 @@ impl Communicator {
             if let Some(status) = self.find(state, pattern)? {
                 return Ok(Some(status));
             }
-            pattern
-                .source
-                .map_or(Ok(()), |source| state.protocol.roster.check_runs(source))
-                .map(|()| None)
+            let roster = &mut state.protocol.roster;
+            match pattern.source {
+                Some(source) => roster.check_runs(source).map(|()| None),
+                None => self.engine().check_any_runs(roster, self.correspondents()).map(|()| None),
+            }
         })
     }
 
@@ -174,7 +176,21 @@ impl Pending {
     pub fn wait(&mut self) -> Result<Outcome> {
         let _call = self.call.enter();
         let engine = self.engine.clone();
-        engine.wait(&mut engine.lock(), |state| self.check(state))
+        engine.wait(&mut engine.lock(), |state| match self.check(state)? {
+            None => self.check_awaitable(&mut Watch(state)).map(|()| None),
+            outcome => Ok(outcome),
+        })
+    }
+
+    /// Fails if it is a receive from any rank, and to block on it would be for ever. Testing it is
+    /// no error, since this rank may send the message later.
+    pub fn check_awaitable(&self, Watch(State { protocol, .. }): &mut Watch<'_>) -> Result<()> {
+        match self.state {
+            PendingState::Running(id) if self.is_wildcard && protocol.mailbox.is_unmatched(id) => {
+                self.engine.check_any_runs(&mut protocol.roster, &self.group)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// How the message ended, if it has.

@@ -175,7 +175,10 @@ impl Communicator {
         let (present, id) = mustered?;
         // A call that failed is made again at the same meeting.
         self.musters_held.fetch_add(1, Relaxed);
-        let group: Group = present.into_iter().collect();
+        let present: Group = present.into_iter().collect();
+        let absent = group.peers().iter().filter(|&&peer| present.rank_of(peer).is_none());
+        absent.for_each(|&peer| engine.lock().protocol.roster.note_told(peer));
+        let group = present;
         let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
         Ok(Self::new(engine, id, group, rank))
     }

@@ -191,6 +191,7 @@ impl Steps<'_> {
         receive: Option<(usize, &mut [u8])>,
     ) -> Result<()> {
         let &Team { ref engine, ref group, context, tag, .. } = self.team;
+        crate::window::await_asked_lock();
         let _call = self.team.call("collective").enter();
         let mut state = engine.lock();
         if !std::mem::replace(&mut self.has_begun, true) {

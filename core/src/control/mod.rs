@@ -31,10 +31,15 @@ pub(crate) struct Control {
     pub guard: Guard,
     /// Threads of the owner that wait on a counter, and may be asleep.
     pub watchers: AtomicU32,
+    /// Not 0 once the owner's program has taken the memory back.
+    revoked: AtomicU32,
     counters: [AtomicU64; COUNTERS],
 }
 
-/// What a rank signals to another. A counter for each rank and kind follows the [`Control`].
+/// For each rank, this many words follow the [`Control`]: its beacons, and the writes to it.
+const WORDS: usize = Beacon::KINDS + 1;
+
+/// What a rank signals to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Beacon {
     Fence,
@@ -64,7 +69,16 @@ impl Counter {
 impl Control {
     /// The bytes of a control block with its beacons.
     pub fn size(ranks: usize) -> usize {
-        size_of::<Self>() + ranks * size_of::<[AtomicU32; Beacon::KINDS]>()
+        size_of::<Self>() + ranks * size_of::<[AtomicU32; WORDS]>()
+    }
+
+    pub fn revoke(&self) {
+        self.revoked.store(1, SeqCst);
+    }
+
+    #[inline(always)]
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(SeqCst) != 0
     }
 
     pub fn count(&self, counter: Counter) -> u64 {
@@ -106,7 +120,18 @@ impl ControlRef {
     /// How often `rank` has signalled `beacon`, if the window has such a rank.
     #[inline]
     pub fn beacon(&self, rank: usize, beacon: Beacon) -> Option<&AtomicU32> {
-        let index = rank * Beacon::KINDS + beacon as usize;
+        self.word(rank, beacon as usize)
+    }
+
+    /// How many threads of this block's owner are writing to the memory of `rank` by themselves.
+    #[inline]
+    pub fn writes_to(&self, rank: usize) -> Option<&AtomicU32> {
+        self.word(rank, Beacon::KINDS)
+    }
+
+    #[inline]
+    fn word(&self, rank: usize, word: usize) -> Option<&AtomicU32> {
+        let index = rank * WORDS + word;
         // SAFETY: the promise made to `new`, which found room for this many ranks after the block.
         (rank < self.ranks)
             .then(|| unsafe { self.block.add(1).cast::<AtomicU32>().add(index).as_ref() })

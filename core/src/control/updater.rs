@@ -119,6 +119,10 @@ mod tests {
         fn has_ended(&self, _: Peer) -> bool {
             self.0.load(Relaxed)
         }
+
+        fn kill(&self, _: Peer) {
+            unreachable!("a guard kills nobody")
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ mod timeout;
 mod vigil;
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ use crate::protocol::{Holdings, Pass, Protocol, Roster};
 use crate::time::Patience;
 use crate::transport::{Access, RegionId, Span, Transport, TransportKind};
 use crate::wire::Message;
-use crate::{Context, Error, Group, Peer, Result, error};
+use crate::{Context, Error, Group, Peer, Result, ensure, error};
 
 /// Under this name the ranks agree that the job is over.
 const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
@@ -94,6 +94,8 @@ pub struct Engine {
     routes: Vec<Route>,
     pool: Arc<Pool>,
     unregistered_warning: Once,
+    /// Whether the program has promised never to make two calls at once.
+    is_serialised: AtomicBool,
     pub(crate) is_forced: bool,
     pub(crate) is_crowded: bool,
     pub(crate) seat: Option<Seat>,
@@ -171,6 +173,7 @@ impl Engine {
             pool,
             is_forced,
             unregistered_warning: Once::new(),
+            is_serialised: AtomicBool::new(false),
             is_crowded,
             seat,
             borrowed: Borrowed::new(neighbours),
@@ -206,6 +209,28 @@ impl Engine {
     /// Every rank of the job.
     pub fn everyone(&self) -> Group {
         (0..self.routes.len() as u32).map(Peer).collect()
+    }
+
+    /// The program promises never to make two calls at once.
+    pub fn note_serialised(&self) {
+        self.is_serialised.store(true, Relaxed);
+    }
+
+    /// Fails if no member of `group` can do any more what a blocked call waits for from any of them.
+    #[inline]
+    pub(crate) fn check_any_runs(&self, roster: &mut Roster, group: &Group) -> Result<()> {
+        roster.check_all_serve(group)?;
+        let may_do_it_itself = |roster: &Roster| {
+            group.rank_of(self.me).is_some()
+                && (roster.outbox.bytes_for(self.me) > 0
+                    || !self.is_serialised.load(Relaxed) && crate::thread::has_others())
+        };
+        ensure!(
+            roster.has_other_running(group) || may_do_it_itself(roster),
+            ProcAborted,
+            "every other rank has finished without making the matching call"
+        );
+        Ok(())
     }
 
     /// Starts to serve a guest, and gives the number by which the protocol knows it.

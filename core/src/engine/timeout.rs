@@ -73,6 +73,7 @@ impl Engine {
         for peer in servers.into_iter().filter(|&peer| peer != self.me) {
             let cause = format!("it did not answer within a window's timeout of {timeout:?}");
             self.cut_off(state, peer, &cause, Evidence::Verdict);
+            state.protocol.roster.note_told(peer);
         }
         let mut awaited: Vec<_> = needs.iter().map(|(peer, _)| peer.to_string()).collect();
         awaited.dedup();

@@ -108,6 +108,7 @@ impl Engine {
         while let Some((peer, cause)) = state.links.broken.pop() {
             self.lose(state, peer, &cause, Evidence::BrokenLink);
         }
+        state.protocol.lift_quarantine();
     }
 
     /// Does what is due by the clock, after a poll, and says whether that may have ended a wait.

@@ -16,6 +16,10 @@ pub(super) struct LockQueue {
     remote_writer: Option<Peer>,
     /// The exclusive holder that was lost, until the next holder has been told.
     abandoned_by: Option<Peer>,
+    /// The same, until the data may have been mended. Guests come and go, so each is told.
+    torn_by: Option<Peer>,
+    /// The holders that yield. They leave nothing half written.
+    yielding: FxHashSet<Peer>,
     /// Who was told, and of whom. It may have been dead already, as on a host that has failed.
     warned: Option<(Peer, Peer)>,
 }
@@ -24,6 +28,8 @@ pub(super) struct Waiter {
     pub peer: Peer,
     pub kind: LockKind,
     pub seat: Option<Seat>,
+    pub is_guest: bool,
+    pub yields: bool,
 }
 
 pub(super) struct Grant {
@@ -39,7 +45,7 @@ impl LockQueue {
 
     /// Gives the lock to the first waiter, if it can have it.
     pub fn grant_next(&mut self, word: &LockWord) -> Option<Grant> {
-        let &Waiter { peer, kind, seat } = self.waiters.front()?;
+        let &Waiter { peer, kind, seat, is_guest, yields } = self.waiters.front()?;
         if !word.grant(kind, peer, seat.unwrap_or(Seat::PROXY)) {
             return None;
         }
@@ -49,16 +55,43 @@ impl LockQueue {
             (LockKind::Exclusive, None) => self.remote_writer = Some(peer),
             (_, Some(_)) => {}
         }
-        if self.waiters.is_empty() {
-            word.set_queued(false);
+        if yields {
+            self.yielding.insert(peer);
         }
-        self.warned = self.abandoned_by.map(|by| (peer, by)).or(self.warned);
-        Some(Grant { peer, abandoned_by: self.abandoned_by.take() })
+        let is_writer = kind == LockKind::Exclusive;
+        let abandoned_by = match (is_guest, is_writer) {
+            (_, true) if yields => None,
+            (true, false) => self.torn_by,
+            (true, true) => self.torn_by.take().inspect(|_| self.abandoned_by = None),
+            (false, _) => {
+                self.torn_by.take_if(|_| is_writer);
+                self.abandoned_by.take()
+            }
+        };
+        self.mark_queued(word);
+        self.warned = abandoned_by.map(|by| (peer, by)).or(self.warned);
+        Some(Grant { peer, abandoned_by })
+    }
+
+    /// Every byte of the window has been written anew.
+    pub fn note_mended(&mut self, word: &LockWord) {
+        (self.abandoned_by, self.torn_by) = (None, None);
+        self.mark_queued(word);
+    }
+
+    pub fn yields(&self, holder: Peer) -> bool {
+        self.yielding.contains(&holder)
+    }
+
+    /// After a loss the next holders must come through the queue, to be told.
+    fn mark_queued(&self, word: &LockWord) {
+        word.set_queued(!self.waiters.is_empty() || self.abandoned_by.or(self.torn_by).is_some());
     }
 
     /// Releases what was granted to a peer that does not map the word.
     pub fn release(&mut self, word: &LockWord, peer: Peer) {
         self.warned.take_if(|(warned, _)| *warned == peer);
+        self.yielding.remove(&peer);
         if self.remote_writer.take_if(|writer| *writer == peer).is_some() {
             word.unlock(LockKind::Exclusive, Seat::PROXY);
         } else if self.proxied.remove(&peer) && self.proxied.is_empty() {
@@ -83,8 +116,7 @@ impl LockQueue {
     pub fn dequeue(&mut self, word: &LockWord, peer: Peer) -> bool {
         let before = self.waiters.len();
         self.waiters.retain(|waiter| waiter.peer != peer);
-        // After a loss the next holder must come through the queue, to be told.
-        word.set_queued(!self.waiters.is_empty() || self.abandoned_by.is_some());
+        self.mark_queued(word);
         self.waiters.len() < before
     }
 
@@ -94,11 +126,12 @@ impl LockQueue {
         if let Some((_, by)) = self.warned.filter(|&(warned, _)| warned == peer)
             && self.held_by(word, peer, seat).is_some()
         {
-            self.abandoned_by = Some(by);
+            (self.abandoned_by, self.torn_by) = (Some(by), Some(by));
         }
         let was_seated_writer = seat.is_some() && word.is_writer(peer);
-        if was_seated_writer || self.remote_writer == Some(peer) {
-            (self.remote_writer, self.abandoned_by) = (Some(peer), Some(name));
+        if was_seated_writer || self.remote_writer == Some(peer) && !self.yields(peer) {
+            self.remote_writer = Some(peer);
+            (self.abandoned_by, self.torn_by) = (Some(name), Some(name));
         }
         self.dequeue(word, peer);
         // One that lingers is forgotten a second time, with its seat.

@@ -165,6 +165,10 @@ impl Mailbox {
         Ok(Progress::Pending)
     }
 
+    pub fn is_unmatched(&self, id: TransferId) -> bool {
+        matches!(self.transfers.get(&id), Some(Transfer::Posted { .. }))
+    }
+
     /// Forgets a transfer, ended or not. Its buffer is not touched again.
     #[inline]
     pub fn remove(&mut self, id: TransferId) {

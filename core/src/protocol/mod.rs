@@ -10,6 +10,7 @@ mod pass;
 mod refusals;
 mod release;
 mod roster;
+mod stage;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
 pub(crate) use pass::Pass;
 use release::Releases;
+pub use roster::unreported;
 pub(crate) use roster::{Need, Needs, Regrouping, Roster};
 pub(crate) use target::Target;
 
@@ -62,6 +64,13 @@ pub(crate) struct WindowState {
 pub(crate) struct Holdings {
     pub regions: Vec<(TransportKind, RegionId)>,
     pub memory: Vec<Box<dyn Send>>,
+}
+
+impl Holdings {
+    /// The registrations, without the memory.
+    pub fn take_regions(&mut self) -> Self {
+        Self { regions: std::mem::take(&mut self.regions), memory: Vec::new() }
+    }
 }
 
 impl Windows {
@@ -169,7 +178,7 @@ impl Protocol {
             Message::Abort { status } => roster.aborted = Some((from, status)),
             Message::Finished => roster.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, roster),
-            Message::Reclaim { context } => self.reclaim(context),
+            Message::Reclaim { context, lost } => self.reclaim(context, from, lost),
         }
         Ok(())
     }
@@ -191,23 +200,29 @@ impl Protocol {
     }
 
     /// Watches those who keep others waiting for a lock, and turns away the waiters behind one that
-    /// has lingered for `patience`.
+    /// has finished, or has lingered for `patience`.
     pub fn review_locks(&mut self, patience: Duration) {
         for state in self.windows.0.values_mut() {
             state.target.review_lock(patience, &mut self.roster);
         }
     }
 
-    fn reclaim(&mut self, context: Context) {
-        let Some(members) = self.releases.on_reclaim(context, &mut self.roster) else { return };
-        let Some(WindowState { holdings, .. }) = self.windows.0.remove(&context) else { return };
-        self.reclaimed.push(Holdings { regions: holdings.regions, memory: Vec::new() });
-        self.quarantined.push((members, Holdings { regions: Vec::new(), memory: holdings.memory }));
+    fn reclaim(&mut self, context: Context, from: Peer, lost: &[u8]) {
+        let members = self.releases.on_reclaim(context, from, lost, &mut self.roster);
+        let Some(members) = members else { return };
+        let Some(WindowState { mut holdings, .. }) = self.windows.0.remove(&context) else {
+            return;
+        };
+        self.reclaimed.push(holdings.take_regions());
+        self.quarantined.push((members, holdings));
         self.lift_quarantine();
     }
 
-    fn lift_quarantine(&mut self) {
-        let lingers = |&peer: &Peer| self.roster.has_lingered(peer).is_some();
+    pub fn lift_quarantine(&mut self) {
+        let lingers = |&peer: &Peer| {
+            self.roster.has_lingered(peer).is_some()
+                || self.roster.verdicts.iter().any(|(doomed, _)| *doomed == peer)
+        };
         let safe =
             self.quarantined.extract_if(.., |(members, _)| !members.peers().iter().any(lingers));
         self.reclaimed.extend(safe.map(|(_, holdings)| holdings));
@@ -225,6 +240,12 @@ impl WindowState {
         match signal {
             Signal::Answer { data } => self.origins.entry(from).or_default().on_answer(data)?,
             Signal::Refused { answers, refusal } => {
+                if let Refusal::Abandoned { by }
+                | Refusal::Locked { by, is_frozen: true }
+                | Refusal::Guarded { by } = refusal
+                {
+                    roster.note_told(by);
+                }
                 self.origins.entry(from).or_default().on_refused(from, answers, refusal)?;
             }
             Signal::LockFreed => self.target.grant_locks(roster),

@@ -1,7 +1,6 @@
 //! A rank as an origin: what it has asked of one target of one window, and not yet seen done.
 
 use std::collections::VecDeque;
-use std::thread::ThreadId;
 
 use super::Violation;
 use super::refusals::Refusals;
@@ -47,7 +46,6 @@ struct PendingLock {
     answer: u64,
     bytes_behind: usize,
     is_unlocked: bool,
-    thread: ThreadId,
 }
 
 /// Where the data of an answer goes.
@@ -118,10 +116,6 @@ impl Origin {
         self.barred.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
     }
 
-    pub fn awaits_lock_for(&self, thread: ThreadId) -> bool {
-        self.pending_lock.as_ref().is_some_and(|lock| lock.thread == thread)
-    }
-
     /// Whether a request of `len` bytes may be sent now.
     #[inline(always)]
     pub fn has_room(&self, request: &Request<'_>, len: usize) -> bool {
@@ -152,12 +146,10 @@ impl Origin {
             self.unflushed = Unflushed::Requests;
         }
         if matches!(request, Request::Lock { .. }) {
-            let thread = std::thread::current().id();
             self.pending_lock = Some(PendingLock {
                 answer: self.mark().answers,
                 bytes_behind: 0,
                 is_unlocked: false,
-                thread,
             });
         }
     }
@@ -186,7 +178,7 @@ impl Origin {
     ) -> Result<(), Violation> {
         let error = refusal.explain(target);
         let is_in_epoch = self.pending_lock.as_ref().is_some_and(|lock| !lock.is_unlocked);
-        if is_in_epoch && matches!(refusal, Refusal::Locked { .. }) {
+        if is_in_epoch && matches!(refusal, Refusal::Locked { .. } | Refusal::Forsaken { .. }) {
             self.barred = Some(error.clone());
         }
         if answers {
@@ -226,6 +218,18 @@ impl Refusal {
             Self::Locked { by, is_frozen: false } => {
                 error!(Timeout, "{by} has held the lock on {target} for the window's timeout")
             }
+            Self::Forsaken { by } => {
+                error!(ProcAborted, "{by} has finished without releasing the lock on {target}")
+            }
+            Self::Overtaken => error!(
+                Timeout,
+                "this process stalled while others waited for the window's lock, and has lost it to them"
+            ),
+            Self::NoRoom { len } => error!(
+                NoMem,
+                "the window's owner has no memory to hold {len} bytes until all have arrived"
+            ),
+            Self::Unstaged => error!(RmaSync, "{target} has not set memory aside for this write"),
             Self::Guarded { by } => {
                 error!(Timeout, "{by} has stopped in the middle of an atomic update on {target}")
             }

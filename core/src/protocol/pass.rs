@@ -79,7 +79,7 @@ mod tests {
             (true, Message::Request { window: other, request: get }),
             (true, Message::Signal { window, signal: Signal::LockFreed }),
             (true, Message::Eager { context: other, tag: 0, data: &[] }),
-            (true, Message::Reclaim { context: window }),
+            (true, Message::Reclaim { context: window, lost: &[] }),
             (true, Message::Lost { peer: Peer(0) }),
         ] {
             assert_eq!(admits(is_writable, message), None, "{message:?}");

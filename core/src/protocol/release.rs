@@ -10,8 +10,15 @@ use super::Roster;
 use crate::wire::Message;
 use crate::{Context, Group, Peer};
 
+/// One loss is enough to report, and these many fit any message.
+const MAX_LOST: usize = 512;
+
 #[derive(Default)]
-pub(crate) struct Releases(FxHashMap<Context, Release>);
+pub(crate) struct Releases {
+    open: FxHashMap<Context, Release>,
+    /// Of those that have closed after a loss, who never released them.
+    lost: FxHashMap<Context, Vec<Peer>>,
+}
 
 struct Release {
     members: Group,
@@ -19,58 +26,85 @@ struct Release {
     told: Option<Peer>,
     /// Who has yet to tell this rank, once anybody has taken it for the leader.
     missing: Option<FxHashSet<Peer>>,
+    /// Who was gone before telling this rank.
+    lost: Vec<Peer>,
 }
 
 impl Releases {
     pub fn open(&mut self, context: Context, members: Group) {
-        self.0.insert(context, Release { members, told: None, missing: None });
+        self.open.insert(context, Release { members, told: None, missing: None, lost: Vec::new() });
     }
 
     pub fn is_open(&self, context: Context) -> bool {
-        self.0.contains_key(&context)
+        self.open.contains_key(&context)
     }
 
     pub fn unreleased(&self) -> impl Iterator<Item = Context> {
-        self.0.iter().filter(|(_, release)| release.told.is_none()).map(|(&context, _)| context)
+        self.open.iter().filter(|(_, release)| release.told.is_none()).map(|(&context, _)| context)
     }
 
     pub fn close(&mut self, context: Context) {
-        self.0.remove(&context);
+        self.open.remove(&context);
     }
 
     pub fn release(&mut self, context: Context, roster: &mut Roster) {
-        if let Some(release) = self.0.get_mut(&context) {
+        if let Some(release) = self.open.get_mut(&context) {
             release.tell_leader(context, roster);
         }
     }
 
     pub fn release_all(&mut self, roster: &mut Roster) {
-        self.0.iter_mut().for_each(|(&context, release)| release.tell_leader(context, roster));
+        self.open.iter_mut().for_each(|(&context, release)| release.tell_leader(context, roster));
     }
 
     pub fn on_released(&mut self, context: Context, from: Peer, roster: &mut Roster) {
-        let Some(release) = self.0.get_mut(&context) else {
+        let Some(release) = self.open.get_mut(&context) else {
             // An earlier leader told this rank, and was lost before it had told the sender.
-            return roster.tell(from, Message::Reclaim { context });
+            let is_lost = |&peer: &Peer| roster.is_gone(peer) && roster.pass(peer).is_none();
+            let lost = encode(roster.peers().filter(is_lost));
+            return roster.tell(from, Message::Reclaim { context, lost: &lost });
         };
-        let live = release.members.peers().iter().copied().filter(|&peer| !roster.is_gone(peer));
-        release.missing.get_or_insert_with(|| live.collect());
+        if release.missing.is_none() {
+            let members = release.members.peers().iter().copied();
+            let (lost, live): (Vec<_>, Vec<_>) = members.partition(|&peer| roster.is_gone(peer));
+            (release.lost, release.missing) = (lost, Some(live.into_iter().collect()));
+        }
         release.excuse(context, from, roster);
     }
 
     /// Closes `context` and gives its members, if this rank has released it. The leader's word is
     /// passed on if anybody has turned to this rank after losing that leader.
-    pub fn on_reclaim(&mut self, context: Context, roster: &mut Roster) -> Option<Group> {
-        self.0.get(&context)?.told?;
-        let release = self.0.remove(&context)?;
+    pub fn on_reclaim(
+        &mut self,
+        context: Context,
+        from: Peer,
+        lost: &[u8],
+        roster: &mut Roster,
+    ) -> Option<Group> {
+        self.open.get(&context)?.told?;
+        let mut release = self.open.remove(&context)?;
+        let lost = lost.as_chunks().0.iter().map(|&bytes| Peer(u32::from_le_bytes(bytes)));
+        release.lost = lost.filter(|&peer| release.members.rank_of(peer).is_some()).collect();
+        release.lost.iter().for_each(|&peer| roster.note_report(from, peer));
         if release.missing.as_ref().is_some_and(|missing| !missing.is_empty()) {
             release.announce(context, roster);
+        }
+        if !release.lost.is_empty() {
+            self.lost.insert(context, release.lost);
         }
         Some(release.members)
     }
 
+    /// The members that were gone before they had released `context`, which has closed.
+    pub fn take_lost(&mut self, context: Context) -> Vec<Peer> {
+        self.lost.remove(&context).unwrap_or_default()
+    }
+
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {
-        for (&context, release) in &mut self.0 {
+        for (&context, release) in &mut self.open {
+            if release.missing.as_ref().is_some_and(|missing| missing.contains(&peer)) {
+                release.lost.push(peer);
+            }
             release.excuse(context, peer, roster);
             if release.told == Some(peer) {
                 release.told = None;
@@ -100,9 +134,12 @@ impl Release {
     }
 
     fn announce(&self, context: Context, roster: &mut Roster) {
-        self.members
-            .peers()
-            .iter()
-            .for_each(|&peer| roster.tell(peer, Message::Reclaim { context }));
+        let lost = &encode(self.lost.iter().copied());
+        let members = self.members.peers().iter();
+        members.for_each(|&peer| roster.tell(peer, Message::Reclaim { context, lost }));
     }
+}
+
+fn encode(lost: impl Iterator<Item = Peer>) -> Vec<u8> {
+    lost.take(MAX_LOST).flat_map(|peer| peer.0.to_le_bytes()).collect()
 }

@@ -1,6 +1,6 @@
 //! What this rank knows of each peer, and the way to reach it from a state machine.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -10,6 +10,18 @@ use super::outbox::Outbox;
 use crate::control::Seat;
 use crate::wire::Message;
 use crate::{Context, Error, Group, Peer, Result, error};
+
+thread_local! {
+    static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, whose errors never reach the program, and so tell it of no loss.
+pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_UNREPORTED.replace(true);
+    let outcome = work();
+    IS_UNREPORTED.set(before);
+    outcome
+}
 
 pub(crate) struct Roster {
     pub me: Peer,
@@ -58,6 +70,8 @@ struct Member {
     /// The part of that in which its host has not answered either.
     unanswered: Duration,
     is_probed: bool,
+    /// Whether a call has told the program that it is gone.
+    is_told: Cell<bool>,
     seat: Option<Seat>,
     /// Only a guest has one.
     pass: Option<Pass>,
@@ -79,8 +93,8 @@ enum Standing {
 impl Member {
     fn new(seat: Option<Seat>, pass: Option<Pass>) -> Self {
         let (standing, is_acquainted) = (Standing::Running, pass.is_some());
-        let (quiet, unanswered) = Default::default();
-        Self { standing, is_acquainted, quiet, unanswered, is_probed: false, seat, pass }
+        let (quiet, unanswered, is_told) = Default::default();
+        Self { standing, is_acquainted, quiet, unanswered, is_probed: false, is_told, seat, pass }
     }
 }
 
@@ -324,6 +338,26 @@ impl Roster {
         self.members[peer.index()].standing = Standing::Finished;
     }
 
+    pub fn has_finished(&self, peer: Peer) -> bool {
+        match peer == self.me {
+            true => self.has_finished,
+            false => matches!(self.members[peer.index()].standing, Standing::Finished),
+        }
+    }
+
+    /// A call is about to tell the program that `peer` is gone.
+    pub fn note_told(&self, peer: Peer) {
+        if let Some(member) = self.members.get(peer.index()).filter(|_| !IS_UNREPORTED.get()) {
+            member.is_told.set(true);
+        }
+    }
+
+    /// Fails if one of `peers` is gone and no call has said so. This one then has, of all of them.
+    pub fn check_told(&self, peers: &[Peer]) -> Result<()> {
+        let untold = peers.iter().filter(|peer| !self.members[peer.index()].is_told.get());
+        untold.map(|&peer| self.check_serves(peer)).fold(Ok(()), Result::and)
+    }
+
     /// `why` is what calls that depend on `peer` return from now on.
     pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
         let member = &mut self.members[peer.index()];
@@ -402,6 +436,17 @@ impl Roster {
         self.consult(peer, Need::Call)
     }
 
+    /// Whether the program of some other member of `group` may yet make a call. This rank hears of
+    /// it when that one stops.
+    pub fn has_other_running(&mut self, group: &Group) -> bool {
+        // Starting after this rank spreads the introductions over the group.
+        let (before, after) = group.peers().split_at(group.rank_of(self.me).unwrap_or(0));
+        let runs = |&&peer: &&Peer| {
+            peer != self.me && matches!(self.members[peer.index()].standing, Standing::Running)
+        };
+        after.iter().chain(before).find(runs).map(|&peer| self.introduce(peer)).is_some()
+    }
+
     #[inline(always)]
     fn consult(&self, peer: Peer, need: Need) -> Result<()> {
         if self.consulted.is_none() && !self.is_gone(peer) {
@@ -416,7 +461,10 @@ impl Roster {
             consulted.borrow_mut().push((peer, need));
         }
         match &self.members[peer.index()].standing {
-            Standing::Gone { why, .. } => Err(why.clone()),
+            Standing::Gone { why, .. } => {
+                self.note_told(peer);
+                Err(why.clone())
+            }
             Standing::Running | Standing::Regrouping(_) | Standing::Finished => Ok(()),
         }
     }

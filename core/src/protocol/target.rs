@@ -6,15 +6,19 @@ use rustc_hash::FxHashMap;
 
 use super::exposed::Exposed;
 use super::lock_queue::{LockQueue, Waiter};
+use super::stage::Stage;
 use super::{Roster, Violation};
 use crate::control::{ControlRef, Held, LockKind, Stuck, Update, Updater};
 use crate::datatype::{copy_bytes, gather, scatter};
 use crate::inspect::Claim;
+use crate::transport::Span;
 use crate::wire::{Message, Refusal, Request, Signal};
 use crate::{Context, Peer};
 
 /// How many bytes of requests an origin may send behind a lock that is not yet granted.
 pub(crate) const MAX_DEFERRED: usize = 4096;
+/// A holder that yields has stalled once it has let a heartbeat and then some pass.
+const STALLED: Duration = Duration::from_secs(3);
 
 pub(crate) struct Target {
     window: Context,
@@ -26,6 +30,8 @@ pub(crate) struct Target {
     deferred: FxHashMap<Peer, Deferred>,
     /// The origins that were refused the lock and have yet to unlock, and why.
     barred: FxHashMap<Peer, Refusal>,
+    /// That of the exclusive holder, so there is never more than one.
+    stage: Option<(Peer, Stage)>,
 }
 
 #[derive(Default)]
@@ -53,6 +59,7 @@ impl Target {
             locks: LockQueue::default(),
             deferred: FxHashMap::default(),
             barred: FxHashMap::default(),
+            stage: None,
         }
     }
 
@@ -92,6 +99,7 @@ impl Target {
     pub fn on_gone(&mut self, peer: Peer, roster: &mut Roster) {
         self.deferred.remove(&peer);
         self.barred.remove(&peer);
+        self.take_stage(peer);
         let seat = roster.seat(peer).filter(|_| roster.has_lingered(peer).is_none());
         self.locks.forget(&self.control.lock, peer, roster.public(peer), seat);
         self.grant_locks(roster);
@@ -125,11 +133,35 @@ impl Target {
         loop {
             let Some(first) = self.locks.waiters().next().map(|waiter| waiter.peer) else { return };
             let holders: Vec<_> = self.holders(roster).map(|(holder, _)| holder).collect();
-            holders.iter().for_each(|&holder| roster.meet(holder));
-            let is_frozen = |&holder: &Peer| roster.has_lingered(holder) > Some(patience);
-            let Some(by) = holders.into_iter().find(is_frozen) else { return };
-            self.refuse_lock(first, Refusal::Locked { by, is_frozen: true }, roster);
+            holders.iter().for_each(|&holder| roster.introduce(holder));
+            let find = |is_so: &dyn Fn(Peer) -> bool| holders.iter().copied().find(|&it| is_so(it));
+            if let Some(holder) = find(&|it| self.locks.yields(it) && roster.quiet(it) >= STALLED) {
+                self.barred.insert(holder, Refusal::Overtaken);
+                self.unlock(holder);
+                self.grant_locks(roster);
+            } else if let Some(by) = find(&|it| roster.has_lingered(it) > Some(patience)) {
+                self.refuse_lock(first, Refusal::Locked { by, is_frozen: true }, roster);
+            } else if let Some(by) = find(&|it| roster.has_finished(it)) {
+                self.refuse_lock(first, Refusal::Forsaken { by: roster.public(by) }, roster);
+            } else {
+                return;
+            }
         }
+    }
+
+    /// Refuses every later access. The lock is still handed out.
+    pub fn revoke(&mut self) {
+        self.exposed = Exposed::Fixed(Span::EMPTY);
+        self.control.revoke();
+    }
+
+    fn unlock(&mut self, holder: Peer) {
+        self.take_stage(holder);
+        self.locks.release(&self.control.lock, holder);
+    }
+
+    fn take_stage(&mut self, origin: Peer) -> Option<Stage> {
+        self.stage.take_if(|(writer, _)| *writer == origin).map(|(_, stage)| stage)
     }
 
     fn holders(&self, roster: &Roster) -> impl Iterator<Item = (Peer, LockKind)> {
@@ -173,6 +205,7 @@ impl Target {
     #[inline(always)]
     fn serve(&mut self, from: Peer, request: Request<'_>, roster: &mut Roster) {
         if let Err(refusal) = self.apply(from, request, roster) {
+            let refusal = if self.control.is_revoked() { Refusal::NoWindow } else { refusal };
             let signal = Signal::Refused { answers: request.expects_answer(), refusal };
             roster.tell(from, Message::Signal { window: self.window, signal });
         }
@@ -244,12 +277,37 @@ impl Target {
             // Delivering a message wakes every sleeper, watchers included.
             Request::Notify { counter } => drop(self.control.notify(counter)),
             Request::Flush => roster.tell(from, answer),
-            Request::Lock { kind, seated } => {
+            Request::Lock { kind, seated, yields } => {
                 let seat = roster.seat(from).filter(|_| seated);
-                self.locks.enqueue(&self.control.lock, Waiter { peer: from, kind, seat });
+                let is_guest = roster.pass(from).is_some();
+                let waiter = Waiter { peer: from, kind, seat, is_guest, yields };
+                self.locks.enqueue(&self.control.lock, waiter);
                 self.deferred.insert(from, Deferred { is_seated: seated, ..Deferred::default() });
             }
-            Request::Unlock => self.locks.release(&self.control.lock, from),
+            Request::Unlock => self.unlock(from),
+            Request::Stage { offset, len } => {
+                self.exposed.admit_block(offset, len)?;
+                if !self.control.lock.is_writer(from) {
+                    return Err(Refusal::Unstaged);
+                }
+                self.stage = None;
+                self.stage = Some((from, Stage::new(offset, len)?));
+                roster.tell(from, answer);
+            }
+            Request::Append { data } => match &mut self.stage {
+                Some((writer, stage)) if *writer == from => stage.append(data)?,
+                _ => return Err(Refusal::Unstaged),
+            },
+            Request::Commit => {
+                let stage = self.take_stage(from).ok_or(Refusal::Unstaged)?;
+                let (block, len) = (self.exposed.admit_block(stage.offset, stage.len)?, stage.len);
+                // SAFETY: the block is admitted.
+                unsafe { stage.commit(block) }?;
+                if matches!(self.exposed, Exposed::Fixed(all) if all.len == len) {
+                    self.locks.note_mended(&self.control.lock);
+                }
+                roster.tell(from, answer);
+            }
         }
         Ok(())
     }

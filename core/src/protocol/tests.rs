@@ -150,7 +150,11 @@ fn locks_exclude_and_starve_nobody_in_any_delivery_order() {
                     if seat.is_none_or(|seat| {
                         net.control.lock.try_lock(kind, me, seat) != Attempt::Held
                     }) {
-                        net.request(rank, Request::Lock { kind, seated: seat.is_some() }, None);
+                        net.request(
+                            rank,
+                            Request::Lock { kind, seated: seat.is_some(), yields: false },
+                            None,
+                        );
                     }
                     if seat.is_none() {
                         // SAFETY: `seen` outlives the answer.
@@ -211,7 +215,7 @@ fn locks_exclude_and_starve_nobody_in_any_delivery_order() {
 fn a_queued_writer_goes_before_readers_that_ask_later() {
     let mut net = Network::new(0);
     let ask = |net: &mut Network, rank, kind| {
-        net.request(rank, Request::Lock { kind, seated: false }, None);
+        net.request(rank, Request::Lock { kind, seated: false, yields: false }, None);
         while net.deliver() {}
     };
     ask(&mut net, 3, LockKind::Shared);
@@ -230,7 +234,11 @@ fn a_queued_writer_goes_before_readers_that_ask_later() {
 fn the_lock_of_a_lost_writer_passes_on_with_a_warning() {
     let mut net = Network::new(0);
     for rank in [3, 4] {
-        net.request(rank, Request::Lock { kind: LockKind::Exclusive, seated: false }, None);
+        net.request(
+            rank,
+            Request::Lock { kind: LockKind::Exclusive, seated: false, yields: false },
+            None,
+        );
         while net.deliver() {}
     }
     assert!(!net.is_settled(4));
@@ -247,7 +255,7 @@ fn a_warning_that_went_to_a_lost_reader_is_given_again() {
     let mut net = Network::new(0);
     for (rank, kind) in [(3, LockKind::Exclusive), (4, LockKind::Shared), (5, LockKind::Exclusive)]
     {
-        net.request(rank, Request::Lock { kind, seated: false }, None);
+        net.request(rank, Request::Lock { kind, seated: false, yields: false }, None);
         while net.deliver() {}
     }
     for lost in [3, 4] {

@@ -101,7 +101,7 @@ impl Window {
         let offset = access
             .block()
             .ok_or_else(|| error!(Type, "compare-and-swap takes a contiguous type"))?;
-        self.epochs.access(access.rank)?;
+        self.admit(&access)?;
         self.meter.count(access.rank, Operation::Atomic, access.size);
 
         // The values are copied first, since programs fetch into the variable that they compare.
@@ -154,7 +154,7 @@ impl Window {
             check_fits("target", access.size, "result", result.size()?)?;
         }
         if access.size == 0 {
-            let admitted = self.epochs.access(access.rank);
+            let admitted = self.admit(&access);
             return admitted.map(|()| self.meter.count(access.rank, Operation::Atomic, 0));
         }
         let scalar =
@@ -166,7 +166,7 @@ impl Window {
             operand_size,
             result,
         };
-        self.epochs.access(access.rank)?;
+        self.admit(&access)?;
         self.meter.count(access.rank, Operation::Atomic, access.size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
@@ -180,7 +180,12 @@ impl Window {
 
     #[inline(always)]
     pub(super) fn hold<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
-        guard.try_hold(self.engine().me()).map_or_else(|| self.wait_for(target, guard), Ok)
+        let held =
+            guard.try_hold(self.engine().me()).map_or_else(|| self.wait_for(target, guard), Ok)?;
+        match target.control.is_some_and(|control| control.is_revoked()) {
+            true => Err(target.revoked()),
+            false => Ok(held),
+        }
     }
 
     #[cold]
@@ -189,7 +194,9 @@ impl Window {
         engine.updater.wait_for(guard, timeout).map_err(|Stuck { holder, is_silent }| {
             if is_silent {
                 self.fates.note_gone(holder);
-                engine.cut_off(&mut engine.lock(), holder, Stuck::CAUSE, Evidence::Verdict);
+                let state = &mut engine.lock();
+                engine.cut_off(state, holder, Stuck::CAUSE, Evidence::Verdict);
+                state.protocol.roster.note_told(holder);
             }
             Refusal::Guarded { by: holder }.explain(target.peer)
         })

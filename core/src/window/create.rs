@@ -383,6 +383,9 @@ fn check_descriptors(
 /// Undoes [`Part::prepare`], if it succeeded.
 fn withdraw(team: &Team, why: ErrorClass) {
     let mut state = team.engine.lock();
+    if why == ErrorClass::ProcAborted {
+        let _is_being_told = state.protocol.roster.check_all_serve(&team.group);
+    }
     let Some(mut holdings) = state.protocol.close_window(team.context) else { return };
     state.deregister(&mut holdings);
     drop(state);

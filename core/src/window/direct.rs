@@ -3,6 +3,7 @@
 //! Nothing here waits, fails or calls a transport. Whatever it declines takes the general path,
 //! which also finds the words for an error.
 
+use super::epoch::is_any_lock_asked;
 use super::{Swap, Target, Window};
 use crate::control::{Held, Update};
 use crate::datatype::{Datatype, Scalar, copy_bytes};
@@ -39,23 +40,26 @@ impl Window {
         let is_direct = datatype.block_start(count) == Some(0)
             && offset.checked_add(size)? <= memory.len
             && self.epochs.is_open(rank)
-            && !self.fates.is_gone(target.peer);
+            && !self.fates.is_gone(target.peer)
+            && !is_any_lock_asked();
         let start = memory.start.wrapping_add(offset);
         is_direct.then_some(Direct { window: self, target, datatype, rank, start, size })
     }
 }
 
 impl<'a> Direct<'a> {
-    /// Fills the block.
+    /// Fills the block. `None` means that nothing was done.
     ///
     /// # Safety
     ///
     /// `origin` is readable for the block's size.
     #[inline(always)]
-    pub unsafe fn put(self, origin: *const u8) {
+    pub unsafe fn put(self, origin: *const u8) -> Option<()> {
+        let _writing = self.window.start_writing(self.rank, self.target)?;
         self.window.meter.count(self.rank, Operation::Put, self.size);
         // SAFETY: the caller's promise, and the block is checked.
-        unsafe { copy_bytes(origin, self.start, self.size) }
+        unsafe { copy_bytes(origin, self.start, self.size) };
+        Some(())
     }
 
     /// Copies the block out.
@@ -120,7 +124,9 @@ impl<'a> Direct<'a> {
     /// Takes the block's guard if it is free, and then counts the update.
     #[inline(always)]
     fn hold(&self) -> Option<Held<'a>> {
-        let held = self.target.control.as_ref()?.guard.try_hold(self.window.engine().me())?;
+        let control = self.target.control.as_ref()?;
+        let held =
+            control.guard.try_hold(self.window.engine().me()).filter(|_| !control.is_revoked())?;
         self.window.meter.count(self.rank, Operation::Atomic, WORD);
         Some(held)
     }

@@ -10,6 +10,7 @@ mod create;
 mod direct;
 mod door;
 mod epoch;
+mod free;
 mod nic;
 mod notify;
 mod reach;
@@ -17,15 +18,16 @@ mod request;
 mod settings;
 mod transfer;
 mod visit;
+mod whole;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use access::Access;
 pub use access::Location;
 pub use accumulate::Swap;
-use completion::Completion;
 pub use completion::Ticket;
 pub use create::{Allocation, Backing, Plan};
 pub use direct::Direct;
@@ -33,6 +35,8 @@ pub use door::{Admission, Door};
 pub use epoch::Assertions;
 pub(crate) use epoch::Epochs;
 use epoch::Seen;
+pub(crate) use epoch::await_asked_lock;
+pub use free::Afterwards;
 pub(crate) use settings::{Layout, Promises};
 
 use crate::attribute::Attributes;
@@ -40,8 +44,8 @@ use crate::communicator::Team;
 pub use crate::control::{COUNTERS, LockKind};
 use crate::control::{ControlRef, Fates};
 use crate::directory::Flavor;
-use crate::engine::{Engine, Link, State};
-use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
+use crate::engine::{Engine, Link};
+use crate::inspect::{Call, Meter, Profile, Subject};
 use crate::memory::{Block, View};
 use crate::protocol::{Attached, Exposed};
 use crate::transport::{RemoteKey, Span};
@@ -79,6 +83,8 @@ struct Target {
     /// Its memory, in this process. Then `control` is there too.
     mapped: Option<Span>,
     control: Option<ControlRef>,
+    /// Whether it is a neighbour whose program may take its memory back at any time.
+    is_revocable: bool,
     peer: Peer,
     seen: Seen,
     /// Where its memory starts in its own process.
@@ -186,33 +192,11 @@ impl Window {
         self.with_attached(|attached| attached.detach(address))
     }
 
-    /// Fails if the window cannot be freed now, because an epoch is open.
-    pub fn check_free(&self) -> Result<()> {
-        self.epochs.free()
-    }
-
-    /// Drops the window, and blocks until every rank has done so or is gone. The memory is then
-    /// the program's again. It is not after an error: the window's timeout has passed, or a rank
-    /// that still has the window waits for this one among the survivors.
-    pub fn free(self) -> Result<()> {
-        let timeout = self.profile.promises.lock().timeout;
-        let (engine, window) = (self.team.engine.clone(), self.team.context);
-        let (_call, members) =
-            (self.call("free").meeting(Meeting::Free).enter(), self.group().clone());
-        drop(self);
-        let mut state = engine.lock();
-        let wait = state.records.waits.current();
-        (wait.members, wait.timeout) = (Some(members), timeout);
-        let freed = engine.wait(&mut state, |State { protocol, .. }| {
-            match protocol.releases.is_open(window) {
-                true => protocol.roster.check_none_keeps(window).map(|()| None),
-                false => Ok(Some(())),
-            }
-        });
-        state.records.waits.end();
-        drop(state);
-        engine.give_back_reclaimed();
-        freed
+    /// Admits an access to `rank`.
+    #[inline(always)]
+    fn admit(&self, Access { rank, target, .. }: &Access<'_>) -> Result<()> {
+        self.epochs.access(*rank)?;
+        self.await_other_lock(target)
     }
 
     #[inline]
@@ -259,23 +243,5 @@ impl Target {
     #[inline]
     fn segment(&self) -> Segment {
         Segment { memory: self.mapped.unwrap_or(Span::EMPTY), disp_unit: self.disp_unit }
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        self.doors.get_mut().iter().for_each(|door| door.close());
-        for (rank, kind) in self.epochs.reset() {
-            let _ = self.release(rank..rank + 1, Some(kind));
-        }
-        let _ = self.complete_all(Completion::Remote);
-
-        let mut state = self.engine().lock();
-        state.records.close(self.team.context);
-        let protocol = &mut state.protocol;
-        protocol.releases.release(self.team.context, &mut protocol.roster);
-        self.engine().push(&mut state);
-        drop(state);
-        self.engine().give_back_reclaimed();
     }
 }

@@ -46,7 +46,7 @@ impl Window {
     /// Blocks until this rank's `counter` has reached `count`, and gives its value.
     ///
     /// It fails if `sender` finishes first or is gone. With no sender named, it fails if any rank
-    /// of the window is gone.
+    /// of the window is gone, or if nobody is left who could send.
     pub fn await_notifications(
         &self,
         counter: usize,
@@ -55,10 +55,12 @@ impl Window {
     ) -> Result<u64> {
         let counter = Counter::new(counter)?;
         let sender = sender.map(|rank| self.team.group.peer(rank)).transpose()?;
+        let is_published = !self.doors.lock().is_empty();
         let is_reached = || self.control.count(counter) >= count;
         self.watch_control("wait for notifications", None, is_reached, |roster| match sender {
             Some(sender) => roster.check_runs(sender),
-            None => roster.check_all_serve(&self.team.group),
+            None if is_published => roster.check_all_serve(&self.team.group),
+            None => self.engine().check_any_runs(roster, &self.team.group),
         })?;
         Ok(self.control.count(counter))
     }

@@ -60,9 +60,13 @@ impl Reach<'_> {
             address: descriptor.address as usize,
             mapped,
             control,
+            is_revocable: flavor == Flavor::Create && control.is_some() && route.is_some(),
             seen: Seen::default(),
             region: route
-                .filter(|_| mapped.is_none())
+                // Without the control block, a neighbour could not see that the memory is revoked.
+                .filter(|&kind| {
+                    mapped.is_none() && (control.is_some() || kind != TransportKind::Shm)
+                })
                 .and_then(region)
                 .filter(|region| region.link.capabilities.read_write),
             nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),

@@ -37,12 +37,16 @@ impl Window {
         let Some(access) = self.locate(to)? else { return Ok(()) };
         let size = origin.size()?;
         check_fits("origin", size, "target", access.size)?;
-        self.epochs.access(access.rank)?;
+        self.admit(&access)?;
         self.meter.count(access.rank, Operation::Put, size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
             match access.mapped() {
-                Some(target) => copy(origin, target, size),
+                Some(memory) => {
+                    let writing = self.start_writing(access.rank, access.target);
+                    let _writing = writing.ok_or_else(|| access.target.revoked())?;
+                    copy(origin, memory, size)
+                }
                 None => self.transfer(Direction::Put, origin, access, size)?,
             }
         }
@@ -58,7 +62,7 @@ impl Window {
     pub unsafe fn get(&self, origin: Buffer<'_>, from: Location<'_>) -> Result<()> {
         let Some(access) = self.locate(from)? else { return Ok(()) };
         check_fits("target", access.size, "origin", origin.size()?)?;
-        self.epochs.access(access.rank)?;
+        self.admit(&access)?;
         self.meter.count(access.rank, Operation::Get, access.size);
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
@@ -95,9 +99,13 @@ impl Window {
                     .min(access.datatype.mean_block(access.count)),
             };
             match (self.region_for(state, direction, target, size, mean_block)?, block) {
-                (Some(region), Some((start, offset))) => {
-                    self.post_block(state, direction, region, Span { start, len: size }, offset)?
-                }
+                (Some(region), Some((start, offset))) => self.post_block(
+                    state,
+                    direction,
+                    (&access, region),
+                    Span { start, len: size },
+                    offset,
+                )?,
                 (Some(region), None) => {
                     self.post_blocks(state, direction, region, origin, access, size)?
                 }
@@ -142,7 +150,7 @@ impl Window {
         &self,
         state: &mut Locked<'_>,
         direction: Direction,
-        region: &Region,
+        (access, region): (&Access<'_>, &Region),
         mut local: Span,
         offset: isize,
     ) -> Result<()> {
@@ -157,6 +165,9 @@ impl Window {
                 if origin.awaits_lock() {
                     return Ok(None);
                 }
+                // A neighbour's transport copies before it returns.
+                let writing = self.start_writing(access.rank, access.target);
+                let _writing = writing.ok_or_else(|| access.target.revoked())?;
                 // SAFETY: the caller's promise lasts until `last_transfer` has completed.
                 let posted = links.try_post(region.link, |transport| unsafe {
                     match direction {
@@ -203,7 +214,9 @@ impl Window {
                         let block =
                             Span { start: origin.address.wrapping_offset(start), len: piece.len };
                         // SAFETY: the caller's promise.
-                        unsafe { self.post_block(state, direction, region, block, offset) }?;
+                        unsafe {
+                            self.post_block(state, direction, (&access, region), block, offset)
+                        }?;
                         offset += piece.len as isize;
                     }
                 }

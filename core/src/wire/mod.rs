@@ -69,8 +69,9 @@ tagged! {
         8 Finished,
         /// To the leader of a window or of the job: the sender has no more use for it.
         9 Released { context: Context },
-        /// From the leader: nobody has any more use for it.
-        10 Reclaim { context: Context },
+        /// From the leader: nobody has any more use for it. `lost` has those who were gone before
+        /// they had said so, in four bytes each.
+        10 Reclaim { context: Context, lost: &'a [u8] },
         /// Asks for a nudge, as a sign of life.
         11 Probe,
         /// The sender has given up on a rank, and the receiver is to do the same.
@@ -96,12 +97,18 @@ tagged! {
         6 Flush,
         /// Answered when granted. Later requests of the origin wait until then. A `seated` origin
         /// maps the lock word, and will release the lock there.
-        7 Lock { kind: LockKind, seated: bool },
+        /// One that `yields` writes only by `Commit`, and loses the lock if it stalls.
+        7 Lock { kind: LockKind, seated: bool, yields: bool },
         8 Unlock,
         /// The first three again, for one block. The put of a word and a flush share a cache line.
         9 PutBlock { offset: isize, data: &'a [u8] },
         10 GetBlock { offset: isize, len: u16 },
         11 AccumulateBlock { reduction: Reduction, fetch: bool, offset: isize, data: &'a [u8] },
+        /// Sets memory aside for a write that is applied whole or not at all.
+        12 Stage { offset: isize, len: usize },
+        /// The next bytes of that write.
+        13 Append { data: &'a [u8] },
+        14 Commit,
     }
 }
 
@@ -130,6 +137,13 @@ tagged! {
         4 Locked { by: Peer, is_frozen: bool },
         /// A frozen neighbour is in the middle of an atomic update.
         5 Guarded { by: Peer },
+        /// As `Locked`, and the holder's program has ended.
+        6 Forsaken { by: Peer },
+        /// The origin had promised to yield the lock, and has stalled while others waited.
+        7 Overtaken,
+        8 NoRoom { len: usize },
+        /// The origin has not staged what it appends or commits.
+        9 Unstaged,
     }
 }
 
@@ -164,7 +178,8 @@ impl Request<'_> {
     pub fn expects_answer(&self) -> bool {
         match self {
             Self::Get { .. } | Self::GetBlock { .. } | Self::CompareSwap { .. } => true,
-            Self::Flush | Self::Lock { .. } => true,
+            Self::Flush | Self::Lock { .. } | Self::Stage { .. } | Self::Commit => true,
+            Self::Append { .. } => false,
             Self::Accumulate { fetch, .. } | Self::AccumulateBlock { fetch, .. } => *fetch,
             Self::Put { .. } | Self::PutBlock { .. } | Self::Notify { .. } | Self::Unlock => false,
         }
@@ -178,6 +193,7 @@ impl Request<'_> {
             Self::Accumulate { reduction, .. } => reduction.op() != Op::NoOp,
             Self::Put { .. } | Self::PutBlock { .. } | Self::AccumulateBlock { .. } => true,
             Self::CompareSwap { .. } | Self::Notify { .. } => true,
+            Self::Stage { .. } | Self::Append { .. } | Self::Commit => true,
         }
     }
 

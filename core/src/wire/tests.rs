@@ -21,7 +21,7 @@ pub fn samples() -> Vec<Message<'static>> {
         Request::AccumulateBlock { reduction, fetch: true, offset: 40, data: &[5; 16] },
         Request::CompareSwap { offset: 8, values: &[3; 8] },
         Request::Notify { counter: Counter::new(5).unwrap() },
-        Request::Lock { kind: LockKind::Exclusive, seated: true },
+        Request::Lock { kind: LockKind::Exclusive, seated: true, yields: false },
     ];
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
     let others = [

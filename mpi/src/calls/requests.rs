@@ -55,9 +55,16 @@ impl<'a> Batch<'a> {
         }
         let mut left = &self.active[..];
         let is_done = |watch: &mut Watch<'_>| match need {
-            Need::Any => left.iter().filter(|(_, request)| request.lock().poll(watch)).count() > 0,
+            Need::Any => {
+                left.iter().filter(|(_, request)| request.lock().poll(watch)).count() > 0
+                    || mode == Mode::Wait
+                        && left.iter().all(|(_, request)| request.lock().is_hopeless(watch))
+                        && left[0].1.lock().poll_blocked(watch)
+            }
             Need::All => {
-                left = &left[left.iter().take_while(|(_, it)| it.lock().poll(watch)).count()..];
+                let poll = if mode == Mode::Wait { Request::poll_blocked } else { Request::poll };
+                left =
+                    &left[left.iter().take_while(|(_, it)| poll(&mut it.lock(), watch)).count()..];
                 left.is_empty()
             }
         };

@@ -18,8 +18,7 @@ pub type Place = (WinHandle, i32, isize);
 pub fn put(origin: Address, sides: [Side; 2], to: Place) -> Option<()> {
     let (origin, block) = (origin.ordinary()?, direct(alike(sides)?, to)?);
     // SAFETY: the program's promise.
-    unsafe { block.put(origin) };
-    Some(())
+    unsafe { block.put(origin) }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 
 use farwin_core::directory::Flavor;
 use farwin_core::transport::Span;
+use farwin_core::window::Afterwards;
 use farwin_core::window::{Allocation, Backing, Plan, Window};
 
 use crate::abi::*;
@@ -117,9 +118,10 @@ pub fn win_free(win: &Cell<WinHandle>) -> Result {
     let handle = win.get();
     handle.core()?.check_free()?;
     handle.object()?.clear()?;
-    let window = handle.remove()?;
+    let mut window = handle.remove()?;
     win.set(MPI_WIN_NULL);
-    Ok(window.free()?)
+    let is_programs = matches!(window.flavor(), Flavor::Create | Flavor::Dynamic);
+    Ok(window.free(if is_programs { Afterwards::Returned } else { Afterwards::Kept })?)
 }
 
 pub fn win_shared_query<Unit: Integer>(

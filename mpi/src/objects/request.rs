@@ -93,6 +93,20 @@ impl Request {
         }
         self.has_ended()
     }
+
+    /// Whether blocking on it could never end. It must have been polled.
+    pub fn is_hopeless(&self, watch: &mut Watch<'_>) -> bool {
+        matches!(&self.work, Work::Receive(message) if message.check_awaitable(watch).is_err())
+    }
+
+    /// As [`poll`](Self::poll), for a call that nothing else can end.
+    pub fn poll_blocked(&mut self, watch: &mut Watch<'_>) -> bool {
+        if let (false, Work::Receive(message)) = (self.poll(watch), &self.work) {
+            self.ending =
+                message.check_awaitable(watch).err().map(|it| Ending::of_message(Err(it)));
+        }
+        self.has_ended()
+    }
 }
 
 impl RequestHandle {
@@ -133,7 +147,7 @@ fn reap_orphans() -> Result {
     let mut orphans = ORPHANS.lock();
     if !orphans.is_empty() {
         Watch::test(job::get()?.engine(), |watch| {
-            orphans.iter_mut().for_each(|orphan| _ = orphan.poll(watch));
+            farwin_core::unreported(|| orphans.iter_mut().for_each(|it| _ = it.poll(watch)));
             true
         })?;
         orphans.retain(|orphan| !orphan.has_ended());

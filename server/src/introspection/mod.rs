@@ -120,6 +120,7 @@ impl Introspection for Inspector {
             next_page_token,
             cycles,
             culprits,
+            guest_waits: waits::guest_waits(&survey),
             unreachable,
         }))
     }

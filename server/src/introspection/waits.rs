@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use farwin_proto::v1::{
-    Cycle, Liveness, Meeting, Rank, Report, Wait, WaitReason, WaitReport, WindowId,
+    Cycle, GuestWait, Liveness, LockClaim, Meeting, Rank, Report, Wait, WaitReason, WaitReport,
+    WindowId,
 };
 
 use super::survey::{Gathered, Survey};
@@ -18,6 +19,28 @@ pub fn waits(survey: &Survey, min_seconds: f64) -> Vec<Wait> {
         }
     }
     waits.sort_by_key(|wait| (wait.rank, wait.thread));
+    waits
+}
+
+/// The locks that guests wait for, which no rank reports as a wait.
+pub fn guest_waits(survey: &Survey) -> Vec<GuestWait> {
+    let mut waits = Vec::new();
+    for Gathered { window, parts, .. } in survey.windows() {
+        for (lock_owner, part) in parts {
+            let guests =
+                |claims: &[LockClaim]| claims.iter().filter(|it| it.rank.is_none()).count() as u32;
+            if guests(&part.lock_waiters) > 0 {
+                waits.push(GuestWait {
+                    window: window.id.clone(),
+                    window_name: window.name.clone(),
+                    lock_owner,
+                    guests: guests(&part.lock_waiters),
+                    holders: part.lock_holders.iter().filter_map(|claim| claim.rank).collect(),
+                    holding_guests: guests(&part.lock_holders),
+                });
+            }
+        }
+    }
     waits
 }
 

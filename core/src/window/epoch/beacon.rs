@@ -23,6 +23,7 @@ impl Window {
     /// Signals `target`. It may see the signal before earlier requests.
     #[inline]
     pub(super) fn light(&self, target: &Target, beacon: Beacon) -> Result<()> {
+        super::await_asked_lock();
         let Some(control) = target.control else {
             let state = &mut self.engine().lock();
             return self

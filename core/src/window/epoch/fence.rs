@@ -17,6 +17,7 @@ impl Window {
         Self::check_fence_assertions(assertions)?;
         self.broken_fence.get().cloned().map_or(Ok(()), Err)?;
         self.epochs.fence(!assertions.contains(Assertions::NO_SUCCEED))?;
+        super::await_asked_lock();
         self.profile.fences.store(self.profile.fences.load(Relaxed) + 1, Relaxed);
         let _call =
             (!self.is_all_mapped).then(|| self.call("fence").meeting(Meeting::Collective).enter());

@@ -36,6 +36,8 @@ impl Window {
     pub fn unlock(&self, rank: usize) -> Result<()> {
         let target = self.target(rank)?;
         let kind = self.epochs.unlock(rank)?.lock();
+        // If a later lock is refused, its own epoch says so.
+        let _ = self.settle_asked_lock(target);
         match (kind, self.word(target)) {
             (Some(kind), Some(word)) if target.mapped.is_some() => {
                 self.unlock_word(target, word, kind);
@@ -65,7 +67,10 @@ impl Window {
 
     /// Ends the epoch of [`lock_all`](Self::lock_all). Its accesses have been applied on return.
     pub fn unlock_all(&self) -> Result<()> {
-        self.release(0..self.targets.len(), self.epochs.unlock_all()?.lock())
+        let kind = self.epochs.unlock_all()?.lock();
+        // The last rank's lock is the last that was asked for here.
+        self.targets.last().map(|last| self.settle_asked_lock(last));
+        self.release(0..self.targets.len(), kind)
     }
 
     /// Whether an epoch of [`lock`](Self::lock) or [`lock_all`](Self::lock_all) covers `rank`.
@@ -121,35 +126,14 @@ impl Window {
     #[inline]
     fn acquire(&self, target: &Target, kind: LockKind) -> Result<()> {
         self.check_present(target)?;
-        if !self.locks_at_once {
-            self.await_earlier_locks()?;
-        }
+        self.settle_asked_lock(target)?;
         match self.word(target) {
             Some((control, seat)) => match control.lock.try_lock(kind, self.engine().me(), seat) {
                 Attempt::Held => Ok(()),
                 attempt => self.contend(target, (control, seat), kind, attempt),
             },
-            None => self.ask_for_lock(target, kind),
+            None => self.ask_for_lock(target, kind, false),
         }
-    }
-
-    /// A program avoids deadlock by locking in an order, so a thread's locks are granted in the
-    /// order in which it asked.
-    fn await_earlier_locks(&self) -> Result<()> {
-        let _call = self.call("lock").enter();
-        let mut thread = None;
-        self.engine().wait(&mut self.engine().lock(), |state| {
-            let protocol = &mut state.protocol;
-            let is_pending =
-                protocol.windows.get(self.team.context)?.origins.iter().any(|(&peer, origin)| {
-                    origin.awaits_lock()
-                        && origin.awaits_lock_for(
-                            *thread.get_or_insert_with(|| std::thread::current().id()),
-                        )
-                        && protocol.roster.check_serves(peer).is_ok()
-                });
-            Ok((!is_pending).then_some(()))
-        })
     }
 
     #[cold]
@@ -173,7 +157,7 @@ impl Window {
                 self.engine().serve_once();
                 std::thread::yield_now();
             } else {
-                return self.ask_for_lock(target, kind);
+                return self.ask_for_lock(target, kind, false);
             }
             attempt = match control.lock.looks_free(kind) {
                 true => control.lock.try_lock(kind, self.engine().me(), seat),
@@ -183,12 +167,18 @@ impl Window {
         Ok(())
     }
 
-    fn ask_for_lock(&self, target: &Target, kind: LockKind) -> Result<()> {
+    pub(in crate::window) fn ask_for_lock(
+        &self,
+        target: &Target,
+        kind: LockKind,
+        yields: bool,
+    ) -> Result<()> {
         let _call = self.call("lock").enter();
         let mut state = self.engine().lock();
-        let request = Request::Lock { kind, seated: self.word(target).is_some() };
+        let request = Request::Lock { kind, seated: self.word(target).is_some(), yields };
         self.request(&mut state, target, request)?;
         if target.control.is_none() {
+            self.note_asked(target);
             return Ok(());
         }
         let granted = self.await_lock(&mut state, target);

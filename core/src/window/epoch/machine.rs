@@ -51,6 +51,7 @@ atomic_enum! {
         Start,
         Locks,
         LockAll,
+        Freed,
     }
 }
 
@@ -111,7 +112,7 @@ impl Epochs {
     /// The access epoch, and whether an exposure epoch is open.
     pub fn current(&self) -> (Epoch, bool) {
         let epoch = match self.mode.get() {
-            Mode::Idle => Epoch::None,
+            Mode::Idle | Mode::Freed => Epoch::None,
             Mode::Fenced | Mode::Fence => Epoch::Fence,
             Mode::Start => Epoch::Start,
             Mode::Locks => Epoch::Lock,
@@ -245,7 +246,7 @@ impl Epochs {
     pub fn post(&self, origins: &[usize]) -> Result<()> {
         let mut rest = self.rest.lock();
         rest.require_unposted("post")?;
-        if self.mode.get() == Mode::Fence {
+        if matches!(self.mode.get(), Mode::Fence | Mode::Freed) {
             self.require("post", &[])?;
         }
         rest.posted = Some(origins.into());
@@ -263,14 +264,18 @@ impl Epochs {
 
     pub fn free(&self) -> Result<()> {
         let rest = self.rest.lock();
-        self.require("free the window", &[Mode::Idle, Mode::Fenced])?;
+        self.require("free the window", &[Mode::Idle, Mode::Fenced, Mode::Freed])?;
         rest.require_unposted("free the window")
     }
 
-    /// Ends every epoch, and gives the locks that were held.
-    pub fn reset(&self) -> Vec<(usize, LockKind)> {
+    pub fn is_freed(&self) -> bool {
+        self.mode.get() == Mode::Freed
+    }
+
+    /// Ends every epoch for good, and gives the locks that were held.
+    pub fn close(&self) -> Vec<(usize, LockKind)> {
         *self.rest.lock() = Rest::default();
-        self.mode.set(Mode::Idle);
+        self.mode.set(Mode::Freed);
         let take = |(target, cell): (usize, &HoldCell)| {
             let hold = cell.get();
             cell.set(Hold::Nothing);
@@ -306,6 +311,7 @@ impl Rest {
 impl Mode {
     fn describe(self) -> &'static str {
         match self {
+            Self::Freed => "the window has been freed",
             Self::Idle => "no epoch is open on the window",
             Self::Fenced | Self::Fence => "the window is between fences",
             Self::Start => "the window is between start and complete, on a group of ranks",

@@ -5,12 +5,16 @@ mod fence;
 mod latch;
 mod lock;
 mod machine;
+mod order;
 mod pscw;
 
 use std::ops::BitOr;
 
 pub(super) use beacon::Seen;
 pub(crate) use machine::Epochs;
+pub(super) use machine::Hold;
+pub(crate) use order::await_asked_lock;
+pub(super) use order::is_any_lock_asked;
 
 use crate::{Result, ensure};
 
