@@ -10,7 +10,7 @@ mod token;
 pub use token::{Token, TokenError};
 
 /// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 
 /// The code generated from the files in `farwin/v1`.
 #[allow(missing_docs, reason = "the generator leaves its own items undocumented")]

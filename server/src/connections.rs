@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farwin_proto::{Token, tls};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::UnboundedSender;
@@ -16,16 +15,10 @@ use tokio_rustls::server::TlsStream;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use crate::gate::Gate;
+use crate::sentinel::break_when_unanswered;
 
 /// Without descriptors `accept` fails at once, and retrying at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// A host that has vanished gives up its seats and names after a minute. The kernel answers for a
-/// rank that is only stopped.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
 
 pub type Connection = Box<dyn Layer>;
 
@@ -67,9 +60,9 @@ impl Handshakes {
                     continue;
                 }
             };
-            // These fail only on a connection that is already broken.
+            // It fails only on a connection that is already broken.
             let _ = socket.set_nodelay(true);
-            let _ = SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE);
+            break_when_unanswered(&socket);
             gate.watch(&socket).await;
             let (handshakes, gate, ready) = (self.clone(), gate.clone(), ready.clone());
             tokio::spawn(async move {

@@ -29,7 +29,7 @@ use crate::introspection::{Inspector, metrics};
 use crate::names::Names;
 use crate::sentinel::Sentinel;
 use crate::state::{Refusal, StreamId};
-use crate::switchboard::{Attendance, Switchboard};
+use crate::switchboard::{Seated, Switchboard};
 
 const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 
@@ -119,7 +119,7 @@ impl Coordinator for Service {
         };
         self.hesitate(&join).await;
         let sentinel_port = join.sentinel_port;
-        let Attendance { stream, outgoing, departed } = self.switchboard.connect(join)?;
+        let Seated { stream, outgoing, departed } = self.switchboard.connect(join)?;
         let sentinel = Sentinel::of(from, sentinel_port);
         let (switchboard, names) = (Arc::clone(&self.switchboard), self.names.clone());
         // An earlier stream may have broken unnoticed.

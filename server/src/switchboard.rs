@@ -43,7 +43,7 @@ struct Lines {
 }
 
 /// One stream of a rank that has been seated.
-pub struct Attendance {
+pub struct Seated {
     pub stream: StreamId,
     /// What is to be sent to the rank.
     pub outgoing: Receiver<Outgoing>,
@@ -65,7 +65,7 @@ impl Switchboard {
     }
 
     /// Seats a rank, or gives it a new stream in place of the one that it had.
-    pub fn connect(&self, join: Join) -> Result<Attendance, Refusal> {
+    pub fn connect(&self, join: Join) -> Result<Seated, Refusal> {
         let size = join.size as usize;
         let mut lines = self.lines.lock();
         let mut effects = Effects::new();
@@ -89,7 +89,7 @@ impl Switchboard {
         let (departure, departed) = oneshot::channel();
         lines.departures.insert(stream, departure);
         lines.carry_out(effects);
-        Ok(Attendance { stream, outgoing, departed })
+        Ok(Seated { stream, outgoing, departed })
     }
 
     /// The stream has broken. Its rank keeps its seat.
@@ -216,8 +216,7 @@ mod tests {
     #[test]
     fn a_rank_that_never_reads_is_expelled_and_told_why() {
         let switchboard = Switchboard::new([0; 16]);
-        let Attendance { stream, mut outgoing, .. } =
-            switchboard.connect(join("job", 0, 1)).unwrap();
+        let Seated { stream, mut outgoing, .. } = switchboard.connect(join("job", 0, 1)).unwrap();
         for lane in 0..4 * limits::OPEN_EXCHANGES as u64 {
             switchboard.update(|jobs, effects| jobs.receive(stream, offer(lane, &[0], 8), effects));
         }

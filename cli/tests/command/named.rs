@@ -116,3 +116,60 @@ fn a_window_that_cannot_be_hosted_is_explained() {
         );
     }
 }
+
+/// Stops a copy of 64 MiB, whose process is `$!`, while it holds the lock.
+const STOP_AMID: &str = "stop_amid() {
+    while \"$@\" & do
+        until ! kill -STOP $! 2>/dev/null || farwin inspect w --json | grep -q '\"exclusive\"'; do
+            kill -CONT $! 2>/dev/null || break
+            sleep 0.002
+        done
+        kill -0 $! 2>/dev/null && farwin inspect w --json | grep -q '\"exclusive\"' && return
+        kill -CONT $! 2>/dev/null; wait $!; farwin put w old
+    done
+}
+head -c 64M /dev/zero >old; tr '\\0' x <old >new";
+
+#[test]
+fn a_put_that_is_interrupted_or_stopped_changes_all_or_nothing() {
+    let script = format!(
+        "{STOP_AMID}
+        whole() {{ farwin get w got; cmp -s got old || cmp -s got new; }}
+        for transport in shm tcp; do
+            export FARWIN_TRANSPORT=$transport
+            stop_amid farwin put w new; kill -KILL $!; whole; whole; farwin put w old
+            stop_amid farwin put w new; whole; kill -CONT $!; wait $! || cmp got old; farwin put w old
+        done"
+    );
+    session(&["w=64M"], &script).succeeded();
+}
+
+#[test]
+fn a_reader_that_is_stalled_or_stopped_blocks_no_writer_and_gets_no_mixture() {
+    let script = format!(
+        "{STOP_AMID}
+        for transport in shm tcp; do
+            export FARWIN_TRANSPORT=$transport
+            farwin get w | {{ head -c 1 >got; farwin put w new; cat >>got; }}
+            cmp got old; farwin put w old
+
+            stop_amid farwin get w got; reader=$!
+            farwin put w new &
+            until farwin why | grep -A1 'a guest waits' | grep -q 'behind a guest'; do :; done
+            wait $!; kill -CONT $reader
+            if wait $reader; then cmp got old; fi; farwin put w old
+        done"
+    );
+    session(&["w=64M"], &script).succeeded();
+}
+
+#[test]
+fn a_temporary_folder_that_takes_nothing_is_named() {
+    let script = "export TMPDIR=/dev/null; echo short | farwin put w
+        ! head -c 20M /dev/zero | farwin put w
+        farwin get w --length 6";
+    let ended = session(&["w=20M"], script).succeeded();
+    assert_eq!(ended.stdout, "short\n");
+    assert!(ended.stderr.contains("the temporary folder \"/dev/null\""), "{ended:?}");
+    assert!(!ended.stderr.contains("input"), "{ended:?}");
+}

@@ -21,11 +21,10 @@ use crate::runtime::settings::{ENVIRONMENT, table};
 
 /// An address that drops packets must not use up the time of the name's other addresses.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// So many retries that no outage of the network alone ends the stream within the hour.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(30))
-    .with_retries(120);
+/// A connection that goes unanswered for this long is given up, and a new one is tried.
+const UNANSWERED: Duration = Duration::from_secs(farwin_proto::limits::UNANSWERED_SECONDS);
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(2));
 
 /// Where a coordinator is.
 pub struct Address<'a> {
@@ -129,6 +128,7 @@ impl Dialler {
         let socket = fork::withhold(self.connect().await?);
         // Only a packet shows that the coordinator's host has rebooted.
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        SockRef::from(&socket).set_tcp_user_timeout(Some(UNANSWERED))?;
         socket.set_nodelay(true)?;
         let local_address = socket.local_addr()?.ip().to_canonical();
         let outer: Box<dyn Stream> = match &self.certified {

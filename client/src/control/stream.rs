@@ -163,7 +163,8 @@ async fn read(
 async fn join(joining: &Joining) -> Result<(Pass, Connection)> {
     let token = Token::new(&joining.token).map_err(|cause| error!(Arg, "FARWIN_TOKEN: {cause}"))?;
     let address = joining.coordinator.trim();
-    let pass = Pass { dialler: Dialler::new(address, &token, None)?, token, sentinel: OnceCell::new() };
+    let pass =
+        Pass { dialler: Dialler::new(address, &token, None)?, token, sentinel: OnceCell::new() };
     let deadline = Instant::now() + joining.timeout.min(LONGEST_TIMEOUT);
     let mut pause = FIRST_PAUSE;
     loop {

@@ -16,6 +16,9 @@ everywhere! {
     a_rank_that_finishes_early_still_serves_its_memory_and_fails_those_who_wait_for_it: 3,
     a_rank_killed_during_gets_is_named_and_the_others_go_on: 3,
     a_rank_killed_in_a_fence_fails_it_everywhere: 5,
+    free_reports_once_a_loss_that_no_other_call_has: 3,
+    a_rank_that_dies_after_freeing_fails_no_free: 3,
+    a_free_that_times_out_says_so_and_leaves_an_empty_window: 2,
     the_lock_of_a_killed_rank_passes_on_with_a_warning: 3,
     a_rank_killed_amid_accumulates_blocks_nobody: 3,
     a_rank_that_regroups_leaves_nobody_waiting_for_it: 3,
@@ -85,6 +88,46 @@ fn a_rank_killed_in_a_fence_fails_it_everywhere(job: Job) -> Result<()> {
     go_on_without(&job, 0)
 }
 
+fn free_reports_once_a_loss_that_no_other_call_has(job: Job) -> Result<()> {
+    let [first, second, third] = windows::<u8>(&job, 1)?;
+    first.lock_shared(1, |epoch| epoch.write(1, 0, &[1]))?;
+    meet_outside(&job);
+    if job.rank() == 1 {
+        thread::sleep(Duration::from_millis(100));
+        die();
+    }
+    drop(third);
+    expect_loss(first.free().map_err(Into::into), 1);
+    Ok(second.free()?)
+}
+
+fn a_rank_that_dies_after_freeing_fails_no_free(job: Job) -> Result<()> {
+    Window::<u8>::allocate(job.world(), 1)?.free()?;
+    if job.rank() == 1 {
+        die();
+    }
+    Ok(())
+}
+
+fn a_free_that_times_out_says_so_and_leaves_an_empty_window(job: Job) -> Result<()> {
+    let window = Window::create(job.world(), vec![7u8], NO_HINTS)?;
+    if job.rank() == 0 {
+        window.set_timeout(Duration::from_millis(100));
+        let refused = window.free().unwrap_err();
+        assert_eq!(refused.error().class(), ErrorClass::Timeout);
+        let empty = refused.into_inner();
+        assert!(empty.local().is_empty());
+        assert!(
+            expect_class(empty.lock_shared(1, |_| Ok(())), ErrorClass::RmaSync).contains("freed")
+        );
+        empty.free()?;
+        return job.world().barrier();
+    }
+    job.world().barrier()?;
+    assert_eq!(window.lock_shared(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum))?, 7);
+    Ok(window.free()?)
+}
+
 fn the_lock_of_a_killed_rank_passes_on_with_a_warning(job: Job) -> Result<()> {
     let window = Window::<u8>::allocate(job.world(), 1)?;
     if job.rank() == 1 {
@@ -152,7 +195,7 @@ fn a_rank_that_regroups_holds_up_nobody_who_frees_or_makes_a_window(job: Job) ->
                 expect_class(Window::<u8>::allocate(&pair.unwrap(), 1), ErrorClass::ProcAborted);
             assert!(why.ends_with("has gone on to form a group of the survivors"), "{why}");
         }
-        1 => window.free()?,
+        1 => expect_loss(window.free().map_err(Into::into), 3),
         2 => {}
         _ => die(),
     }

@@ -51,6 +51,9 @@ macro_rules! everywhere {
     (impatiently: $($scenario:ident: $ranks:expr,)+) => {
         everywhere!(run_impatiently; $($scenario: $ranks,)+);
     };
+    (naming_a_pause: $($scenario:ident: $ranks:expr,)+) => {
+        everywhere!(run_naming_a_pause; $($scenario: $ranks,)+);
+    };
     ($($scenario:ident: $ranks:expr,)+) => {
         everywhere!(run; $($scenario: $ranks,)+);
     };
@@ -222,6 +225,15 @@ impl Test {
     pub fn run_impatiently(&self, scenario: Scenario) {
         let timeout = if self.placement.has_device(0) { "5" } else { "2" };
         self.launch(scenario, &[("FARWIN_PEER_TIMEOUT", timeout)]).expect_finished(0..self.ranks);
+    }
+
+    /// As [`run`](Self::run), and the whole job says one thing: that it waits for its last rank.
+    pub fn run_naming_a_pause(&self, scenario: Scenario) {
+        let outcome = self.launch(scenario, &[]);
+        outcome.expect_finished(0..self.ranks);
+        let said: String = outcome.ranks.iter().map(|rank| &*rank.stderr).collect();
+        let start = format!("farwin: rank {} (process ", self.ranks - 1);
+        assert!(said.lines().count() == 1 && said.starts_with(&start), "{said}");
     }
 
     /// In a rank, this plays the scenario and exits.

@@ -18,6 +18,8 @@ mod flavors;
 mod forking;
 mod misuse;
 mod named;
+mod order;
+mod pauses;
 mod planes;
 mod programs;
 mod progress;

@@ -224,6 +224,10 @@ fn a_guest_that_dies_with_the_lock_holds_up_nobody(job: Job) -> Result<()> {
     let publication = window.publish("shared", Sharing::Writable)?;
     let other = Guest::<u8>::open("shared")?;
     assert_eq!(visit("die", &publication.credential()).status.code(), Some(9));
+    for _every_reader in 0..3 {
+        let read = other.lock_shared(|epoch| epoch.read(OWNER, 0, &mut [0]));
+        assert!(expect_class(read, ErrorClass::ProcAborted).contains("half written"));
+    }
     let warning = expect_class(window.lock_exclusive(0, |_| Ok(())), ErrorClass::ProcAborted);
     assert!(warning.contains("half written"), "{warning}");
     other.lock_exclusive(|epoch| epoch.put(OWNER, 0, &[4; LEN]))?;

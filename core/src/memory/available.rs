@@ -23,7 +23,7 @@ struct Claim {
 
 /// The least that the system and each enclosing cgroup would have left, if this process and
 /// `neighbours` touched all their chunks.
-pub(super) fn headroom(neighbours: &[u32]) -> i128 {
+pub(crate) fn headroom(neighbours: &[u32]) -> i128 {
     let (proc, mut seen) = (Path::new("/proc"), FxHashSet::default());
     let mut claims = vec![Claim::of(&proc.join("self"), &mut seen)];
     if claims[0].bytes >= NEGLIGIBLE {

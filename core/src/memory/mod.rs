@@ -9,7 +9,7 @@ mod mapping;
 mod options;
 mod pool;
 
-pub(crate) use available::available_bytes;
+pub(crate) use available::headroom;
 pub(crate) use borrowed::{Borrowed, View};
 pub use mapping::Mapping;
 pub use options::AllocOptions;

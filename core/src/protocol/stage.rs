@@ -2,7 +2,7 @@
 //! interrupted changes nothing.
 
 use crate::datatype::copy_bytes;
-use crate::memory::available_bytes;
+use crate::memory::headroom;
 use crate::wire::Refusal;
 
 /// Less than this is not worth asking the system about.
@@ -17,8 +17,7 @@ pub(super) struct Stage {
 impl Stage {
     pub fn new(offset: isize, len: usize) -> Result<Self, Refusal> {
         let mut data = Vec::new();
-        // The window's own pages may have yet to be committed too.
-        let fits = len < SMALL || len as u64 <= available_bytes() / 2;
+        let fits = len < SMALL || len as i128 <= headroom(&[]);
         match fits && data.try_reserve_exact(len).is_ok() {
             true => Ok(Self { offset, len, data }),
             false => Err(Refusal::NoRoom { len }),

@@ -22,10 +22,14 @@ pub fn samples() -> Vec<Message<'static>> {
         Request::CompareSwap { offset: 8, values: &[3; 8] },
         Request::Notify { counter: Counter::new(5).unwrap() },
         Request::Lock { kind: LockKind::Exclusive, seated: true, yields: false },
+        Request::Stage { offset: 8, len: 3 },
+        Request::Append { data: &[6; 3] },
+        Request::Commit,
     ];
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
     let others = [
         Message::Signal { window: WINDOW, signal: Signal::Refused { answers: true, refusal } },
+        Message::Reclaim { context: WINDOW, lost: &[1, 0, 0, 0] },
         Message::Eager { context: WINDOW, tag: -4, data: b"hello" },
         Message::Offer { context: WINDOW, tag: 1, len: 1 << 40, send: 3 },
     ];

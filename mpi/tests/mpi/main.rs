@@ -3,6 +3,7 @@
 //! Those in `standard` hold on any MPI library, and those in `farwin` check what farwin adds.
 
 mod build;
+mod faults;
 mod fortran;
 mod header;
 mod programs;

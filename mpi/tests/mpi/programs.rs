@@ -31,6 +31,8 @@ programs! {
     windows_describe_themselves: "standard/windows",
     a_wrong_handle_is_an_error: "farwin/handles",
     a_wrong_argument_has_its_class_and_handler: "farwin/refusals",
+    a_wait_that_only_finished_ranks_could_end_is_an_error: "farwin/finished",
+    no_thread_of_the_library_takes_a_signal: "farwin/signals",
 }
 
 #[track_caller]

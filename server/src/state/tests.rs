@@ -7,6 +7,7 @@ use farwin_proto::v1::{
 use farwin_proto::{PROTOCOL_VERSION, limits};
 
 use super::*;
+use crate::sentinel::Reach;
 
 pub fn join(job: &str, rank: u32, size: u32) -> Join {
     let member = Some(Member { pid: 100 + rank, ..Member::default() });
@@ -35,7 +36,7 @@ fn offer_part(lane: u64, members: &[u32], part: Part) -> RankMessage {
         window,
         members: members.into(),
         part: Some(part),
-        settled: false,
+        ..WindowOffer::default()
     }))
 }
 
@@ -90,10 +91,75 @@ impl Bench {
     }
 }
 
+/// As a rank that can come back.
+fn with_sentinel(rank: u32, size: u32) -> Join {
+    Join { sentinel_port: 7000 + rank, ..join("job", rank, size) }
+}
+
+fn again(mut offer: RankMessage) -> RankMessage {
+    if let Some(Kind::Window(offer)) = &mut offer.kind {
+        offer.repeated = true;
+    }
+    offer
+}
+
+impl Bench {
+    fn with_sentinels(arrived: u32, size: u32) -> Self {
+        let mut jobs = Jobs::new([7; 16]);
+        let seat = |rank| jobs.join(with_sentinel(rank, size), &mut Effects::new()).unwrap();
+        let streams = (0..arrived).map(seat).collect();
+        Self { jobs, streams }
+    }
+
+    fn reach(&mut self, rank: usize, reach: Reach) -> Vec<String> {
+        let stream = self.streams[rank];
+        self.step(|jobs, effects| jobs.note_reach(stream, reach, effects))
+    }
+}
+
+#[test]
+fn a_rank_on_a_new_stream_gets_what_it_missed_and_its_offer_counts_once() {
+    let mut bench = Bench::with_sentinels(2, 2);
+    assert!(bench.send(0, offer(1, &[0, 1], 8)).is_empty());
+    assert_eq!(bench.join(with_sentinel(0, 2)), ["0 <- started"]);
+    assert!(bench.send(0, again(offer(1, &[0, 1], 8))).is_empty());
+    assert_eq!(bench.send(1, offer(1, &[0, 1], 9)), ["0 <- [8, 9]", "1 <- [8, 9]"]);
+    assert_eq!(bench.send(0, again(offer(1, &[0, 1], 8))), ["0 <- [8, 9]"]);
+    assert_eq!(bench.jobs.open_exchanges(), 0);
+}
+
+#[test]
+fn a_silent_host_is_doubted_and_never_judged_by_the_coordinator_alone() {
+    let mut bench = Bench::with_sentinels(2, 2);
+    for rank in 0..2 {
+        let part = Some(farwin_proto::v1::endpoints_offer::Part::Endpoints(Default::default()));
+        bench.send(rank, message(Kind::Endpoints(farwin_proto::v1::EndpointsOffer { part })));
+    }
+    let silent = || message(Kind::Silent(farwin_proto::v1::Silent { rank: 1 }));
+    assert_eq!(bench.send(0, silent()), ["0 <- answers: true, first: true"]);
+    assert_eq!(bench.reach(1, Reach::Silent), ["0 <- 1 doubted", "1 <- 1 doubted"]);
+    assert_eq!(bench.send(0, silent()), ["0 <- answers: false, first: false"]);
+    assert!(bench.reach(1, Reach::Vanished).is_empty());
+    assert_eq!(bench.reach(0, Reach::Vanished), ["0 <- forgotten", "1 <- forgotten"]);
+    assert!(bench.jobs.list().is_empty());
+}
+
+#[test]
+fn a_job_that_is_forming_survives_a_broken_stream() {
+    let mut bench = Bench::with_sentinels(2, 3);
+    assert!(bench.reach(0, Reach::Answers).is_empty());
+    assert_eq!(bench.reach(1, Reach::Silent), ["1 <- forgotten"]);
+    assert!(
+        bench.join(with_sentinel(0, 3)).is_empty() && bench.join(with_sentinel(2, 3)).is_empty()
+    );
+    assert_eq!(bench.join(with_sentinel(1, 3)).len(), 3);
+}
+
 fn describe(effect: &Effect) -> String {
     let (stream, words) = match effect {
         Effect::Close(stream, Ok(())) => (stream, "closed".into()),
         Effect::Close(stream, Err(refusal)) => (stream, format!("closed: {refusal}")),
+        Effect::Forget(stream) => (stream, "forgotten".into()),
         Effect::Send(stream, message) => (stream, describe_answer(message.kind.as_ref().unwrap())),
     };
     format!("{} <- {words}", stream.rank)
@@ -103,6 +169,8 @@ fn describe_answer(answer: &Answer) -> String {
     match answer {
         Answer::Question(_) | Answer::Ping(_) => unreachable!("the state machine asks nothing"),
         Answer::Owner(_) => unreachable!("names are not the business of jobs"),
+        Answer::Doubted(rank) => format!("{rank} doubted"),
+        Answer::Sighting(it) => format!("answers: {}, first: {}", it.host_answers, it.is_first),
         Answer::Started(_) => "started".into(),
         Answer::Endpoints(_) => "endpoints".into(),
         Answer::Departed(gone) => {

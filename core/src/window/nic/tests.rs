@@ -68,6 +68,10 @@ impl Transport for Stalled {
     fn deregister(&mut self, _: RegionId) {}
     fn push(&mut self) {}
     fn disarm(&mut self) {}
+    fn host_answers(&mut self, _: Peer) -> bool {
+        true
+    }
+
     fn close(&mut self, _: Peer) {}
 }
 
@@ -83,7 +87,7 @@ fn an_atomic_on_the_own_rank_that_times_out_leaves_the_device_no_address_on_the_
         pool: Default::default(),
         directory: None,
         neighbours: None,
-        peer_timeout: None,
+        patience: crate::time::Patience::Unlimited,
         is_forced: false,
         is_crowded: false,
     })

@@ -1,4 +1,5 @@
-/* Ends badly on rank 1, in the way that the argument names. */
+/* Ends badly on rank 1, in the way that the last argument names.
+ * With another before it, the other ranks would go on for ever. */
 #include <unistd.h>
 
 #include "../check.h"
@@ -19,6 +20,11 @@ int main(int argc, char **argv) {
         if (!strcmp(how, "abort")) atexit(finalize_at_exit), MPI_Abort(WORLD, 42);
         if (!strcmp(how, "abort-256")) MPI_Abort(WORLD, 256);
         if (!strcmp(how, "vanish")) _exit(0);
+    }
+    if (argc > 2) {
+        MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+        if (rank % 2) MPI_Win_fence(0, win), puts("a call has returned"), fflush(stdout);
+        for (;;) sleep(1);
     }
     MPI_Win_fence(0, win);
     MPI_Finalize();
