@@ -1,19 +1,19 @@
 //! One run of one job, from its first rank's arrival to its last rank's departure.
 
+mod offers;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
-    self, Abort, CoordinatorMessage, Departed, Descriptor, Endpoints, EndpointsAnswer,
-    EndpointsOffer, ErrorClass, Event, EventKind, Failure, Lost, Member, Sighting, Silent, Started,
-    Survivors, WindowAnswer, WindowId, WindowOffer, endpoints_offer, window_offer,
+    self, Abort, CoordinatorMessage, Departed, Descriptor, Endpoints, Event, EventKind, Lost,
+    Member, Sighting, Silent, Started, WindowId,
 };
 use prost::bytes::Bytes;
 
-use super::exchange::{Exchange, failure, finished, gone, regrouping};
+use super::exchange::{Exchange, finished, gone};
 use super::muster::Musters;
 use super::seat::Seat;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
@@ -270,232 +270,11 @@ impl Job {
         self.fail_windows_awaiting(rank, &gone(rank, departure), effects);
     }
 
-    fn fail_windows_awaiting(&mut self, rank: u32, why: &Failure, effects: &mut Effects) {
-        let doomed: Vec<_> = self.windows.extract_if(|_, exchange| exchange.awaits(rank)).collect();
-        for (window, exchange) in doomed {
-            self.answer_window(window, exchange.offerers(), Err(why.clone()), effects);
-        }
-        self.end_musters(effects);
-    }
-
-    fn end_musters(&mut self, effects: &mut Effects) {
-        let may_come = |rank| {
-            !self.former_members.contains_key(&rank)
-                && self.seats.get(&rank).is_none_or(|seat| !seat.has_finished)
-        };
-        for (meeting, survivors) in
-            self.musters.end(may_come, |rank| self.seats.contains_key(&rank))
-        {
-            self.answer_muster(meeting, survivors.ranks.clone(), survivors, effects);
-        }
-    }
-
-    /// Fails each exchange in which a rank waits for one that waits for it at a muster.
-    fn fail_windows_held_up(&mut self, effects: &mut Effects) {
-        let held_up = |(&window, exchange): (&WindowId, &Exchange<Descriptor>)| {
-            let holder = |by| self.musters.holding_up(by, |rank| exchange.awaits(rank));
-            Some((window, exchange.offerers().into_iter().find_map(holder)?))
-        };
-        let exchanges = self.windows.iter().filter(|_| self.musters.len() > 0);
-        for (window, holder) in exchanges.filter_map(held_up).collect::<Vec<_>>() {
-            let offerers =
-                self.windows.remove(&window).iter().flat_map(Exchange::offerers).collect();
-            self.answer_window(window, offerers, Err(regrouping(holder)), effects);
-        }
-    }
-
-    fn answer_muster(
-        &mut self,
-        meeting: WindowId,
-        ranks: Vec<u32>,
-        survivors: Survivors,
-        effects: &mut Effects,
-    ) {
-        let (window, survivors) = (Some(meeting), Some(survivors));
-        self.answer_offers(
-            ranks,
-            WindowAnswer { window, survivors, ..Default::default() },
-            effects,
-        );
-    }
-
     /// Sends away every rank of a job that can no longer start.
     pub fn dissolve(&mut self, refusal: &Refusal, effects: &mut Effects) {
         for rank in std::mem::take(&mut self.seats).into_keys() {
             effects.push_back(Effect::Close(self.stream(rank), Err(refusal.clone())));
         }
-    }
-
-    fn offer_endpoints(
-        &mut self,
-        rank: u32,
-        offer: EndpointsOffer,
-        effects: &mut Effects,
-    ) -> Result<(), Refusal> {
-        let part = match offer.part.ok_or_else(|| invalid_offer("has no part"))? {
-            endpoints_offer::Part::Endpoints(endpoints) => Ok(endpoints),
-            endpoints_offer::Part::Failure(failure) => Err(failure),
-        };
-        if self.is_adopted {
-            return Err(Refusal::Invalid("it was restarted while the job was starting".into()));
-        }
-        if let Some(answer) = self.endpoints_answer.clone() {
-            self.send_shared(vec![rank], answer, effects);
-            return Ok(());
-        }
-        if let (None, Some(&(absent, departure))) = (&self.endpoints, self.departures.first()) {
-            self.answer_endpoints(vec![rank], Err(gone(absent, departure)), effects);
-            return Ok(());
-        }
-        let everyone = 0..self.size;
-        let exchange = self.endpoints.get_or_insert_with(|| Exchange::new(everyone.collect()));
-        exchange.offer(rank, part);
-        if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.is_complete()) {
-            self.answer_endpoints(exchange.offerers(), exchange.into_outcome(), effects);
-        }
-        Ok(())
-    }
-
-    fn offer_window(
-        &mut self,
-        rank: u32,
-        offer: WindowOffer,
-        effects: &mut Effects,
-    ) -> Result<(), Refusal> {
-        let window = offer.window.ok_or_else(|| invalid_offer("names no window"))?;
-        let part = offer.part.ok_or_else(|| invalid_offer("has no part"))?;
-        if offer.settled && !self.is_adopted {
-            return Ok(());
-        }
-        let seat = self.seats.get_mut(&rank).expect("only a seated rank is heard");
-        if let Some(answer) = seat.answer_to(window).filter(|_| offer.repeated) {
-            self.send_shared(vec![rank], answer, effects);
-            return Ok(());
-        }
-        seat.keep_answers(limits::OPEN_EXCHANGES.min(offer.awaited as usize));
-        if let Some(exchange) = self.windows.get_mut(&window)
-            && exchange.offerers().contains(&rank)
-        {
-            match &part {
-                window_offer::Part::Failure(why) => exchange.offer(rank, Err(why.clone())),
-                _ if offer.repeated => {}
-                _ => return Err(invalid_offer("repeats an earlier one")),
-            }
-            return Ok(());
-        }
-        seat.open_windows += usize::from(!self.musters.has_come(window, rank));
-        if seat.open_windows > limits::OPEN_EXCHANGES {
-            let limit = limits::OPEN_EXCHANGES;
-            return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
-        }
-
-        let mut part = match part {
-            window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
-            window_offer::Part::Failure(failure) => Err(failure),
-            window_offer::Part::SurvivorsId(id) => {
-                if let Some(survivors) = self.musters.outcome(window).cloned() {
-                    self.answer_muster(window, vec![rank], survivors, effects);
-                    return Ok(());
-                }
-                let members = offer.members.into_iter().filter(|&it| it < self.size).collect();
-                let was_expected = self.musters.attend(window, members, rank, id, !offer.settled);
-                self.end_musters(effects);
-                self.fail_windows_held_up(effects);
-                return was_expected.then_some(()).ok_or_else(|| invalid_offer("is not awaited"));
-            }
-        };
-        let mut exchange = match self.take_or_open(window, rank, &offer.members) {
-            Ok(exchange) => exchange,
-            Err(failure) => {
-                self.answer_window(window, vec![rank], Err(failure), effects);
-                return Ok(());
-            }
-        };
-        if exchange.members() != offer.members {
-            part = Err(failure(ErrorClass::Group, "disagrees about the window's members".into()));
-        }
-        exchange.offer(rank, part);
-        if exchange.is_complete() {
-            self.answer_window(window, exchange.offerers(), exchange.into_outcome(), effects);
-        } else {
-            self.windows.insert(window, exchange);
-            self.fail_windows_held_up(effects);
-        }
-        Ok(())
-    }
-
-    /// The exchange that awaits this offer. A failure concerns the offerer alone.
-    fn take_or_open(
-        &mut self,
-        window: WindowId,
-        rank: u32,
-        members: &[u32],
-    ) -> Result<Exchange<Descriptor>, Failure> {
-        let unfit = |fault| failure(ErrorClass::Group, format!("rank {rank} {fault}"));
-        if self.windows.get(&window).is_some_and(|exchange| !exchange.awaits(rank)) {
-            return Err(unfit("is not awaited by the others that create the window"));
-        }
-        if let Some(exchange) = self.windows.remove(&window) {
-            return Ok(exchange);
-        }
-        let mut sorted = members.to_vec();
-        sorted.sort_unstable();
-        let is_member = |rank: &u32| sorted.binary_search(rank).is_ok();
-        if !is_member(&rank) {
-            return Err(unfit("is not a member of the window"));
-        }
-        if !sorted.is_sorted_by(|a, b| a < b) || sorted.last() >= Some(&self.size) {
-            return Err(unfit("names a member twice, or one outside the job"));
-        }
-        if let Some(&(absent, departure)) =
-            self.departures.iter().find(|(absent, _)| is_member(absent))
-        {
-            return Err(gone(absent, departure));
-        }
-        match members
-            .iter()
-            .find(|member| self.seats.get(member).is_some_and(|seat| seat.has_finished))
-        {
-            Some(&absent) => Err(finished(absent)),
-            None => Ok(Exchange::new(members.to_vec())),
-        }
-    }
-
-    fn answer_endpoints(
-        &mut self,
-        ranks: Vec<u32>,
-        outcome: Result<Vec<Endpoints>, Failure>,
-        effects: &mut Effects,
-    ) {
-        let (endpoints, failure) = split(outcome);
-        let answer = shared(Answer::Endpoints(EndpointsAnswer { endpoints, failure }));
-        self.endpoints_answer = Some(Arc::clone(&answer));
-        self.send_shared(ranks, answer, effects);
-    }
-
-    fn answer_window(
-        &mut self,
-        window: WindowId,
-        ranks: Vec<u32>,
-        outcome: Result<Vec<Descriptor>, Failure>,
-        effects: &mut Effects,
-    ) {
-        let (descriptors, failure) = split(outcome);
-        let (kind, detail) = match &failure {
-            None => (EventKind::WindowCreated, String::new()),
-            Some(failure) => (EventKind::WindowFailed, failure.message.clone()),
-        };
-        self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
-        let answer = WindowAnswer { window: Some(window), descriptors, failure, survivors: None };
-        self.answer_offers(ranks, answer, effects);
-    }
-
-    fn answer_offers(&mut self, ranks: Vec<u32>, answer: WindowAnswer, effects: &mut Effects) {
-        let answer = shared(Answer::Window(answer));
-        for &rank in &ranks {
-            self.seats.entry(rank).and_modify(|seat| seat.note_answer(Arc::clone(&answer)));
-        }
-        self.send_shared(ranks, answer, effects);
     }
 
     fn broadcast(&mut self, answer: Answer, effects: &mut Effects) {
@@ -531,15 +310,4 @@ fn departed(rank: u32, departure: Departure) -> Answer {
     let (left, expelled) = (departure == Departure::Left, departure == Departure::Expelled);
     let aborted = if let Departure::Aborted(status) = departure { Some(status) } else { None };
     Answer::Departed(Departed { rank, left, expelled, aborted })
-}
-
-fn invalid_offer(fault: &str) -> Refusal {
-    Refusal::Invalid(format!("the rank's offer {fault}"))
-}
-
-fn split<T>(outcome: Result<Vec<T>, Failure>) -> (Vec<T>, Option<Failure>) {
-    match outcome {
-        Ok(parts) => (parts, None),
-        Err(failure) => (Vec::new(), Some(failure)),
-    }
 }
