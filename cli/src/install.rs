@@ -6,14 +6,14 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::ALIASES;
 use crate::installation::{Installation, MODULE_SOURCE, PORTABLE_MODULE_SOURCE, PRIVATE, SONAME};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The prefix can be moved afterwards. Files of another MPI in it are replaced.
+The prefix can be moved afterwards.
 
 Example:
   farwin install --prefix ~/.local/farwin")]
@@ -21,6 +21,10 @@ pub struct Options {
     /// The folder in which to make bin, include and lib
     #[arg(long, value_name = "FOLDER")]
     prefix: PathBuf,
+
+    /// Replace the files of another MPI in that folder
+    #[arg(long)]
+    force: bool,
 }
 
 const PKG_CONFIG: &str = concat!(
@@ -39,9 +43,23 @@ Libs: -L${libdir} -Wl,--enable-new-dtags,-rpath,${libdir} -lmpi_abi
 "
 );
 
-pub fn install(Options { prefix }: &Options) -> Result<ExitCode> {
+pub fn install(Options { prefix, force }: &Options) -> Result<ExitCode> {
     let from = Installation::find()?;
     let [bin, include, lib] = ["bin", "include", "lib"].map(|folder| prefix.join(folder));
+    let description = lib.join("pkgconfig/farwin.pc");
+    let mut common = (ALIASES.iter().map(|(alias, _)| bin.join(alias)))
+        .chain([SONAME, "libmpi_abi.so"].map(|name| lib.join(name)))
+        .chain(["mpi.h", "mpif.h"].map(|name| include.join(name)));
+    if !force
+        && !description.exists()
+        && let Some(foreign) = common.find(|path| path.symlink_metadata().is_ok())
+    {
+        bail!(
+            "{foreign:?} belongs to another MPI; choose another prefix, or replace it with --force"
+        );
+    }
+    // First, since it marks the prefix as farwin's even if the rest is interrupted.
+    place(&description, |path| fs::write(path, PKG_CONFIG))?;
     copy(&from.command, &bin.join("farwin"))?;
     for (alias, _) in ALIASES {
         place(&bin.join(alias), |path| symlink("farwin", path))?;
@@ -49,7 +67,6 @@ pub fn install(Options { prefix }: &Options) -> Result<ExitCode> {
     copy(&from.lib.join(SONAME), &lib.join(SONAME))?;
     place(&lib.join("libmpi_abi.so"), |path| symlink(SONAME, path))?;
     place(&lib.join(PRIVATE).join(SONAME), |path| symlink(Path::new("..").join(SONAME), path))?;
-    place(&lib.join("pkgconfig/farwin.pc"), |path| fs::write(path, PKG_CONFIG))?;
     for header in ["mpi.h", "mpif.h", MODULE_SOURCE, PORTABLE_MODULE_SOURCE] {
         copy(&from.include.join(header), &include.join(header))?;
     }

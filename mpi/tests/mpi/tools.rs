@@ -47,6 +47,21 @@ fn cmake(project: &Path, prefix: &Path, arguments: &[&str]) -> String {
 }
 
 #[test]
+fn installing_leaves_another_mpi_alone_unless_it_is_forced() {
+    let prefix = scratch();
+    let header = prefix.path().join("include/mpi.h");
+    fs::create_dir(header.parent().unwrap()).unwrap();
+    fs::write(&header, "another's").unwrap();
+    let mut install = command(built().join("farwin"));
+    let refused = run(install.args(["install", "--prefix"]).arg(prefix.path()));
+    assert!(refused.stderr.contains("mpi.h\" belongs to another MPI"), "{refused:?}");
+    assert_eq!(fs::read_to_string(&header).unwrap(), "another's");
+    assert_eq!(fs::read_dir(prefix.path()).unwrap().count(), 1);
+    run(install.arg("--force")).succeeded();
+    assert!(fs::read_to_string(&header).unwrap().contains("MPI_Win_create"));
+}
+
+#[test]
 fn the_example_runs_with_and_without_a_launcher() {
     let folder = scratch();
     let program = folder.path().join("histogram");
