@@ -4,6 +4,7 @@ use farwin_core::ErrorClass;
 
 use crate::abi::*;
 use crate::guard::Subject;
+use crate::objects::errhandler::Handler;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -16,16 +17,23 @@ pub struct Details {
     pub cause: String,
     /// Whose handler gets it, if not that of the call's own subject.
     pub subject: Option<Subject>,
+    /// The handle and the handler of a subject that the call itself has freed.
+    pub handler: Option<(usize, Handler)>,
 }
 
 impl Error {
     #[cold]
     pub fn new(code: i32, cause: String) -> Self {
-        Self(Box::new(Details { code, cause, subject: None }))
+        Self(Box::new(Details { code, cause, subject: None, handler: None }))
     }
 
     pub fn on(mut self, subject: Subject) -> Self {
         self.0.subject = Some(subject);
+        self
+    }
+
+    pub fn handled_by(mut self, handle: usize, handler: Handler) -> Self {
+        self.0.handler = Some((handle, handler));
         self
     }
 }

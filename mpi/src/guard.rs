@@ -56,11 +56,12 @@ fn panicked(panic: Box<dyn Any + Send>) -> Error {
 
 /// Gives `error` to its handler, and returns its code if the handler returns.
 #[cold]
-pub fn raise(call: &str, subject: Subject, error: Error) -> i32 {
-    let (error, (handle, handler)) = match error.0.subject {
+pub fn raise(call: &str, subject: Subject, mut error: Error) -> i32 {
+    let (error, (handle, handler)) = match (error.0.handler.take(), error.0.subject) {
+        (Some(kept), _) => (error, kept),
         // A request may outlive its communicator or window.
-        Some(own) => (error, own.handler().unwrap_or_else(|_| job::fallback_handler())),
-        None => match subject.handler() {
+        (None, Some(own)) => (error, own.handler().unwrap_or_else(|_| job::fallback_handler())),
+        (None, None) => match subject.handler() {
             Ok(found) => (error, found),
             Err(invalid) if job::is_running() => (invalid, job::fallback_handler()),
             Err(_) => (error, job::fallback_handler()),

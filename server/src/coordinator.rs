@@ -123,6 +123,11 @@ impl Coordinator {
         self.switchboard.inspect(|jobs| jobs.departures(job).to_vec())
     }
 
+    /// The ranks that others of `job` are waiting for, in order to start.
+    pub fn absent(&self, job: &str) -> Vec<u32> {
+        self.switchboard.inspect(|jobs| jobs.absent(job))
+    }
+
     /// Closes every connection and frees the port. No rank is reported to another as gone.
     pub fn stop(self) {}
 }

@@ -84,8 +84,7 @@ impl Neighbours for Lender {
     }
 
     fn kill(&self, peer: Peer) {
-        let process = self.neighbourhood.listener(peer, Service::Loans);
-        process.map(|process| kill_process(process, Signal::KILL));
+        self.neighbourhood.process(peer).map(|process| kill_process(process, Signal::KILL));
     }
 }
 

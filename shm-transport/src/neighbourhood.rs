@@ -9,6 +9,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use farwin_core::auth::{self, Claim, JobKey, Nonce, Proof};
 use farwin_core::{Peer, Result, ensure, error};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::net::SocketFlags;
 use rustix::process::Pid;
@@ -56,6 +57,8 @@ pub struct Neighbourhood {
     key: JobKey,
     nonce: Box<Nonce>,
     endpoints: FxHashMap<Peer, Endpoint>,
+    /// As the kernel gives them. An endpoint's own process id may be of another namespace.
+    callers: Mutex<FxHashMap<Peer, Pid>>,
 }
 
 impl Service {
@@ -80,7 +83,8 @@ impl Service {
 
 impl Neighbourhood {
     pub fn new(me: Peer, key: JobKey) -> Result<Self> {
-        Ok(Self { me, key, nonce: Box::new(auth::nonce()?), endpoints: FxHashMap::default() })
+        let (endpoints, callers) = Default::default();
+        Ok(Self { me, key, nonce: Box::new(auth::nonce()?), endpoints, callers })
     }
 
     pub fn endpoint(&self) -> Vec<u8> {
@@ -149,11 +153,10 @@ impl Neighbourhood {
         })
     }
 
-    /// The process that listens as `peer`, unless it is in a PID namespace that this one cannot see.
-    pub fn listener(&self, peer: Peer, service: Service) -> Option<Pid> {
-        let name = service.name(&self.endpoints.get(&peer)?.nonce);
-        let socket = socket::connect(&name, SocketFlags::NONBLOCK).ok()?;
-        Pid::from_raw(socket::credentials(&socket).ok()?.pid())
+    /// The process of `peer`, if it has called, lives, and is in a PID namespace that this one sees.
+    pub fn process(&self, peer: Peer) -> Option<Pid> {
+        let process = self.callers.lock().get(&peer).copied();
+        process.filter(|_| self.is_listening(peer, Service::Loans))
     }
 
     /// Reads the greeting of a connection that was accepted.
@@ -166,7 +169,10 @@ impl Neighbourhood {
         if !self.key.verify(claim, &proof) {
             return Err(io::Error::other("the caller is not a member of this job"));
         }
-        self.endpoint_of(peer).map(|_| Caller { peer, subject, file })
+        self.endpoint_of(peer)?;
+        let process = Pid::from_raw(socket::credentials(socket)?.pid());
+        self.callers.lock().extend(process.map(|process| (peer, process)));
+        Ok(Caller { peer, subject, file })
     }
 
     fn endpoint_of(&self, peer: Peer) -> io::Result<Endpoint> {

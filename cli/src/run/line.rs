@@ -57,7 +57,7 @@ const IGNORED: [&str; 3] = [
      genvall envall genvnone envnone",
     "rank-by display launcher launcher-exec bootstrap bootstrap-exec rmk demux iface localhost \
      topolib membind order-nodes usize prefix arch tune am cpus-per-proc cpus-per-rank genvlist \
-     envlist npersocket runtime-options memory-alloc-kinds",
+     envlist runtime-options memory-alloc-kinds",
     "mca gmca omca prtemca pmixmca",
 ];
 
@@ -68,6 +68,8 @@ struct Parser<'a> {
     /// For every program.
     variables: Vec<(OsString, OsString)>,
     has_read_programs: bool,
+    /// A part of the machine, for each of which the line asks for some ranks.
+    uncounted_unit: Option<String>,
 }
 
 /// One option, with any value that was joined to it.
@@ -80,7 +82,15 @@ struct Given {
 pub fn parse(words: &[OsString], read: &dyn Fn(&Path) -> Result<Vec<u8>>) -> Result<Request> {
     let (words, line) = (words.iter().cloned().collect(), Line::default());
     let line = Line { reader: Some(0), ..line };
-    Parser { words, read, line, variables: Vec::new(), has_read_programs: false }.parse()
+    Parser {
+        words,
+        read,
+        line,
+        variables: Vec::new(),
+        has_read_programs: false,
+        uncounted_unit: None,
+    }
+    .parse()
 }
 
 impl Line {
@@ -125,6 +135,9 @@ impl Parser<'_> {
             program.command = rest.collect();
             ensure!(!program.command.is_empty(), "there is no program to run; see --help");
             if program.ranks == 0 {
+                if let Some(unit) = &self.uncounted_unit {
+                    bail!("ranks are not counted for each {unit:?}; give their number with -n");
+                }
                 program.ranks = self.slots(first_host);
             }
             self.line.programs.push(program);
@@ -157,12 +170,17 @@ impl Parser<'_> {
             "ppn" | "perhost" | "N" | "npernode" => {
                 self.line.ranks_per_host = Some(self.count(given)?)
             }
-            "pernode" => self.line.ranks_per_host = Some(1),
-            "map-by" => {
-                if let ["ppr", each, "node", ..] = *Vec::from_iter(self.text(given)?.split(':')) {
-                    self.line.ranks_per_host = Some(count(&given.written, each)?);
-                }
+            "npersocket" => {
+                self.uncounted_unit = self.count(given).map(|_| Some("socket".into()))?
             }
+            "pernode" => self.line.ranks_per_host = Some(1),
+            "map-by" => match *Vec::from_iter(self.text(given)?.split(':')) {
+                ["ppr", each, "node", ..] => {
+                    self.line.ranks_per_host = Some(count(&given.written, each)?)
+                }
+                ["ppr", _, unit, ..] => self.uncounted_unit = Some(unit.into()),
+                _ => {}
+            },
             "H" | "host" | "hosts" | "hostlist" => {
                 let hosts = host_list::parse(&self.text(given)?);
                 self.line.hosts.extend(hosts.context(given.written.clone())?);

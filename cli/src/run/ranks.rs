@@ -104,6 +104,11 @@ impl<'a> Launch<'a> {
             .env("FARWIN_JOB", self.job)
             .env("FARWIN_RANK", rank.to_string())
             .env("FARWIN_SIZE", self.options.ranks.to_string());
+        // The launcher sees a rank end, so one that has yet to join is only slow or stopped.
+        let program = self.options.line.program_of(rank);
+        if variable(program, "FARWIN_JOIN_TIMEOUT").is_none_or(|value| value.is_empty()) {
+            command.env("FARWIN_JOIN_TIMEOUT", "off");
+        }
         if self.options.line.is_aliased {
             command.envs(RANK_ALIASES.map(|name| (name, rank.to_string())));
             command.envs(SIZE_ALIASES.map(|name| (name, self.options.ranks.to_string())));
@@ -111,7 +116,7 @@ impl<'a> Launch<'a> {
         if let Some(transport) = self.options.transport.and_then(|kind| kind.to_possible_value()) {
             command.env("FARWIN_TRANSPORT", transport.get_name());
         }
-        let inherited = variable(self.options.line.program_of(rank), "LD_LIBRARY_PATH");
+        let inherited = variable(program, "LD_LIBRARY_PATH");
         let library_path = self.installation.as_ref().and_then(|it| it.library_path(inherited));
         command.envs(library_path.map(|path| ("LD_LIBRARY_PATH", path)));
         match &self.cpus {

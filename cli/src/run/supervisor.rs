@@ -28,6 +28,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A signal to both of the launcher's processes arrives twice within this time, and counts once.
 const ECHO: Duration = Duration::from_millis(100);
+/// How often the launcher looks for ranks that keep the others from starting.
+const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// As the `timeout` command has it.
 const TIMED_OUT: u8 = 124;
 
@@ -121,6 +123,7 @@ impl Supervisor<'_> {
 
     fn wait(&mut self, time_limit: Option<Duration>) -> Result<Ending> {
         let end = time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        let mut roll_call = Some(Instant::now() + LONG_PAUSE);
         loop {
             let mut deadline = None;
             let departures = self.coordinator.departures(&self.job);
@@ -145,13 +148,29 @@ impl Supervisor<'_> {
             {
                 return Ok(Ending::TimedOut(limit));
             }
-            match self.signals.next(None, deadline.into_iter().chain(end).min())? {
+            if roll_call.take_if(|due| *due <= Instant::now()).is_some() {
+                roll_call = self.name_the_absent();
+            }
+            match self.signals.next(None, [deadline, end, roll_call].into_iter().flatten().min())? {
                 Event::Notice(notice) => self.pass_on(notice),
                 Event::Child(first) => self.reap(first),
                 Event::Interrupt(interrupt) => return Ok(Ending::Interrupted(interrupt)),
                 Event::Readable | Event::Deadline => {}
             }
         }
+    }
+
+    /// Names them once, or else says when to look again.
+    fn name_the_absent(&self) -> Option<Instant> {
+        let absent = self.coordinator.absent(&self.job);
+        let Some(first) = absent.first() else { return Some(Instant::now() + LONG_PAUSE) };
+        match absent.len() - 1 {
+            0 => complain(format_args!("rank {first} has not joined the job yet; waiting for it")),
+            more => complain(format_args!(
+                "rank {first} and {more} more have not joined the job yet; waiting for them"
+            )),
+        }
+        None
     }
 
     /// To all that the ranks have started too, since a rank is often a script around the program.

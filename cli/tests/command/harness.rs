@@ -58,7 +58,7 @@ pub fn is_running(pid: &str) -> bool {
 pub struct Running {
     pub child: Child,
     pub stdout: Tap,
-    stderr: Tap,
+    pub stderr: Tap,
 }
 
 pub struct Finished {

@@ -55,6 +55,11 @@ fn jobs_under_torchrun_never_mix() {
 }
 
 #[test]
+fn scripts_that_set_the_same_master_port_never_mix() {
+    both_jobs_succeed_with("RANK=# WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500");
+}
+
+#[test]
 fn steps_under_cray_shasta_never_mix() {
     both_jobs_succeed_with("PMI_JOBID=7 PMI_RANK=# PMI_SIZE=2 SLURM_JOB_ID=7 SLURM_STEP_ID=$JOB");
 }

@@ -139,6 +139,8 @@ fn a_line_that_cannot_be_obeyed_runs_nothing_and_says_why() {
         ("-n 70000 ./show", "65536"),
         ("-n 2 ./show :", "no program"),
         ("-n 2 ./show : --frob ./show", "no option \"--frob\""),
+        ("--map-by ppr:2:socket ./show", "give their number with -n"),
+        ("-npersocket 2 ./show", "give their number with -n"),
         ("-genv A", "-genv needs a value"),
         ("-f absent ./show", "cannot read \"absent\""),
         ("-f /dev/null ./show", "names no host"),

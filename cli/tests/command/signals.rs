@@ -70,3 +70,19 @@ fn a_stopped_rank_is_waited_for_and_is_ended_with_its_job() {
         assert!(!is_running(stopped));
     }
 }
+
+#[test]
+fn a_rank_that_is_stopped_before_it_joins_is_named_and_waited_for() {
+    let heat = farwin_testkit::built().join("heat");
+    let script = format!(
+        "[ $FARWIN_RANK = 0 ] || {{ echo $$ $FARWIN_JOIN_TIMEOUT; kill -STOP $$; }}
+         exec {heat:?} --grid 8 --steps 2"
+    );
+    let mut job = start(&mut ranks(2, &script));
+    let line = job.stdout.until("\n");
+    let (stopped, timeout) = line.trim().split_once(' ').unwrap();
+    assert_eq!(timeout, "off");
+    job.stderr.until("rank 1 has not joined the job yet");
+    kill(Pid::from_raw(stopped.parse().unwrap()), Signal::SIGCONT).unwrap();
+    assert_eq!(job.finish().code, Some(0));
+}

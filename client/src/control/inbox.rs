@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -26,6 +26,8 @@ pub struct Inbox {
     pub replies: Replies,
     pub watcher: OnceLock<Watcher>,
     pub pauses: Pauses,
+    /// Whether the coordinator has ended a stream in good order, having read all of it.
+    pub is_dismissed: AtomicBool,
     delivered: AtomicU64,
     waiters: Mutex<Waiters>,
     closed: Condvar,
@@ -83,6 +85,7 @@ impl Inbox {
             replies: Replies::default(),
             watcher: OnceLock::new(),
             pauses: Pauses::default(),
+            is_dismissed: AtomicBool::new(false),
             delivered: AtomicU64::new(0),
             waiters: waiters.into(),
             closed: Condvar::new(),
@@ -163,7 +166,8 @@ impl Inbox {
             Kind::Endpoints(answer) => {
                 outbox.settle_endpoints();
                 let waiter = self.waiters.lock().endpoints.finish();
-                let _ = waiter.ok_or("it answered an offer that was not made")?.send(Ok(answer));
+                // An offer that was repeated may be answered twice.
+                let _ = waiter.map(|waiter| waiter.send(Ok(answer)));
             }
             Kind::Departed(Departed { rank, left, expelled, aborted }) if rank < self.size => {
                 outbox.note_gone(rank);

@@ -1,6 +1,7 @@
 //! A rank's membership of a job, as blocking calls.
 
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -143,6 +144,7 @@ impl Session {
         self.inbox.refuse(error!(Other, "this rank has aborted the job"));
         self.outbox.send(Kind::Abort(Abort { status: status.into() }))
             && self.inbox.wait_until_closed(GOODBYE_TIMEOUT)
+            && self.inbox.is_dismissed.load(Relaxed)
     }
 
     fn offer(

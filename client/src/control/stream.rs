@@ -4,6 +4,7 @@
 use std::cell::OnceCell;
 use std::io;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -151,7 +152,10 @@ async fn read(
     loop {
         let kind = match incoming.message().await {
             Ok(Some(message)) => message.kind,
-            Ok(None) => return Setback::Unreachable("it closed the stream".into()),
+            Ok(None) => {
+                inbox.is_dismissed.store(!inbox.can_resume(), Relaxed);
+                return Setback::Unreachable("it closed the stream".into());
+            }
             Err(status) => return status.into(),
         };
         if let Some(Err(fault)) = kind.map(|kind| inbox.deliver(kind, outbox)) {

@@ -90,7 +90,7 @@ impl Runtime {
             origin: Default::default(),
             rank: Peer(0),
             size: 1,
-            timeout: ENVIRONMENT.value(&table::JOIN_TIMEOUT)?,
+            timeout: ENVIRONMENT.value(&table::JOIN_TIMEOUT)?.unwrap_or(farwin_core::time::LONGEST),
         };
         Self::join(launch, describe_this_process(&host_id)?, means)
     }

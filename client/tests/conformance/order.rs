@@ -1,6 +1,6 @@
 //! A lock means the same on every route, though a remote one is only asked for at first.
 
-use std::thread::sleep;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use farwin::{Assertions, Job, LockKind, Op, Result, Window};
@@ -11,6 +11,7 @@ use crate::support::{NO_HINTS, calls, meet_outside, side_channel};
 everywhere! {
     locks_taken_in_one_order_across_windows_never_deadlock: 4,
     nothing_that_others_can_see_overtakes_a_lock: 3,
+    a_thread_that_waits_for_a_lock_does_not_block_the_others: 3,
 }
 
 fn locks_taken_in_one_order_across_windows_never_deadlock(job: Job) -> Result<()> {
@@ -35,7 +36,7 @@ fn nothing_that_others_can_see_overtakes_a_lock(job: Job) -> Result<()> {
     let [mutex, other] = [(); 2].map(|()| Window::<u8>::allocate(job.world(), 1).unwrap());
     let pair = job.world().create(&job.world().group().include(&[0, 2])?)?;
     meet_outside(&job);
-    for step in ["access", "unlock", "collective"] {
+    for step in ["access", "unlock", "collective", "sync", "thread", "thread again"] {
         let released = side_channel(step);
         if job.rank() == 1 {
             mutex.lock_exclusive(0, |epoch| {
@@ -58,7 +59,17 @@ fn nothing_that_others_can_see_overtakes_a_lock(job: Job) -> Result<()> {
                     other.lock_all(|epoch| take(&|| epoch.write(1, 0, &[1])))?
                 }
                 "unlock" => take(&|| calls(&other).unlock(2))?,
-                _ => take(&|| pair.as_ref().unwrap().barrier()).and(calls(&other).unlock(2))?,
+                "collective" => {
+                    take(&|| pair.as_ref().unwrap().barrier()).and(calls(&other).unlock(2))?
+                }
+                "sync" => {
+                    let sync = || {
+                        calls(&other).sync();
+                        Ok(())
+                    };
+                    take(&sync).and(calls(&other).unlock(2))?
+                }
+                _ => take(&|| scope(|it| it.spawn(|| calls(&other).unlock(2)).join().unwrap()))?,
             }
         } else if let (Some(pair), "collective") = (&pair, step) {
             pair.barrier()?;
@@ -66,4 +77,21 @@ fn nothing_that_others_can_see_overtakes_a_lock(job: Job) -> Result<()> {
         job.world().barrier()?;
     }
     Ok(())
+}
+
+/// Rank 1 holds the lock until it has met the second thread of rank 2.
+fn a_thread_that_waits_for_a_lock_does_not_block_the_others(job: Job) -> Result<()> {
+    let (mutex, world) = (Window::<u8>::allocate(job.world(), 1)?, job.world());
+    let meet_twice = || world.barrier().and_then(|()| world.barrier());
+    match job.rank() {
+        0 => meet_twice()?,
+        1 => mutex.lock_exclusive(0, |epoch| epoch.read(0, 0, &mut [0]).and(meet_twice()))?,
+        _ => scope(|scope| {
+            world.barrier()?;
+            let locker = scope.spawn(|| mutex.lock_exclusive(0, |it| it.read(0, 0, &mut [0])));
+            sleep(Duration::from_millis(200));
+            world.barrier().and(locker.join().unwrap())
+        })?,
+    }
+    Ok(mutex.free()?)
 }

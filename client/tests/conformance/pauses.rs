@@ -11,11 +11,14 @@ use rustix::net::{Shutdown, getpeername, shutdown};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::harness::{die, scaled};
-use crate::support::{NO_HINTS, expect_loss, is_stopped, meet_outside, neighbours, wait_until};
+use crate::support::{
+    NO_HINTS, expect_loss, is_stopped, meet_outside, neighbours, side_channel, wait_until,
+};
 
 everywhere! {
     broken_connections_to_the_coordinator_lose_nobody_and_no_answer: 3,
     a_stopped_rank_without_a_connection_is_lost_only_when_it_dies: 2,
+    a_rank_that_is_stopped_amid_an_accumulate_holds_up_only_other_atomics: 4,
 }
 
 everywhere! {
@@ -102,6 +105,8 @@ fn a_stopped_rank_without_a_connection_is_lost_only_when_it_dies(job: Job) -> Re
     if job.rank() == 1 {
         break_connections();
         kill_process(victim, Signal::STOP).unwrap();
+        // The signal may take a moment to reach this thread.
+        wait_until(|| side_channel("stopped").exists());
         die();
     }
     wait_until(|| is_stopped(victim));
@@ -109,7 +114,42 @@ fn a_stopped_rank_without_a_connection_is_lost_only_when_it_dies(job: Job) -> Re
     window.lock_with(1, farwin::LockKind::Shared, farwin::Assertions::NO_CHECK, |it| {
         it.read(1, 0, &mut [])
     })?;
+    std::fs::write(side_channel("stopped"), "").unwrap();
     kill_process(victim, Signal::CONT).unwrap();
     expect_loss(window.wait_for_notifications(0, 1, 1), 1);
     Ok(())
+}
+
+/// On mixed hosts rank 1 maps the memory of rank 0, and is nearly always stopped with its guard.
+fn a_rank_that_is_stopped_amid_an_accumulate_holds_up_only_other_atomics(job: Job) -> Result<()> {
+    let zeros = vec![0u64; scaled(100) << 12];
+    let busy = Window::<u64>::allocate(job.world(), zeros.len())?;
+    let (other, victim) = (Window::<u8>::allocate(job.world(), 1)?, process_of(&job, 1)?);
+    let stop = |round: u64| side_channel(&format!("stop {round}"));
+    match job.rank() {
+        1 => busy.lock_shared(0, |epoch| {
+            while !stop(3).exists() {
+                epoch.accumulate(0, 0, &zeros, Op::Sum).and_then(|()| epoch.flush(0))?;
+            }
+            Ok(())
+        })?,
+        2 => (0..3).try_for_each(|round| {
+            wait_until(|| stop(round).exists());
+            let before = busy.lock_shared(0, |epoch| epoch.fetch_op(0, 0, 1, Op::Sum));
+            before.map(|before| assert_eq!(before, round))
+        })?,
+        3 => {
+            for round in 0..3 {
+                sleep(Duration::from_millis(400));
+                kill_process(victim, Signal::STOP).unwrap();
+                std::fs::write(stop(round), "").unwrap();
+                sleep(Duration::from_millis(300));
+                other.lock_exclusive(0, |epoch| epoch.read(0, 0, &mut [0]))?;
+                kill_process(victim, Signal::CONT).unwrap();
+            }
+            std::fs::write(stop(3), "").unwrap();
+        }
+        _ => {}
+    }
+    job.world().barrier()
 }

@@ -109,6 +109,7 @@ impl Communicator {
                 pending.packed.as_mut_ptr()
             }
         };
+        crate::window::await_asked_lock();
         let mut state = self.engine().lock();
         let protocol = &mut state.protocol;
         // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.

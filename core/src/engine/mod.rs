@@ -216,6 +216,10 @@ impl Engine {
         self.is_serialised.store(true, Relaxed);
     }
 
+    pub(crate) fn is_serialised(&self) -> bool {
+        self.is_serialised.load(Relaxed)
+    }
+
     /// Fails if no member of `group` can do any more what a blocked call waits for from any of them.
     #[inline]
     pub(crate) fn check_any_runs(&self, roster: &mut Roster, group: &Group) -> Result<()> {
@@ -223,7 +227,7 @@ impl Engine {
         let may_do_it_itself = |roster: &Roster| {
             group.rank_of(self.me).is_some()
                 && (roster.outbox.bytes_for(self.me) > 0
-                    || !self.is_serialised.load(Relaxed) && crate::thread::has_others())
+                    || !self.is_serialised() && crate::thread::has_others())
         };
         ensure!(
             roster.has_other_running(group) || may_do_it_itself(roster),
@@ -316,6 +320,7 @@ impl Engine {
 
     /// Records that this thread waits for `members` while it is in `call`.
     pub(crate) fn await_coordinator<T>(&self, members: &Group, call: impl FnOnce() -> T) -> T {
+        crate::window::await_asked_lock();
         self.lock().records.waits.current().members = Some(members.clone());
         let outcome = call();
         self.lock().records.waits.end();

@@ -129,12 +129,13 @@ impl Engine {
         }
         state.protocol.roster.let_time_pass(passed);
         state.protocol.review_locks(tick);
+        let has_resumed = state.protocol.resume_postponed();
         self.watch_the_awaited(state);
         let lost = self.check_heartbeats(state, passed, tick);
         let has_lost = !lost.is_empty();
         lost.into_iter()
             .for_each(|(peer, cause)| self.lose(state, peer, &cause, Evidence::Verdict));
-        let has_moved = state.links.push(&mut state.protocol);
+        let has_moved = state.links.push(&mut state.protocol) || has_resumed;
         if has_moved {
             self.wake_sleepers(state);
         }

@@ -7,6 +7,7 @@ mod mailbox;
 mod origin;
 mod outbox;
 mod pass;
+mod postponed;
 mod refusals;
 mod release;
 mod roster;
@@ -24,9 +25,11 @@ use mailbox::Content;
 pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
 pub(crate) use pass::Pass;
+use postponed::Postponed;
 use release::Releases;
 pub use roster::unreported;
 pub(crate) use roster::{Need, Needs, Regrouping, Roster};
+use target::Service;
 pub(crate) use target::Target;
 
 use crate::transport::{RegionId, TransportKind};
@@ -48,6 +51,7 @@ pub(crate) struct Protocol {
     pub reclaimed: Vec<Holdings>,
     /// The memory of reclaimed windows, and their members, of which one may still write to it.
     quarantined: Vec<(Group, Holdings)>,
+    postponed: Postponed,
 }
 
 #[derive(Default)]
@@ -98,8 +102,8 @@ impl Windows {
 
 impl Protocol {
     pub fn new(roster: Roster) -> Self {
-        let (mailbox, windows, releases, reclaimed, quarantined) = Default::default();
-        Self { roster, mailbox, windows, releases, received: 0, reclaimed, quarantined }
+        let (mailbox, windows, releases, reclaimed, quarantined, postponed) = Default::default();
+        Self { roster, mailbox, windows, releases, received: 0, reclaimed, quarantined, postponed }
     }
 
     pub fn open_window(
@@ -142,9 +146,28 @@ impl Protocol {
         {
             return Ok(());
         }
+        if self.postponed.holds_up(from, &message)
+            || self.dispatch(from, message, bytes, true)? == Service::Postponed
+        {
+            self.postpone(from, bytes)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn dispatch(
+        &mut self,
+        from: Peer,
+        message: Message<'_>,
+        bytes: &[u8],
+        may_postpone: bool,
+    ) -> Result<Service, Violation> {
+        let roster = &mut self.roster;
         match message {
             Message::Request { window, request } => match self.windows.0.get_mut(&window) {
-                Some(state) => state.target.on_request(from, request, bytes, roster)?,
+                Some(state) => {
+                    return state.target.on_request(from, request, bytes, may_postpone, roster);
+                }
                 None => {
                     let signal = Signal::Refused {
                         answers: request.expects_answer(),
@@ -180,7 +203,7 @@ impl Protocol {
             Message::Released { context } => self.releases.on_released(context, from, roster),
             Message::Reclaim { context, lost } => self.reclaim(context, from, lost),
         }
-        Ok(())
+        Ok(Service::Done)
     }
 
     /// No more messages are taken from `peer`, and calls that depend on it fail with `why`.
@@ -188,6 +211,7 @@ impl Protocol {
     /// [buried](Self::bury).
     pub fn lose(&mut self, peer: Peer, why: Error, lingers: bool) {
         self.roster.note_gone(peer, why, lingers);
+        self.postponed.forget(peer);
         self.windows.0.values_mut().for_each(|state| state.target.on_gone(peer, &mut self.roster));
         self.releases.on_gone(peer, &mut self.roster);
     }
@@ -219,10 +243,8 @@ impl Protocol {
     }
 
     pub fn lift_quarantine(&mut self) {
-        let lingers = |&peer: &Peer| {
-            self.roster.has_lingered(peer).is_some()
-                || self.roster.verdicts.iter().any(|(doomed, _)| *doomed == peer)
-        };
+        let lingers =
+            |&peer: &Peer| self.roster.has_lingered(peer).is_some() || self.roster.is_doomed(peer);
         let safe =
             self.quarantined.extract_if(.., |(members, _)| !members.peers().iter().any(lingers));
         self.reclaimed.extend(safe.map(|(_, holdings)| holdings));

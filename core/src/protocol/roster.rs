@@ -231,6 +231,11 @@ impl Roster {
         self.gone > 0
     }
 
+    /// Whether there is a verdict on `peer` that the engine has yet to carry out.
+    pub fn is_doomed(&self, peer: Peer) -> bool {
+        self.verdicts.iter().any(|(doomed, _)| *doomed == peer)
+    }
+
     fn call_to_meeting(&mut self, peer: Peer) {
         if let Some(Regrouping { meeting, members, windows }) = &self.regrouping
             && self.members[peer.index()].is_acquainted

@@ -1,5 +1,6 @@
 //! A rank as the target of a window: it applies requests and hands out its lock.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -19,6 +20,8 @@ use crate::{Context, Peer};
 pub(crate) const MAX_DEFERRED: usize = 4096;
 /// A holder that yields has stalled once it has let a heartbeat and then some pass.
 const STALLED: Duration = Duration::from_secs(3);
+/// How long the whole engine waits for a guard, before it goes on with other peers' messages.
+const BRIEF_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Target {
     window: Context,
@@ -32,6 +35,16 @@ pub(crate) struct Target {
     barred: FxHashMap<Peer, Refusal>,
     /// That of the exclusive holder, so there is never more than one.
     stage: Option<(Peer, Stage)>,
+    /// How the guard looked when its holder was last found stopped.
+    stuck: Cell<Option<(Option<Peer>, u32)>>,
+}
+
+/// What has become of a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Done,
+    /// Nothing has: it needs the guard, and a neighbour that has that is stopped.
+    Postponed,
 }
 
 #[derive(Default)]
@@ -60,18 +73,20 @@ impl Target {
             deferred: FxHashMap::default(),
             barred: FxHashMap::default(),
             stage: None,
+            stuck: Cell::new(None),
         }
     }
 
     /// Serves `request`, which was parsed from `bytes`.
     #[inline]
-    pub fn on_request(
+    pub(super) fn on_request(
         &mut self,
         from: Peer,
         request: Request<'_>,
         bytes: &[u8],
+        may_postpone: bool,
         roster: &mut Roster,
-    ) -> Result<(), Violation> {
+    ) -> Result<Service, Violation> {
         if !self.deferred.is_empty()
             && let Some(deferred) = self.deferred.get_mut(&from)
         {
@@ -80,13 +95,13 @@ impl Target {
                 return Err(Violation("it sent too much behind a lock that it does not hold yet"));
             }
             deferred.messages.push(bytes.to_vec());
-            return Ok(());
+            return Ok(Service::Done);
         }
-        self.serve(from, request, roster);
+        let service = self.serve(from, request, may_postpone, roster);
         if matches!(request, Request::Lock { .. } | Request::Unlock) {
             self.grant_locks(roster);
         }
-        Ok(())
+        Ok(service)
     }
 
     /// Who holds the lock, and who is queued for it.
@@ -185,30 +200,59 @@ impl Target {
         roster.tell(origin, Message::Signal { window: self.window, signal });
         for bytes in self.deferred.remove(&origin).unwrap_or_default().messages {
             if let Some(Message::Request { request, .. }) = Message::parse(&bytes) {
-                self.serve(origin, request, roster);
+                self.serve(origin, request, false, roster);
             }
         }
     }
 
     #[inline]
-    fn hold_guard(&self, roster: &mut Roster) -> Result<Held<'_>, Refusal> {
-        let guard = &self.control.guard;
-        guard.try_hold(roster.me).map_or_else(|| self.updater.wait_for(guard, None), Ok).map_err(
-            |Stuck { holder, .. }| {
-                self.updater.fates.note_gone(holder);
+    fn hold_guard(&self, may_postpone: bool, roster: &mut Roster) -> Result<Held<'_>, Refusal> {
+        let held = self.control.guard.try_hold(roster.me);
+        held.map_or_else(|| self.wait_for_guard(may_postpone, roster), Ok)
+    }
+
+    /// If this fails with no verdict on the holder, the request is to be postponed.
+    #[cold]
+    fn wait_for_guard(&self, may_postpone: bool, roster: &mut Roster) -> Result<Held<'_>, Refusal> {
+        let (guard, updater) = (&self.control.guard, &self.updater);
+        // A timeout that the user has set bounds the wait by itself.
+        let limit = (may_postpone && updater.patience.is_none()).then_some(BRIEF_WAIT);
+        if let (Some(_), look @ (Some(holder), _)) = (limit, guard.look())
+            && self.stuck.get() == Some(look)
+            && !updater.fates.is_gone(holder)
+        {
+            return Err(Refusal::Guarded { by: holder });
+        }
+        updater.wait_for(guard, limit).map_err(|Stuck { holder, is_silent }| {
+            if is_silent {
+                updater.fates.note_gone(holder);
                 roster.verdicts.push((holder, Stuck::CAUSE.into()));
-                Refusal::Guarded { by: holder }
-            },
-        )
+            } else {
+                self.stuck.set(Some(guard.look()));
+                roster.introduce(holder);
+            }
+            Refusal::Guarded { by: holder }
+        })
     }
 
     #[inline(always)]
-    fn serve(&mut self, from: Peer, request: Request<'_>, roster: &mut Roster) {
-        if let Err(refusal) = self.apply(from, request, roster) {
-            let refusal = if self.control.is_revoked() { Refusal::NoWindow } else { refusal };
-            let signal = Signal::Refused { answers: request.expects_answer(), refusal };
-            roster.tell(from, Message::Signal { window: self.window, signal });
+    fn serve(
+        &mut self,
+        from: Peer,
+        request: Request<'_>,
+        may_postpone: bool,
+        roster: &mut Roster,
+    ) -> Service {
+        match self.apply(from, request, may_postpone, roster) {
+            Ok(()) => {}
+            Err(Refusal::Guarded { by }) if !roster.is_doomed(by) => return Service::Postponed,
+            Err(refusal) => {
+                let refusal = if self.control.is_revoked() { Refusal::NoWindow } else { refusal };
+                let signal = Signal::Refused { answers: request.expects_answer(), refusal };
+                roster.tell(from, Message::Signal { window: self.window, signal });
+            }
         }
+        Service::Done
     }
 
     /// Data is copied into its answer at once, since a later request may end the epoch.
@@ -217,6 +261,7 @@ impl Target {
         &mut self,
         from: Peer,
         request: Request<'_>,
+        may_postpone: bool,
         roster: &mut Roster,
     ) -> Result<(), Refusal> {
         let answer = Message::Signal { window: self.window, signal: Signal::Answer { data: &[] } };
@@ -240,7 +285,7 @@ impl Target {
             }
             Request::AccumulateBlock { reduction, fetch, offset, data } => {
                 let (block, size) = (self.exposed.admit_block(offset, data.len())?, data.len());
-                let held = self.hold_guard(roster)?;
+                let held = self.hold_guard(may_postpone, roster)?;
                 let previous = fetch.then(|| roster.outbox.push(from, &answer, size).as_mut_ptr());
                 let update = Update { reduction, operand: data.as_ptr(), previous };
                 // SAFETY: the block is admitted, and parsing found it to be whole elements.
@@ -259,7 +304,7 @@ impl Target {
             }
             Request::Accumulate { reduction, fetch, runs, data } => {
                 let (base, size) = (self.exposed.admit(runs.iter())?, runs.size());
-                let held = self.hold_guard(roster)?;
+                let held = self.hold_guard(may_postpone, roster)?;
                 let previous = fetch.then(|| roster.outbox.push(from, &answer, size).as_mut_ptr());
                 let update = Update { reduction, operand: data.as_ptr(), previous };
                 // SAFETY: the runs are admitted, and parsing found them to be whole elements
@@ -269,7 +314,7 @@ impl Target {
             Request::CompareSwap { offset, values } => {
                 let (expected, new) = values.split_at(values.len() / 2);
                 let word = self.exposed.admit_block(offset, new.len())?;
-                let held = self.hold_guard(roster)?;
+                let held = self.hold_guard(may_postpone, roster)?;
                 let previous = roster.outbox.push(from, &answer, new.len()).as_mut_ptr();
                 // SAFETY: the word is admitted, and parsing found the values to be of one length.
                 unsafe { held.compare_swap(word, expected, new, previous) };

@@ -62,16 +62,17 @@ impl<'a> Direct<'a> {
         Some(())
     }
 
-    /// Copies the block out.
+    /// Copies the block out. `None` means that the copy is worthless.
     ///
     /// # Safety
     ///
     /// `origin` is writable for the block's size.
     #[inline(always)]
-    pub unsafe fn get(self, origin: *mut u8) {
-        self.window.meter.count(self.rank, Operation::Get, self.size);
+    pub unsafe fn get(self, origin: *mut u8) -> Option<()> {
         // SAFETY: the caller's promise, and the block is checked.
-        unsafe { copy_bytes(self.start, origin, self.size) }
+        unsafe { copy_bytes(self.start, origin, self.size) };
+        let count = || self.window.meter.count(self.rank, Operation::Get, self.size);
+        self.target.was_exposed().then(count)
     }
 
     /// Combines `operand` into a block of one word, and leaves what it held in `previous`.

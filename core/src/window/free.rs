@@ -5,8 +5,8 @@
 //! own is revoked: transports stop serving it, and a neighbour, which writes by itself, looks at a
 //! flag before each write and says while it is writing.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::{Duration, Instant};
 
 use super::completion::Completion;
@@ -48,6 +48,7 @@ impl Window {
         if self.epochs.is_freed() {
             return Ok(());
         }
+        super::await_asked_lock();
         let (engine, window) = (self.engine().clone(), self.team.context);
         let _call = self.call("free").meeting(Meeting::Free).enter();
         let timeout = self.profile.promises.lock().timeout;
@@ -148,7 +149,16 @@ impl Window {
 }
 
 impl Target {
-    /// The error of a write to its memory after that was revoked.
+    /// Whether what this thread has just read of its memory was still the window's.
+    #[inline(always)]
+    pub(super) fn was_exposed(&self) -> bool {
+        !self.is_revocable || {
+            fence(Acquire);
+            self.control.is_none_or(|control| !control.is_revoked())
+        }
+    }
+
+    /// The error of an access to its memory after that was revoked.
     #[cold]
     pub(super) fn revoked(&self) -> Error {
         Refusal::NoWindow.explain(self.peer)

@@ -67,7 +67,14 @@ impl Window {
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
             match access.mapped() {
-                Some(target) => copy(target, origin, access.size),
+                Some(memory) => {
+                    copy(memory, origin, access.size);
+                    access
+                        .target
+                        .was_exposed()
+                        .then_some(())
+                        .ok_or_else(|| access.target.revoked())?
+                }
                 None => self.transfer(Direction::Get, origin, access, access.size)?,
             }
         }

@@ -25,8 +25,7 @@ pub fn put(origin: Address, sides: [Side; 2], to: Place) -> Option<()> {
 pub fn get(origin: Address, sides: [Side; 2], from: Place) -> Option<()> {
     let (origin, block) = (origin.ordinary()?, direct(alike(sides)?, from)?);
     // SAFETY: the program's promise.
-    unsafe { block.get(origin) };
-    Some(())
+    unsafe { block.get(origin) }
 }
 
 #[inline(always)]

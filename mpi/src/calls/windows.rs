@@ -118,10 +118,12 @@ pub fn win_free(win: &Cell<WinHandle>) -> Result {
     let handle = win.get();
     handle.core()?.check_free()?;
     handle.object()?.clear()?;
+    let handler = handle.get()?.handler.lock().clone();
     let mut window = handle.remove()?;
     win.set(MPI_WIN_NULL);
     let is_programs = matches!(window.flavor(), Flavor::Create | Flavor::Dynamic);
-    Ok(window.free(if is_programs { Afterwards::Returned } else { Afterwards::Kept })?)
+    let freed = window.free(if is_programs { Afterwards::Returned } else { Afterwards::Kept });
+    freed.map_err(|error| crate::error::Error::from(error).handled_by(handle.0, handler))
 }
 
 pub fn win_shared_query<Unit: Integer>(

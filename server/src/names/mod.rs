@@ -54,7 +54,11 @@ impl Names {
     async fn see_off(&self, visit: u64, sentinel: Option<Sentinel>) {
         if let Some(sentinel) = sentinel {
             let silent = Notify::new();
-            let note = |reach| (reach != Reach::Answers).then(|| silent.notify_one()).unwrap_or(());
+            let note = |reach| {
+                if reach != Reach::Answers {
+                    silent.notify_one()
+                }
+            };
             tokio::select! {
                 () = sentinel.ended(note) => {}
                 () = silent.notified() => return self.registry.lock().forget(visit),

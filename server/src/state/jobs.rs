@@ -142,6 +142,11 @@ impl Jobs {
         }
     }
 
+    pub fn absent(&self, name: &str) -> Vec<u32> {
+        let forming = self.runs_of(name).find(|(_, job)| job.is_forming());
+        forming.map(|(_, job)| job.absent()).unwrap_or_default()
+    }
+
     pub fn messages(&self) -> u64 {
         self.messages_of_ended_runs + self.runs.values().map(|job| job.messages).sum::<u64>()
     }

@@ -108,6 +108,8 @@ fn anchored(address: &str) -> String {
 pub fn looks() -> (u64, u64) {
     let mut arguments = env::args_os();
     let program = arguments.next().unwrap_or_default();
+    let gives_the_rank = |word: &str| word.starts_with('-') && word.contains("rank=");
+    let arguments = arguments.filter(|word| !gives_the_rank(&word.to_string_lossy()));
     let command = (Path::new(&program).file_name(), Vec::from_iter(arguments));
     let differs_within_a_job = |name: &str| {
         let name = name.to_uppercase();

@@ -34,7 +34,6 @@ pub const FROM_ONE: Kind<u32> = kind("a number from 1", |text| parsed(text).map(
 pub const PORT: Kind<u8> = kind("a number from 1 to 255", |text| parsed(text).map(NonZero::get));
 pub const BYTES: Kind<usize> = kind("a count of bytes", |text| parsed(text).map(NonZero::get));
 pub const SWITCH: Kind<bool> = kind("on or off", switch);
-pub const DURATION: Kind<Duration> = kind("a time such as 30, 500ms, 1.5s or 2min", time::duration);
 pub const TIMEOUT: Kind<Option<Duration>> = kind(time::TIMEOUT_SYNTAX, time::timeout);
 pub const TRANSPORT: Kind<Option<TransportKind>> = kind("auto, shm, tcp or rdma", transport);
 pub const CPUS: Kind<CpuSet> = kind("a list of CPUs such as 0,1 or 4-7", cpus);

@@ -7,10 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use farwin_core::time::LONGEST;
 use farwin_core::{Peer, Result, ensure, error};
 use farwin_proto::v1::Origin;
 
-use super::launcher::{PMI, Placement};
+use super::launcher::{BARE, PMI, Placement};
 use super::table::{COORDINATOR, JOB, JOIN_TIMEOUT, RANK, SIZE};
 use super::variables::Variables;
 use super::{identity, pmi};
@@ -37,6 +38,7 @@ impl Launch {
     pub fn read(variables: &Variables) -> Result<Option<Self>> {
         let (given_rank, given_size) = (variables.get(&RANK)?, variables.get(&SIZE)?);
         let (given_job, timeout) = (variables.get(&JOB)?, variables.value(&JOIN_TIMEOUT)?);
+        let timeout = timeout.unwrap_or(LONGEST);
         let mut placement = match (given_rank, given_size) {
             // Ranks that were numbered by hand may come from several of a launcher's jobs.
             (Some(_), Some(size)) => Placement::read(variables)
@@ -108,6 +110,11 @@ impl Launch {
         let (name, launch) =
             placement.filter(is_launchers).map(|it| (it.job, it.launch)).unwrap_or_default();
         let origin = match (launch, &given_job) {
+            // Nothing need listen on such a script's port, so two launches can have the same.
+            (Some(launch), None) if launcher == BARE.name => {
+                let by_hand = by_hand(size, timeout);
+                Origin { launch: identity::digest((launch, by_hand.launch)), ..by_hand }
+            }
             (Some(launch), _) => Origin { launch: identity::digest(launch), ..Origin::default() },
             (None, Some(_)) => Origin::default(),
             (None, None) => by_hand(size, timeout),

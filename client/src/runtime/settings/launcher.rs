@@ -19,8 +19,8 @@ pub struct Placement {
     pub(super) launch: Option<String>,
 }
 
-struct Launcher {
-    name: &'static str,
+pub struct Launcher {
+    pub name: &'static str,
     /// Whether the variables below, if they are set, are this launcher's word on this process.
     applies: fn(&Variables) -> bool,
     rank: &'static str,
@@ -147,7 +147,7 @@ const PMIX: Launcher = Launcher {
 };
 
 /// DeepSpeed, Kubeflow and many scripts. So common a name may also mean something else.
-const BARE: Launcher = Launcher {
+pub const BARE: Launcher = Launcher {
     name: "the launcher that set RANK",
     applies: |variables| variables.count("RANK").is_some(),
     rank: "RANK",

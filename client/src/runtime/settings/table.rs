@@ -69,8 +69,9 @@ settings! {
     SIZE: u32 = kinds::FROM_ONE;
     /// The job's name, in place of the launcher's
     JOB: String = kinds::TEXT;
-    /// How long a rank waits for the coordinator and the other ranks
-    JOIN_TIMEOUT: Duration = kinds::DURATION, default "120s";
+    /// How long a rank waits for the coordinator and the other ranks. `farwin run` sees its ranks
+    /// end, so there the default is off
+    JOIN_TIMEOUT: Option<Duration> = kinds::TIMEOUT, default "120s";
     /// How long a peer or the coordinator may be silent before calls that need it fail. Without
     /// it, a process is waited for until it ends or its host has been silent for 120 s
     PEER_TIMEOUT: Option<Duration> = kinds::TIMEOUT;

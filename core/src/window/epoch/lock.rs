@@ -109,6 +109,7 @@ impl Window {
 
     /// Orders this thread's loads and stores of window memory with those of others.
     pub fn sync(&self) {
+        super::await_asked_lock();
         // A program that spins on this may wait for the reply to something that is held back.
         if !self.is_all_mapped {
             self.engine().push(&mut self.engine().lock());
@@ -178,7 +179,7 @@ impl Window {
         let request = Request::Lock { kind, seated: self.word(target).is_some(), yields };
         self.request(&mut state, target, request)?;
         if target.control.is_none() {
-            self.note_asked(target);
+            self.note_asked(state, target);
             return Ok(());
         }
         let granted = self.await_lock(&mut state, target);

@@ -39,12 +39,15 @@ int main(int argc, char **argv) {
         do write_in_every_way(win);
         while (MPI_Wtime() < until);
         write_in_every_way(win);
+        if ((MPI_Get(source, 8, MPI_CHAR, 0, 0, 8, MPI_CHAR, win) | MPI_Win_flush(0, win)) == MPI_SUCCESS)
+            puts("a get from freed memory succeeded"), fflush(stdout);
         _exit(0);
     }
 
     usleep(100000);
     if (is_amid) kill(other, SIGSTOP);
-    CHECK(MPI_Win_free(&win) != MPI_SUCCESS && win == MPI_WIN_NULL);
+    FAILS(strcmp(argv[3], "hint") ? MPI_ERR_PROC_ABORTED : MPI_ERR_OTHER, MPI_Win_free(&win));
+    CHECK(win == MPI_WIN_NULL);
     memset(memory, 0, BYTES);
     /* Only a rank that is in the middle of a write has to end. */
     CHECK(is_amid || kill(other, 0) == 0);

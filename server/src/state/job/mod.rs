@@ -87,6 +87,10 @@ impl Job {
         self.seats.get(&rank).filter(|seat| seat.reach == Reach::Answers).map(|seat| &seat.member)
     }
 
+    pub fn absent(&self) -> Vec<u32> {
+        (0..self.size).filter(|rank| !self.seats.contains_key(rank)).collect()
+    }
+
     pub fn has_holders(&self) -> bool {
         self.seats.values().any(|seat| seat.reach == Reach::Answers)
     }
@@ -204,8 +208,7 @@ impl Job {
                 return self.send(vec![rank], Answer::Sighting(sighting), effects);
             }
             (Phase::Forming, Some(Kind::GiveUp(_))) => {
-                let absent = (0..self.size).filter(|rank| !self.seats.contains_key(rank));
-                return self.dissolve(&Refusal::NeverArrived(absent.collect()), effects);
+                return self.dissolve(&Refusal::NeverArrived(self.absent()), effects);
             }
             // It crossed the start on the wire.
             (Phase::Running, Some(Kind::GiveUp(_))) => Ok(()),
