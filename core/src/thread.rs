@@ -28,8 +28,11 @@ pub fn spawn<T: Send + 'static>(
 
 /// Whether the program has any thread but the caller. If that cannot be told, it may have.
 pub(crate) fn has_others() -> bool {
+    // The program's threads inherit its name, which may start as farwin's do.
+    let program = std::fs::read("/proc/self/comm").unwrap_or_default();
     let is_the_programs = |task: &std::fs::DirEntry| {
-        std::fs::read(task.path().join("comm")).is_ok_and(|name| !name.starts_with(b"farwin-"))
+        let name = std::fs::read(task.path().join("comm"));
+        name.is_ok_and(|name| name == program || !name.starts_with(b"farwin-"))
     };
     let tasks = std::fs::read_dir("/proc/self/task");
     tasks.map_or(true, |tasks| tasks.flatten().filter(is_the_programs).count() != 1)

@@ -68,7 +68,8 @@ async fn another_protocol_version_is_refused_with_both_numbers() {
     let join = Join { protocol_version: 7, ..Join::default() };
     let status = refusal(Some("Bearer secret"), Kind::Join(join)).await;
     assert_eq!(status.code(), Code::FailedPrecondition);
-    assert!(status.message().contains("version 7 and the coordinator version 1"), "{status}");
+    let both = format!("version 7 and the coordinator version {}", farwin_proto::PROTOCOL_VERSION);
+    assert!(status.message().contains(&both), "{status}");
 }
 
 #[tokio::test]

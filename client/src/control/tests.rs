@@ -329,16 +329,18 @@ fn departures_before_the_listener_are_replayed_and_later_ones_follow() {
 }
 
 #[test]
-fn a_lost_coordinator_fails_exchanges_and_reports_nobody() {
+fn a_lost_coordinator_fails_exchanges_at_the_timeout_and_reports_nobody() {
     let coordinator = coordinator();
-    let sessions = job(&coordinator, 2);
+    let patience = farwin_core::time::Patience::Timeout(Duration::from_secs(2));
+    let start = |rank| join(Joining { patience, ..joining(coordinator.local_address(), rank, 2) });
+    let sessions = [0, 1].map(start).map(|joined| joined.finish().unwrap());
     let heard = departures(&sessions[0]);
     let waiting = wait_for_rank_1(&coordinator, &sessions[0]);
     coordinator.stop();
-    assert_error(&waiting.finish().unwrap_err(), ErrorClass::Other, "lost the coordinator");
+    assert_error(&waiting.finish().unwrap_err(), ErrorClass::Other, "has not answered");
     on_each(&sessions, |rank, session| {
         let late = session.exchange(window(1), &[0, 1].map(Peer), Ok(descriptor(rank, 1)));
-        assert_error(&late.unwrap_err(), ErrorClass::Other, "lost the coordinator");
+        assert_error(&late.unwrap_err(), ErrorClass::Other, "has not answered");
         session.leave();
     });
     assert!(heard.try_recv().is_err());

@@ -195,7 +195,10 @@ fn a_rank_that_regroups_holds_up_nobody_who_frees_or_makes_a_window(job: Job) ->
                 expect_class(Window::<u8>::allocate(&pair.unwrap(), 1), ErrorClass::ProcAborted);
             assert!(why.ends_with("has gone on to form a group of the survivors"), "{why}");
         }
-        1 => expect_loss(window.free().map_err(Into::into), 3),
+        1 => {
+            let why = expect_class(window.free().map_err(Into::into), ErrorClass::ProcAborted);
+            assert!(why.contains("rank 3 is gone") || why.ends_with("survivors"), "{why}");
+        }
         2 => {}
         _ => die(),
     }

@@ -357,6 +357,10 @@ impl Roster {
         }
     }
 
+    pub fn has_told_of_any(&self) -> bool {
+        self.members.iter().any(|member| member.is_told.get())
+    }
+
     /// Fails if one of `peers` is gone and no call has said so. This one then has, of all of them.
     pub fn check_told(&self, peers: &[Peer]) -> Result<()> {
         let untold = peers.iter().filter(|peer| !self.members[peer.index()].is_told.get());

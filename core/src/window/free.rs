@@ -40,7 +40,7 @@ impl Window {
     /// Releases the window, and blocks until every rank has done so or is gone. It stops waiting at
     /// the window's timeout, which is an error, and if a rank that still has the window waits for
     /// this one among the survivors. It also fails if a rank was gone before it had released the
-    /// window, and no call has said so.
+    /// window, and no call has said so, or if it stopped waiting and knows of no loss.
     ///
     /// Whatever it returns, the window is empty and opens no epoch, and no rank writes to memory that
     /// is [returned](Afterwards::Returned).
@@ -69,6 +69,11 @@ impl Window {
             Err(_) => self.group().peers().to_vec(),
         };
         let told = state.protocol.roster.check_told(&lost);
+        // A program that knows of a loss expects others to go on to the survivors.
+        let is_expected = |error: &Error| {
+            error.class() != ErrorClass::Timeout && state.protocol.roster.has_told_of_any()
+        };
+        let waited = waited.or_else(|error| if is_expected(&error) { Ok(()) } else { Err(error) });
         drop(state);
 
         if memory == Afterwards::Returned && !lost.is_empty() {
@@ -76,9 +81,7 @@ impl Window {
         }
         self.targets.iter_mut().for_each(Target::empty);
         engine.give_back_reclaimed();
-        told.and(
-            waited.or_else(|it| if it.class() == ErrorClass::Timeout { Err(it) } else { Ok(()) }),
-        )
+        told.and(waited)
     }
 
     /// Ends this rank's use of the window, without waiting for the others to.

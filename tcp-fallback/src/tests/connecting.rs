@@ -162,6 +162,7 @@ fn a_silent_address_does_not_hold_up_the_next() {
 fn an_address_that_never_accepts_is_given_up() {
     let mut job = Job::new(2);
     job[0].transport.connector.patience.connection = Duration::from_millis(50);
+    job[0].transport.connector.patience.host = Duration::from_millis(700);
     let _hole = black_hole(mislead(&mut job, &[ELSEWHERE]));
     assert!(!job[0].send(1, b"?"));
     assert!(job.loss(0, 1).contains("no answer in time"));

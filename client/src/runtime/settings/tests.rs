@@ -49,7 +49,8 @@ fn times_are_read_with_or_without_a_unit() {
         let timeout = launch(&[HYDRA, &format!("FARWIN_JOIN_TIMEOUT={text}")]).timeout;
         assert_eq!(timeout, Duration::from_millis(millis), "{text}");
     }
-    for text in ["nan", "inf", "0", "-1", "s", "3 weeks", "１"] {
+    assert_eq!(launch(&[HYDRA, "FARWIN_JOIN_TIMEOUT=off"]).timeout, farwin_core::time::LONGEST);
+    for text in ["nan", "inf", "-1", "s", "3 weeks", "１"] {
         assert_refused(&[&format!("FARWIN_JOIN_TIMEOUT={text}")], "FARWIN_JOIN_TIMEOUT is");
     }
 }
