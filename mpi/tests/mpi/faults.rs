@@ -113,7 +113,9 @@ fn across(
     outcome
 }
 
-const CUT: &str = "nft 'add table ip cut; add chain ip cut inward { type filter hook input priority 0; policy drop; }'";
+const CUT: &str = "nft 'add table ip cut
+    add chain ip cut inward { type filter hook input priority 0; policy drop; }
+    add chain ip cut outward { type filter hook output priority 0; policy drop; }'";
 
 fn outlasts(cut: Duration) {
     let (hosts, folder) = (Hosts::new(2), scratch());
