@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use super::transfer::{Address, SendMode, start_send};
 use super::{Communicator, MESSAGE_LANE, Watch};
-use crate::datatype::Buffer;
+use crate::datatype::{Buffer, Stream};
 use crate::engine::{Engine, State};
 use crate::inspect::{Call, Subject};
-use crate::memory::zeroed_bytes;
-use crate::protocol::{Envelope, Pattern, Progress, TransferId};
-use crate::transport::Span;
+use crate::protocol::{Address, Envelope, Pattern, Progress, SendMode, TransferId};
 use crate::{Group, Result, error};
 
 /// What is known of a message that has arrived.
@@ -43,8 +40,6 @@ pub struct Pending {
     is_wildcard: bool,
     call: Call,
     capacity: usize,
-    /// Data that is not one block travels packed.
-    packed: Vec<u8>,
 }
 
 enum PendingState {
@@ -53,7 +48,7 @@ enum PendingState {
 }
 
 impl Communicator {
-    /// Starts to send `data`.
+    /// Starts to send `data`. It never waits for the receiver.
     ///
     /// # Safety
     ///
@@ -65,23 +60,17 @@ impl Communicator {
         tag: i32,
         mode: SendMode,
     ) -> Result<Pending> {
-        let (engine, len) = (self.engine(), data.size()?);
+        // SAFETY: the caller's promise. `pending` removes the transfer, which has the stream.
+        let (engine, data) = (self.engine(), unsafe { Stream::new(data) }?);
         let address =
             Address { context: self.lane(MESSAGE_LANE), to: self.correspondents().peer(to)?, tag };
-        let mut pending = self.pending("send", len);
-        let start = match data.block() {
-            Some(start) => start,
-            None => {
-                // SAFETY: the caller's promise.
-                pending.packed = unsafe { data.pack() }?;
-                pending.packed.as_mut_ptr()
-            }
-        };
+        let mut pending = self.pending("send", data.left());
         crate::window::await_asked_lock();
         let mut state = engine.lock();
-        // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
-        let sending = unsafe { start_send(engine, &mut state, address, Span { start, len }, mode) };
-        if let Some(id) = sending? {
+        let State { links, protocol, .. } = &mut *state;
+        if let Some(id) =
+            protocol.mailbox.send((address, mode, data), links, &mut protocol.roster)?
+        {
             pending.state = PendingState::Running(id);
         }
         engine.push(&mut state);
@@ -99,26 +88,14 @@ impl Communicator {
         source: Option<usize>,
         tag: Option<i32>,
     ) -> Result<Pending> {
-        let (pattern, len) = (self.pattern(source, tag)?, data.size()?);
-        let mut pending = self.pending("receive", len);
+        // SAFETY: as for a send.
+        let (pattern, into) = (self.pattern(source, tag)?, unsafe { Stream::new(data) }?);
+        let mut pending = self.pending("receive", into.left());
         pending.is_wildcard = source.is_none();
-        let start = match data.block() {
-            Some(start) => start,
-            None => {
-                pending.packed = zeroed_bytes(len)?;
-                pending.packed.as_mut_ptr()
-            }
-        };
         crate::window::await_asked_lock();
         let mut state = self.engine().lock();
         let protocol = &mut state.protocol;
-        // SAFETY: the caller's promise, or else `pending` owns the bytes. It removes the transfer.
-        let id =
-            unsafe { protocol.mailbox.receive(pattern, Span { start, len }, &mut protocol.roster) };
-        if !pending.packed.is_empty() {
-            // SAFETY: the caller's promise.
-            unsafe { protocol.mailbox.unpack_on_arrival(id, Span { start, len }, data) };
-        }
+        let id = protocol.mailbox.receive(pattern, into, &mut protocol.roster);
         pending.state = PendingState::Running(id);
         self.engine().push(&mut state);
         Ok(pending)
@@ -167,7 +144,6 @@ impl Communicator {
             is_wildcard: false,
             call: Call::new(call, Subject::Communicator(self.team.context)),
             capacity,
-            packed: Vec::new(),
         }
     }
 }

@@ -5,7 +5,6 @@ mod inter;
 mod message;
 mod parts;
 mod team;
-mod transfer;
 mod watch;
 
 use std::sync::Arc;
@@ -13,12 +12,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 
+pub use crate::protocol::SendMode;
 pub use inter::Bridge;
 pub use message::{Outcome, Pending, Status};
 pub use team::Team;
 pub(crate) use team::doublings;
-pub use transfer::SendMode;
-pub use watch::Watch;
+pub use watch::{Bound, Watch};
 
 use crate::engine::Engine;
 use crate::inspect::{Call, Meeting, Subject};

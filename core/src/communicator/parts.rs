@@ -4,8 +4,7 @@
 //! in its own part already.
 
 use super::team::{Steps, Team, doublings};
-use crate::datatype::Buffer;
-use crate::memory::zeroed_bytes;
+use crate::datatype::{Buffer, Stream};
 use crate::{Result, ensure, error};
 
 impl Team {
@@ -15,13 +14,22 @@ impl Team {
     ///
     /// `data` is readable on the root, and writable elsewhere.
     pub unsafe fn broadcast_buffer(&self, data: Buffer<'_>, root: usize) -> Result<()> {
-        if self.rank != root {
-            // SAFETY: the caller's promise.
-            return unsafe { data.fill(|bytes| self.broadcast(bytes, root)) };
-        }
-        let mut steps = self.steps();
+        let _call = self.call("broadcast").enter();
+        let (size, mut steps) = (self.group.size(), self.steps());
+        self.check_root(root)?;
+        // A binomial tree, in which a position's parent is the position without its lowest bit.
+        let position = (self.rank + size - root) % size;
+        let lowest_bit =
+            if position == 0 { usize::MAX } else { position & position.wrapping_neg() };
         // SAFETY: the caller's promise.
-        unsafe { data.read(|bytes| steps.send_down(bytes, self.group.size())) }?;
+        unsafe {
+            if position != 0 {
+                steps.receive_part((position - lowest_bit + root) % size, data)?;
+            }
+            for distance in doublings(lowest_bit.min(size - position)).rev() {
+                steps.send_part((self.rank + distance) % size, data)?;
+            }
+        }
         steps.finish()
     }
 
@@ -43,11 +51,11 @@ impl Team {
             if self.rank == root {
                 self.check_parts(parts)?;
                 for from in self.others() {
-                    parts[from].fill(|bytes| steps.receive(from, bytes))?;
+                    steps.receive_part(from, parts[from])?;
                 }
                 mine.map_or(Ok(()), |mine| copy_own(mine, parts[root]))?;
             } else {
-                mine.ok_or_else(only_root_in_place)?.read(|bytes| steps.send(root, bytes))?;
+                steps.send_part(root, mine.ok_or_else(only_root_in_place)?)?;
             }
         }
         steps.finish()
@@ -71,11 +79,11 @@ impl Team {
             if self.rank == root {
                 self.check_parts(parts)?;
                 for to in self.others() {
-                    parts[to].read(|bytes| steps.send(to, bytes))?;
+                    steps.send_part(to, parts[to])?;
                 }
                 mine.map_or(Ok(()), |mine| copy_own(parts[root], mine))?;
             } else {
-                mine.ok_or_else(only_root_in_place)?.fill(|bytes| steps.receive(root, bytes))?;
+                steps.receive_part(root, mine.ok_or_else(only_root_in_place)?)?;
             }
         }
         steps.finish()
@@ -94,27 +102,17 @@ impl Team {
         self.check_parts(parts)?;
         let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
         // Bruck's algorithm: the parts gather in the order that starts with this rank's own.
-        let rotated = || parts[rank..].iter().chain(&parts[..rank]);
-        let mut starts = vec![0usize];
-        for part in rotated() {
-            starts.push(part.size()?.saturating_add(starts[starts.len() - 1]));
-        }
-        let mut all = zeroed_bytes(starts[size])?;
+        let rotated = [&parts[rank..], &parts[..rank]].concat();
         // SAFETY: the caller's promise.
-        let own = unsafe {
-            let own = mine.map_or(Ok(()), |mine| copy_own(mine, parts[rank]));
-            parts[rank].copy_to(Buffer::bytes(all.as_mut_ptr(), starts[1]), starts[1]);
-            own
-        };
+        let own = mine.map_or(Ok(()), |mine| unsafe { copy_own(mine, parts[rank]) });
         for distance in doublings(size) {
             let count = distance.min(size - distance);
-            let (known, rest) = all[..starts[distance + count]].split_at_mut(starts[distance]);
             let (to, from) = ((rank + size - distance) % size, (rank + distance) % size);
-            steps.exchange(Some((to, &known[..starts[count]])), Some((from, rest)))?;
-        }
-        for (part, bounds) in rotated().zip(starts.windows(2)).skip(1) {
-            // SAFETY: the caller's promise, and the part's size was accepted above.
-            unsafe { part.unpack(&all[bounds[0]..bounds[1]]) };
+            // SAFETY: the caller's promise, and the streams do not outlive the exchange.
+            let (known, new) = unsafe {
+                (Stream::joined(&rotated[..count])?, Stream::joined(&rotated[distance..][..count])?)
+            };
+            steps.exchange_streams(Some((to, known)), Some((from, new)))?;
         }
         own.and(steps.finish())
     }
@@ -139,10 +137,11 @@ impl Team {
         unsafe {
             for partner in partners.filter(|&partner| partner != rank) {
                 let part = incoming[partner];
-                match outgoing {
-                    Some(parts) => parts[partner].read(|sent| steps.trade(partner, sent, part)),
-                    None => steps.trade(partner, &part.pack()?, part),
-                }?;
+                let kept = if outgoing.is_none() { part.pack()? } else { Vec::new() };
+                let sent =
+                    outgoing.map_or(Buffer::bytes(kept.as_ptr(), kept.len()), |it| it[partner]);
+                let (sent, into) = (Stream::new(sent)?, Stream::new(part)?);
+                steps.exchange_streams(Some((partner, sent)), Some((partner, into)))?;
             }
             outgoing.map_or(Ok(()), |parts| copy_own(parts[rank], incoming[rank]))?;
         }
@@ -163,30 +162,22 @@ impl Team {
 impl Steps<'_> {
     /// # Safety
     ///
-    /// `into` is writable.
-    unsafe fn trade(&mut self, partner: usize, sent: &[u8], into: Buffer<'_>) -> Result<()> {
+    /// `part` is readable.
+    unsafe fn send_part(&mut self, to: usize, part: Buffer<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { into.fill(|bytes| self.exchange(Some((partner, sent)), Some((partner, bytes)))) }
+        self.exchange_streams(Some((to, unsafe { Stream::new(part) }?)), None)
+    }
+
+    /// # Safety
+    ///
+    /// `part` is writable.
+    unsafe fn receive_part(&mut self, from: usize, part: Buffer<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.exchange_streams(None, Some((from, unsafe { Stream::new(part) }?)))
     }
 }
 
 impl Buffer<'_> {
-    /// Gives `reader` the packed data.
-    ///
-    /// # Safety
-    ///
-    /// The buffer is readable.
-    unsafe fn read(&self, reader: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.block(), self.size()?) {
-                (_, 0) => reader(&[]),
-                (Some(start), size) => reader(std::slice::from_raw_parts(start, size)),
-                (None, _) => reader(&self.pack()?),
-            }
-        }
-    }
-
     /// Lets `writer` read and change the packed data.
     ///
     /// # Safety

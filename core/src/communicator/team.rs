@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::transfer::{Address, SendMode, start_send};
+use crate::datatype::{Buffer, Stream};
 use crate::engine::{Engine, State};
 use crate::inspect::{Call, Meeting, Subject};
 use crate::memory::zeroed_bytes;
-use crate::protocol::{Pattern, Progress};
-use crate::transport::Span;
+use crate::protocol::{Address, Pattern, Progress, Protocol, SendMode};
 use crate::{Context, Error, Group, Result, ensure, error};
 
 /// Ranks that make the same collective calls in the same order, under a context of their own.
@@ -58,18 +57,8 @@ impl Team {
 
     /// Copies the root's `data` to every member's.
     pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
-        let _call = self.call("broadcast").enter();
-        let (size, mut steps) = (self.group.size(), self.steps());
-        self.check_root(root)?;
-        // A binomial tree, in which a position's parent is the position without its lowest bit.
-        let position = (self.rank + size - root) % size;
-        let lowest_bit =
-            if position == 0 { usize::MAX } else { position & position.wrapping_neg() };
-        if position != 0 {
-            steps.receive((position - lowest_bit + root) % size, data)?;
-        }
-        steps.send_down(data, lowest_bit.min(size - position))?;
-        steps.finish()
+        // SAFETY: the slice is borrowed for the call.
+        unsafe { self.broadcast_buffer(Buffer::bytes(data.as_mut_ptr(), data.len()), root) }
     }
 
     /// Fills `all` with every member's `mine`, by rank.
@@ -173,22 +162,31 @@ impl Steps<'_> {
         self.exchange(Some((to, data)), None)
     }
 
-    /// Sends to this rank's children in a binomial tree, whose subtree has `ranks` ranks.
-    pub fn send_down(&mut self, data: &[u8], ranks: usize) -> Result<()> {
-        let (rank, size) = (self.team.rank, self.team.group.size());
-        doublings(ranks).rev().try_for_each(|distance| self.send((rank + distance) % size, data))
-    }
-
     pub fn receive(&mut self, from: usize, data: &mut [u8]) -> Result<()> {
         self.exchange(None, Some((from, data)))
     }
 
-    /// Sends to one rank while receiving from another. It fails as soon as any member is gone,
-    /// because the rank waited for may itself be waiting for that one.
     pub fn exchange(
         &mut self,
         send: Option<(usize, &[u8])>,
         receive: Option<(usize, &mut [u8])>,
+    ) -> Result<()> {
+        // SAFETY: the slices are borrowed for longer than the streams live.
+        let (send, receive) = unsafe {
+            (
+                send.map(|(to, data)| (to, Stream::block(data.as_ptr(), data.len()))),
+                receive.map(|(from, data)| (from, Stream::block(data.as_mut_ptr(), data.len()))),
+            )
+        };
+        self.exchange_streams(send, receive)
+    }
+
+    /// Sends to one rank while receiving from another, and drops the streams. It fails as soon as any
+    /// member is gone, because the rank waited for may itself be waiting for that one.
+    pub fn exchange_streams(
+        &mut self,
+        send: Option<(usize, Stream)>,
+        receive: Option<(usize, Stream)>,
     ) -> Result<()> {
         let &Team { ref engine, ref group, context, tag, .. } = self.team;
         crate::window::await_asked_lock();
@@ -198,24 +196,18 @@ impl Steps<'_> {
             state.records.enter_collective(context);
         }
         state.protocol.roster.check_all_serve(group)?;
-        let expected = receive.as_ref().map_or(0, |(_, data)| data.len());
+        let expected = receive.as_ref().map_or(0, |(_, data)| data.left());
         let mut transfers = [None, None];
+        let State { links, protocol: Protocol { mailbox, roster, .. }, .. } = &mut *state;
         if let Some((to, data)) = send {
             let address = Address { context, to: group.peers()[to], tag };
-            let data = Span { start: data.as_ptr().cast_mut(), len: data.len() };
-            // SAFETY: the transfer is removed below, before the borrow ends.
-            transfers[0] =
-                unsafe { start_send(engine, &mut state, address, data, SendMode::Standard) }?;
-            engine.push(&mut state);
+            transfers[0] = mailbox.send((address, SendMode::Standard, data), links, roster)?;
         }
-        if let Some((from, data)) = receive {
+        if let Some((from, into)) = receive {
             let pattern = Pattern { context, source: Some(group.peers()[from]), tag: Some(tag) };
-            let (into, protocol) =
-                (Span { start: data.as_mut_ptr(), len: data.len() }, &mut state.protocol);
-            // SAFETY: as for the send.
-            transfers[1] =
-                Some(unsafe { protocol.mailbox.receive(pattern, into, &mut protocol.roster) });
+            transfers[1] = Some(mailbox.receive(pattern, into, roster));
         }
+        engine.push(&mut state);
         let received = engine.wait(&mut state, |State { protocol, .. }| {
             let mut received = None;
             for id in transfers.into_iter().flatten() {

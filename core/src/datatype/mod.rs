@@ -6,6 +6,7 @@ mod cursor;
 mod scalar;
 mod section;
 mod shape;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub(crate) use cursor::{Cursor, Run, RunList};
 pub use scalar::Scalar;
 pub use section::Section;
 use shape::Shape;
+pub(crate) use stream::Stream;
 
 use crate::{Error, Result, error};
 

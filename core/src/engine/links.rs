@@ -1,7 +1,8 @@
 //! The transports, and which of them leads to each peer.
 
 use super::Guests;
-use crate::protocol::{Protocol, Roster};
+use crate::datatype::Stream;
+use crate::protocol::{Carrier, Protocol, Roster};
 use crate::transport::{Capabilities, Events, Post, Transport, TransportKind};
 use crate::wire::{MAX_HEADER, MAX_MESSAGE, Message};
 use crate::{Peer, Result};
@@ -156,7 +157,7 @@ impl Links {
     #[inline]
     pub fn push(&mut self, protocol: &mut Protocol) -> bool {
         let mut moved = false;
-        if !protocol.roster.outbox.is_empty() || protocol.mailbox.has_streams() {
+        if !protocol.roster.outbox.is_empty() || protocol.mailbox.has_queued() {
             while self.send_waiting(protocol) {
                 moved = true;
             }
@@ -215,20 +216,7 @@ impl Links {
     }
 
     fn send_waiting(&mut self, protocol: &mut Protocol) -> bool {
-        let streamed = protocol.mailbox.stream(|peer, receive, data| {
-            if protocol.roster.is_gone(peer) {
-                return 0;
-            }
-            let data = &data[..data.len().min(self.payload_limit(peer))];
-            let sent = self.try_send(
-                &mut protocol.roster,
-                peer,
-                &Message::Data { receive, data },
-                0,
-                |_| {},
-            );
-            if sent == Ok(true) { data.len() } else { 0 }
-        });
+        let streamed = protocol.mailbox.send_queued(self, &mut protocol.roster);
         protocol.roster.outbox.drain(|peer, bytes| {
             let too_long = || (peer, "it asked for more than a message can hold".into());
             match self.routes.get(peer.index()).copied().flatten() {
@@ -262,6 +250,29 @@ impl Links {
         let delivered = !self.own_messages.is_empty();
         self.own_messages.clear();
         streamed || delivered
+    }
+}
+
+impl Carrier for Links {
+    #[inline]
+    fn limit(&mut self, peer: Peer) -> usize {
+        self.payload_limit(peer)
+    }
+
+    #[inline]
+    fn carry(
+        &mut self,
+        roster: &mut Roster,
+        to: Peer,
+        message: &Message<'_>,
+        data: &mut Stream,
+        len: usize,
+    ) -> bool {
+        let left = data.left();
+        let is_sent = self.try_send(roster, to, message, len, |out| data.read(out)) == Ok(true);
+        // A link that has just broken takes a message without asking for its bytes.
+        data.truncate(if is_sent { left - len } else { left });
+        is_sent
     }
 }
 

@@ -321,9 +321,15 @@ impl Engine {
     /// Records that this thread waits for `members` while it is in `call`.
     pub(crate) fn await_coordinator<T>(&self, members: &Group, call: impl FnOnce() -> T) -> T {
         crate::window::await_asked_lock();
-        self.lock().records.waits.current().members = Some(members.clone());
-        let outcome = call();
-        self.lock().records.waits.end();
+        let mut state = self.lock();
+        state.records.waits.current().members = Some(members.clone());
+        let protocol = &mut state.protocol;
+        if protocol.mailbox.receipts.block(&mut protocol.roster) {
+            self.push(&mut state);
+        }
+        let outcome = MutexGuard::unlocked(&mut state, call);
+        state.protocol.mailbox.receipts.unblock();
+        state.records.waits.end();
         outcome
     }
 

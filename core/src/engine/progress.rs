@@ -121,6 +121,8 @@ impl Engine {
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
         self.enter(state);
+        let protocol = &mut state.protocol;
+        protocol.mailbox.receipts.block(&mut protocol.roster);
         let mut waiting = Waiting::default();
         let outcome = loop {
             let worked = self.drive(state);
@@ -140,6 +142,7 @@ impl Engine {
             }
             self.pause(state, worked, &mut waiting);
         };
+        state.protocol.mailbox.receipts.unblock();
         if waiting.is_recorded {
             state.records.waits.end();
         }
@@ -171,6 +174,10 @@ impl Engine {
         self.enter(&mut state);
         let worked = self.drive(&mut state);
         let outcome = check(&mut state);
+        let protocol = &mut state.protocol;
+        if matches!(outcome, Ok(None)) && protocol.mailbox.receipts.relieve(&mut protocol.roster) {
+            self.push(&mut state);
+        }
         self.leave(&mut state);
         drop(state);
         if !worked && matches!(outcome, Ok(None)) {

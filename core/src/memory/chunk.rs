@@ -1,6 +1,7 @@
 //! One memfd of the pool.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, ftruncate, memfd_create};
@@ -65,9 +66,9 @@ impl Chunk {
         Ok(Self { mapping: Heritable::new(&file)?, file })
     }
 
-    /// Gives the pages back now, although neighbours may keep the file mapped for a while.
-    pub fn discard(self) {
+    /// Gives back the pages at these offsets now, although neighbours may have the file mapped.
+    pub fn discard(&self, pages: Range<usize>) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = fallocate(&self.file, flags, 0, self.mapping.span().len as u64);
+        let _ = fallocate(&self.file, flags, pages.start as u64, pages.len() as u64);
     }
 }

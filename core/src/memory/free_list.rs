@@ -2,6 +2,9 @@
 //! stray write by a neighbour cannot corrupt it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+const TRIED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct FreeList {
@@ -12,11 +15,14 @@ pub(super) struct FreeList {
 impl FreeList {
     /// The start of `len` bytes with this alignment.
     pub fn take(&mut self, len: usize, alignment: usize) -> Option<usize> {
-        let (hole_len, hole, start) =
-            self.by_len.range((len, 0)..).find_map(|&(hole_len, hole)| {
-                let start = hole.checked_next_multiple_of(alignment)?;
-                (start - hole <= hole_len - len).then_some((hole_len, hole, start))
-            })?;
+        // Aligning leaves holes that are long enough and never fit, so only a few are tried. Any
+        // that is longer by the alignment fits.
+        let snug = self.by_len.range((len, 0)..).take(TRIED);
+        let roomy = std::iter::once_with(|| self.by_len.range((len + alignment, 0)..)).flatten();
+        let (hole_len, hole, start) = snug.chain(roomy).find_map(|&(hole_len, hole)| {
+            let start = hole.checked_next_multiple_of(alignment)?;
+            (start - hole <= hole_len - len).then_some((hole_len, hole, start))
+        })?;
         self.remove(hole, hole_len);
         self.insert(hole, start - hole);
         self.insert(start + len, hole + hole_len - (start + len));
@@ -36,6 +42,11 @@ impl FreeList {
             (start, len) = (before, before_len + len);
         }
         self.insert(start, len);
+    }
+
+    /// The ranges that have at least `len` bytes.
+    pub fn holes(&self, len: usize) -> impl Iterator<Item = Range<usize>> {
+        self.by_len.range((len, 0)..).map(|&(len, start)| start..start + len)
     }
 
     fn insert(&mut self, start: usize, len: usize) {

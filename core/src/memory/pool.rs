@@ -19,8 +19,10 @@ const FIRST_CHUNK: usize = 1 << 20;
 const GROWTH: usize = 32 << 20;
 /// But by no more than room for this many allocations like the one that makes it grow.
 const MOST_AHEAD: usize = 1024;
-/// Chunks that nothing uses are kept, up to this many bytes, for the next allocation.
+/// Memory that has been freed is kept, up to this many bytes, for the next allocation.
 pub(super) const KEPT_UNUSED: usize = 64 << 20;
+/// Freeing all of a large pool sweeps it this many times.
+const SWEEPS: usize = 64;
 /// Far above any machine, and low enough that sums of sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 60;
 
@@ -57,6 +59,8 @@ struct Arena {
     blocks: usize,
     /// Everything from this address on is still zero.
     untouched: usize,
+    /// About how many of its free bytes still have their pages.
+    stale: usize,
     /// Whether it has a block that was freed, but that a forked child may still read.
     is_bequeathed: bool,
 }
@@ -126,6 +130,7 @@ impl Pool {
             free,
             blocks: 0,
             untouched: 0,
+            stale: 0,
             is_bequeathed: false,
         };
         let block = arena.take(self, len, alignment);
@@ -157,13 +162,20 @@ impl Pool {
                 .give(block.span.start.addr(), block.span.len.next_multiple_of(MIN_ALIGNMENT)),
         }
         arena.blocks -= 1;
+        arena.stale += block.span.len;
         if arena.blocks == 0 {
             let unused: usize = list.iter().filter(|arena| arena.blocks == 0).map(Arena::len).sum();
             if unused > KEPT_UNUSED || list[index].is_bequeathed {
                 let arena = list.remove(index);
                 drop(arenas);
-                self.retire(arena);
+                return self.retire(arena);
             }
+        }
+        // The threshold grows with the pool, since a sweep visits every hole.
+        let (stale, total) =
+            list.iter().fold((0, 0), |sum, it| (sum.0 + it.stale, sum.1 + it.len()));
+        if stale > KEPT_UNUSED.max(total / SWEEPS) {
+            list.iter_mut().filter(|arena| arena.stale > 0).for_each(Arena::sweep);
         }
     }
 
@@ -173,7 +185,7 @@ impl Pool {
         }
         // Otherwise the kernel frees the pages, when the last child has gone.
         if !arena.is_bequeathed {
-            arena.chunk.discard();
+            arena.chunk.discard(0..arena.len());
         }
     }
 
@@ -201,10 +213,24 @@ impl Arena {
         self.chunk.mapping.span().len
     }
 
+    /// Gives the pages of its holes back to the system. A device would go on using pages that it has
+    /// pinned, and a huge page might not be had again, so those stay.
+    fn sweep(&mut self) {
+        self.stale = 0;
+        if self.pin.is_none() && self.huge_page.is_none() {
+            let (base, page) = (self.chunk.mapping.span().start.addr(), rustix::param::page_size());
+            for hole in self.free.holes(2 * page) {
+                let (start, end) = (hole.start - base, hole.end - base);
+                self.chunk.discard(start.next_multiple_of(page)..end - end % page);
+            }
+        }
+    }
+
     fn take(&mut self, pool: &Arc<Pool>, len: usize, alignment: usize) -> Option<Block> {
         let address = self.free.take(len.next_multiple_of(MIN_ALIGNMENT), alignment)?;
         let base = self.chunk.mapping.span().start;
         let is_fresh = address >= self.untouched;
+        self.stale = self.stale.saturating_sub(if is_fresh { 0 } else { len });
         self.untouched = self.untouched.max(address + len);
         self.blocks += 1;
         let forks = self.chunk.mapping.forks();
@@ -291,6 +317,23 @@ mod tests {
         drop(block);
         assert!(pool.arenas.lock().list.is_empty());
         assert!(committed() <= before);
+    }
+
+    #[test]
+    fn the_holes_between_live_blocks_go_back_to_the_system_and_the_blocks_keep_their_bytes() {
+        const LEN: usize = (256 << 10) + 64;
+        let pool = Arc::new(Pool::default());
+        let blocks: Vec<_> = (0..1024).map(|_| allocate(&pool, LEN)).collect();
+        // SAFETY: the blocks are alive, and nothing else reaches them.
+        blocks.iter().for_each(|block| unsafe { block.span().start.write_bytes(7, LEN) });
+        let kept: Vec<_> = blocks.into_iter().step_by(16).collect();
+        let committed = |arena: &Arena| rustix::fs::fstat(&arena.chunk.file).unwrap().st_blocks;
+        let bytes = 512 * pool.arenas.lock().list.iter().map(committed).sum::<i64>() as usize;
+        assert!(bytes < kept.len() * LEN + KEPT_UNUSED + (4 << 20), "{bytes}");
+        for block in kept {
+            // SAFETY: as above.
+            assert!(unsafe { std::slice::from_raw_parts(block.span().start, LEN) } == [7; LEN]);
+        }
     }
 
     #[test]

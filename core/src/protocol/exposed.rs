@@ -18,8 +18,9 @@ pub(crate) enum Exposed {
 #[derive(Default)]
 pub(crate) struct Attached {
     end_by_start: BTreeMap<usize, usize>,
-    /// Regions of no bytes overlap nothing, but can be detached like any other.
-    empty: Vec<usize>,
+    /// Regions of no bytes overlap nothing, but can be detached like any other. This has how many
+    /// there are at each address.
+    empty: BTreeMap<usize, usize>,
 }
 
 impl Exposed {
@@ -69,7 +70,7 @@ impl Attached {
     pub fn attach(&mut self, memory: Span) -> Result<()> {
         let (start, len) = (memory.start.expose_provenance(), memory.len);
         if len == 0 {
-            self.empty.push(start);
+            *self.empty.entry(start).or_default() += 1;
             return Ok(());
         }
         let end = start.checked_add(len).filter(|&end| start != 0 && end <= isize::MAX as usize);
@@ -88,8 +89,9 @@ impl Attached {
     }
 
     pub fn detach(&mut self, start: usize) -> Result<()> {
-        match self.empty.iter().position(|&empty| empty == start) {
-            Some(index) => drop(self.empty.swap_remove(index)),
+        match self.empty.get_mut(&start) {
+            Some(1) => drop(self.empty.remove(&start)),
+            Some(count) => *count -= 1,
             None => ensure!(
                 self.end_by_start.remove(&start).is_some(),
                 Base,

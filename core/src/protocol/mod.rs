@@ -22,10 +22,12 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use exposed::{Attached, Exposed};
 use mailbox::Content;
-pub(crate) use mailbox::{Envelope, Mailbox, Pattern, Progress, TransferId};
+pub use mailbox::SendMode;
+pub(crate) use mailbox::{Address, Carrier, Envelope, Mailbox, Pattern, Progress, TransferId};
 pub(crate) use origin::{Destination, Mark, Origin, Unflushed};
 pub(crate) use pass::Pass;
 use postponed::Postponed;
+pub(crate) use refusals::Outcome;
 use release::Releases;
 pub use roster::unreported;
 pub(crate) use roster::{Need, Needs, Regrouping, Roster};
@@ -193,6 +195,7 @@ impl Protocol {
                 self.mailbox.on_accept(from, send, receive, len)?
             }
             Message::Data { receive, data } => self.mailbox.on_data(from, receive, data)?,
+            Message::Credit { amount } => self.mailbox.on_credit(from, amount)?,
             Message::Nudge => {}
             Message::Probe => roster.tell(from, Message::Nudge),
             Message::Lost { peer } => roster.note_report(from, peer),

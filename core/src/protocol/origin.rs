@@ -1,9 +1,10 @@
 //! A rank as an origin: what it has asked of one target of one window, and not yet seen done.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::Violation;
-use super::refusals::Refusals;
+use super::refusals::{Outcome, Refusals};
 use super::target::MAX_DEFERRED;
 use crate::datatype::{Run, copy_bytes, scatter};
 use crate::wire::{Refusal, Request};
@@ -54,6 +55,8 @@ pub(crate) struct Destination {
     size: usize,
     /// Empty if the data is one block at `base`.
     runs: Vec<Run>,
+    /// Where a refusal goes instead, if the access has a request.
+    outcome: Option<Arc<Outcome>>,
 }
 
 // SAFETY: `new` is promised memory that any thread may write.
@@ -71,14 +74,14 @@ impl Destination {
     /// As for [`new`](Self::new).
     #[inline]
     pub unsafe fn block(start: *mut u8, size: usize) -> Self {
-        Self { base: start, size, runs: Vec::new() }
+        Self { base: start, size, runs: Vec::new(), outcome: None }
     }
 
     /// # Safety
     ///
     /// Any thread may write the runs until the answer has arrived or the target is gone.
     pub unsafe fn new(base: *mut u8, runs: Vec<Run>) -> Self {
-        Self { base, size: runs.iter().map(|run| run.size()).sum(), runs }
+        Self { base, size: runs.iter().map(|run| run.size()).sum(), runs, outcome: None }
     }
 }
 
@@ -137,6 +140,7 @@ impl Origin {
         }
         if request.expects_answer() {
             let destination = destination.unwrap_or_else(Destination::nowhere);
+            let destination = Destination { outcome: Outcome::starting(), ..destination };
             self.awaited_bytes += destination.size;
             self.awaited.push_back(destination);
             self.unflushed = Unflushed::Nothing;
@@ -181,10 +185,8 @@ impl Origin {
         if is_in_epoch && matches!(refusal, Refusal::Locked { .. } | Refusal::Forsaken { .. }) {
             self.barred = Some(error.clone());
         }
-        if answers {
-            self.take_awaited()?;
-        }
-        self.refusals.add(answers.then_some(self.answered), error);
+        let owner = if answers { self.take_awaited()?.outcome } else { None };
+        self.refusals.add(owner, error);
         Ok(())
     }
 

@@ -27,6 +27,7 @@ impl Postponed {
                 message,
                 Message::Probe
                     | Message::Nudge
+                    | Message::Credit { .. }
                     | Message::Abort { .. }
                     | Message::Lost { .. }
                     | Message::Signal {

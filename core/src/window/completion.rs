@@ -7,10 +7,10 @@ use std::sync::atomic::fence;
 use smallvec::SmallVec;
 
 use super::{Target, Window};
-use crate::communicator::Watch;
+use crate::communicator::{Bound, Watch};
 use crate::engine::{Engine, Link, Locked, State};
 use crate::inspect::{Call, Subject};
-use crate::protocol::{Mark, Unflushed};
+use crate::protocol::{Mark, Origin, Outcome, Unflushed};
 use crate::wire::{Message, Request};
 use crate::{Context, Peer, Result};
 
@@ -24,7 +24,13 @@ pub(super) enum Completion {
 
 /// Stands for one access. It is complete when the buffers are free and fetched data is in them. It
 /// may outlive its epoch and window.
-pub struct Ticket(Option<(Arc<Engine>, Goal)>);
+pub struct Ticket(Option<Awaited>);
+
+struct Awaited {
+    engine: Arc<Engine>,
+    goal: Goal,
+    outcome: Arc<Outcome>,
+}
 
 #[derive(Clone, Copy)]
 struct Goal {
@@ -32,38 +38,45 @@ struct Goal {
     peer: Peer,
     link: Option<Link>,
     mark: Mark,
-    reports: Reports,
-}
-
-/// Which of the target's refusals fail a goal.
-#[derive(Clone, Copy)]
-enum Reports {
-    Any,
-    /// Those of the answers after this one.
-    Own(u64),
-    Nothing,
 }
 
 impl Goal {
-    /// An error means that nothing will touch the buffers again either.
-    #[inline]
-    fn check(&self, State { links, protocol, .. }: &mut State) -> Result<Option<()>> {
+    /// Once it is reached, gives what `report` finds. An error means that nothing will touch the
+    /// buffers again either.
+    #[inline(always)]
+    fn check_with(
+        &self,
+        State { links, protocol, .. }: &mut State,
+        report: impl FnOnce(Option<&mut Origin>) -> Result<()>,
+    ) -> Result<Option<()>> {
         // A window is released only after all its accesses.
-        let Some(origin) = protocol.windows.find(self.window, self.peer) else {
-            return Ok(Some(()));
-        };
-        if origin.is_answered(self.mark)
-            && self.link.is_none_or(|link| links.has_completed(link, self.mark.transfers))
-        {
-            return match self.reports {
-                Reports::Any => origin.refusals.report_any().map(Some),
-                Reports::Own(after) => {
-                    origin.refusals.report_own(after, self.mark.answers).map(Some)
-                }
-                Reports::Nothing => Ok(Some(())),
-            };
+        let origin = protocol.windows.find(self.window, self.peer);
+        let is_reached = origin.as_ref().is_none_or(|origin| {
+            origin.is_answered(self.mark)
+                && self.link.is_none_or(|link| links.has_completed(link, self.mark.transfers))
+        });
+        match is_reached {
+            true => report(origin).map(Some),
+            false => protocol.roster.check_serves(self.peer).map(|()| None),
         }
-        protocol.roster.check_serves(self.peer).map(|()| None)
+    }
+
+    /// For a call that completes all accesses.
+    #[inline]
+    fn check(&self, state: &mut State) -> Result<Option<()>> {
+        self.check_with(state, |origin| origin.map_or(Ok(()), |it| it.refusals.report_any()))
+    }
+}
+
+impl Awaited {
+    fn check(&self, state: &mut State) -> Result<Option<()>> {
+        self.goal.check_with(state, |_| self.outcome.report())
+    }
+
+    /// Waits within the window's timeout.
+    fn wait(&self, check: impl FnMut(&mut State) -> Result<Option<()>>) -> Result<()> {
+        let _call = Call::new("wait", Subject::Window(self.goal.window)).enter();
+        self.engine.wait(&mut self.engine.lock(), check)
     }
 }
 
@@ -73,29 +86,34 @@ impl Ticket {
 
     /// Blocks until it is complete.
     pub fn wait(&self) -> Result<()> {
-        let Some((engine, goal)) = &self.0 else { return Ok(()) };
-        let _call = Call::new("wait", Subject::Window(goal.window)).enter();
-        engine.wait(&mut engine.lock(), |state| goal.check(state))
+        self.0.as_ref().map_or(Ok(()), |it| it.wait(|state| it.check(state)))
     }
 
     /// Blocks until the buffers are free, and leaves any error for the epoch to report.
     pub fn abandon(&mut self) {
-        if let Some((_, goal)) = &mut self.0 {
-            goal.reports = Reports::Nothing;
-        }
-        let _ = self.wait();
+        let Some(it) = self.0.take() else { return };
+        let _ = it.wait(|state| it.goal.check_with(state, |_| Ok(())));
     }
 
     /// Whether it is complete.
     pub fn test(&self) -> Result<bool> {
-        let Some((engine, goal)) = &self.0 else { return Ok(true) };
-        Ok(engine.test(|state| goal.check(state))?.is_some())
+        let Some(it) = &self.0 else { return Ok(true) };
+        Ok(it.engine.test(|state| it.check(state))?.is_some())
     }
 
     /// As [`test`](Self::test), as one of several.
     pub fn poll(&self, watch: &mut Watch<'_>) -> Result<bool> {
-        let Some((_, goal)) = &self.0 else { return Ok(true) };
-        Ok(goal.check(watch.0)?.is_some())
+        let Some(it) = &self.0 else { return Ok(true) };
+        Ok(it.check(watch.0)?.is_some())
+    }
+
+    /// Its window's timeout, if that has one.
+    pub fn bound(&self, Watch(state): &mut Watch<'_>) -> Option<Bound> {
+        let window = self.0.as_ref()?.goal.window;
+        Some(Bound {
+            timeout: state.records.windows.get(&window)?.promises.lock().timeout?,
+            window,
+        })
     }
 
     /// Whether it was complete when it was taken.
@@ -117,11 +135,12 @@ impl Window {
         let Some(target) = target.filter(|target| target.mapped.is_none()) else {
             return access().map(|()| Ticket::DONE);
         };
-        let reports = Reports::Own(self.goal(&mut self.engine().lock(), target).mark.answers);
-        access()?;
+        let (started, outcome) = Outcome::of(access);
+        started?;
         let mut state = self.engine().lock();
         self.engine().push(&mut state);
-        Ok(Ticket(Some((self.engine().clone(), Goal { reports, ..self.goal(&mut state, target) }))))
+        let goal = self.goal(&mut state, target);
+        Ok(Ticket(Some(Awaited { engine: self.engine().clone(), goal, outcome })))
     }
 
     /// Returns once the buffers of the accesses to `rank` are free, in an epoch of any kind.
@@ -239,7 +258,7 @@ impl Window {
     #[inline(always)]
     fn goal_at(&self, target: &Target, mark: Mark) -> Goal {
         let link = target.region.as_ref().map(|region| region.link);
-        Goal { window: self.team.context, peer: target.peer, link, mark, reports: Reports::Any }
+        Goal { window: self.team.context, peer: target.peer, link, mark }
     }
 
     /// Starts a flush if there is room, and gives the mark at which it is done.

@@ -82,6 +82,8 @@ tagged! {
         14 Keeping { window: Context },
         /// The sender ends the job, and the receiver's process is to exit with `status`.
         15 Abort { status: u8 },
+        /// The receiver may send this much more in tagged messages.
+        16 Credit { amount: usize },
     }
 }
 

@@ -28,6 +28,7 @@ pub fn samples() -> Vec<Message<'static>> {
     ];
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
     let others = [
+        Message::Credit { amount: 0 },
         Message::Signal { window: WINDOW, signal: Signal::Refused { answers: true, refusal } },
         Message::Reclaim { context: WINDOW, lost: &[1, 0, 0, 0] },
         Message::Eager { context: WINDOW, tag: -4, data: b"hello" },

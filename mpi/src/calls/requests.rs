@@ -1,6 +1,7 @@
 //! Completing requests.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use farwin_core::communicator::Watch;
 use parking_lot::Mutex;
@@ -11,6 +12,9 @@ use crate::arguments::{Array, Integer};
 use crate::error::{Error, Result};
 use crate::job;
 use crate::objects::request::{Ending, Request};
+
+/// Where the next search for a request that has ended may start. It is only a hint.
+static LAST_FOUND: AtomicUsize = AtomicUsize::new(0);
 
 pub type StatusOut<'a> = Option<&'a Cell<Status>>;
 
@@ -45,6 +49,25 @@ impl<'a> Batch<'a> {
         Self::new(handles.cells(count.count("count")?)?)
     }
 
+    /// For a call that completes one request. If one has ended, the batch has only that, so a loop
+    /// over many requests does not look at all of them each time.
+    fn for_any(count: i32, handles: Array<RequestHandle>) -> Result<Self> {
+        let handles = handles.cells(count.count("count")?)?;
+        let last = LAST_FOUND.load(Relaxed);
+        let is_draining = handles.get(last).is_some_and(|it| it.get() == MPI_REQUEST_NULL);
+        let first = if is_draining { last } else { 0 };
+        let given =
+            (first..handles.len()).chain(0..first).map(|index| (index, handles[index].get()));
+        for (index, handle) in given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL) {
+            let request = handle.get()?;
+            if request.lock().has_ended() {
+                LAST_FOUND.store(index, Relaxed);
+                return Ok(Self { handles, active: [(index, request)].into_iter().collect() });
+            }
+        }
+        Self::new(handles)
+    }
+
     /// Whether as many as are needed have ended. If none is active, they have.
     fn advance(&self, mode: Mode, need: Need) -> Result<bool> {
         if mode == Mode::Wait && (matches!(need, Need::All) || self.active.len() == 1) {
@@ -54,7 +77,7 @@ impl<'a> Batch<'a> {
             return Ok(true);
         }
         let mut left = &self.active[..];
-        let is_done = |watch: &mut Watch<'_>| match need {
+        let mut is_done = |watch: &mut Watch<'_>| match need {
             Need::Any => {
                 left.iter().filter(|(_, request)| request.lock().poll(watch)).count() > 0
                     || mode == Mode::Wait
@@ -69,10 +92,22 @@ impl<'a> Batch<'a> {
             }
         };
         let engine = job::get()?.engine();
-        Ok(match mode {
-            Mode::Wait => Watch::wait(engine, is_done).map(|()| true),
-            Mode::Test => Watch::test(engine, is_done),
-        }?)
+        if mode == Mode::Test {
+            return Ok(Watch::test(engine, is_done)?);
+        }
+        let mut bound = None;
+        if matches!(need, Need::Any) && self.active.len() > 1 {
+            Watch::test(engine, |watch| {
+                let bounds = self.active.iter().filter_map(|(_, it)| it.lock().bound(watch));
+                bound = bounds.min_by_key(|bound| bound.timeout);
+                true
+            })?;
+        }
+        // A timeout closes the route of the access, whose own request then has the error.
+        Watch::wait(engine, bound, &mut is_done)
+            .map(|()| true)
+            .or_else(|timeout| Watch::test(engine, is_done)?.then_some(true).ok_or(timeout))
+            .map_err(Error::from)
     }
 
     fn ended(&self) -> impl Iterator<Item = usize> {
@@ -184,7 +219,7 @@ pub fn waitany(
     index: &Cell<i32>,
     status: StatusOut<'_>,
 ) -> Result {
-    complete_any(Batch::of(count, requests)?, Mode::Wait, status, |ended, _| index.set(ended))
+    complete_any(Batch::for_any(count, requests)?, Mode::Wait, status, |ended, _| index.set(ended))
 }
 
 pub fn testany(
@@ -194,7 +229,7 @@ pub fn testany(
     flag: &Cell<i32>,
     status: StatusOut<'_>,
 ) -> Result {
-    complete_any(Batch::of(count, requests)?, Mode::Test, status, |ended, is_done| {
+    complete_any(Batch::for_any(count, requests)?, Mode::Test, status, |ended, is_done| {
         index.set(ended);
         flag.set(is_done.into());
     })

@@ -1,6 +1,6 @@
 //! Requests.
 
-use farwin_core::communicator::{self, Outcome, Pending, Watch};
+use farwin_core::communicator::{self, Bound, Outcome, Pending, Watch};
 use farwin_core::window::Ticket;
 use parking_lot::Mutex;
 
@@ -94,6 +94,11 @@ impl Request {
         self.has_ended()
     }
 
+    /// Its window's timeout, if it is an access.
+    pub fn bound(&self, watch: &mut Watch<'_>) -> Option<Bound> {
+        if let Work::Access(ticket) = &self.work { ticket.bound(watch) } else { None }
+    }
+
     /// Whether blocking on it could never end. It must have been polled.
     pub fn is_hopeless(&self, watch: &mut Watch<'_>) -> bool {
         matches!(&self.work, Work::Receive(message) if message.check_awaitable(watch).is_err())
@@ -132,9 +137,13 @@ impl RequestHandle {
     pub fn abandon(self) -> Result {
         let request = REQUESTS.remove(self.0).ok_or_else(|| self.invalid())?.into_inner();
         if matches!(request.work, Work::Send(_) | Work::Receive(_)) {
-            ORPHANS.lock().push(request);
+            let mut orphans = ORPHANS.lock();
+            orphans.push(request);
+            if orphans.len() == orphans.capacity() {
+                return reap(&mut orphans);
+            }
         }
-        reap_orphans()
+        Ok(())
     }
 
     fn invalid(self) -> Error {
@@ -142,26 +151,27 @@ impl RequestHandle {
     }
 }
 
-/// Drops the orphans that have ended.
-fn reap_orphans() -> Result {
-    let mut orphans = ORPHANS.lock();
-    if !orphans.is_empty() {
-        Watch::test(job::get()?.engine(), |watch| {
-            farwin_core::unreported(|| orphans.iter_mut().for_each(|it| _ = it.poll(watch)));
-            true
-        })?;
-        orphans.retain(|orphan| !orphan.has_ended());
-    }
+/// Drops the orphans that have ended, and leaves room for as many again as remain. So each freed
+/// request pays for a constant number of looks.
+fn reap(orphans: &mut Vec<Request>) -> Result {
+    Watch::test(job::get()?.engine(), |watch| {
+        farwin_core::unreported(|| orphans.iter_mut().for_each(|it| _ = it.poll(watch)));
+        true
+    })?;
+    orphans.retain(|orphan| !orphan.has_ended());
+    orphans.reserve(orphans.len() + 2);
     Ok(())
 }
 
 /// Blocks until the orphaned sends have ended.
 pub fn await_orphaned_sends() -> Result {
     let mut orphans = ORPHANS.lock();
+    let mut sends = orphans.iter_mut().filter(|it| matches!(it.work, Work::Send(_))).peekable();
     let is_done = |watch: &mut Watch<'_>| {
-        orphans
-            .iter_mut()
-            .all(|orphan| orphan.poll(watch) || matches!(orphan.work, Work::Receive(_)))
+        while sends.peek_mut().is_some_and(|send| send.poll(watch)) {
+            sends.next();
+        }
+        sends.peek().is_none()
     };
-    Ok(Watch::wait(job::get()?.engine(), is_done)?)
+    Ok(Watch::wait(job::get()?.engine(), None, is_done)?)
 }

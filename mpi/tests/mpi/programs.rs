@@ -32,6 +32,9 @@ programs! {
     a_wrong_handle_is_an_error: "farwin/handles",
     a_wrong_argument_has_its_class_and_handler: "farwin/refusals",
     a_wait_that_only_finished_ranks_could_end_is_an_error: "farwin/finished",
+    messages_take_bounded_memory_and_never_deadlock_for_it: "farwin/flow",
+    costs_grow_no_faster_than_the_work: "farwin/growth",
+    a_request_has_its_own_result_and_its_windows_timeout: "farwin/requests",
     no_thread_of_the_library_takes_a_signal: "farwin/signals",
 }
 
