@@ -7,7 +7,7 @@ use std::path::{self, Path};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use farwin::internal::settings::{self, ENVIRONMENT, Setting};
+use farwin_runtime::settings::{self, ENVIRONMENT, Setting};
 
 use crate::installation::Installation;
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use farwin::internal::settings::{ENVIRONMENT, Placement, Row, TABLE};
+use farwin_runtime::settings::{ENVIRONMENT, Placement, Row, TABLE};
 use serde_json::{Value, json};
 
 use crate::complain;

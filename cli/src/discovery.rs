@@ -13,8 +13,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use farwin::internal::settings::{ENVIRONMENT, SCOPE};
 use farwin_proto::Token;
+use farwin_runtime::settings::{ENVIRONMENT, SCOPE};
 use farwin_server::Coordinator;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket};

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
-use farwin::internal::settings::{ENVIRONMENT, FC};
+use farwin_runtime::settings::{ENVIRONMENT, FC};
 use tempfile::TempDir;
 
 use crate::compile::{Extra, Language, Options, wrap};

@@ -21,8 +21,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use farwin::internal::settings::warn_of_unknown_variables;
-use farwin::internal::{complain, start_logging};
+use farwin_runtime::settings::warn_of_unknown_variables;
+use farwin_runtime::{complain, start_logging};
 
 /// One-sided windows over RDMA, TCP and shared memory
 #[derive(Parser)]

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use farwin::internal::settings::ENVIRONMENT;
 use farwin_proto::Token;
+use farwin_runtime::settings::ENVIRONMENT;
 use farwin_server::Coordinator;
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};

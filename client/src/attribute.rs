@@ -5,8 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use farwin_core::Result;
 use farwin_core::attribute::{self, Attributes, ObjectKind, Value};
+use farwin_engine::Result;
 
 /// What can have attributes: a [`Window`](crate::Window), a [`Communicator`](crate::Communicator)
 /// or a [`Datatype`](crate::Datatype).

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use farwin_core::attribute::{Attributes, ObjectKind};
-use farwin_core::datatype::{ArrayOrder, Buffer, Datatype as Untyped, Dimension, Field, Scalar};
-use farwin_core::{Result, ensure};
+use farwin_engine::datatype::{ArrayOrder, Buffer, Datatype as Untyped, Dimension, Field, Scalar};
+use farwin_engine::{Result, ensure};
 
+use crate::attribute::Object;
 use crate::attribute::sealed::HasAttributes;
-use crate::{Object, Reducible, Refused};
+use crate::element::Reducible;
+use crate::refused::Refused;
 
 /// A pattern of elements in memory, such as a column of a matrix. A transfer takes the elements of
 /// one pattern in order, and lays them out in another.

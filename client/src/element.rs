@@ -1,8 +1,9 @@
 //! The element types that reductions know.
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::datatype::{Datatype, Scalar};
 use num_complex::Complex;
+
+use crate::raw::{Buffer, Datatype, Scalar};
 
 /// An element that can be accumulated: an integer, a float, a [`Complex`], a [`Logical`] or a
 /// [`Located`]. [`Op`](crate::Op) says which operations each has.
@@ -93,4 +94,9 @@ pairs! {
     (f32, f32) => Scalar::PairF32F32,
     (f64, i64) => Scalar::PairF64I64,
     (f64, f64) => Scalar::PairF64F64,
+}
+
+#[inline]
+pub(crate) fn elements<T: Reducible>(slice: *const [T]) -> Buffer<'static> {
+    Buffer { address: slice.cast_mut().cast(), count: slice.len(), datatype: T::DATATYPE }
 }

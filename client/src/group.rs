@@ -1,12 +1,12 @@
 //! Ordered sets of ranks.
 
-use farwin_core::Result;
+use farwin_engine::Result;
 
 /// Processes in an order. A process's position is its rank in the group.
 ///
 /// Groups are local values: making one sends nothing. The default is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group(pub(crate) farwin_core::Group);
+pub struct Group(pub(crate) farwin_engine::Group);
 
 impl Group {
     /// How many members there are.

@@ -1,33 +1,22 @@
 //! A process's part in its job.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use farwin_core::communicator::Communicator as Untyped;
-use farwin_core::transport::TransportKind;
-use farwin_core::{Hints, Result};
+use farwin_engine::transport::TransportKind;
 
-use crate::runtime::Runtime;
-use crate::{Communicator, Memory};
+use crate::communicator::Communicator;
+use crate::membership::Membership;
+use crate::memory::Memory;
+use crate::raw::{self, Hints, Joined, Result};
 
 /// Joins the job that started this process, and returns once every rank has joined. A process that
 /// was started by itself gets a job of one rank.
 ///
 /// It reads the `FARWIN_*` variables that `farwin config` lists, and those of its launcher.
 pub fn init() -> Result<Job> {
-    Runtime::start().map(Job::new)
-}
-
-/// A job of one rank that has a coordinator, and so can publish windows.
-pub fn init_alone_at(coordinator: String, token: String, job: String) -> Result<Job> {
-    Runtime::start_alone_at(coordinator, token, job).map(Job::new)
-}
-
-/// This rank's end of its connection to the coordinator.
-pub fn control_address(communicator: &Communicator) -> Option<IpAddr> {
-    communicator.membership.0.control_address()
+    raw::Job::join().map(Job::from)
 }
 
 /// This process's part in a job.
@@ -42,9 +31,6 @@ pub struct Job {
     world: Communicator,
 }
 
-/// Shared by every handle that needs the job.
-pub(crate) struct Membership(pub Runtime);
-
 /// How this rank reaches another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -55,16 +41,17 @@ pub struct Route {
     pub reason: String,
 }
 
-impl Job {
-    fn new(runtime: Runtime) -> Self {
-        let membership = Arc::new(Membership(runtime));
-        let engine = membership.0.engine();
+impl From<Joined> for Job {
+    fn from(Joined { job, world, alone }: Joined) -> Self {
+        let membership = Arc::new(Membership(job));
         Self {
-            alone: Communicator::new(Untyped::alone(engine.clone()), &membership),
-            world: Communicator::new(Untyped::world(engine.clone()), &membership),
+            alone: Communicator::new(alone, &membership),
+            world: Communicator::new(world, &membership),
         }
     }
+}
 
+impl Job {
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
         self.world.rank()
@@ -87,8 +74,8 @@ impl Job {
 
     /// How this rank reaches `rank`.
     pub fn route(&self, rank: usize) -> Result<Route> {
-        let world = self.world.untyped();
-        Ok(Route::of(&world.engine().routes()[world.team().group().peer(rank)?.index()]))
+        let peer = self.world.as_raw().team().group().peer(rank)?;
+        Ok(Route::of(&self.world.raw_job().0.engine().routes()[peer.index()]))
     }
 
     /// `len` zeroed elements of the memory that is fastest, as a window or as a buffer: other ranks
@@ -101,20 +88,12 @@ impl Job {
     /// | `mpi_minimum_memory_alignment` | A power of two. The least is 64 |
     /// | `mpool_hints` | `page_size=2M` or `mpool=hugepage`: huge pages, if the system has them |
     pub fn alloc_mem<T: Pod>(&self, len: usize, hints: &Hints) -> Result<Memory<T>> {
-        Memory::allocate(self.world.untyped().engine().pool(), len, hints)
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.0.finish();
-        }
+        Memory::allocate(self.world.raw_job(), len, hints)
     }
 }
 
 impl Route {
-    pub(crate) fn of(route: &farwin_core::engine::Route) -> Self {
+    pub(crate) fn of(route: &farwin_engine::Route) -> Self {
         Self { transport: route.transport, reason: route.reason.to_string() }
     }
 }

@@ -26,58 +26,45 @@
 //! come from any thread. A call that is *collective* must be made by every rank of the
 //! communicator or window, and such calls in the same order on each.
 //!
+//! A [`Communicator`] has messages, collectives and topologies. Whatever does not wait gives a
+//! [`Request`], which is also a future. [`raw`] is the untyped API beneath all this.
+//!
 //! `docs/windows.md`, in the repository, explains the model from the beginning.
 
 mod attribute;
 mod communicator;
-mod control;
 mod datatype;
 mod element;
 mod group;
 mod job;
+mod membership;
 mod memory;
 mod named;
+pub mod raw;
 mod refused;
-mod runtime;
+mod request;
 mod window;
 
-pub use bytemuck;
-pub use farwin_core::datatype::{ArrayOrder, Dimension, Scalar};
-pub use farwin_core::directory::Flavor;
-pub use farwin_core::reduce::Op;
-pub use farwin_core::transport::TransportKind;
-pub use farwin_core::window::{Assertions, LockKind};
-pub use farwin_core::{Error, ErrorClass, Hints, Result};
-pub use num_complex::Complex;
-
 pub use attribute::{Callbacks, Keyval, Object};
-pub use communicator::Communicator;
+pub use bytemuck;
+pub use communicator::{Communicator, Receive, Status};
 pub use datatype::Datatype;
 pub use element::{Located, Logical, Reducible};
+pub use farwin_engine::Context as WindowId;
+pub use farwin_engine::transport::TransportKind;
 pub use group::Group;
 pub use job::{Job, Route, init};
 pub use memory::Memory;
 pub use named::{AsyncGuest, Guest, OWNER, Publication, Sharing};
+pub use num_complex::Complex;
+pub use raw::{
+    ArrayOrder, Assertions, Dimension, Edges, Error, ErrorClass, Flavor, Graph, Grid, Hints,
+    LockKind, Op, Result, Scalar, Topology,
+};
 pub use refused::Refused;
-pub use window::{Attachment, Epoch, Exposure, MemoryModel, Predefined, Request, Segment, Window};
+pub use request::Request;
+pub use window::{Attachment, Epoch, Exposure, MemoryModel, Predefined, Segment, Window};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
-
-/// For farwin's own crates. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::control::{Dialler, simulate_rank};
-    pub use crate::job::{control_address, init_alone_at};
-    pub use crate::named::with_untyped;
-    pub use crate::runtime::{Runtime, complain, start_logging};
-    pub use crate::window::untyped;
-
-    pub mod settings {
-        pub use crate::runtime::settings::launcher::Placement;
-        pub use crate::runtime::settings::table::*;
-        pub use crate::runtime::settings::unknown::warn_of_unknown_variables;
-        pub use crate::runtime::settings::variables::ENVIRONMENT;
-    }
-}

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use bytemuck::Pod;
-use farwin_core::memory::{AllocOptions, Block, Pool};
-use farwin_core::transport::Span;
-use farwin_core::{Hints, Result, error};
+use farwin_engine::error;
+
+use crate::raw::{self, AllocOptions, Block, Buffer, Hints, Result, Span};
 
 /// Elements that stay where they are until this is dropped. It is used like a slice.
 ///
@@ -30,9 +29,9 @@ unsafe impl<T: Pod> Send for Memory<T> {}
 unsafe impl<T: Pod> Sync for Memory<T> {}
 
 impl<T: Pod> Memory<T> {
-    pub(crate) fn allocate(pool: &Arc<Pool>, len: usize, hints: &Hints) -> Result<Self> {
+    pub(crate) fn allocate(job: &raw::Job, len: usize, hints: &Hints) -> Result<Self> {
         let options = AllocOptions::from_hints(&AllocOptions::aligned_to(hints, align_of::<T>()));
-        let block = pool.allocate(size_of_many::<T>(len)?, options)?.map(Block::zeroed);
+        let block = job.allocate(size_of_many::<T>(len)?, options)?.map(Block::zeroed);
         let start = block.as_ref().and_then(|block| NonNull::new(block.span().start.cast()));
         Ok(Self {
             elements: NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), len),
@@ -104,4 +103,9 @@ impl<T: Pod + fmt::Debug> fmt::Debug for Memory<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.deref().fmt(f)
     }
+}
+
+#[inline]
+pub(crate) fn bytes<T>(slice: *const [T]) -> Buffer<'static> {
+    Buffer::bytes(slice.cast(), slice.len() * size_of::<T>())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use farwin_core::Error;
+use farwin_engine::Error;
 
 /// Freeing an object has failed, and this gives it back. `?` turns this into the [`Error`].
 pub struct Refused<O>(Box<(Error, O)>);

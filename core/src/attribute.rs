@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Result, ensure};
+use farwin_engine::{Result, ensure};
 
 /// What an attribute can be attached to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,7 +168,7 @@ impl Attributes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ErrorClass;
+    use farwin_engine::ErrorClass;
 
     struct Inert;
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 pub use constants::*;
-use farwin_core::datatype::Scalar;
+use farwin::raw::Scalar;
 
 #[allow(dead_code, reason = "the header has more constants than the library reads")]
 mod constants {

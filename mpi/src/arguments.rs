@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::Display;
 
-use farwin_core::datatype::{Buffer, Datatype, Section};
+use farwin::raw::{Buffer, Datatype, Section};
 
 use crate::abi::*;
 use crate::error::{Error, Result};

@@ -1,6 +1,6 @@
 //! An error, with its MPI class.
 
-use farwin_core::ErrorClass;
+use farwin::raw::ErrorClass;
 
 use crate::abi::*;
 use crate::guard::Subject;
@@ -61,9 +61,9 @@ pub fn describe_class(code: i32) -> Option<(&'static str, &'static str)> {
 
 macro_rules! same_classes {
     ($($core:ident = $mpi:ident,)+) => {
-        impl From<farwin_core::Error> for Error {
+        impl From<farwin::raw::Error> for Error {
             #[cold]
-            fn from(error: farwin_core::Error) -> Self {
+            fn from(error: farwin::raw::Error) -> Self {
                 let code = match error.class() {
                     $(ErrorClass::$core => $mpi,)+
                     _ => MPI_ERR_OTHER,
@@ -73,7 +73,7 @@ macro_rules! same_classes {
         }
 
         /// For an error that the core must tell other ranks of.
-        impl From<Error> for farwin_core::Error {
+        impl From<Error> for farwin::raw::Error {
             fn from(Error(details): Error) -> Self {
                 let class = match details.code {
                     $($mpi => ErrorClass::$core,)+
@@ -91,6 +91,7 @@ same_classes! {
     Base = MPI_ERR_BASE,
     Comm = MPI_ERR_COMM,
     Count = MPI_ERR_COUNT,
+    Dims = MPI_ERR_DIMS,
     Disp = MPI_ERR_DISP,
     Group = MPI_ERR_GROUP,
     InfoValue = MPI_ERR_INFO_VALUE,
@@ -106,6 +107,7 @@ same_classes! {
     RmaSync = MPI_ERR_RMA_SYNC,
     Root = MPI_ERR_ROOT,
     Size = MPI_ERR_SIZE,
+    Topology = MPI_ERR_TOPOLOGY,
     Truncate = MPI_ERR_TRUNCATE,
     Type = MPI_ERR_TYPE,
     Win = MPI_ERR_WIN,
@@ -115,7 +117,7 @@ same_classes! {
 /// do not wait for it, and then gives this rank's own error before any that came back.
 pub fn despite<A, T>(
     arguments: Result<A>,
-    step: impl FnOnce(farwin_core::Result<A>) -> farwin_core::Result<T>,
+    step: impl FnOnce(farwin::raw::Result<A>) -> farwin::raw::Result<T>,
 ) -> Result<T> {
     match arguments {
         Ok(arguments) => Ok(step(Ok(arguments))?),

@@ -5,9 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, OnceLock};
 
-use farwin::internal::Runtime;
-use farwin_core::communicator::Communicator;
-use farwin_core::engine::Engine;
+use farwin::raw::{self, Joined};
 
 use crate::abi::*;
 use crate::error::{Error, Result};
@@ -27,7 +25,7 @@ static PHASE: AtomicU8 = AtomicU8::new(Phase::Unstarted as u8);
 static JOB: OnceLock<Job> = OnceLock::new();
 
 pub struct Job {
-    runtime: Runtime,
+    pub raw: raw::Job,
     pub world: Arc<Comm>,
     pub alone: Arc<Comm>,
     /// Whether the program has given `MPI_COMM_SELF` an error handler.
@@ -38,17 +36,13 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn engine(&self) -> &Arc<Engine> {
-        self.runtime.engine()
-    }
-
     pub fn is_main_thread(&self) -> bool {
         self.main_thread == this_thread()
     }
 
     /// Blocks until every rank has finished or is gone.
     pub fn finish(&self) {
-        self.runtime.finish();
+        self.raw.finish();
         PHASE.store(Phase::Finished as u8, Release);
     }
 }
@@ -61,19 +55,19 @@ pub fn start(thread_level: i32) -> Result {
         ensure!(has_finished(), MPI_ERR_OTHER, "MPI is initialised already");
         return Err(not_running());
     }
-    let runtime = Runtime::start()?;
+    let Joined { job: raw, world, alone } = raw::Job::join()?;
     if thread_level != MPI_THREAD_MULTIPLE {
-        runtime.engine().note_serialised();
+        raw.promise_serial_calls();
     }
-    let comm = |core| Arc::new(Comm::new(core, Handler::Fatal, None));
+    let comm = |core| Arc::new(Comm::new(core, Handler::Fatal));
     JOB.get_or_init(|| Job {
-        world: comm(Communicator::world(runtime.engine().clone())),
-        alone: comm(Communicator::alone(runtime.engine().clone())),
+        size: world.team().group().size() as i32,
+        world: comm(world),
+        alone: comm(alone),
         alone_has_handler: AtomicBool::new(false),
-        size: runtime.engine().routes().len() as i32,
         thread_level,
         main_thread: this_thread(),
-        runtime,
+        raw,
     });
     PHASE.store(Phase::Running as u8, Release);
     Ok(())
@@ -127,15 +121,15 @@ pub fn abort(why: &str, code: i32) -> ! {
         // SAFETY: an exit handler has called MPI, so only the exit itself is left to do.
         unsafe { libc::_exit(status) };
     }
-    let rank = JOB.get().map(|job| job.engine().me().0.to_string());
+    let rank = JOB.get().map(|job| job.raw.me().0.to_string());
     let rank = rank.or_else(|| std::env::var("FARWIN_RANK").ok());
     let rank = rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
     let _ = std::io::stderr().write_all(format!("farwin: {rank}{why}\n").as_bytes());
     if let Some(job) = JOB.get().filter(|_| is_running()) {
         if code == MPI_ERR_PROC_ABORTED {
-            job.runtime.report_losses();
+            job.raw.report_losses();
         }
-        job.runtime.abort(status as u8);
+        job.raw.abort(status as u8);
     }
     // Exit handlers must run, since Fortran's output is flushed by one. None may wait for a peer.
     PHASE.store(Phase::Finished as u8, Release);

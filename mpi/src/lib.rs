@@ -2,7 +2,7 @@
 //!
 //! The tables in `api/` yield `entry`, where each function starts. An entry turns C's pointers
 //! into `arguments`, and runs the function of the same name in `calls` under `guard`. Those
-//! find the `objects` that the handles name, and call `farwin_core`. `fortran` turns Fortran's
+//! find the `objects` that the handles name, and call `farwin::raw`. `fortran` turns Fortran's
 //! arguments into C's, and calls the same entries.
 //!
 //! # The program's promise

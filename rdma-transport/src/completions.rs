@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use farwin_core::Peer;
+use farwin_engine::Peer;
 
 use crate::verbs::bindings::ibv_wc;
 use crate::verbs::{Channel, CompletionQueue, Device};

@@ -3,8 +3,8 @@
 use std::net::Ipv6Addr;
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::auth::Nonce;
-use farwin_core::{Result, ensure, error};
+use farwin_engine::auth::Nonce;
+use farwin_engine::{Result, ensure, error};
 
 use crate::choice::Fabric;
 use crate::nic::Nic;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farwin_core::{Error, Result, ensure, error};
+use farwin_engine::{Error, Result, ensure, error};
 
 use crate::Config;
 use crate::choice::{Candidate, Fabric, Gid, choose_gid};
@@ -71,7 +71,9 @@ impl Nic {
             match start(nic) {
                 Ok(started) => return Ok(started),
                 // Memory is short for every device alike.
-                Err(cause) if cause.class() == farwin_core::ErrorClass::NoMem => return Err(cause),
+                Err(cause) if cause.class() == farwin_engine::ErrorClass::NoMem => {
+                    return Err(cause);
+                }
                 Err(cause) => refusals.push(cause),
             }
         }

@@ -1,6 +1,6 @@
 //! Every device of this host, usable or not, for `farwin doctor`.
 
-use farwin_core::Result;
+use farwin_engine::Result;
 
 use crate::Config;
 use crate::choice::{Gid, Merit, choose_gid};

@@ -7,9 +7,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use farwin_core::auth::JobKey;
-use farwin_core::transport::{Access, Post, Span, Transport};
-use farwin_core::{ErrorClass, Peer};
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::{Access, Post, Span, Transport};
+use farwin_engine::{ErrorClass, Peer};
 use farwin_rdma::{Config, RdmaTransport};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -26,19 +26,19 @@ scenario_tests! {
 }
 
 fn rings_within(rank: &Rank, limit: Duration) -> bool {
-    let doorbell = rank.transport.doorbell();
-    let mut watched = [PollFd::new(&doorbell, PollFlags::IN)];
+    let poller = rank.transport.event_fd();
+    let mut watched = [PollFd::new(&poller, PollFlags::IN)];
     poll(&mut watched, Some(&limit.try_into().unwrap())).unwrap() == 1
 }
 
-/// Polls only when the doorbell has rung, so that a missed ring is a failure.
+/// Polls only when its descriptor is readable, so that a missed event is a failure.
 #[track_caller]
 fn sleep_until(rank: &mut Rank, mut is_done: impl FnMut(&mut Rank) -> bool) {
     let deadline = Instant::now() + TIME_LIMIT;
     while !is_done(rank) {
         assert!(Instant::now() < deadline, "timed out, having lost {:?}", rank.log.lost);
         if rank.transport.arm() {
-            assert!(rings_within(rank, TIME_LIMIT), "the doorbell never rang");
+            assert!(rings_within(rank, TIME_LIMIT), "the poller never rang");
         }
         rank.transport.disarm();
         rank.step();
@@ -66,7 +66,7 @@ fn sleepers_wake_for_connections_messages_credits_and_completions() {
 
 #[test]
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
-fn an_idle_doorbell_is_silent_and_rings_even_when_another_thread_polls() {
+fn an_idle_transport_wakes_nobody_and_wakes_a_sleeper_even_when_another_thread_polls() {
     let mut job = Job::new(open, 2);
     job.connect(0, 1);
     job.until(|ranks| !ranks.iter_mut().any(Rank::step));

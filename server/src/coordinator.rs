@@ -15,8 +15,8 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::connections::Handshakes;
+use crate::dispatcher::Dispatcher;
 use crate::gate::Gate;
-use crate::switchboard::Switchboard;
 use crate::{Departure, service};
 
 /// The ranks of a large job all connect at once, and a dropped SYN costs a second.
@@ -29,7 +29,7 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 pub struct Coordinator {
     address: SocketAddr,
     is_tls: bool,
-    switchboard: Arc<Switchboard>,
+    dispatcher: Arc<Dispatcher>,
     serving: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -49,9 +49,9 @@ impl Coordinator {
         let handshakes = Handshakes::new(token, tls)?;
         let listener = listen_on_first(addresses)?;
         let address = listener.local_addr()?;
-        let switchboard = Arc::new(Switchboard::new(random_seed()?));
-        let service = service::Service::new(Arc::clone(&switchboard), gate.clone());
-        let watched = Arc::clone(&switchboard);
+        let dispatcher = Arc::new(Dispatcher::new(random_seed()?));
+        let service = service::Service::new(Arc::clone(&dispatcher), gate.clone());
+        let watched = Arc::clone(&dispatcher);
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = std::sync::mpsc::channel();
 
@@ -83,7 +83,7 @@ impl Coordinator {
         })?;
         reported.recv().map_err(io::Error::other)??;
         tracing::info!(%address, "listening");
-        Ok(Self { address, is_tls, switchboard, serving: Some((stop, thread)) })
+        Ok(Self { address, is_tls, dispatcher, serving: Some((stop, thread)) })
     }
 
     /// Where it listens, with the real port.
@@ -98,34 +98,34 @@ impl Coordinator {
 
     /// How many messages it has received and sent on the ranks' streams, over all jobs.
     pub fn grpc_messages(&self) -> u64 {
-        self.switchboard.inspect(|jobs| jobs.messages())
+        self.dispatcher.inspect(|jobs| jobs.messages())
     }
 
     /// How many exchanges some rank is waiting in, over all jobs.
     pub fn open_exchanges(&self) -> usize {
-        self.switchboard.inspect(|jobs| jobs.open_exchanges())
+        self.dispatcher.inspect(|jobs| jobs.open_exchanges())
     }
 
     /// Starts to keep the [`departures`](Self::departures) of `job`, for the program that
     /// launches its ranks.
     pub fn supervise(&self, job: &str) {
-        self.switchboard.update(|jobs, _| jobs.supervise(job));
+        self.dispatcher.update(|jobs, _| jobs.supervise(job));
     }
 
     /// Says that the process of a rank of `job` has ended, so that nobody waits for it, now or
     /// later.
     pub fn process_ended(&self, job: &str, rank: u32) {
-        self.switchboard.update(|jobs, effects| jobs.process_ended(job, rank, effects));
+        self.dispatcher.update(|jobs, effects| jobs.process_ended(job, rank, effects));
     }
 
     /// The ranks that are gone from the latest run of a supervised job, earliest first.
     pub fn departures(&self, job: &str) -> Vec<(u32, Departure)> {
-        self.switchboard.inspect(|jobs| jobs.departures(job).to_vec())
+        self.dispatcher.inspect(|jobs| jobs.departures(job).to_vec())
     }
 
     /// The ranks that others of `job` are waiting for, in order to start.
     pub fn absent(&self, job: &str) -> Vec<u32> {
-        self.switchboard.inspect(|jobs| jobs.absent(job))
+        self.dispatcher.inspect(|jobs| jobs.absent(job))
     }
 
     /// Closes every connection and frees the port. No rank is reported to another as gone.

@@ -6,6 +6,7 @@
 
 mod connections;
 mod coordinator;
+mod dispatcher;
 mod gate;
 mod inquiry;
 mod introspection;
@@ -13,7 +14,6 @@ mod names;
 mod sentinel;
 mod service;
 mod state;
-mod switchboard;
 
 pub use coordinator::Coordinator;
 pub use state::Departure;

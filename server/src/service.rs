@@ -1,4 +1,4 @@
-//! The gRPC services: who is admitted, and how a stream feeds the switchboard.
+//! The gRPC services: who is admitted, and how a stream feeds the dispatcher.
 
 use std::io;
 use std::pin::Pin;
@@ -24,31 +24,31 @@ use tonic::transport::Server;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::connections::Connection;
+use crate::dispatcher::{Dispatcher, Seated};
 use crate::gate::Gate;
 use crate::introspection::{Inspector, metrics};
 use crate::names::Names;
 use crate::sentinel::Sentinel;
 use crate::state::{Refusal, StreamId};
-use crate::switchboard::{Seated, Switchboard};
 
 const NOT_ADMITTED: &str = "the token is missing or is not the coordinator's";
 
 pub struct Service {
-    switchboard: Arc<Switchboard>,
+    dispatcher: Arc<Dispatcher>,
     names: Names,
     gate: Gate,
 }
 
 impl Service {
-    pub fn new(switchboard: Arc<Switchboard>, gate: Gate) -> Self {
-        Self { names: Names::new(Arc::clone(&switchboard), gate.clone()), switchboard, gate }
+    pub fn new(dispatcher: Arc<Dispatcher>, gate: Gate) -> Self {
+        Self { names: Names::new(Arc::clone(&dispatcher), gate.clone()), dispatcher, gate }
     }
 
     /// Gives the other ranks of its job time to arrive, before a rank joins some that look different.
     async fn hesitate(&self, join: &Join) {
         let millis = join.origin.unwrap_or_default().hesitation_millis;
         let end = Instant::now() + Duration::from_millis(millis.into());
-        while Instant::now() < end && self.switchboard.inspect(|jobs| jobs.is_in_doubt(join)) {
+        while Instant::now() < end && self.dispatcher.inspect(|jobs| jobs.is_in_doubt(join)) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -62,8 +62,8 @@ impl Service {
         reporter.set_serving::<CoordinatorServer<Self>>().await;
         reporter.set_serving::<IntrospectionServer<Inspector>>().await;
         let gate = self.gate.clone();
-        let scraped = (Arc::clone(&self.switchboard), gate.clone());
-        let introspection = IntrospectionServer::new(Inspector(Arc::clone(&self.switchboard)));
+        let scraped = (Arc::clone(&self.dispatcher), gate.clone());
+        let introspection = IntrospectionServer::new(Inspector(Arc::clone(&self.dispatcher)));
         // It checks each call itself, since it also takes the credential of a name.
         let names =
             NamesServer::new(self.names.clone()).max_decoding_message_size(limits::PART_BYTES);
@@ -92,14 +92,14 @@ impl Service {
 }
 
 async fn scrape(
-    State((switchboard, gate)): State<(Arc<Switchboard>, Gate)>,
+    State((dispatcher, gate)): State<(Arc<Dispatcher>, Gate)>,
     request: axum::extract::Request,
 ) -> axum::response::Response {
     if !gate.admits(&Request::from_http(request), None) {
         let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
         return (StatusCode::UNAUTHORIZED, challenge, NOT_ADMITTED).into_response();
     }
-    match metrics::scrape(&switchboard).await {
+    match metrics::scrape(&dispatcher).await {
         Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()).into_response(),
     }
@@ -119,14 +119,14 @@ impl Coordinator for Service {
         };
         self.hesitate(&join).await;
         let sentinel_port = join.sentinel_port;
-        let Seated { stream, outgoing, departed } = self.switchboard.connect(join)?;
+        let Seated { stream, outgoing, departed } = self.dispatcher.connect(join)?;
         let sentinel = Sentinel::of(from, sentinel_port);
-        let (switchboard, names) = (Arc::clone(&self.switchboard), self.names.clone());
+        let (dispatcher, names) = (Arc::clone(&self.dispatcher), self.names.clone());
         // An earlier stream may have broken unnoticed.
         names.owner_away(stream);
         tokio::spawn(async move {
             let serve = async {
-                relay(&switchboard, &names, stream, incoming, sentinel).await;
+                relay(&dispatcher, &names, stream, incoming, sentinel).await;
                 std::future::pending().await
             };
             tokio::select! {
@@ -143,7 +143,7 @@ impl Coordinator for Service {
 
 /// Passes on what a rank says, and returns once it is out of the job.
 async fn relay(
-    switchboard: &Switchboard,
+    dispatcher: &Dispatcher,
     names: &Names,
     stream: StreamId,
     mut incoming: Streaming<RankMessage>,
@@ -152,15 +152,15 @@ async fn relay(
     let (cause, is_its_fault) = loop {
         match incoming.message().await {
             Ok(Some(RankMessage { kind: Some(Kind::Reply(reply)) })) => {
-                switchboard.hear(stream, reply)
+                dispatcher.hear(stream, reply)
             }
             Ok(Some(RankMessage { kind: Some(Kind::Owner(message)) })) => {
                 names.hear(stream, message)
             }
-            Ok(Some(RankMessage { kind: Some(Kind::Ping(_)) })) => switchboard.echo(stream),
+            Ok(Some(RankMessage { kind: Some(Kind::Ping(_)) })) => dispatcher.echo(stream),
             Ok(Some(message)) => {
-                switchboard.update(|jobs, effects| jobs.receive(stream, message, effects));
-                if !switchboard.is_connected(stream) {
+                dispatcher.update(|jobs, effects| jobs.receive(stream, message, effects));
+                if !dispatcher.is_connected(stream) {
                     return;
                 }
             }
@@ -169,13 +169,13 @@ async fn relay(
         }
     };
     if let Some(sentinel) = sentinel.filter(|_| !is_its_fault) {
-        switchboard.disconnect(stream);
+        dispatcher.disconnect(stream);
         names.owner_away(stream);
         let note =
-            |reach| switchboard.update(|jobs, effects| jobs.note_reach(stream, reach, effects));
+            |reach| dispatcher.update(|jobs, effects| jobs.note_reach(stream, reach, effects));
         sentinel.ended(note).await;
     }
-    switchboard.update(|jobs, effects| jobs.expel(stream, Refusal::Invalid(cause), effects));
+    dispatcher.update(|jobs, effects| jobs.expel(stream, Refusal::Invalid(cause), effects));
 }
 
 impl From<Refusal> for Status {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use farwin_core::transport::Span;
+use farwin_engine::transport::Span;
 
 /// A process whose memory this one may read and write.
 #[derive(Clone, Copy)]

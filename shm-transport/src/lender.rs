@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use farwin_core::directory::{Chunks, Neighbours};
-use farwin_core::{ChunkId, Peer, Result, error};
+use farwin_engine::directory::{Chunks, Neighbours};
+use farwin_engine::{ChunkId, Peer, Result, error};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{Shutdown, SocketFlags, shutdown};
 use rustix::process::{Signal, kill_process};
@@ -53,7 +53,7 @@ impl Lender {
                 }
             }
         };
-        farwin_core::thread::spawn("farwin-lender", serve)?;
+        farwin_engine::thread::spawn("farwin-lender", serve)?;
         Ok(lender)
     }
 }

@@ -19,9 +19,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use farwin_core::auth::JobKey;
-use farwin_core::directory::Chunks;
-use farwin_core::{Peer, Result, error};
+use farwin_engine::auth::JobKey;
+use farwin_engine::directory::Chunks;
+use farwin_engine::{Peer, Result, error};
 
 pub use lender::Lender;
 use neighbourhood::{Neighbourhood, Service};
@@ -76,6 +76,6 @@ impl Listening {
     }
 }
 
-fn failed(cause: std::io::Error) -> farwin_core::Error {
+fn failed(cause: std::io::Error) -> farwin_engine::Error {
     error!(Other, "cannot serve the other ranks of this host: {cause}")
 }

@@ -7,8 +7,8 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
-use farwin_core::auth::{self, Claim, JobKey, Nonce, Proof};
-use farwin_core::{Peer, Result, ensure, error};
+use farwin_engine::auth::{self, Claim, JobKey, Nonce, Proof};
+use farwin_engine::{Peer, Result, ensure, error};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::net::SocketFlags;

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use farwin_core::auth::JobKey;
-use farwin_core::directory::Neighbours;
-use farwin_core::memory::{AllocOptions, Mapping, Pool};
-use farwin_core::transport::{Events, LAST_POLLS, Post, Transport};
-use farwin_core::{ChunkId, Peer};
+use farwin_engine::auth::JobKey;
+use farwin_engine::directory::Neighbours;
+use farwin_engine::memory::{AllocOptions, Mapping, Pool};
+use farwin_engine::transport::{Events, LAST_POLLS, Post, Transport};
+use farwin_engine::{ChunkId, Peer};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 
@@ -66,15 +66,15 @@ impl Rank {
     }
 
     fn rings_within(&self, limit: Duration) -> bool {
-        let doorbell = self.transport.doorbell();
-        poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&limit.try_into().unwrap()))
+        let event_fd = self.transport.event_fd();
+        poll(&mut [PollFd::new(&event_fd, PollFlags::IN)], Some(&limit.try_into().unwrap()))
             == Ok(1)
     }
 
-    /// Polls only when the doorbell says so, so that a missed ring is a failure.
+    /// Polls only when its descriptor is readable, so that a missed event is a failure.
     fn sleep_then_poll(&mut self, log: &mut Log) {
         if self.transport.arm() {
-            assert!(self.rings_within(Duration::from_secs(20)), "the doorbell never rang");
+            assert!(self.rings_within(Duration::from_secs(20)), "the event_fd never rang");
         }
         self.transport.disarm();
         self.transport.poll(log);

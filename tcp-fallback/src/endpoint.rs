@@ -3,8 +3,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use farwin_core::fork::withhold;
-use farwin_core::{Result, ensure, error};
+use farwin_engine::fork::withhold;
+use farwin_engine::{Result, ensure, error};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use socket2::{Domain, Socket, Type};

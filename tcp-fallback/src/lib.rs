@@ -4,12 +4,12 @@
 //!
 //! A rank publishes its `endpoint`. On first use the `handshake` gives a pair of ranks one
 //! authenticated socket, which becomes their `link`. The link carries frames, and checks those
-//! that name memory against `regions`. Every descriptor is watched by the `doorbell`.
+//! that name memory against `regions`. Every descriptor is watched by the `poller`.
 
-mod doorbell;
 mod endpoint;
 mod handshake;
 mod link;
+mod poller;
 mod regions;
 #[cfg(test)]
 mod tests;

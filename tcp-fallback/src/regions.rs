@@ -1,9 +1,9 @@
 //! The memory that peers may reach, and the check that guards it.
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::Result;
-use farwin_core::auth::{self, Nonce};
-use farwin_core::transport::{Access, Region, RegionId, RemoteKey, Span};
+use farwin_engine::Result;
+use farwin_engine::auth::{self, Nonce};
+use farwin_engine::transport::{Access, Region, RegionId, RemoteKey, Span};
 use rustc_hash::FxHashMap;
 use subtle::ConstantTimeEq;
 

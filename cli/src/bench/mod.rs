@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use farwin::internal::settings::{ENVIRONMENT, Placement, RANK};
 use farwin::{Communicator, Job};
+use farwin_runtime::settings::{ENVIRONMENT, Placement, RANK};
 
 use self::case::{Case, Memory, Operation};
 use self::limit::Path;

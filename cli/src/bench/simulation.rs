@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use farwin::internal::simulate_rank;
+use farwin_runtime::simulate_rank;
 use farwin_server::Coordinator;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 

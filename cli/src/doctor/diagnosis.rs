@@ -1,8 +1,8 @@
 //! From facts to findings, each with the command that mends it.
 
 use farwin::TransportKind;
-use farwin::internal::settings::{self, ENVIRONMENT, Row, TABLE};
 use farwin_rdma::{PortState, PortSurvey};
+use farwin_runtime::settings::{self, ENVIRONMENT, Row, TABLE};
 
 use super::host::{Host, LockedMemory, interface_of};
 use super::trial::Trials;

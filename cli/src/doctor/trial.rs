@@ -6,8 +6,8 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use farwin::internal::settings::{ENVIRONMENT, LOG};
 use farwin::{Job, TransportKind, Window};
+use farwin_runtime::settings::{ENVIRONMENT, LOG};
 use farwin_server::Coordinator;
 use serde_json::{Value, json};
 

@@ -117,7 +117,7 @@ pub fn warn(cause: anyhow::Error) {
 
 impl Coordinator {
     fn new(Found { address, token }: Found) -> Result<Self> {
-        let channel = farwin::internal::Dialler::new(&address, &token, None)?.on_demand(TIMEOUT);
+        let channel = farwin_runtime::Dialler::new(&address, &token, None)?.on_demand(TIMEOUT);
         Ok(Self {
             address,
             client: IntrospectionClient::with_interceptor(channel, Presenter(token)),

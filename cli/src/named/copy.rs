@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use farwin::internal::with_untyped;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Target;
@@ -65,7 +64,7 @@ pub fn put(&Put { ref target, ref file, offset }: &Put) -> Result<()> {
     let bar = progress(len)?;
     let fill =
         |piece: &mut [u8]| source.read_exact(piece).inspect(|()| bar.inc(piece.len() as u64));
-    with_untyped(&window, |window| window.write_whole(offset, len, fill))?.with_context(unreadable)
+    window.write_whole(offset, len, fill)?.with_context(unreadable)
 }
 
 pub fn get(&Get { ref target, ref file, offset, length }: &Get) -> Result<()> {
@@ -86,7 +85,7 @@ pub fn get(&Get { ref target, ref file, offset, length }: &Get) -> Result<()> {
             bar.inc(piece.len() as u64);
             outlet.write(piece)
         };
-        let read = with_untyped(&window, |window| window.read_whole(offset, len, pass_on))?;
+        let read = window.read_whole(offset, len, pass_on)?;
         // The owner need not wait for the reader either.
         drop(window);
         outlet.finish(read.is_ok()).with_context(unwritable).and(read)

@@ -35,7 +35,7 @@ pub fn hosting<R>(
         return serve();
     }
     let address = discovery::local_url(coordinator);
-    let job = farwin::internal::init_alone_at(address, token.reveal().into(), JOB.into())?;
+    let job = farwin::Job::from(farwin::raw::Job::join_alone_at(&address, token.reveal(), JOB)?);
     let allocate = |Hosted { name, size }: &Hosted| {
         let window = Window::<u8>::allocate(job.world(), *size)
             .with_context(|| format!("cannot host {name:?}"));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use farwin::internal::settings::TABLE;
+use farwin_runtime::settings::TABLE;
 use farwin_testkit::{built, repository};
 use serde_json::{Value, json};
 

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use farwin_core::Result;
+use farwin_runtime::Acceptor;
 
-use super::Porter;
-use crate::Window;
+use crate::raw::Result;
+use crate::window::Window;
 
 /// What guests may do with a published window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Sharing {
 /// withdraws the name, and cuts off every guest.
 #[must_use = "dropping it withdraws the name"]
 pub struct Publication<'a> {
-    porter: &'a Porter,
+    acceptor: &'a Acceptor,
     name: String,
     generation: u64,
 }
@@ -34,10 +34,11 @@ impl<T: Pod> Window<T> {
     /// them needs no call from this rank. The window must be allocated or created, and not use NIC
     /// atomics.
     pub fn publish(&self, name: &str, sharing: Sharing) -> Result<Publication<'_>> {
-        let porter = self.runtime().porter()?;
-        let generation =
-            porter.publish(name, self.untyped().door(sharing == Sharing::Writable)?)?;
-        Ok(Publication { porter, name: name.to_owned(), generation })
+        let acceptor = self.raw_job().0.acceptor()?;
+        // SAFETY: no epoch is ended.
+        let export = unsafe { self.as_raw() }.export(sharing == Sharing::Writable)?;
+        let generation = acceptor.publish(name, export)?;
+        Ok(Publication { acceptor, name: name.to_owned(), generation })
     }
 }
 
@@ -55,13 +56,13 @@ impl Publication<'_> {
     /// A secret that a guest can present instead of the coordinator's token. It opens this name, in
     /// any generation, and nothing else.
     pub fn credential(&self) -> String {
-        self.porter.credential(&self.name)
+        self.acceptor.credential(&self.name)
     }
 }
 
 impl Drop for Publication<'_> {
     fn drop(&mut self) {
-        self.porter.withdraw(&self.name, self.generation);
+        self.acceptor.withdraw(&self.name, self.generation);
     }
 }
 

@@ -1,12 +1,11 @@
 //! Put and get.
 
 use bytemuck::Pod;
-use farwin_core::Result;
-use farwin_core::datatype::Buffer;
-use farwin_core::window::Location;
 
 use super::Epoch;
-use crate::Datatype;
+use crate::datatype::Datatype;
+use crate::memory::bytes;
+use crate::raw::{Buffer, Location, Operation, Result};
 
 impl<'env, T: Pod> Epoch<'env, T> {
     /// Starts to copy `data` to the elements of `rank` from `offset` on.
@@ -17,9 +16,8 @@ impl<'env, T: Pod> Epoch<'env, T> {
         offset: usize,
         data: &'env [T],
     ) -> Result<()> {
-        let data = bytes(data);
         // SAFETY: the epoch completes its accesses before `'env` ends.
-        unsafe { self.window.put(data, self.same_shape(rank, offset, data)?) }
+        unsafe { self.window.issue(self.copy_to(rank, offset, data, None)?) }
     }
 
     /// Starts to fill `into` with the elements of `rank` from `offset` on.
@@ -30,18 +28,15 @@ impl<'env, T: Pod> Epoch<'env, T> {
         offset: usize,
         into: &'env mut [T],
     ) -> Result<()> {
-        let into = bytes(&raw mut *into);
         // SAFETY: the epoch completes its accesses before `'env` ends, and any bits are a `T`.
-        unsafe { self.window.get(into, self.same_shape(rank, offset, into)?) }
+        unsafe { self.window.issue(self.copy_from(rank, offset, into)?) }
     }
 
     /// As [`put`](Self::put), but `data` is free on return. It may not have arrived yet.
     #[inline]
     pub fn write(&self, rank: impl Into<Option<usize>>, offset: usize, data: &[T]) -> Result<()> {
-        let data = bytes(data);
-        let to = self.same_shape(rank, offset, data)?;
-        // SAFETY: the access is complete before the borrow ends.
-        self.completed(to.rank, unsafe { self.window.put(data, to) })
+        // SAFETY: the slice is borrowed for the call.
+        unsafe { self.window.perform(self.copy_to(rank, offset, data, None)?) }
     }
 
     /// As [`get`](Self::get), but `into` is filled on return.
@@ -52,10 +47,8 @@ impl<'env, T: Pod> Epoch<'env, T> {
         offset: usize,
         into: &mut [T],
     ) -> Result<()> {
-        let into = bytes(&raw mut *into);
-        let from = self.same_shape(rank, offset, into)?;
-        // SAFETY: the access is complete before the borrow ends, and any bits are a `T`.
-        self.completed(from.rank, unsafe { self.window.get(into, from) })
+        // SAFETY: the slice is borrowed for the call, and any bits are a `T`.
+        unsafe { self.window.perform(self.copy_from(rank, offset, into)?) }
     }
 
     /// As [`put`](Self::put), from the pattern `origin` in `data` to the pattern `target` at
@@ -68,8 +61,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         data: &'env [T],
         origin: &Datatype,
     ) -> Result<()> {
+        let (origin, to) = (origin.over(data)?, self.pattern(rank, offset, target)?);
         // SAFETY: the pattern lies in `data`, and the epoch completes before `'env` ends.
-        unsafe { self.window.put(origin.over(data)?, self.pattern(rank, offset, target)?) }
+        unsafe { self.window.issue(Operation::Put { origin, to, notifies: None }) }
     }
 
     /// As [`get`](Self::get), from the pattern `target` at `offset` to the pattern `origin` in
@@ -82,10 +76,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         into: &'env mut [T],
         origin: &Datatype,
     ) -> Result<()> {
+        let (origin, from) = (origin.over(&raw mut *into)?, self.pattern(rank, offset, target)?);
         // SAFETY: the pattern lies in `into`, and the epoch completes before `'env` ends.
-        unsafe {
-            self.window.get(origin.over(&raw mut *into)?, self.pattern(rank, offset, target)?)
-        }
+        unsafe { self.window.issue(Operation::Get { origin, from }) }
     }
 
     /// As [`put`](Self::put), and adds 1 to the target's `counter` once the data is in its memory.
@@ -99,9 +92,8 @@ impl<'env, T: Pod> Epoch<'env, T> {
         data: &'env [T],
         counter: usize,
     ) -> Result<()> {
-        let data = bytes(data);
         // SAFETY: the epoch completes its accesses before `'env` ends.
-        unsafe { self.window.put_notify(data, self.same_shape(rank, offset, data)?, counter) }
+        unsafe { self.window.issue(self.copy_to(rank, offset, data, Some(counter))?) }
     }
 
     /// As [`put_notify`](Self::put_notify), but `data` is free on return.
@@ -112,10 +104,31 @@ impl<'env, T: Pod> Epoch<'env, T> {
         data: &[T],
         counter: usize,
     ) -> Result<()> {
-        let data = bytes(data);
-        let to = self.same_shape(rank, offset, data)?;
-        // SAFETY: the access is complete before the borrow ends.
-        self.completed(to.rank, unsafe { self.window.put_notify(data, to, counter) })
+        // SAFETY: the slice is borrowed for the call.
+        unsafe { self.window.perform(self.copy_to(rank, offset, data, Some(counter))?) }
+    }
+
+    #[inline(always)]
+    fn copy_to(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        data: &[T],
+        notifies: Option<usize>,
+    ) -> Result<Operation<'static>> {
+        let origin = bytes(data);
+        Ok(Operation::Put { origin, to: self.same_shape(rank, offset, origin)?, notifies })
+    }
+
+    #[inline(always)]
+    fn copy_from(
+        &self,
+        rank: impl Into<Option<usize>>,
+        offset: usize,
+        into: *mut [T],
+    ) -> Result<Operation<'static>> {
+        let origin = bytes(into);
+        Ok(Operation::Get { origin, from: self.same_shape(rank, offset, origin)? })
     }
 
     #[inline]
@@ -141,16 +154,4 @@ impl<'env, T: Pod> Epoch<'env, T> {
             datatype: &datatype.untyped,
         })
     }
-
-    /// Waits for the buffers of an access. One that failed to start has none in use.
-    #[inline]
-    pub(super) fn completed(&self, rank: Option<usize>, started: Result<()>) -> Result<()> {
-        started?;
-        rank.map_or(Ok(()), |rank| self.window.await_buffers(rank))
-    }
-}
-
-#[inline]
-pub(super) fn bytes<T>(slice: *const [T]) -> Buffer<'static> {
-    Buffer::bytes(slice.cast(), slice.len() * size_of::<T>())
 }

@@ -1,12 +1,9 @@
 //! Accumulates and atomics.
 
-use farwin_core::Result;
-use farwin_core::datatype::Buffer;
-use farwin_core::reduce::Op;
-use farwin_core::window::Swap;
-
 use super::Epoch;
-use crate::{Datatype, Reducible};
+use crate::datatype::Datatype;
+use crate::element::{Reducible, elements};
+use crate::raw::{Location, Op, Operation, Result, Swap};
 
 /// Each element is updated atomically with respect to all of these calls, from every rank. Those
 /// that one rank makes on one element are applied in order.
@@ -29,7 +26,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         unsafe {
             match word.and_then(|word| word.update(op, data.address, None)) {
                 Some(()) => Ok(()),
-                None => self.window.accumulate(data, to, op),
+                None => {
+                    self.window.issue(Operation::Accumulate { origin: data, result: None, to, op })
+                }
             }
         }
     }
@@ -45,10 +44,10 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         previous: &'env mut [T],
         op: Op,
     ) -> Result<()> {
-        let previous = elements(&raw mut *previous);
-        let at = self.same_shape(rank, offset, previous)?;
+        let (origin, result) = (elements(data), elements(&raw mut *previous));
+        let to = self.same_shape(rank, offset, result)?;
         // SAFETY: the operand is read at once, and the epoch completes before `'env` ends.
-        unsafe { self.window.get_accumulate(elements(data), previous, at, op) }
+        unsafe { self.window.issue(Operation::Accumulate { origin, result: Some(result), to, op }) }
     }
 
     /// Combines `value` into one element, and waits for what was there.
@@ -56,11 +55,11 @@ impl<'env, T: Reducible> Epoch<'env, T> {
     pub fn fetch_op(&self, rank: usize, offset: usize, value: T, op: Op) -> Result<T> {
         let mut previous = [T::zeroed()];
         let (operand, result) = ([value], elements(&raw mut previous));
-        let at = self.same_shape(rank, offset, result)?;
-        // SAFETY: the access is complete before either variable is used again.
-        self.completed(at.rank, unsafe {
-            self.window.get_accumulate(elements(&operand), result, at, op)
-        })?;
+        let (origin, to) = (elements(&operand), self.same_shape(rank, offset, result)?);
+        // SAFETY: neither variable is used during the call.
+        unsafe {
+            self.window.perform(Operation::Accumulate { origin, result: Some(result), to, op })
+        }?;
         Ok(previous[0])
     }
 
@@ -74,10 +73,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
             new: (&raw const new).cast(),
             previous: (&raw mut previous).cast(),
         };
-        // SAFETY: the access is complete before `previous` is used again.
-        self.completed(rank, unsafe {
-            self.window.compare_and_swap(swap, T::DATATYPE, rank, offset)
-        })?;
+        let at = Location { rank, displacement: offset, count: 1, datatype: T::DATATYPE };
+        // SAFETY: the variables are not used during the call.
+        unsafe { self.window.perform(Operation::CompareSwap { swap, at }) }?;
         Ok(previous)
     }
 
@@ -92,10 +90,9 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         origin: &Datatype,
         op: Op,
     ) -> Result<()> {
+        let (origin, to) = (origin.over(data)?, self.pattern(rank, offset, target)?);
         // SAFETY: the pattern lies in `data`, which is read before the call returns.
-        unsafe {
-            self.window.accumulate(origin.over(data)?, self.pattern(rank, offset, target)?, op)
-        }
+        unsafe { self.window.issue(Operation::Accumulate { origin, result: None, to, op }) }
     }
 
     /// As [`get_accumulate`](Self::get_accumulate), on the pattern `target` at `offset`. The operand
@@ -109,16 +106,11 @@ impl<'env, T: Reducible> Epoch<'env, T> {
         (previous, result): (&'env mut [T], &Datatype),
         op: Op,
     ) -> Result<()> {
-        let data = if op == Op::NoOp { elements::<T>(&[]) } else { origin.over(data)? };
-        let (previous, at) =
-            (result.over(&raw mut *previous)?, self.pattern(rank, offset, target)?);
+        let origin = if op == Op::NoOp { elements::<T>(&[]) } else { origin.over(data)? };
+        let (result, to) =
+            (Some(result.over(&raw mut *previous)?), self.pattern(rank, offset, target)?);
         // SAFETY: the patterns lie in their slices. The operand is read at once, and the epoch
         // completes before `'env` ends.
-        unsafe { self.window.get_accumulate(data, previous, at, op) }
+        unsafe { self.window.issue(Operation::Accumulate { origin, result, to, op }) }
     }
-}
-
-#[inline]
-pub(super) fn elements<T: Reducible>(slice: *const [T]) -> Buffer<'static> {
-    Buffer { address: slice.cast_mut().cast(), count: slice.len(), datatype: T::DATATYPE }
 }

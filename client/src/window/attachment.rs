@@ -3,11 +3,11 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use farwin_core::Result;
 use farwin_core::window::{Segment as UntypedSegment, Window as Untyped};
+use farwin_engine::Result;
 
 use super::{Segment, Window};
-use crate::Memory;
+use crate::memory::Memory;
 
 /// Memory that other ranks can reach through a dynamic window. Dropping this detaches and frees it.
 pub struct Attachment<'a, T: Pod> {

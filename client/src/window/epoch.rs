@@ -4,11 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use farwin_core::window::{Assertions, LockKind, Window as Untyped};
-use farwin_core::{Error, Result, error};
+use farwin_engine::error;
 
 use super::Window;
-use crate::Group;
+use crate::group::Group;
+use crate::raw::{Assertions, Error, LockKind, Result, Window as Untyped};
 
 /// The right to access other ranks' memory, for as long as a closure runs. Threads may share it.
 ///
@@ -71,7 +71,6 @@ pub struct Epoch<'env, T> {
 enum Kind {
     Fence { closing: Assertions },
     Lock { rank: usize },
-    Flushed { rank: usize },
     LockAll,
     Start,
 }
@@ -182,15 +181,6 @@ impl<'env, T> Epoch<'env, T> {
         Self::scope(window, Kind::Lock { rank }, body)
     }
 
-    /// A scope within a lock on `rank` that stays. It ends with a flush.
-    pub(crate) fn flushed<R>(
-        window: &'env Untyped,
-        rank: usize,
-        body: impl FnOnce(&Self) -> Result<R>,
-    ) -> Result<R> {
-        Self::scope(window, Kind::Flushed { rank }, body)
-    }
-
     #[inline]
     fn scope<R>(
         window: &'env Untyped,
@@ -219,6 +209,9 @@ impl<T> Drop for Open<'_, T> {
 
 impl<T> Epoch<'_, T> {
     /// Returns once this rank's accesses to `rank` have been applied there. It needs a lock.
+    ///
+    /// Of the accesses that `rank` has refused, it reports those of the calling thread. The end of the
+    /// epoch reports any that are left.
     #[inline]
     pub fn flush(&self, rank: usize) -> Result<()> {
         self.window.flush(rank)
@@ -245,9 +238,7 @@ impl<T> Epoch<'_, T> {
     #[inline]
     pub(super) fn admit(&self, rank: impl Into<Option<usize>>) -> Result<Option<usize>> {
         match (self.kind, rank.into()) {
-            (Kind::Lock { rank: locked } | Kind::Flushed { rank: locked }, Some(rank))
-                if rank != locked =>
-            {
+            (Kind::Lock { rank: locked }, Some(rank)) if rank != locked => {
                 Err(self.not_locked(rank, locked))
             }
             (_, rank) => Ok(rank),
@@ -257,9 +248,10 @@ impl<T> Epoch<'_, T> {
     #[cold]
     fn not_locked(&self, rank: usize, locked: usize) -> Error {
         let in_window = self.window.group().peer(rank);
-        in_window.err().unwrap_or_else(|| {
+        let error = in_window.err().unwrap_or_else(|| {
             error!(RmaSync, "this epoch locks rank {locked}, so it gives no access to rank {rank}")
-        })
+        });
+        error.in_window(self.window.id())
     }
 
     #[inline]
@@ -267,12 +259,11 @@ impl<T> Epoch<'_, T> {
         let closed = match self.kind {
             Kind::Fence { closing } => self.window.fence(closing),
             Kind::Lock { rank } => self.window.unlock(rank),
-            Kind::Flushed { rank } => self.window.flush(rank),
             Kind::LockAll => self.window.unlock_all(),
             Kind::Start => self.window.complete(),
         };
         // A call that was refused has waited for nothing.
-        closed.inspect_err(|_| drop(self.window.await_all_buffers()))
+        closed.inspect_err(|_| drop(self.window.await_buffers()))
     }
 }
 

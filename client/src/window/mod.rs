@@ -13,22 +13,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Pod;
-use farwin_core::attribute::{Attributes, ObjectKind};
-use farwin_core::directory::Flavor;
-use farwin_core::memory::AllocOptions;
-use farwin_core::window::{Afterwards, Allocation, Backing, Plan, Window as Untyped};
-use farwin_core::{Hints, Result};
 
 pub use attachment::Attachment;
 pub use epoch::{Epoch, Exposure};
-pub use request::Request;
 pub use segment::Segment;
 
+use crate::attribute::Object;
 use crate::attribute::sealed::HasAttributes;
-use crate::job::Membership;
-use crate::memory::size_of_many;
-use crate::runtime::Runtime;
-use crate::{Communicator, Group, Memory, Object, Refused};
+use crate::communicator::Communicator;
+use crate::group::Group;
+use crate::membership::Membership;
+use crate::memory::{Memory, size_of_many};
+use crate::raw::attribute::{Attributes, ObjectKind};
+use crate::raw::{
+    self, Afterwards, AllocOptions, Allocation, Backing, Flavor, Hints, Plan, Result,
+    Window as Untyped,
+};
+use crate::refused::Refused;
 
 /// Memory of each rank of a communicator, which all of them can reach.
 ///
@@ -126,6 +127,11 @@ impl<T: Pod> Window<T> {
     /// This process's number in the window, from 0.
     pub fn rank(&self) -> usize {
         self.untyped.rank()
+    }
+
+    /// What tells it from every other window of the job, as in [`Error::window`](crate::Error::window).
+    pub fn id(&self) -> farwin_engine::Context {
+        self.untyped.id()
     }
 
     /// The window's ranks.
@@ -235,11 +241,16 @@ impl<T: Pod> Window<T> {
         this.untyped.free(Afterwards::Kept).map_err(|error| Refused::new(error, this))
     }
 
-    pub(crate) fn untyped(&self) -> &Untyped {
+    /// The window beneath, whose epochs are calls rather than scopes.
+    ///
+    /// # Safety
+    ///
+    /// No epoch that a closure is in may be ended through it.
+    pub unsafe fn as_raw(&self) -> &Untyped {
         &self.untyped
     }
 
-    pub(crate) fn runtime(&self) -> &Runtime {
+    pub(crate) fn raw_job(&self) -> &raw::Job {
         &self.membership.0
     }
 
@@ -261,7 +272,7 @@ impl<T: Pod> Window<T> {
 
     fn new(communicator: &Communicator, flavor: Flavor, plan: Result<Plan<'_>>) -> Result<Self> {
         // SAFETY: memory that is given comes with its owner, which nothing else can reach.
-        let untyped = unsafe { Untyped::new(communicator.untyped(), flavor, plan) }?;
+        let untyped = unsafe { Untyped::new(communicator.as_raw(), flavor, plan) }?;
         let attributes = Arc::new(Attributes::new(Self::KIND));
         untyped.show_attributes(&attributes);
         Ok(Self {
@@ -271,15 +282,6 @@ impl<T: Pod> Window<T> {
             element: PhantomData,
         })
     }
-}
-
-/// The window beneath, whose epochs are calls rather than scopes.
-///
-/// # Safety
-///
-/// No epoch that a closure is in may be ended through it.
-pub unsafe fn untyped<T: Pod>(window: &Window<T>) -> &Untyped {
-    &window.untyped
 }
 
 impl<T: Pod> Object for Window<T> {}

@@ -1,78 +1,12 @@
-//! Accesses that own their buffer, and can be waited for one by one.
-
-use std::fmt;
+//! Accesses that own their buffer, and can be waited for one by one. None waits for its target.
 
 use bytemuck::Pod;
-use farwin_core::Result;
-use farwin_core::reduce::Op;
-use farwin_core::window::Ticket;
 
 use super::Epoch;
-use super::access::bytes;
-use super::atomic::elements;
-use crate::{Memory, Reducible};
-
-/// An access under way, which holds its buffer until that is free or filled. A put or an accumulate
-/// may not have been applied by then.
-///
-/// Dropping it waits, and forgetting it leaks the buffer, so a transfer never outlives its memory.
-/// If the access has failed, the epoch then reports that.
-///
-/// ```
-/// # let job = farwin::init()?;
-/// # let window = farwin::Window::<u8>::allocate(job.world(), 8)?;
-/// window.lock_shared(0, |epoch| {
-///     let request = epoch.request_get(0, 0, vec![9; 8])?;
-///     // Other work goes here.
-///     assert_eq!(*request.wait()?, [0; 8]);
-///     Ok(())
-/// })?;
-/// # Ok::<(), farwin::Error>(())
-/// ```
-///
-/// ```compile_fail,E0382
-/// # let job = farwin::init()?;
-/// # let window = farwin::Window::<u8>::allocate(job.world(), 8)?;
-/// window.lock_shared(0, |epoch| {
-///     let mut data = vec![1; 8];
-///     let request = epoch.request_put(0, 0, data)?;
-///     data[0] = 2;
-///     request.wait()
-/// })?;
-/// # Ok::<(), farwin::Error>(())
-/// ```
-#[must_use = "dropping a request waits for it"]
-pub struct Request<T: Pod> {
-    // Declared first, so that the wait comes before the buffer is freed.
-    running: Running,
-    buffer: Memory<T>,
-}
-
-struct Running(Ticket);
-
-impl<T: Pod> Request<T> {
-    /// Waits for the access, and gives its buffer back.
-    pub fn wait(self) -> Result<Memory<T>> {
-        self.running.0.wait().map(|()| self.buffer)
-    }
-
-    /// Whether [`wait`](Self::wait) would return at once.
-    pub fn test(&self) -> Result<bool> {
-        self.running.0.test()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.abandon();
-    }
-}
-
-impl<T: Pod> fmt::Debug for Request<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").finish_non_exhaustive()
-    }
-}
+use crate::element::{Reducible, elements};
+use crate::memory::{Memory, bytes};
+use crate::raw::{Buffer, Completion, Op, Operation, Result};
+use crate::request::{Owning, Request};
 
 impl<T: Pod> Epoch<'_, T> {
     /// [`put`](Self::put) as a request.
@@ -83,10 +17,10 @@ impl<T: Pod> Epoch<'_, T> {
         data: impl Into<Memory<T>>,
     ) -> Result<Request<T>> {
         let buffer = data.into();
-        let data = bytes(buffer.as_raw());
-        let to = self.same_shape(rank, offset, data)?;
-        // SAFETY: the request keeps the buffer until the access is complete.
-        self.request(to.rank, buffer, |_| unsafe { self.window.put(data, to) })
+        let origin = bytes(buffer.as_raw());
+        let to = self.same_shape(rank, offset, origin)?;
+        // SAFETY: the operation uses only the buffer.
+        unsafe { self.submit(Operation::Put { origin, to, notifies: None }, buffer) }
     }
 
     /// [`get`](Self::get) as a request.
@@ -97,20 +31,20 @@ impl<T: Pod> Epoch<'_, T> {
         into: impl Into<Memory<T>>,
     ) -> Result<Request<T>> {
         let buffer = into.into();
-        let into = bytes(buffer.as_raw());
-        let from = self.same_shape(rank, offset, into)?;
-        // SAFETY: the request keeps the buffer until the access is complete.
-        self.request(from.rank, buffer, |_| unsafe { self.window.get(into, from) })
+        let origin = bytes(buffer.as_raw());
+        let from = self.same_shape(rank, offset, origin)?;
+        // SAFETY: the operation uses only the buffer, and any bits are a `T`.
+        unsafe { self.submit(Operation::Get { origin, from }, buffer) }
     }
 
-    fn request(
-        &self,
-        rank: Option<usize>,
-        buffer: Memory<T>,
-        access: impl FnOnce(&Memory<T>) -> Result<()>,
-    ) -> Result<Request<T>> {
-        let ticket = self.window.with_ticket(rank, || access(&buffer))?;
-        Ok(Request { running: Running(ticket), buffer })
+    /// # Safety
+    ///
+    /// `operation` uses no memory but that of `buffer`.
+    #[inline(always)]
+    unsafe fn submit(&self, operation: Operation<'_>, buffer: Memory<T>) -> Result<Request<T>> {
+        // SAFETY: the request keeps the buffer until it has ended.
+        let raw = unsafe { self.window.submit(operation, Completion::Local) }?;
+        Ok(Request(Owning::new(raw, buffer)))
     }
 }
 
@@ -123,11 +57,15 @@ impl<T: Reducible> Epoch<'_, T> {
         data: impl Into<Memory<T>>,
         op: Op,
     ) -> Result<Request<T>> {
-        let rank = rank.into();
-        self.request(rank, data.into(), |data| self.accumulate(rank, offset, data, op))
+        let buffer = data.into();
+        let origin = elements(buffer.as_raw());
+        let to = self.same_shape(rank, offset, origin)?;
+        // SAFETY: the operation uses only the buffer.
+        unsafe { self.submit(Operation::Accumulate { origin, result: None, to, op }, buffer) }
     }
 
-    /// [`get_accumulate`](Self::get_accumulate) as a request, which gives `previous` back.
+    /// [`get_accumulate`](Self::get_accumulate) as a request, which gives `previous` back. `data` is
+    /// copied into that, and sent from there.
     pub fn request_get_accumulate(
         &self,
         rank: impl Into<Option<usize>>,
@@ -136,12 +74,18 @@ impl<T: Reducible> Epoch<'_, T> {
         previous: impl Into<Memory<T>>,
         op: Op,
     ) -> Result<Request<T>> {
-        let buffer = previous.into();
-        let previous = elements(buffer.as_raw());
-        let at = self.same_shape(rank, offset, previous)?;
-        // SAFETY: the operand is read at once, and the request keeps the buffer.
-        self.request(at.rank, buffer, |_| unsafe {
-            self.window.get_accumulate(elements(data), previous, at, op)
-        })
+        let mut buffer = previous.into();
+        let rank = rank.into();
+        if rank.is_some() {
+            buffer.iter_mut().zip(data).for_each(|(slot, operand)| *slot = *operand);
+        }
+        let result = elements(buffer.as_raw());
+        let to = self.same_shape(rank, offset, result)?;
+        let origin = Buffer { count: data.len(), ..result };
+        // SAFETY: the operation uses only the buffer, since an operand that is longer is refused. Each
+        // element is sent before what it replaces is fetched.
+        unsafe {
+            self.submit(Operation::Accumulate { origin, result: Some(result), to, op }, buffer)
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use farwin_core::window::Segment as Untyped;
-use farwin_core::{Result, ensure};
+use farwin_engine::{Result, ensure};
 
 /// One rank's part of a window, mapped into this process.
 ///
@@ -209,7 +209,7 @@ impl<T: Pod> fmt::Debug for Segment<'_, T> {
 
 #[cfg(test)]
 mod tests {
-    use farwin_core::transport::Span;
+    use farwin_engine::transport::Span;
 
     use super::*;
 

@@ -150,8 +150,7 @@ fn readers_that_always_overlap_do_not_starve_a_writer(job: Job) -> Result<()> {
 }
 
 fn each_flush_completes_what_it_promises(job: Job) -> Result<()> {
-    use farwin_core::datatype::{Buffer, Datatype};
-    use farwin_core::window::Location;
+    use farwin::raw::{Buffer, Datatype, Location, Operation};
 
     const LEN: usize = 100_000;
     let (before, after) = neighbours(&job);
@@ -164,7 +163,13 @@ fn each_flush_completes_what_it_promises(job: Job) -> Result<()> {
                     || if round == 0 { epoch.flush_local(after) } else { epoch.flush_local_all() };
                 let mut buffer = pattern(round + job.rank(), LEN);
                 // SAFETY: the buffer is next used after a local flush.
-                unsafe { calls(&window).put(Buffer::bytes(buffer.as_ptr(), LEN), at) }?;
+                unsafe {
+                    calls(&window).issue(Operation::Put {
+                        origin: Buffer::bytes(buffer.as_ptr(), LEN),
+                        to: at,
+                        notifies: None,
+                    })
+                }?;
                 flush_local()?;
                 buffer.fill(0);
                 if round == 0 { epoch.flush(after) } else { epoch.flush_all() }?;
@@ -173,7 +178,12 @@ fn each_flush_completes_what_it_promises(job: Job) -> Result<()> {
                 assert!(window.local().to_vec() == pattern(round + before, LEN));
 
                 // SAFETY: as for the put.
-                unsafe { calls(&window).get(Buffer::bytes(buffer.as_mut_ptr(), LEN), at) }?;
+                unsafe {
+                    calls(&window).issue(Operation::Get {
+                        origin: Buffer::bytes(buffer.as_mut_ptr(), LEN),
+                        from: at,
+                    })
+                }?;
                 flush_local()?;
                 assert!(buffer == pattern(round + job.rank(), LEN));
                 job.world().barrier()?;

@@ -3,9 +3,8 @@
 use farwin::ErrorClass::{
     Arg, Assert, Count, Group, Op as BadOp, Rank, RmaFlavor, RmaRange, RmaSync, Type,
 };
+use farwin::raw::{Buffer, Location, Operation};
 use farwin::{Assertions, Datatype, Job, LockKind, Op, Result, Window};
-use farwin_core::datatype::Buffer;
-use farwin_core::window::Location;
 
 use crate::support::{calls, expect_class, neighbours, windows};
 
@@ -30,7 +29,7 @@ fn calls_in_the_wrong_epoch_are_refused(job: Job) -> Result<()> {
             let to =
                 Location { rank: Some(rank), displacement: 0, count: 8, datatype: data.datatype };
             // SAFETY: the data is a constant.
-            unsafe { calls(&window).put(data, to) }
+            unsafe { calls(&window).issue(Operation::Put { origin: data, to, notifies: None }) }
         };
         let raw = calls(&window);
         let outside =

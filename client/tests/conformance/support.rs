@@ -4,11 +4,16 @@ use std::fmt::Debug;
 use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use farwin::bytemuck::Pod;
 use farwin::{ErrorClass, Hints, Job, Result, Window};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::harness::{DEATH, is_emulated};
 
@@ -37,9 +42,9 @@ pub fn pattern(seed: usize, len: usize) -> Vec<u8> {
 }
 
 /// The window with MPI's own calls, for sequences that the scopes of the safe API cannot spell.
-pub fn calls<T: Pod>(window: &Window<T>) -> &farwin_core::window::Window {
+pub fn calls<T: Pod>(window: &Window<T>) -> &farwin::raw::Window {
     // SAFETY: no scenario ends the epoch of a closure through it.
-    unsafe { farwin::internal::untyped(window) }
+    unsafe { window.as_raw() }
 }
 
 /// Gives the error's message.
@@ -58,7 +63,7 @@ pub fn side_channel(name: &str) -> PathBuf {
 /// The harness ends a rank that waits for ever.
 pub fn wait_until(mut is_so: impl FnMut() -> bool) {
     while !is_so() {
-        std::thread::sleep(Duration::from_micros(200));
+        thread::sleep(Duration::from_micros(200));
     }
 }
 
@@ -94,6 +99,7 @@ pub fn is_stopped(process: Pid) -> bool {
 /// The call must have failed, within a second of the death of `rank`, with a message that names it.
 #[track_caller]
 pub fn expect_loss<T: Debug>(outcome: Result<T>, rank: usize) {
+    assert_eq!(outcome.as_ref().unwrap_err().rank(), Some(rank), "{outcome:?}");
     let message = expect_class(outcome, ErrorClass::ProcAborted);
     assert!(message.contains(&format!("rank {rank} ")), "{message}");
     let delay = fs::metadata(side_channel(DEATH)).unwrap().modified().unwrap().elapsed().unwrap();
@@ -113,4 +119,40 @@ pub fn go_on_without(job: &Job, lost: usize) -> Result<()> {
         Vec::from_iter((0..job.size()).filter(|&rank| rank != lost))
     );
     Ok(window.free()?)
+}
+
+/// The least that an executor can be: it sleeps until its one future is woken.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    struct Unpark(Thread, AtomicBool);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.1.store(true, SeqCst);
+            self.0.unpark();
+        }
+    }
+
+    let (mut future, unpark) = (pin!(future), Arc::new(Unpark(thread::current(), false.into())));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&unpark.clone().into())) {
+            Poll::Ready(value) => return value,
+            Poll::Pending => {
+                while !unpark.1.swap(false, SeqCst) {
+                    thread::park();
+                }
+            }
+        }
+    }
+}
+
+/// Stops `rank` once all have come here, and gives its process. It returns there once that is continued.
+pub fn stop_rank(job: &Job, rank: usize) -> Result<Pid> {
+    let pids = job.world().all_gather(&[getpid().as_raw_nonzero().get()])?;
+    let stopped = Pid::from_raw(pids[rank]).unwrap();
+    meet_outside(job);
+    match job.rank() == rank {
+        true => kill_process(stopped, Signal::STOP).unwrap(),
+        false => wait_until(|| is_stopped(stopped)),
+    }
+    Ok(stopped)
 }

@@ -1,70 +1,264 @@
-//! The reductions whose result differs between ranks. `combine` is as for [`Team::all_reduce`].
+//! The collectives that combine data. Each takes a number of steps logarithmic in the number of
+//! ranks, for each piece of the data.
 
-use super::team::{Team, doublings};
-use crate::Result;
-use crate::memory::zeroed_bytes;
+use farwin_engine::datatype::{Buffer, Stream};
+use farwin_engine::memory::zeroed_bytes;
+use farwin_engine::thresholds::COLLECTIVE_PIECE;
+use farwin_engine::{Result, ensure, error};
+use smallvec::SmallVec;
 
-impl Team {
-    /// Replaces the root's `data` with the combination of every member's, and spoils the others'.
-    pub fn reduce(
-        &self,
-        data: &mut [u8],
+use super::team::{Schedule, Team, doublings};
+
+/// Whose data is combined for whom. Operands are always combined in rank order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    /// Everyone's for everyone, the same to the bit on each.
+    AllReduce,
+    /// Everyone's for one rank.
+    Reduce {
+        /// That rank.
         root: usize,
+    },
+    /// For each rank, that of the ranks up to and including itself.
+    Scan,
+    /// For each rank, that of the ranks before it. Rank 0 gets its own.
+    ExclusiveScan,
+}
+
+/// A rank's data ends with a piece that is not full. Each direction between two ranks goes on until it has
+/// carried one, so ranks whose lengths differ all return, and leave no message behind.
+struct Pieces<'a, 'b> {
+    schedule: &'a mut Schedule<'b>,
+    full: usize,
+    is_sending: bool,
+    /// Whether a full piece has come in this round.
+    has_more: bool,
+    /// The ranks that have sent their last piece, and how many of them did in earlier rounds.
+    short: SmallVec<[usize; 8]>,
+    ended: usize,
+}
+
+impl Fold {
+    /// How many copies of a datatype of `size` bytes are combined at once, at most.
+    pub fn batch(size: usize) -> usize {
+        (COLLECTIVE_PIECE / size.max(1)).max(1)
+    }
+}
+
+impl Schedule<'_> {
+    /// Combines the members' `operand`, and leaves this rank's outcome in `result` if it has one.
+    ///
+    /// `combine(lower, higher)` folds the packed data of lower ranks into that of higher ones, a
+    /// [batch](Fold::batch) at a time. It must be associative, and need not be commutative.
+    ///
+    /// # Safety
+    ///
+    /// `operand` is readable and `result` is writable. They are the same buffer, or do not overlap.
+    pub async unsafe fn fold(
+        mut self,
+        fold: Fold,
+        operand: Buffer<'_>,
+        result: Option<Buffer<'_>>,
         mut combine: impl FnMut(&[u8], &mut [u8]),
     ) -> Result<()> {
-        self.check_root(root)?;
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
+        // SAFETY: the caller's promise.
+        let (mut source, mut sink) =
+            unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
+        let (size, room) = (source.left(), sink.as_ref().map_or(source.left(), Stream::left));
+        ensure!(size == room, Count, "the operand has {size} bytes, but the result has {room}");
+        let piece = Fold::batch(operand.datatype.size()) * operand.datatype.size().max(1);
+        let is_staged = sink.as_ref().and_then(Stream::as_block).is_none();
+        let mut stage = zeroed_bytes((1 + usize::from(is_staged)) * size.min(piece))?;
+        let (schedule, short) = (&mut self, SmallVec::new());
+        let mut pieces =
+            Pieces { schedule, full: piece, is_sending: true, has_more: false, short, ended: 0 };
+        loop {
+            let len = source.left().min(piece);
+            let (spare, staged) = stage.split_at_mut(len);
+            let data = match sink.as_mut().filter(|_| !is_staged && len > 0) {
+                // SAFETY: the caller's promise, and the streams have `len` more bytes.
+                Some(sink) => unsafe { in_place(&mut source, sink, len) },
+                None => {
+                    source.read(&mut staged[..len]);
+                    &mut staged[..len]
+                }
+            };
+            match fold {
+                Fold::AllReduce => pieces.all_reduce(data, spare, &mut combine).await?,
+                Fold::Reduce { root } => pieces.reduce(root, data, spare, &mut combine).await?,
+                Fold::Scan => pieces.scan(data, spare, &mut combine).await?,
+                Fold::ExclusiveScan => pieces.exclusive_scan(data, spare, &mut combine).await?,
+            }
+            sink.iter_mut().filter(|_| is_staged).for_each(|sink| sink.write(data));
+            if !pieces.next(len) {
+                break;
+            }
+        }
+        drop(pieces);
+        self.finish()
+    }
+}
+
+impl Pieces<'_, '_> {
+    /// As [`Schedule::trade`], without the directions that have ended.
+    async fn trade(
+        &mut self,
+        send: Option<(usize, &[u8])>,
+        receive: Option<(usize, &mut [u8])>,
+    ) -> Result<()> {
+        let receive = receive.filter(|(from, _)| !self.short[..self.ended].contains(from));
+        let (from, send) =
+            (receive.as_ref().map(|(from, _)| *from), send.filter(|_| self.is_sending));
+        match from.zip(self.schedule.trade(send, receive).await?) {
+            Some((_, len)) if len == self.full => self.has_more = true,
+            Some((from, _)) => self.short.push(from),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Ends a piece in which this rank had `len` bytes, and says whether another follows.
+    fn next(&mut self, len: usize) -> bool {
+        (self.is_sending, self.ended) = (len == self.full, self.short.len());
+        std::mem::take(&mut self.has_more) || self.is_sending
+    }
+
+    async fn all_reduce(
+        &mut self,
+        data: &mut [u8],
+        theirs: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
+    ) -> Result<()> {
+        let (rank, size) = self.schedule.begin("all-reduce");
+        // Recursive doubling needs a power of two, so the first ranks pair up beforehand.
+        let pairs = size - (1 << size.ilog2());
+        let is_paired = rank < 2 * pairs;
+        if is_paired && rank.is_multiple_of(2) {
+            self.trade(Some((rank + 1, data)), None).await?;
+            return self.trade(None, Some((rank + 1, data))).await;
+        }
+        if is_paired {
+            self.trade(None, Some((rank - 1, theirs))).await?;
+            combine(theirs, data);
+        }
+        let position = if is_paired { rank / 2 } else { rank - pairs };
+        for distance in doublings(size - pairs) {
+            let other = position ^ distance;
+            let partner = if other < pairs { 2 * other + 1 } else { other + pairs };
+            self.trade(Some((partner, data)), Some((partner, theirs))).await?;
+            if partner < rank {
+                combine(theirs, data);
+            } else {
+                combine(data, theirs);
+                data.copy_from_slice(theirs);
+            }
+        }
+        if is_paired {
+            self.trade(Some((rank - 1, data)), None).await?;
+        }
+        Ok(())
+    }
+
+    async fn reduce(
+        &mut self,
+        root: usize,
+        data: &mut [u8],
+        higher: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
+    ) -> Result<()> {
+        let (rank, size) = self.schedule.begin("reduce");
+        self.schedule.check_root(root)?;
         // The tree always ends at rank 0, which keeps the operands in rank order.
-        let mut higher = zeroed_bytes(if rank.is_multiple_of(2) { data.len() } else { 0 })?;
         for distance in doublings(size) {
             if rank & distance != 0 {
-                steps.send(rank - distance, data)?;
+                self.trade(Some((rank - distance, data)), None).await?;
                 break;
             }
             if rank + distance < size {
-                steps.receive(rank + distance, &mut higher)?;
-                combine(data, &mut higher);
-                data.copy_from_slice(&higher);
+                self.trade(None, Some((rank + distance, higher))).await?;
+                combine(data, higher);
+                data.copy_from_slice(higher);
             }
         }
-        if root != 0 && rank == 0 {
-            steps.send(root, data)?;
-        } else if root != 0 && rank == root {
-            steps.receive(0, data)?;
+        match rank {
+            0 if root != 0 => self.trade(Some((root, data)), None).await,
+            1.. if root == rank => self.trade(None, Some((0, data))).await,
+            _ => Ok(()),
         }
-        steps.finish()
     }
 
-    /// Replaces `data` with the combination of that of the ranks up to and including this one.
-    pub fn scan(&self, data: &mut [u8], mut combine: impl FnMut(&[u8], &mut [u8])) -> Result<()> {
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
-        let mut lower = zeroed_bytes(data.len())?;
+    async fn scan(
+        &mut self,
+        data: &mut [u8],
+        lower: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
+    ) -> Result<()> {
+        let (rank, size) = self.schedule.begin("scan");
         for distance in doublings(size) {
             let (to, from) =
                 (Some(rank + distance).filter(|&to| to < size), rank.checked_sub(distance));
-            steps.exchange(to.map(|to| (to, &*data)), from.map(|from| (from, &mut lower[..])))?;
+            self.trade(to.map(|to| (to, &*data)), from.map(|from| (from, &mut *lower))).await?;
             if from.is_some() {
-                combine(&lower, data);
+                combine(lower, data);
             }
         }
-        steps.finish()
+        Ok(())
     }
 
-    /// As [`scan`](Self::scan), without this rank's own data. Rank 0's stays as it is.
-    pub fn exclusive_scan(
-        &self,
+    async fn exclusive_scan(
+        &mut self,
         data: &mut [u8],
-        combine: impl FnMut(&[u8], &mut [u8]),
+        lower: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
     ) -> Result<()> {
-        let mut inclusive = zeroed_bytes(data.len())?;
-        inclusive.copy_from_slice(data);
-        let scanned = self.scan(&mut inclusive, combine);
-        let to = Some(self.rank + 1).filter(|&to| to < self.group.size());
-        let mut steps = self.steps();
-        steps.exchange(
-            to.map(|to| (to, &inclusive[..])),
-            self.rank.checked_sub(1).map(|from| (from, data)),
-        )?;
-        scanned.and(steps.finish())
+        self.scan(data, lower, combine).await?;
+        let (rank, size) = self.schedule.begin("scan");
+        let (to, from) = (Some(rank + 1).filter(|&to| to < size), rank.checked_sub(1));
+        self.trade(to.map(|to| (to, &*data)), from.map(|from| (from, &mut *lower))).await?;
+        if from.is_some() {
+            data.copy_from_slice(lower);
+        }
+        Ok(())
     }
+}
+
+impl Team {
+    /// Gives every member the error of the first that has one, or each its own value.
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        const NOBODY: [u8; 8] = [u8::MAX; 8];
+        let mut first = if outcome.is_ok() { NOBODY } else { (self.rank as u64).to_be_bytes() };
+        let data = Buffer::bytes(first.as_mut_ptr(), first.len());
+        let least = |lower: &[u8], higher: &mut [u8]| {
+            if lower < &*higher {
+                higher.copy_from_slice(lower);
+            }
+        };
+        // SAFETY: the buffer is a variable that is not used meanwhile.
+        self.run(|it| unsafe { it.fold(Fold::AllReduce, data, Some(data), least) })?;
+        if first == NOBODY {
+            return outcome;
+        }
+        let failed = self.group.peer(u64::from_be_bytes(first) as usize)?;
+        let error = error!(NoMem, "{failed} could not get its part of the memory").about(failed);
+        outcome.and(Err(error))
+    }
+}
+
+/// The next `len` bytes of `sink`, filled with those of `source`.
+///
+/// # Safety
+///
+/// `sink` is one block, which nothing else uses while the result lives. It is `source`, or does not
+/// overlap it.
+unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> &'a mut [u8] {
+    let start = sink.take_block(len).start;
+    let is_same = source.as_block().is_some_and(|source| source.start == start);
+    // SAFETY: the caller's promise.
+    let data = unsafe { std::slice::from_raw_parts_mut(start, len) };
+    if is_same {
+        source.take_block(len);
+    } else {
+        source.read(data);
+    }
+    data
 }

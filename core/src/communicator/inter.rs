@@ -1,9 +1,9 @@
 //! Intercommunicators: two groups, each of whose messages go to the other.
 
 use bytemuck::{bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
+use farwin_engine::{Group, Peer, Result, ensure, error};
 
-use super::{BRIDGE_LANE, Communicator, SUBGROUP_LANE, Team, fresh_id};
-use crate::{Group, Peer, Result, ensure, error};
+use super::{BRIDGE_LANE, Communicator, SUBGROUP_LANE, Team};
 
 /// How the leader of one group reaches the leader of the other.
 #[derive(Clone, Copy)]
@@ -74,7 +74,8 @@ impl Communicator {
             true => (local.union(remote), *rank),
             false => (remote.union(local), remote.size() + rank),
         };
-        Team { group, rank, context: self.lane(SUBGROUP_LANE), ..self.team.clone() }
+        let collectives = self.joint_collectives.clone();
+        Team { collectives, ..self.subteam(group, rank, SUBGROUP_LANE, 0) }
     }
 
     /// Trades groups with the other leader, and gives the id that they agree on.
@@ -82,25 +83,24 @@ impl Communicator {
         let other = communicator.correspondents().peer(leader)?;
         let is_own = self.team.group.rank_of(other).is_some();
         ensure!(!is_own, Rank, "the remote leader, {other}, is in the local group");
-        let leaders = Team {
-            engine: self.engine().clone(),
-            group: [self.engine().me(), other].into_iter().collect(),
-            rank: 0,
-            context: communicator.lane(BRIDGE_LANE),
-            tag,
+        let leaders = [self.team.engine().me(), other].into_iter().collect();
+        let leaders = communicator.subteam(leaders, 0, BRIDGE_LANE, tag);
+        let trade = |ours: &[u8], theirs: &mut [u8]| {
+            leaders.run(async |mut it| {
+                it.trade(Some((1, ours)), Some((1, theirs))).await.and_then(|_| it.finish())
+            })
         };
-        let mut steps = leaders.steps();
         let ours: Vec<_> = self.team.group.peers().iter().map(|peer| peer.0).collect();
         let (sent, mut heading): (Heading, Heading) =
-            ([fresh_id(self.engine()), ours.len() as u64], [0; 2]);
-        steps.exchange(Some((1, bytes_of(&sent))), Some((1, bytes_of_mut(&mut heading))))?;
+            ([self.team.member.fresh_id(), ours.len() as u64], [0; 2]);
+        trade(bytes_of(&sent), bytes_of_mut(&mut heading))?;
         let mut theirs = vec![0u32; self.group_size(heading)?];
-        steps.exchange(Some((1, cast_slice(&ours))), Some((1, cast_slice_mut(&mut theirs))))?;
-        steps.finish().map(|()| (sent[0].min(heading[0]), theirs))
+        trade(cast_slice(&ours), cast_slice_mut(&mut theirs))?;
+        Ok((sent[0].min(heading[0]), theirs))
     }
 
     fn group_size(&self, [_, size]: Heading) -> Result<usize> {
-        let fits = size <= self.engine().routes().len() as u64;
+        let fits = size <= self.team.engine().routes().len() as u64;
         ensure!(fits, Comm, "the ranks are not all making an intercommunicator");
         Ok(size as usize)
     }

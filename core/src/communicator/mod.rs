@@ -5,24 +5,21 @@ mod inter;
 mod message;
 mod parts;
 mod team;
-mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
-
-pub use crate::protocol::SendMode;
+use farwin_engine::peers::Regrouping;
+use farwin_engine::wait::{Call, Meeting, Subject};
+use farwin_engine::{Context, Group, Result, ensure, error};
+pub use fold::Fold;
 pub use inter::Bridge;
-pub use message::{Outcome, Pending, Status};
-pub use team::Team;
 pub(crate) use team::doublings;
-pub use watch::{Bound, Watch};
+pub use team::{Schedule, Team};
 
-use crate::engine::Engine;
-use crate::inspect::{Call, Meeting, Subject};
-use crate::protocol::Regrouping;
-use crate::{Context, Group, Result, ensure, error};
+use crate::Member;
+use crate::topology::{Graph, Grid, Topology};
 
 const MESSAGE_LANE: u64 = 0;
 const COLLECTIVE_LANE: u64 = 1;
@@ -31,17 +28,17 @@ const SUBGROUP_LANE: u64 = 2;
 /// For the two leaders that make an intercommunicator.
 const BRIDGE_LANE: u64 = 3;
 const FIRST_WINDOW_LANE: u64 = 4;
-const LAST_MUSTER_LANE: u64 = u64::MAX;
-
-/// Set in the id of every communicator but the world.
-const DERIVED: u64 = 1 << 63;
+const LAST_SHRINK_LANE: u64 = u64::MAX;
 
 /// A group of ranks, with a context that keeps its traffic apart from all other.
 pub struct Communicator {
     team: Team,
     remote: Option<Group>,
+    topology: Option<Topology>,
+    /// How many this rank has entered with both groups of an intercommunicator.
+    joint_collectives: Arc<AtomicU64>,
     windows_made: AtomicU64,
-    musters_held: AtomicU64,
+    shrinks_held: AtomicU64,
 }
 
 /// What each rank brings to a split.
@@ -55,32 +52,28 @@ struct Ballot {
 }
 
 impl Communicator {
-    /// Every rank of the job. Make only one for each engine.
-    pub fn world(engine: Arc<Engine>) -> Self {
-        let (group, rank) = (engine.everyone(), engine.me().index());
-        Self::new(engine, 0, group, rank)
+    /// Every rank of the job. Make only one for each member.
+    #[doc(hidden)]
+    pub fn world(member: &Arc<Member>) -> Self {
+        Self::new(member, 0, member.engine().everyone(), member.engine().me().index())
     }
 
     /// This rank alone.
-    pub fn alone(engine: Arc<Engine>) -> Self {
-        let (id, group) = (fresh_id(&engine), [engine.me()].into_iter().collect());
-        Self::new(engine, id, group, 0)
+    #[doc(hidden)]
+    pub fn alone(member: &Arc<Member>) -> Self {
+        Self::new(member, member.fresh_id(), [member.engine().me()].into_iter().collect(), 0)
     }
 
-    fn new(engine: Arc<Engine>, id: u64, group: Group, rank: usize) -> Self {
+    fn new(member: &Arc<Member>, id: u64, group: Group, rank: usize) -> Self {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
-        engine.lock().records.open(context, group.clone());
-        Self {
-            team: Team { engine, group, rank, context, tag: 0 },
-            remote: None,
-            windows_made: AtomicU64::new(0),
-            musters_held: AtomicU64::new(0),
-        }
+        let team = Team::new(member.clone(), group, rank, context);
+        team.open(None);
+        let (joint_collectives, windows_made, shrinks_held) = Default::default();
+        Self { team, remote: None, topology: None, joint_collectives, windows_made, shrinks_held }
     }
 
     fn with_id(&self, id: u64, remote: Option<Group>) -> Self {
-        let Team { engine, group, rank, .. } = self.team.clone();
-        let mut joined = Self::new(engine, id, group, rank);
+        let mut joined = Self::new(&self.team.member, id, self.team.group.clone(), self.team.rank);
         joined.remote = remote;
         joined
     }
@@ -91,21 +84,42 @@ impl Communicator {
         &self.team
     }
 
-    /// The engine that it runs on.
-    #[inline]
-    pub fn engine(&self) -> &Arc<Engine> {
-        &self.team.engine
+    /// The same members and topology under a new context. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        let duplicate = self.with_id(agreed_id(&self.everyone())?, self.remote.clone());
+        Ok(duplicate.arranged(self.topology.clone()))
     }
 
-    /// The same members under a new context. Collective.
-    pub fn duplicate(&self) -> Result<Self> {
-        Ok(self.with_id(agreed_id(&self.everyone())?, self.remote.clone()))
+    /// The first ranks, arranged as `grid`. Collective; a rank that is left over gets none.
+    pub fn with_grid(&self, grid: Grid) -> Result<Option<Self>> {
+        let (size, extents) = (self.team.group.size(), grid.extents());
+        ensure!(grid.size() <= size, Arg, "a grid of {extents:?} needs more than the {size} ranks");
+        let part = self.split((self.team.rank < grid.size()).then_some(0), 0)?;
+        Ok(part.map(|part| part.arranged(Some(Topology::Grid(grid)))))
+    }
+
+    /// The same members, of which this one has the edges `graph`. Collective, so a rank whose edges are
+    /// already known to be wrong passes the error.
+    pub fn with_graph(&self, graph: Result<Graph>) -> Result<Self> {
+        let (duplicate, graph) = (self.duplicate()?, graph?);
+        graph.check(self.team.group.size())?;
+        Ok(duplicate.arranged(Some(Topology::Graph(graph))))
+    }
+
+    /// How its ranks are arranged, if they are.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_ref()
+    }
+
+    fn arranged(mut self, topology: Option<Topology>) -> Self {
+        self.topology = topology;
+        self
     }
 
     /// One communicator for each color, ordered by key and then by rank here. Collective; a rank
     /// without a color gets none.
     pub fn split(&self, color: Option<u64>, key: i64) -> Result<Option<Self>> {
-        let id = if color.is_some() { fresh_id(self.engine()) } else { 0 };
+        let id = if color.is_some() { self.team.member.fresh_id() } else { 0 };
         let mine = Ballot { id, color: color.unwrap_or(0), key };
         let mut ballots = vec![Ballot::zeroed(); self.team.group.size()];
         self.team.all_gather(bytes_of(&mine), cast_slice_mut(&mut ballots))?;
@@ -115,13 +129,13 @@ impl Communicator {
             voters.filter(|(ballot, _)| ballot.id != 0 && Some(ballot.color) == color).collect();
         members.sort_by_key(|(ballot, _)| ballot.key);
         let group: Group = members.iter().map(|(_, peer)| **peer).collect();
-        let rank = group.rank_of(self.engine().me());
-        Ok(rank.map(|rank| Self::new(self.engine().clone(), members[0].0.id, group, rank)))
+        let rank = group.rank_of(self.team.engine().me());
+        Ok(rank.map(|rank| Self::new(&self.team.member, members[0].0.id, group, rank)))
     }
 
     /// The color with which [`split`](Self::split) makes one communicator for each host.
     pub fn host_color(&self) -> u64 {
-        self.engine().routes()[self.engine().me().index()].host.0.into()
+        self.team.engine().routes()[self.team.engine().me().index()].host.0.into()
     }
 
     /// A communicator of `group`. Only its members need call, and others get none. `tag` keeps
@@ -134,90 +148,84 @@ impl Communicator {
             "{} is not in the communicator",
             strangers.peers()[0]
         );
-        let Some(rank) = group.rank_of(self.engine().me()) else { return Ok(None) };
-        let context = self.lane(SUBGROUP_LANE);
-        Self::founded_by(&Team {
-            engine: self.engine().clone(),
-            group: group.clone(),
-            rank,
-            context,
-            tag,
-        })
-        .map(Some)
+        let Some(rank) = group.rank_of(self.team.engine().me()) else { return Ok(None) };
+        Self::founded_by(&self.subteam(group.clone(), rank, SUBGROUP_LANE, tag)).map(Some)
     }
 
     /// A communicator of the members that are not gone and have not finished. Collective among
     /// those, who all get the same one. Whoever waits for another call of this rank gets an error.
     pub fn survivors(&self) -> Result<Self> {
         // After a failure the ranks may have tried to make different numbers of windows.
-        let meeting = self.lane(LAST_MUSTER_LANE - self.musters_held.load(Relaxed));
-        let Team { engine, group, .. } = self.team.clone();
+        let meeting = self.lane(LAST_SHRINK_LANE - self.shrinks_held.load(Relaxed));
+        let (member, engine, group) = (&self.team.member, self.team.engine(), &self.team.group);
         let _call =
             Call::new("survivors", Subject::Communicator(meeting)).meeting(Meeting::Create).enter();
-        let (me, id) = (engine.me(), fresh_id(&engine));
+        let (me, id) = (engine.me(), member.fresh_id());
         let mut state = engine.lock();
         let windows = state.protocol.releases.unreleased().collect();
-        state.protocol.roster.start_regrouping(Regrouping {
+        state.protocol.peers.start_regrouping(Regrouping {
             meeting,
             members: group.clone(),
             windows,
         });
         drop(state);
         engine.report_losses();
-        let mustered = match &engine.directory {
+        let shrunk = match &engine.directory {
             Some(directory) if group.size() > 1 => {
-                engine.await_coordinator(&group, || directory.muster(meeting, group.peers(), id))
+                engine.await_coordinator(group, || directory.shrink(meeting, group.peers(), id))
             }
             _ => Ok((vec![me], id)),
         };
-        engine.lock().protocol.roster.end_regrouping(mustered.is_ok());
-        let (present, id) = mustered?;
+        engine.lock().protocol.peers.end_regrouping(shrunk.is_ok());
+        let (present, id) = shrunk?;
         // A call that failed is made again at the same meeting.
-        self.musters_held.fetch_add(1, Relaxed);
+        self.shrinks_held.fetch_add(1, Relaxed);
         let present: Group = present.into_iter().collect();
         let absent = group.peers().iter().filter(|&&peer| present.rank_of(peer).is_none());
-        absent.for_each(|&peer| engine.lock().protocol.roster.note_told(peer));
+        absent.for_each(|&peer| engine.lock().protocol.peers.note_told(peer));
         let group = present;
         let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
-        Ok(Self::new(engine, id, group, rank))
+        Ok(Self::new(member, id, group, rank))
     }
 
     /// The team of the next window.
     pub(crate) fn window_team(&self) -> Team {
         let lane = FIRST_WINDOW_LANE + self.windows_made.fetch_add(1, Relaxed);
-        Team { context: self.lane(lane), ..self.team.clone() }
+        Team::new(
+            self.team.member.clone(),
+            self.team.group.clone(),
+            self.team.rank,
+            self.lane(lane),
+        )
     }
 
     /// Whom the ranks of messages name.
+    #[inline]
     pub fn correspondents(&self) -> &Group {
         self.remote.as_ref().unwrap_or(&self.team.group)
     }
 
+    #[inline]
     fn lane(&self, lane: u64) -> Context {
         Context { lane, ..self.team.context }
     }
 
+    fn subteam(&self, group: Group, rank: usize, lane: u64, tag: i32) -> Team {
+        Team { tag, ..Team::new(self.team.member.clone(), group, rank, self.lane(lane)) }
+    }
+
     fn founded_by(team: &Team) -> Result<Self> {
-        Ok(Self::new(team.engine.clone(), agreed_id(team)?, team.group.clone(), team.rank))
+        Ok(Self::new(&team.member, agreed_id(team)?, team.group.clone(), team.rank))
     }
 }
 
 fn agreed_id(team: &Team) -> Result<u64> {
-    let mut id = fresh_id(&team.engine);
+    let mut id = team.member.fresh_id();
     team.broadcast(bytes_of_mut(&mut id), 0).map(|()| id)
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        self.engine().lock().records.close(self.team.context);
+        self.team.member.close(self.team.context);
     }
-}
-
-/// An id that no other call gives, on any rank. Ids are never used again, so nothing has to be
-/// agreed when a communicator is freed.
-fn fresh_id(engine: &Engine) -> u64 {
-    const COUNT_BITS: u32 = 40;
-    DERIVED
-        | u64::from(engine.me().0) << COUNT_BITS
-        | engine.communicators_made.fetch_add(1, Relaxed)
 }

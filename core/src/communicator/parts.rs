@@ -1,36 +1,47 @@
-//! The collectives that move a part for each rank.
+//! The collectives that move data without combining it.
 //!
 //! `parts` has one buffer for each member, by rank. Where `mine` is `None`, this rank's data is
 //! in its own part already.
 
-use super::team::{Steps, Team, doublings};
-use crate::datatype::{Buffer, Stream};
-use crate::{Result, ensure, error};
+use farwin_engine::datatype::{Buffer, Stream};
+use farwin_engine::memory::zeroed_bytes;
+use farwin_engine::thresholds::COLLECTIVE_PIECE;
+use farwin_engine::{Error, Result, ensure, error};
 
-impl Team {
-    /// [`broadcast`](Self::broadcast) for data of any pattern.
+use super::team::{Schedule, Team, doublings};
+
+impl Schedule<'_> {
+    /// Ends once every member has entered it.
+    pub async fn barrier(mut self) -> Result<()> {
+        let (rank, size) = self.begin("barrier");
+        for distance in doublings(size) {
+            let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+            self.exchange(Some((to, Stream::empty())), Some((from, Stream::empty()))).await?;
+        }
+        self.finish()
+    }
+
+    /// Copies the root's `data` to every member's.
     ///
     /// # Safety
     ///
     /// `data` is readable on the root, and writable elsewhere.
-    pub unsafe fn broadcast_buffer(&self, data: Buffer<'_>, root: usize) -> Result<()> {
-        let _call = self.call("broadcast").enter();
-        let (size, mut steps) = (self.group.size(), self.steps());
+    pub async unsafe fn broadcast(mut self, data: Buffer<'_>, root: usize) -> Result<()> {
+        let (rank, size) = self.begin("broadcast");
         self.check_root(root)?;
         // A binomial tree, in which a position's parent is the position without its lowest bit.
-        let position = (self.rank + size - root) % size;
+        let position = (rank + size - root) % size;
         let lowest_bit =
             if position == 0 { usize::MAX } else { position & position.wrapping_neg() };
         // SAFETY: the caller's promise.
-        unsafe {
-            if position != 0 {
-                steps.receive_part((position - lowest_bit + root) % size, data)?;
-            }
-            for distance in doublings(lowest_bit.min(size - position)).rev() {
-                steps.send_part((self.rank + distance) % size, data)?;
-            }
+        let with = |rank: usize| unsafe { part(rank % size, data) };
+        if position != 0 {
+            self.exchange(None, with(position - lowest_bit + root)?).await?;
         }
-        steps.finish()
+        for distance in doublings(lowest_bit.min(size - position)).rev() {
+            self.exchange(with(rank + distance)?, None).await?;
+        }
+        self.finish()
     }
 
     /// Copies each member's `mine` into its part on the root. Only the root has `parts`.
@@ -38,27 +49,27 @@ impl Team {
     /// # Safety
     ///
     /// `mine` is readable and the parts are writable.
-    pub unsafe fn gather(
-        &self,
+    pub async unsafe fn gather(
+        mut self,
         mine: Option<Buffer<'_>>,
         parts: &[Buffer<'_>],
         root: usize,
     ) -> Result<()> {
+        let (rank, size) = self.begin("gather");
         self.check_root(root)?;
-        let mut steps = self.steps();
         // SAFETY: the caller's promise.
         unsafe {
-            if self.rank == root {
-                self.check_parts(parts)?;
-                for from in self.others() {
-                    steps.receive_part(from, parts[from])?;
+            if rank == root {
+                check_parts(parts, size)?;
+                for from in (0..size).filter(|&from| from != root) {
+                    self.exchange(None, part(from, parts[from])?).await?;
                 }
                 mine.map_or(Ok(()), |mine| copy_own(mine, parts[root]))?;
             } else {
-                steps.send_part(root, mine.ok_or_else(only_root_in_place)?)?;
+                self.exchange(part(root, mine.ok_or_else(only_root_in_place)?)?, None).await?;
             }
         }
-        steps.finish()
+        self.finish()
     }
 
     /// Copies each part on the root into its member's `mine`. Only the root has `parts`.
@@ -66,27 +77,27 @@ impl Team {
     /// # Safety
     ///
     /// The parts are readable and `mine` is writable.
-    pub unsafe fn scatter(
-        &self,
+    pub async unsafe fn scatter(
+        mut self,
         parts: &[Buffer<'_>],
         mine: Option<Buffer<'_>>,
         root: usize,
     ) -> Result<()> {
+        let (rank, size) = self.begin("scatter");
         self.check_root(root)?;
-        let mut steps = self.steps();
         // SAFETY: the caller's promise.
         unsafe {
-            if self.rank == root {
-                self.check_parts(parts)?;
-                for to in self.others() {
-                    steps.send_part(to, parts[to])?;
+            if rank == root {
+                check_parts(parts, size)?;
+                for to in (0..size).filter(|&to| to != root) {
+                    self.exchange(part(to, parts[to])?, None).await?;
                 }
                 mine.map_or(Ok(()), |mine| copy_own(parts[root], mine))?;
             } else {
-                steps.receive_part(root, mine.ok_or_else(only_root_in_place)?)?;
+                self.exchange(None, part(root, mine.ok_or_else(only_root_in_place)?)?).await?;
             }
         }
-        steps.finish()
+        self.finish()
     }
 
     /// Copies each member's `mine` into its part on every member.
@@ -94,13 +105,13 @@ impl Team {
     /// # Safety
     ///
     /// `mine` is readable and the parts are writable.
-    pub unsafe fn all_gather_parts(
-        &self,
+    pub async unsafe fn all_gather(
+        mut self,
         mine: Option<Buffer<'_>>,
         parts: &[Buffer<'_>],
     ) -> Result<()> {
-        self.check_parts(parts)?;
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
+        let (rank, size) = self.begin("all-gather");
+        check_parts(parts, size)?;
         // Bruck's algorithm: the parts gather in the order that starts with this rank's own.
         let rotated = [&parts[rank..], &parts[..rank]].concat();
         // SAFETY: the caller's promise.
@@ -108,94 +119,98 @@ impl Team {
         for distance in doublings(size) {
             let count = distance.min(size - distance);
             let (to, from) = ((rank + size - distance) % size, (rank + distance) % size);
-            // SAFETY: the caller's promise, and the streams do not outlive the exchange.
+            // SAFETY: the caller's promise.
             let (known, new) = unsafe {
                 (Stream::joined(&rotated[..count])?, Stream::joined(&rotated[distance..][..count])?)
             };
-            steps.exchange_streams(Some((to, known)), Some((from, new)))?;
+            self.exchange(Some((to, known)), Some((from, new))).await?;
         }
-        own.and(steps.finish())
+        own.and(self.finish())
     }
 
     /// Copies each of `outgoing` to its member's `incoming` part for this rank. Without
-    /// `outgoing`, the incoming parts are sent and then overwritten.
+    /// `outgoing`, which all members then lack, the incoming parts are sent and then overwritten.
     ///
     /// # Safety
     ///
     /// The outgoing parts are readable, the incoming ones are writable, and none overlap.
-    pub unsafe fn all_to_all(
-        &self,
+    pub async unsafe fn all_to_all(
+        mut self,
         outgoing: Option<&[Buffer<'_>]>,
         incoming: &[Buffer<'_>],
     ) -> Result<()> {
-        self.check_parts(incoming)?;
-        outgoing.map_or(Ok(()), |parts| self.check_parts(parts))?;
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
+        let (rank, size) = self.begin("all-to-all");
+        check_parts(incoming, size)?;
+        outgoing.map_or(Ok(()), |parts| check_parts(parts, size))?;
         // In each round, the two ranks that add up to its number trade.
         let partners = (0..size).map(|round| (round + size - rank) % size);
         // SAFETY: the caller's promise.
         unsafe {
             for partner in partners.filter(|&partner| partner != rank) {
-                let part = incoming[partner];
-                let kept = if outgoing.is_none() { part.pack()? } else { Vec::new() };
-                let sent =
-                    outgoing.map_or(Buffer::bytes(kept.as_ptr(), kept.len()), |it| it[partner]);
-                let (sent, into) = (Stream::new(sent)?, Stream::new(part)?);
-                steps.exchange_streams(Some((partner, sent)), Some((partner, into)))?;
+                let into = incoming[partner];
+                match outgoing {
+                    Some(parts) => {
+                        self.exchange(part(partner, parts[partner])?, part(partner, into)?).await?;
+                    }
+                    None => self.swap(partner, Stream::new(into)?, Stream::new(into)?).await?,
+                }
             }
             outgoing.map_or(Ok(()), |parts| copy_own(parts[rank], incoming[rank]))?;
         }
-        steps.finish()
+        self.finish()
     }
 
-    fn others(&self) -> impl Iterator<Item = usize> {
-        (0..self.group.size()).filter(|&rank| rank != self.rank)
-    }
-
-    fn check_parts(&self, parts: &[Buffer<'_>]) -> Result<()> {
-        let (count, size) = (parts.len(), self.group.size());
-        ensure!(count == size, Count, "there are {count} parts for {size} ranks");
-        Ok(())
-    }
-}
-
-impl Steps<'_> {
-    /// # Safety
-    ///
-    /// `part` is readable.
-    unsafe fn send_part(&mut self, to: usize, part: Buffer<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.exchange_streams(Some((to, unsafe { Stream::new(part) }?)), None)
-    }
-
-    /// # Safety
-    ///
-    /// `part` is writable.
-    unsafe fn receive_part(&mut self, from: usize, part: Buffer<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.exchange_streams(None, Some((from, unsafe { Stream::new(part) }?)))
-    }
-}
-
-impl Buffer<'_> {
-    /// Lets `writer` read and change the packed data.
-    ///
-    /// # Safety
-    ///
-    /// The buffer is writable, and nothing else uses it meanwhile.
-    pub unsafe fn fill(&self, writer: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.block(), self.size()?) {
-                (_, 0) => writer(&mut []),
-                (Some(start), size) => writer(std::slice::from_raw_parts_mut(start, size)),
-                (None, _) => {
-                    let mut packed = self.pack()?;
-                    writer(&mut packed).map(|()| self.unpack(&packed))
-                }
+    /// Trades one buffer, which both streams are over, a piece at a time.
+    async fn swap(&mut self, partner: usize, mut source: Stream, mut sink: Stream) -> Result<()> {
+        let room = source.left().min(COLLECTIVE_PIECE);
+        let mut stage = zeroed_bytes(2 * room)?;
+        loop {
+            let len = source.left().min(COLLECTIVE_PIECE);
+            let (ours, theirs) = stage[..2 * len].split_at_mut(len);
+            source.read(ours);
+            self.trade(Some((partner, ours)), Some((partner, theirs))).await?;
+            sink.write(theirs);
+            if len < COLLECTIVE_PIECE || self.has_mismatch() {
+                return Ok(());
             }
         }
     }
+}
+
+impl Team {
+    /// [`Schedule::broadcast`] for a slice. It blocks.
+    pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
+        // SAFETY: the slice is borrowed for the call.
+        self.run(|it| unsafe { it.broadcast(Buffer::bytes(data.as_mut_ptr(), data.len()), root) })
+    }
+
+    /// Fills `all` with every member's `mine`, by rank. It blocks.
+    pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        let (size, each, len, start) = (self.group.size(), mine.len(), all.len(), all.as_mut_ptr());
+        let fits = each.checked_mul(size) == Some(len);
+        ensure!(fits, Count, "{size} ranks with {each} bytes each do not make {len} bytes");
+        let part = |rank| Buffer::bytes(start.wrapping_add(rank * each), each);
+        let (mine, parts) =
+            (Buffer::bytes(mine.as_ptr(), each), Vec::from_iter((0..size).map(part)));
+        // SAFETY: the slices are borrowed for the call, and the parts lie in `all`.
+        self.run(|it| unsafe { it.all_gather(Some(mine), &parts) })
+    }
+}
+
+/// One side of a step.
+///
+/// # Safety
+///
+/// As for [`Stream::new`].
+#[inline]
+unsafe fn part(rank: usize, data: Buffer<'_>) -> Result<Option<(usize, Stream)>> {
+    // SAFETY: the caller's promise.
+    Ok(Some((rank, unsafe { Stream::new(data) }?)))
+}
+
+fn check_parts(parts: &[Buffer<'_>], size: usize) -> Result<()> {
+    ensure!(parts.len() == size, Count, "there are {} parts for {size} ranks", parts.len());
+    Ok(())
 }
 
 /// # Safety
@@ -209,6 +224,6 @@ unsafe fn copy_own(from: Buffer<'_>, to: Buffer<'_>) -> Result<()> {
     Ok(())
 }
 
-fn only_root_in_place() -> crate::Error {
+fn only_root_in_place() -> Error {
     error!(Arg, "only the root's data can be in place")
 }

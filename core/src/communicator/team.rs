@@ -1,35 +1,58 @@
-//! The collective algorithms. Each takes a number of steps logarithmic in the number of ranks.
+//! The ranks of a collective, and the schedule by which one of them takes part in it.
 
+use std::borrow::Cow;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{self, Poll, Waker};
 
-use crate::datatype::{Buffer, Stream};
-use crate::engine::{Engine, State};
-use crate::inspect::{Call, Meeting, Subject};
-use crate::memory::zeroed_bytes;
-use crate::protocol::{Address, Pattern, Progress, Protocol, SendMode};
-use crate::{Context, Error, Group, Result, ensure, error};
+use farwin_engine::completions::RequestId;
+use farwin_engine::datatype::Stream;
+use farwin_engine::mailbox::{Address, Pattern, SendMode};
+use farwin_engine::wait::{Call, Meeting, Subject};
+use farwin_engine::{Context, Engine, Error, Group, Locked, Request, Result, ensure, error};
+
+use crate::Member;
+use crate::inspect::Described;
+use crate::member::Record;
 
 /// Ranks that make the same collective calls in the same order, under a context of their own.
 #[derive(Clone)]
 pub struct Team {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) member: Arc<Member>,
     pub(crate) group: Group,
     pub(crate) rank: usize,
     pub(crate) context: Context,
     pub(crate) tag: i32,
+    /// How many collectives this rank has entered.
+    pub(super) collectives: Arc<AtomicU64>,
 }
 
-/// One collective call in progress.
+/// This rank's part in one collective: steps that each start when the one before has ended.
 ///
+/// Each of its methods is an algorithm. [`Team::run`] blocks for one, and [`Team::start`] does not.
 /// A rank whose buffer has the wrong length still plays its part to the end, so that the others
 /// return, and fails only then.
-pub(super) struct Steps<'a> {
-    team: &'a Team,
+pub struct Schedule<'a> {
+    team: Cow<'a, Team>,
+    name: &'static str,
+    is_blocking: bool,
     mismatch: Option<Error>,
-    has_begun: bool,
 }
 
+type Steps<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
+
+/// A future whose pointers may be used from any thread.
+struct Anywhere<F>(F);
+
+// SAFETY: the promise made to `Team::start`.
+unsafe impl<F> Send for Anywhere<F> {}
+
 impl Team {
+    pub(crate) fn new(member: Arc<Member>, group: Group, rank: usize, context: Context) -> Self {
+        Self { member, group, rank, context, tag: 0, collectives: Arc::default() }
+    }
+
     /// This rank's position.
     #[inline]
     pub fn rank(&self) -> usize {
@@ -42,199 +65,192 @@ impl Team {
         &self.group
     }
 
-    /// Returns once every member has called it.
-    pub fn barrier(&self) -> Result<()> {
-        let _call = self.call("barrier").enter();
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
-        for distance in doublings(size) {
-            steps.exchange(
-                Some(((rank + distance) % size, &[])),
-                Some(((rank + size - distance) % size, &mut [])),
-            )?;
-        }
-        steps.finish()
-    }
-
-    /// Copies the root's `data` to every member's.
-    pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
-        // SAFETY: the slice is borrowed for the call.
-        unsafe { self.broadcast_buffer(Buffer::bytes(data.as_mut_ptr(), data.len()), root) }
-    }
-
-    /// Fills `all` with every member's `mine`, by rank.
-    pub fn all_gather(&self, mine: &[u8], all: &mut [u8]) -> Result<()> {
-        let _call = self.call("all-gather").enter();
-        let (rank, size, each, mut steps) =
-            (self.rank, self.group.size(), mine.len(), self.steps());
-        ensure!(
-            each.checked_mul(size) == Some(all.len()),
-            Count,
-            "{size} ranks with {each} bytes each do not make {} bytes",
-            all.len()
-        );
-        // Bruck's algorithm: the parts gather in the order that starts with this rank's own.
-        all[..each].copy_from_slice(mine);
-        for distance in doublings(size) {
-            let len = distance.min(size - distance) * each;
-            let (known, rest) = all.split_at_mut(distance * each);
-            let (to, from) = ((rank + size - distance) % size, (rank + distance) % size);
-            steps.exchange(Some((to, &known[..len])), Some((from, &mut rest[..len])))?;
-        }
-        all.rotate_right(rank * each);
-        steps.finish()
-    }
-
-    /// Replaces `data` with the combination of every member's, the same to the bit on each.
-    ///
-    /// `combine(lower, higher)` folds the data of lower ranks into that of higher ones. It must be
-    /// associative, and need not be commutative.
-    pub fn all_reduce(
-        &self,
-        data: &mut [u8],
-        mut combine: impl FnMut(&[u8], &mut [u8]),
+    /// Blocks for a collective, such as `team.run(Schedule::barrier)`.
+    #[inline]
+    pub fn run<'a, F: Future<Output = Result<()>>>(
+        &'a self,
+        collective: impl FnOnce(Schedule<'a>) -> F,
     ) -> Result<()> {
-        let _call = self.call("all-reduce").enter();
-        let (rank, size, mut steps) = (self.rank, self.group.size(), self.steps());
-        // Recursive doubling needs a power of two, so the first ranks pair up beforehand.
-        let pairs = size - (1 << size.ilog2());
-        let is_paired = rank < 2 * pairs;
-        if is_paired && rank.is_multiple_of(2) {
-            steps.send(rank + 1, data)?;
-            steps.receive(rank + 1, data)?;
-            return steps.finish();
+        self.count_collective();
+        let future = pin!(collective(Schedule::new(Cow::Borrowed(self), true)));
+        // Each step blocks, which spares it a waker.
+        match future.poll(&mut task::Context::from_waker(Waker::noop())) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => Err(error!(Arg, "a collective may await only its own schedule")),
         }
-        let mut theirs = zeroed_bytes(data.len())?;
-        if is_paired {
-            steps.receive(rank - 1, &mut theirs)?;
-            combine(&theirs, data);
-        }
-        let position = if is_paired { rank / 2 } else { rank - pairs };
-        for distance in doublings(size - pairs) {
-            let other = position ^ distance;
-            let partner = if other < pairs { 2 * other + 1 } else { other + pairs };
-            steps.exchange(Some((partner, data)), Some((partner, &mut theirs)))?;
-            if partner < rank {
-                combine(&theirs, data);
-            } else {
-                combine(data, &mut theirs);
-                data.copy_from_slice(&theirs);
-            }
-        }
-        if is_paired {
-            steps.send(rank - 1, data)?;
-        }
-        steps.finish()
     }
 
-    /// Gives every member the error of the first that has one, or each its own value.
-    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
-        const NOBODY: [u8; 8] = [u8::MAX; 8];
-        let mut first = if outcome.is_ok() { NOBODY } else { (self.rank as u64).to_be_bytes() };
-        self.all_reduce(&mut first, |lower, higher| {
-            if lower < &*higher {
-                higher.copy_from_slice(lower);
-            }
-        })?;
-        if first == NOBODY {
-            return outcome;
-        }
-        let failed = self.group.peer(u64::from_be_bytes(first) as usize)?;
-        outcome.and_then(|_| Err(error!(NoMem, "{failed} could not get its part of the memory")))
+    /// Starts a collective, which then needs no further call. Several may be under way, and every
+    /// member must start them in the same order and in this way.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may run the future, and use what it borrows, until the request has ended.
+    pub unsafe fn start<'a, F: Future<Output = Result<()>> + 'a>(
+        &self,
+        collective: impl FnOnce(Schedule<'static>) -> F,
+    ) -> Request {
+        self.engine().await_asked_lock();
+        // A blocking collective has the tag 0.
+        let tag = (self.count_collective() % i32::MAX as u64) as i32 + 1;
+        let schedule = Schedule::new(Cow::Owned(Self { tag, ..self.clone() }), false);
+        let call = schedule.call();
+        let steps: Steps<'a> = Box::pin(Anywhere(collective(schedule)));
+        // SAFETY: only the lifetime changes, for which the caller vouches.
+        let steps = unsafe { std::mem::transmute::<Steps<'a>, Steps<'static>>(steps) };
+        self.engine().schedule(call, steps)
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        self.member.engine()
+    }
+
+    /// Shows the team to introspection, until the member closes its context.
+    pub(crate) fn open(&self, window: Option<Arc<dyn Described>>) {
+        let (members, collectives) = (self.group.clone(), self.collectives.clone());
+        self.member.open(self.context, Record { members, collectives, window });
+    }
+
+    /// Gives how many came before. Collective calls on one team never overlap.
+    #[inline]
+    pub(crate) fn count_collective(&self) -> u64 {
+        let before = self.collectives.load(Relaxed);
+        self.collectives.store(before + 1, Relaxed);
+        before
+    }
+}
+
+impl<'a> Schedule<'a> {
+    fn new(team: Cow<'a, Team>, is_blocking: bool) -> Self {
+        Self { team, name: "collective", is_blocking, mismatch: None }
+    }
+
+    /// Names the collective, and gives this rank and the number of ranks.
+    pub(super) fn begin(&mut self, name: &'static str) -> (usize, usize) {
+        self.name = name;
+        (self.team.rank, self.team.group.size())
     }
 
     pub(super) fn check_root(&self, root: usize) -> Result<()> {
-        let size = self.group.size();
+        let size = self.team.group.size();
         ensure!(root < size, Root, "the root is {root}, but there are only {size} ranks");
         Ok(())
     }
 
-    pub(super) fn steps(&self) -> Steps<'_> {
-        Steps { team: self, mismatch: None, has_begun: false }
+    pub(super) fn has_mismatch(&self) -> bool {
+        self.mismatch.is_some()
     }
 
-    pub(super) fn call(&self, name: &'static str) -> Call {
-        Call::new(name, Subject::Communicator(self.context)).meeting(Meeting::Collective)
-    }
-}
-
-impl Steps<'_> {
-    pub fn send(&mut self, to: usize, data: &[u8]) -> Result<()> {
-        self.exchange(Some((to, data)), None)
+    pub(super) fn finish(self) -> Result<()> {
+        self.mismatch.map_or(Ok(()), Err)
     }
 
-    pub fn receive(&mut self, from: usize, data: &mut [u8]) -> Result<()> {
-        self.exchange(None, Some((from, data)))
-    }
-
-    pub fn exchange(
-        &mut self,
-        send: Option<(usize, &[u8])>,
-        receive: Option<(usize, &mut [u8])>,
-    ) -> Result<()> {
-        // SAFETY: the slices are borrowed for longer than the streams live.
+    /// [`exchange`](Self::exchange) for slices.
+    pub(super) fn trade<'b>(
+        &'b mut self,
+        send: Option<(usize, &'b [u8])>,
+        receive: Option<(usize, &'b mut [u8])>,
+    ) -> impl Future<Output = Result<Option<usize>>> {
+        // SAFETY: the slices are borrowed until the step has ended, which a schedule always awaits.
         let (send, receive) = unsafe {
             (
                 send.map(|(to, data)| (to, Stream::block(data.as_ptr(), data.len()))),
                 receive.map(|(from, data)| (from, Stream::block(data.as_mut_ptr(), data.len()))),
             )
         };
-        self.exchange_streams(send, receive)
+        self.exchange(send, receive)
     }
 
-    /// Sends to one rank while receiving from another, and drops the streams. It fails as soon as any
-    /// member is gone, because the rank waited for may itself be waiting for that one.
-    pub fn exchange_streams(
+    /// Sends to one rank while receiving from another. It fails as soon as any member is gone, because
+    /// the rank waited for may itself be waiting for that one. Gives the length of the message that came.
+    pub(super) async fn exchange(
         &mut self,
         send: Option<(usize, Stream)>,
         receive: Option<(usize, Stream)>,
-    ) -> Result<()> {
-        let &Team { ref engine, ref group, context, tag, .. } = self.team;
-        crate::window::await_asked_lock();
-        let _call = self.team.call("collective").enter();
-        let mut state = engine.lock();
-        if !std::mem::replace(&mut self.has_begun, true) {
-            state.records.enter_collective(context);
-        }
-        state.protocol.roster.check_all_serve(group)?;
+    ) -> Result<Option<usize>> {
         let expected = receive.as_ref().map_or(0, |(_, data)| data.left());
-        let mut transfers = [None, None];
-        let State { links, protocol: Protocol { mailbox, roster, .. }, .. } = &mut *state;
-        if let Some((to, data)) = send {
-            let address = Address { context, to: group.peers()[to], tag };
-            transfers[0] = mailbox.send((address, SendMode::Standard, data), links, roster)?;
-        }
-        if let Some((from, into)) = receive {
-            let pattern = Pattern { context, source: Some(group.peers()[from]), tag: Some(tag) };
-            transfers[1] = Some(mailbox.receive(pattern, into, roster));
-        }
-        engine.push(&mut state);
-        let received = engine.wait(&mut state, |State { protocol, .. }| {
-            let mut received = None;
-            for id in transfers.into_iter().flatten() {
-                match protocol.mailbox.progress(id, &mut protocol.roster)? {
-                    Progress::Pending => {
-                        return protocol.roster.check_all_serve(group).map(|()| None);
-                    }
-                    Progress::Sent => {}
-                    Progress::Received(envelope) => received = Some(envelope),
-                }
-            }
-            Ok(Some(received))
-        });
-        transfers.into_iter().flatten().for_each(|id| state.protocol.mailbox.remove(id));
-        if let Some(envelope) = received?.filter(|envelope| envelope.len != expected) {
-            let (source, len) = (envelope.source, envelope.len);
+        let source = receive.as_ref().map(|&(from, _)| self.team.group.peers()[from]);
+        let len = match self.is_blocking {
+            true => self.block_for(send, receive)?,
+            false => self.await_step(send, receive).await?,
+        };
+        if let Some((source, len)) = source.zip(len).filter(|&(_, len)| len != expected) {
             let mismatch = error!(
                 Truncate,
                 "{source} brought {len} bytes to a collective that has {expected} here"
             );
-            self.mismatch.get_or_insert(mismatch);
+            self.mismatch.get_or_insert(mismatch.about(source));
         }
-        Ok(())
+        Ok(len)
     }
 
-    pub fn finish(self) -> Result<()> {
-        self.mismatch.map_or(Ok(()), Err)
+    fn block_for(
+        &self,
+        send: Option<(usize, Stream)>,
+        receive: Option<(usize, Stream)>,
+    ) -> Result<Option<usize>> {
+        let (engine, everyone) = (self.team.engine(), Some(&self.team.group));
+        engine.await_asked_lock();
+        let _call = self.call().enter();
+        let (mut state, [sending, receiving]) = self.start_step(send, receive)?;
+        let sent = sending.map_or(Ok(None), |id| engine.complete(&mut state, id, everyone));
+        if let (Err(why), Some(id)) = (&sent, receiving) {
+            state.withdraw(id, why.clone());
+        }
+        let received = receiving.map_or(Ok(None), |id| engine.complete(&mut state, id, everyone));
+        Ok(sent.and(received)?.map(|arrival| arrival.len))
+    }
+
+    async fn await_step(
+        &self,
+        send: Option<(usize, Stream)>,
+        receive: Option<(usize, Stream)>,
+    ) -> Result<Option<usize>> {
+        let (engine, group) = (self.team.engine(), &self.team.group);
+        let request = |id| engine.message_request(id, self.call(), group, true);
+        let started = self.start_step(send, receive).map(|(_, started)| started)?;
+        let [sending, receiving] = started.map(|id| id.map_or(Request::done(), request));
+        let sent = sending.await.inspect_err(|_| receiving.cancel());
+        Ok(sent.and(receiving.await)?.map(|status| status.len))
+    }
+
+    #[inline(always)]
+    fn start_step(
+        &self,
+        send: Option<(usize, Stream)>,
+        receive: Option<(usize, Stream)>,
+    ) -> Result<(Locked<'_>, [Option<RequestId>; 2])> {
+        let (engine, &Team { ref group, context, tag, .. }) = (self.team.engine(), &*self.team);
+        let outgoing = send.map(|(to, data)| {
+            engine.prepare(
+                Address { context, to: group.peers()[to], tag },
+                SendMode::Standard,
+                data,
+            )
+        });
+        let mut state = engine.lock();
+        state.protocol.peers.check_all_serve(group)?;
+        let sending = outgoing.and_then(|outgoing| engine.send(&mut state, outgoing));
+        let receiving = receive.map(|(from, into)| {
+            let pattern = Pattern { context, source: Some(group.peers()[from]), tag: Some(tag) };
+            engine.receive(&mut state, pattern, into)
+        });
+        engine.push(&mut state);
+        Ok((state, [sending, receiving]))
+    }
+
+    fn call(&self) -> Call {
+        Call::new(self.name, Subject::Communicator(self.team.context)).meeting(Meeting::Collective)
+    }
+}
+
+impl<F: Future> Future for Anywhere<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<F::Output> {
+        // SAFETY: the field is never moved out of the wrapper.
+        unsafe { self.map_unchecked_mut(|this| &mut this.0) }.poll(context)
     }
 }
 

@@ -1,128 +1,306 @@
-//! Checking an access before anything moves.
+//! Starting an access. Mapped memory is copied at once, and the rest goes to the engine.
 
-use std::ops::Range;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
+use farwin_engine::completions::RequestId;
+use farwin_engine::control::{Counter, Revocation};
+use farwin_engine::datatype::{Buffer, copy_bytes};
+use farwin_engine::origin::{self, Access, Author};
+use farwin_engine::reduce::Op;
+use farwin_engine::thread::this_thread;
+use farwin_engine::thresholds::{LARGEST_HELD_BACK, MAX_QUEUED};
+use farwin_engine::wire::Message;
+use farwin_engine::{Request, Result};
+
+use super::completion::Completion;
+use super::site::{Location, Site, check_fits};
+use super::traffic::Kind;
 use super::{Target, Window};
-use crate::datatype::{Buffer, Cursor, Datatype, RunList};
-use crate::wire::Runs;
-use crate::{Error, Result, error};
 
-/// Where an access goes: `count` copies of `datatype`, at a displacement in a rank's memory.
+/// An access to a window, as a value.
 #[derive(Clone, Copy, Debug)]
-pub struct Location<'a> {
-    /// `None` is MPI's `PROC_NULL`: the access succeeds and nothing moves.
-    pub rank: Option<usize>,
-    /// In the target's displacement units. In a dynamic window it is an address.
-    pub displacement: usize,
-    /// How many copies.
-    pub count: usize,
-    /// The pattern of each.
-    pub datatype: &'a Datatype,
+pub enum Operation<'a> {
+    /// Copies `origin` to the target.
+    Put {
+        /// The data.
+        origin: Buffer<'a>,
+        /// Where it goes.
+        to: Location<'a>,
+        /// The target's counter that gains 1 once the data is visible there. A put that has one starts
+        /// at once, and needs no flush.
+        notifies: Option<usize>,
+    },
+    /// Copies from the target into `origin`.
+    Get {
+        /// Where the data goes.
+        origin: Buffer<'a>,
+        /// The data.
+        from: Location<'a>,
+    },
+    /// Combines `origin` into the target, each element atomically.
+    Accumulate {
+        /// The operand. It is ignored with `NoOp`.
+        origin: Buffer<'a>,
+        /// Where what was there goes, if that is wanted. `NoOp` needs one.
+        result: Option<Buffer<'a>>,
+        /// The elements to change.
+        to: Location<'a>,
+        /// How they are combined.
+        op: Op,
+    },
+    /// Atomically replaces one element if it has the expected value, and fetches what was there.
+    CompareSwap {
+        /// The values.
+        swap: Swap,
+        /// One integer, truth value or byte.
+        at: Location<'a>,
+    },
 }
 
-/// A location that lies within its target's memory.
-#[derive(Clone, Copy)]
-pub(super) struct Access<'a> {
-    pub rank: usize,
-    pub target: &'a Target,
-    /// What the datatype's offsets count from, in bytes.
-    pub offset: isize,
-    pub count: usize,
-    pub datatype: &'a Datatype,
-    pub size: usize,
+/// The values of a compare-and-swap, each of the size of its scalar.
+#[derive(Clone, Copy, Debug)]
+pub struct Swap {
+    /// The value to look for. It is read before the call returns.
+    pub expected: *const u8,
+    /// The value to store. It is read before the call returns.
+    pub new: *const u8,
+    /// Gets what was there.
+    pub previous: *mut u8,
+}
+
+/// Who waits for an access.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiter {
+    Epoch,
+    Request(Completion),
+    Caller,
 }
 
 impl Window {
+    /// Starts an access that the next flush or the end of the epoch completes. If its target refuses it,
+    /// this thread's next flush says so, or else the end of the epoch.
+    ///
+    /// It waits for the target only if thousands of operations are queued for that, or until the
+    /// operand of an accumulate has left.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may use the buffers until the access is locally complete. An operand is free on return.
     #[inline(always)]
-    pub(super) fn locate<'a>(&'a self, at: Location<'a>) -> Result<Option<Access<'a>>> {
-        let Location { displacement, count, datatype, .. } = at;
-        let Some(rank) = at.rank else { return Ok(None) };
-        let (target, size) = (self.target(rank)?, datatype.size_of(count)?);
-        self.check_present(target)?;
-        if size == 0 {
-            return Ok(Some(Access { rank, target, offset: 0, count, datatype, size }));
-        }
-        let reach = match datatype
-            .block_start(count)
-            .and_then(|first| Some(first..first.checked_add_unsigned(size)?))
-        {
-            Some(block) => block,
-            None => datatype.reach(count)?,
-        };
-        let offset = displacement
-            .checked_mul(target.disp_unit)
-            .and_then(|offset| isize::try_from(offset).ok());
-        let fits = |offset: &isize| {
-            offset.checked_add(reach.end).is_some_and(|end| end <= target.size as isize)
-                && offset + reach.start >= 0
-        };
-        match offset.filter(fits) {
-            Some(offset) => Ok(Some(Access { rank, target, offset, count, datatype, size })),
-            None => Err(out_of_range(rank, target, displacement, reach)),
-        }
+    pub unsafe fn issue(&self, operation: Operation<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_access(operation, Waiter::Epoch) }.map(drop)
     }
-}
 
-impl<'a> Access<'a> {
-    /// The location as local memory, if it is mapped.
+    /// Starts an access that has a result of its own. It never waits for the target.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may use the buffers until the request has ended.
     #[inline(always)]
-    pub fn mapped(&self) -> Option<Buffer<'a>> {
-        let address = self.target.mapped?.start.wrapping_offset(self.offset);
-        Some(Buffer { address, count: self.count, datatype: self.datatype })
+    pub unsafe fn submit(&self, operation: Operation<'_>, until: Completion) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.start_access(operation, Waiter::Request(until)) }?;
+        Ok(self.engine.request(id, self.call("wait")))
     }
 
-    /// The offset of the data in the target's memory, if it is one block.
-    #[inline]
-    pub fn block(&self) -> Option<isize> {
-        self.datatype.block_start(self.count).map(|first| self.offset + first)
+    /// Submits an access, and waits until it is locally complete.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may use the buffers during the call.
+    #[inline(always)]
+    pub unsafe fn perform(&self, operation: Operation<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_access(operation, Waiter::Caller) }.map(drop)
     }
 
-    pub fn cursor(&self) -> Cursor<'a> {
-        Cursor::new(self.datatype, self.count, self.offset)
+    /// # Safety
+    ///
+    /// That of the call which has this `waiter`.
+    #[inline(always)]
+    unsafe fn start_access(
+        &self,
+        operation: Operation<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        // SAFETY: the caller's promise.
+        let started = unsafe {
+            match operation {
+                Operation::Put { origin, to, notifies } => self.put(origin, to, notifies, waiter),
+                Operation::Get { origin, from } => self.get(origin, from, waiter),
+                Operation::Accumulate { origin, result, to, op } => {
+                    self.accumulate(origin, result, to, op, waiter)
+                }
+                Operation::CompareSwap { swap, at } => self.compare_and_swap(swap, at, waiter),
+            }
+        };
+        self.attribute(|| started)
     }
 
-    /// Cuts the location into batches of whole elements of `unit` bytes, such that the runs and
-    /// the data of each fit in `limit` bytes.
-    #[inline]
-    pub fn batches(&self, unit: usize, limit: usize) -> Batches<'a> {
-        Batches { cursor: self.cursor(), runs: RunList::new(), unit, limit }
+    /// # Safety
+    ///
+    /// As for [`start_access`](Self::start_access).
+    #[inline(always)]
+    unsafe fn put(
+        &self,
+        origin: Buffer<'_>,
+        to: Location<'_>,
+        notifies: Option<usize>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let notifies = notifies.map(Counter::new).transpose()?;
+        let Some(site) = self.locate(to)? else { return Ok(None) };
+        let (size, target) = (origin.size()?, site.target);
+        check_fits("origin", size, "target", site.size)?;
+        self.admit(&site, Kind::Put, size)?;
+        let Some(memory) = site.mapped() else {
+            // SAFETY: the caller's promise, and the access is checked.
+            return unsafe { self.put_remotely(origin, &site, notifies, waiter) };
+        };
+        let writing = Revocation::start_writing(target.path.revocation.as_ref());
+        let writing = writing.ok_or_else(|| target.revoked())?;
+        // SAFETY: as above.
+        unsafe { copy(origin, memory, size) };
+        drop(writing);
+        if target.control.zip(notifies).is_some_and(|(control, counter)| control.notify(counter)) {
+            self.engine.tell(target.path.peer, Message::Nudge);
+        }
+        Ok(None)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start_access`](Self::start_access).
+    #[inline(always)]
+    unsafe fn get(
+        &self,
+        origin: Buffer<'_>,
+        from: Location<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let Some(site) = self.locate(from)? else { return Ok(None) };
+        check_fits("target", site.size, "origin", origin.size()?)?;
+        self.admit(&site, Kind::Get, site.size)?;
+        let Some(memory) = site.mapped() else {
+            // SAFETY: the caller's promise, and the access is checked.
+            return unsafe { self.get_remotely(origin, &site, waiter) };
+        };
+        // SAFETY: as above.
+        unsafe { copy(memory, origin, site.size) };
+        if waiter != Waiter::Epoch {
+            // A program may spin on gets, and each must be a fresh load.
+            fence(Acquire);
+        }
+        match Revocation::was_exposed(site.target.path.revocation.as_ref()) {
+            true => Ok(None),
+            false => Err(site.target.revoked()),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Access::put`].
+    #[inline(never)]
+    unsafe fn put_remotely(
+        &self,
+        origin: Buffer<'_>,
+        site: &Site<'_>,
+        notifies: Option<Counter>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let size = origin.size()?;
+        if size == 0 && notifies.is_none() {
+            return Ok(None);
+        }
+        self.check_writable()?;
+        // SAFETY: the caller's promise.
+        let mut access = unsafe { Access::put(origin, site.place()) }?;
+        (access.notifies, access.is_active) = (notifies, self.epochs.is_active());
+        access.is_confirmed = waiter == Waiter::Request(Completion::Remote);
+        let is_urgent = size >= LARGEST_HELD_BACK || notifies.is_some();
+        self.hand_over(
+            site.target,
+            access,
+            Handing { call: "put", waiter, slack: MAX_QUEUED, is_urgent },
+        )
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Access::get`].
+    #[inline(never)]
+    unsafe fn get_remotely(
+        &self,
+        origin: Buffer<'_>,
+        site: &Site<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        if site.size == 0 {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        let access = unsafe { Access::get(origin, site.place()) }?;
+        let is_urgent = site.size >= LARGEST_HELD_BACK;
+        self.hand_over(
+            site.target,
+            access,
+            Handing { call: "get", waiter, slack: MAX_QUEUED, is_urgent },
+        )
+    }
+
+    /// Gives a checked access to the engine.
+    #[inline(always)]
+    pub(super) fn hand_over(
+        &self,
+        Target { path, .. }: &Target,
+        operation: impl origin::Operation,
+        Handing { call, waiter, slack, is_urgent }: Handing,
+    ) -> Result<Option<RequestId>> {
+        let (_call, engine) = (self.call(call).enter(), &self.engine);
+        let state = &mut engine.lock();
+        let id = match waiter {
+            Waiter::Epoch => {
+                engine.issue(state, path, (self.author(), slack), operation).map(|()| None)?
+            }
+            Waiter::Request(_) | Waiter::Caller => engine.submit(state, path, operation),
+        };
+        if is_urgent || matches!(waiter, Waiter::Request(_)) {
+            engine.push(state);
+        }
+        match waiter {
+            Waiter::Caller => self.finish_access(state, path, id).map(|()| None),
+            Waiter::Epoch | Waiter::Request(_) => Ok(id),
+        }
+    }
+
+    /// Who is told if an access without a request is refused.
+    #[inline(always)]
+    pub(super) fn author(&self) -> Author {
+        if self.engine.is_serialised() { Author::AnyThread } else { Author::Thread(this_thread()) }
     }
 }
 
-pub(super) struct Batches<'a> {
-    cursor: Cursor<'a>,
-    /// Those of the current batch.
-    pub runs: RunList,
-    unit: usize,
-    limit: usize,
+/// How an access goes to the engine.
+pub(super) struct Handing {
+    pub call: &'static str,
+    pub waiter: Waiter,
+    /// How many operations may be queued for the target when a call without a request returns.
+    pub slack: u64,
+    /// Whether it gains nothing from being batched with later ones.
+    pub is_urgent: bool,
 }
 
-impl Batches<'_> {
-    /// Moves on to the next batch, of at most `left` bytes, and gives its size.
-    #[inline]
-    pub fn advance(&mut self, left: usize) -> usize {
-        self.cursor.batch(&mut self.runs, self.unit, left, self.limit, Runs::ENCODED_RUN)
-    }
-}
-
-/// As between a send and a receive, the side that takes the data may be the larger.
+/// # Safety
+///
+/// As for [`Buffer::copy_to`].
 #[inline(always)]
-pub(super) fn check_fits(from: &str, size: usize, to: &str, room: usize) -> Result<()> {
-    #[cold]
-    fn overflow(from: &str, size: usize, to: &str, room: usize) -> Error {
-        error!(Type, "the {from} has {size} bytes, but the {to} takes only {room}")
+unsafe fn copy(from: Buffer<'_>, to: Buffer<'_>, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (from.block(), to.block()) {
+            (Some(from), Some(to)) => copy_bytes(from, to, size),
+            _ => from.copy_to(to, size),
+        }
     }
-    if size <= room { Ok(()) } else { Err(overflow(from, size, to, room)) }
-}
-
-#[cold]
-fn out_of_range(rank: usize, target: &Target, displacement: usize, reach: Range<isize>) -> Error {
-    let offset = (displacement as i128)
-        .saturating_mul(target.disp_unit as i128)
-        .saturating_add(reach.start as i128);
-    let (len, size) = (reach.end.abs_diff(reach.start), target.size);
-    error!(
-        RmaRange,
-        "an access of {len} bytes at offset {offset} is outside the {size} bytes that rank {rank} has in the window"
-    )
 }

@@ -1,295 +1,273 @@
-//! Accumulates and atomics, applied by the CPUs of the target's host.
+//! Accumulates and atomics: by this thread on mapped memory, and otherwise by the target's CPU or NIC.
 
-use super::access::{Access, Batches, Location, check_fits};
+use farwin_engine::Evidence;
+use farwin_engine::completions::RequestId;
+use farwin_engine::control::{Guard, Held, Stuck, Update};
+use farwin_engine::datatype::{Buffer, Cursor, Datatype, RunList, Scalar, Stream, copy_bytes};
+use farwin_engine::origin::{Access, Change, CompareSwap, NicUpdate};
+use farwin_engine::reduce::{Op, Reduction};
+use farwin_engine::thresholds::{GUARDED_BATCH, GUARDED_BLOCK, MAX_QUEUED};
+use farwin_engine::wire::{Refusal, Runs};
+use farwin_engine::{Error, Result, ensure, error};
+
+use super::access::{Handing, Swap, Waiter};
+use super::completion::Completion;
+use super::site::{Location, Site, check_fits};
+use super::traffic::Kind;
 use super::{Target, Window};
-use crate::control::{Guard, Held, Stuck, Update};
-use crate::datatype::{Buffer, Cursor, Datatype, Scalar, copy_bytes, gather, scatter};
-use crate::engine::Evidence;
-use crate::inspect::Operation;
-use crate::protocol::Destination;
-use crate::reduce::{Op, Reduction};
-use crate::wire::{Refusal, Request, Runs};
-use crate::{Result, ensure, error};
-
-/// How much of a mapped target is updated under one hold of its guard.
-const MAPPED_BATCH: usize = 32 << 10;
 
 /// A checked accumulate.
 #[derive(Clone, Copy)]
-pub(super) struct Accumulation<'a> {
-    pub access: Access<'a>,
-    pub reduction: Reduction,
-    pub operand: Buffer<'a>,
+struct Accumulation<'a> {
+    site: Site<'a>,
+    reduction: Reduction,
+    operand: Buffer<'a>,
     /// The bytes of `operand`. The target's bytes beyond them are only fetched.
-    pub operand_size: usize,
-    pub result: Option<Buffer<'a>>,
-}
-
-/// The values of a compare-and-swap, each of the size of its scalar.
-#[derive(Clone, Copy, Debug)]
-pub struct Swap {
-    /// The value to look for. It is read before the call returns.
-    pub expected: *const u8,
-    /// The value to store. It is read before the call returns.
-    pub new: *const u8,
-    /// Gets what was there.
-    pub previous: *mut u8,
-}
-
-/// The sides of an accumulation, at the point that it has reached.
-struct Walk<'a> {
-    target: Batches<'a>,
-    operand: Cursor<'a>,
-    result: Option<(*mut u8, Cursor<'a>)>,
+    operand_size: usize,
+    result: Option<Buffer<'a>>,
 }
 
 impl Window {
-    /// Combines `origin` into `to`, each element atomically.
-    ///
     /// # Safety
     ///
-    /// `origin` is readable. It is free on return.
-    #[inline]
-    pub unsafe fn accumulate(&self, origin: Buffer<'_>, to: Location<'_>, op: Op) -> Result<()> {
-        ensure!(op != Op::NoOp, Op, "the operation NoOp is only for calls that fetch");
-        // SAFETY: the caller's promise.
-        unsafe { self.update(origin, None, to, op) }
-    }
-
-    /// As [`accumulate`](Self::accumulate), and fetches what was there into `result`. With
-    /// `NoOp`, `origin` is ignored.
-    ///
-    /// # Safety
-    ///
-    /// The same, and any thread may write `result` until the access is locally complete.
-    #[inline]
-    pub unsafe fn get_accumulate(
-        &self,
-        origin: Buffer<'_>,
-        result: Buffer<'_>,
-        to: Location<'_>,
-        op: Op,
-    ) -> Result<()> {
-        let origin = if op == Op::NoOp { Buffer::bytes(std::ptr::null(), 0) } else { origin };
-        // SAFETY: the caller's promise.
-        unsafe { self.update(origin, Some(result), to, op) }
-    }
-
-    /// Atomically replaces one element if it has the expected value, and fetches what was there.
-    ///
-    /// # Safety
-    ///
-    /// The values are readable, and any thread may write `previous` until the access is locally
-    /// complete.
-    #[inline]
-    pub unsafe fn compare_and_swap(
-        &self,
-        swap: Swap,
-        datatype: &Datatype,
-        rank: Option<usize>,
-        displacement: usize,
-    ) -> Result<()> {
-        let scalar = datatype
-            .element()
-            .filter(|scalar| scalar.is_comparable() && scalar.size() == datatype.size());
-        let scalar = scalar.ok_or_else(|| {
-            error!(Type, "compare-and-swap takes one integer, truth value or byte")
-        })?;
-        let Some(access) = self.locate(Location { rank, displacement, count: 1, datatype })? else {
-            return Ok(());
-        };
-        let offset = access
-            .block()
-            .ok_or_else(|| error!(Type, "compare-and-swap takes a contiguous type"))?;
-        self.admit(&access)?;
-        self.meter.count(access.rank, Operation::Atomic, access.size);
-
-        // The values are copied first, since programs fetch into the variable that they compare.
-        let (size, target) = (access.size, access.target);
-        let mut values = [0; 2 * Scalar::MAX_SIZE];
-        let values = &mut values[..2 * size];
-        // SAFETY: the caller's promise, and the access is checked.
-        unsafe {
-            copy_bytes(swap.expected, values.as_mut_ptr(), size);
-            copy_bytes(swap.new, values[size..].as_mut_ptr(), size);
-            if let Some(region) =
-                target.nic_region(scalar).filter(|_| target.is_word_aligned(offset))
-            {
-                return self.compare_and_swap_by_nic(target, region, offset, values, swap.previous);
-            }
-            if let (Some(memory), Some(control)) = (target.mapped, target.control) {
-                let (expected, new) = values.split_at(size);
-                let word = memory.start.wrapping_offset(offset);
-                self.hold(target, &control.guard)?.compare_swap(word, expected, new, swap.previous);
-                return Ok(());
-            }
-            let _call = self.call("compare-and-swap").enter();
-            let answer = Destination::block(swap.previous, size);
-            self.request_with(
-                &mut self.engine().lock(),
-                target,
-                Request::CompareSwap { offset, values },
-                0,
-                |_| {},
-                Some(answer),
-            )
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`get_accumulate`](Self::get_accumulate).
+    /// That of the call which has this `waiter`.
     #[inline(always)]
-    unsafe fn update(
+    pub(super) unsafe fn accumulate(
         &self,
         operand: Buffer<'_>,
         result: Option<Buffer<'_>>,
         to: Location<'_>,
         op: Op,
-    ) -> Result<()> {
-        let Some(access) = self.locate(to)? else { return Ok(()) };
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let is_fetch = op == Op::NoOp;
+        ensure!(
+            result.is_some() || !is_fetch,
+            Op,
+            "the operation NoOp is only for calls that fetch"
+        );
+        let operand = if is_fetch { Buffer::bytes(std::ptr::null(), 0) } else { operand };
+        let Some(site) = self.locate(to)? else { return Ok(None) };
         let operand_size = operand.size()?;
-        check_fits("origin", operand_size, "target", access.size)?;
+        check_fits("origin", operand_size, "target", site.size)?;
         if let Some(result) = result {
-            check_fits("target", access.size, "result", result.size()?)?;
+            check_fits("target", site.size, "result", result.size()?)?;
         }
-        if access.size == 0 {
-            let admitted = self.admit(&access);
-            return admitted.map(|()| self.meter.count(access.rank, Operation::Atomic, 0));
+        if site.size == 0 {
+            return self.admit(&site, Kind::Atomic, 0).map(|()| None);
         }
         let scalar =
             common_element(to.datatype, [Some(operand).filter(|_| operand_size > 0), result])?;
-        let work = Accumulation {
-            access,
-            reduction: Reduction::new(op, scalar)?,
-            operand,
-            operand_size,
-            result,
-        };
-        self.admit(&access)?;
-        self.meter.count(access.rank, Operation::Atomic, access.size);
+        let reduction = Reduction::new(op, scalar)?;
+        let work = Accumulation { site, reduction, operand, operand_size, result };
+        self.admit(&site, Kind::Atomic, site.size)?;
         // SAFETY: the caller's promise, and the access is checked.
         unsafe {
-            match access.target.nic_region(scalar) {
-                Some(region) => self.accumulate_by_nic(region, work),
-                None if self.accumulate_block(work)? => Ok(()),
-                None => self.accumulate_by_cpu(work),
+            match site.mapped() {
+                _ if site.target.updates_by_nic(scalar) => self.accumulate_by_nic(&work, waiter),
+                Some(memory) => self.accumulate_mapped(&work, memory).map(|()| None),
+                None => self.accumulate_remotely(&work, waiter),
             }
         }
     }
 
-    #[inline(always)]
-    pub(super) fn hold<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
-        let held =
-            guard.try_hold(self.engine().me()).map_or_else(|| self.wait_for(target, guard), Ok)?;
-        match target.control.is_some_and(|control| control.is_revoked()) {
-            true => Err(target.revoked()),
-            false => Ok(held),
+    /// # Safety
+    ///
+    /// That of the call which has this `waiter`.
+    #[inline]
+    pub(super) unsafe fn compare_and_swap(
+        &self,
+        swap: Swap,
+        at: Location<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let is_one =
+            |it: &Scalar| it.is_comparable() && (at.count, it.size()) == (1, at.datatype.size());
+        let scalar = at.datatype.element().filter(is_one).ok_or_else(|| {
+            error!(Type, "compare-and-swap takes one integer, truth value or byte")
+        })?;
+        let Some(site) = self.locate(at)? else { return Ok(None) };
+        let offset =
+            site.block().ok_or_else(|| error!(Type, "compare-and-swap takes a contiguous type"))?;
+        self.admit(&site, Kind::Atomic, site.size)?;
+
+        // The values are copied first, since programs fetch into the variable that they compare.
+        let (size, target, mut values) = (site.size, site.target, [0; 2 * Scalar::MAX_SIZE]);
+        // SAFETY: the caller's promise.
+        let previous = unsafe {
+            copy_bytes(swap.expected, values.as_mut_ptr(), size);
+            copy_bytes(swap.new, values[size..].as_mut_ptr(), size);
+            Stream::block(swap.previous, size)
+        };
+        let handing =
+            Handing { call: "compare-and-swap", waiter, slack: MAX_QUEUED, is_urgent: false };
+        if target.updates_by_nic(scalar) {
+            let [expected, new] = bytemuck::pod_read_unaligned(&values[..2 * size]);
+            let (change, place) = (Change::Swap { expected, new }, (site.place(), target.address));
+            let update = NicUpdate::new(change, place, 1, Stream::empty(), previous);
+            return self.hand_over(target, update, Handing { slack: 0, ..handing });
         }
+        let Some(memory) = target.mapped else {
+            self.check_writable()?;
+            return self.hand_over(target, CompareSwap { offset, values, previous }, handing);
+        };
+        let ((expected, new), word) = (values.split_at(size), memory.start.wrapping_offset(offset));
+        // SAFETY: the caller's promise, and the access is checked.
+        unsafe { self.hold(target)?.compare_swap(word, expected, &new[..size], swap.previous) };
+        Ok(None)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Access::accumulate`].
+    #[inline(never)]
+    unsafe fn accumulate_remotely(
+        &self,
+        &Accumulation { site, reduction, operand, result, .. }: &Accumulation<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        if reduction.op() != Op::NoOp {
+            self.check_writable()?;
+        }
+        // SAFETY: the caller's promise. Without a request, the call returns once it is posted.
+        let mut access = unsafe { Access::accumulate(reduction, operand, result, site.place()) }?;
+        access.is_confirmed = waiter == Waiter::Request(Completion::Remote);
+        let handing = Handing { call: "accumulate", waiter, slack: 0, is_urgent: false };
+        self.hand_over(site.target, access, handing)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Access::accumulate`].
+    #[inline(never)]
+    unsafe fn accumulate_by_nic(
+        &self,
+        &Accumulation { site, reduction, operand, operand_size, result }: &Accumulation<'_>,
+        waiter: Waiter,
+    ) -> Result<Option<RequestId>> {
+        let words = if result.is_some() { site.size } else { operand_size } / size_of::<u64>();
+        // SAFETY: the caller's promise. Without a request, the call returns once it is complete.
+        let (operand, result) = unsafe {
+            (Stream::new(operand)?, result.map_or(Ok(Stream::empty()), |it| Stream::new(it))?)
+        };
+        let place = (site.place(), site.target.address);
+        let update = NicUpdate::new(Change::Combine(reduction), place, words, operand, result);
+        let handing = Handing { call: "accumulate", waiter, slack: 0, is_urgent: false };
+        self.hand_over(site.target, update, handing)
+    }
+
+    /// # Safety
+    ///
+    /// The buffers are valid during the call, and `memory` is the site.
+    #[inline(always)]
+    unsafe fn accumulate_mapped(&self, work: &Accumulation<'_>, memory: Buffer<'_>) -> Result<()> {
+        let &Accumulation { site, reduction, operand, operand_size, result } = work;
+        let (size, unit) = (site.size, reduction.scalar().size());
+        let is_whole = operand_size == size || reduction.op() == Op::NoOp;
+        let previous =
+            result.map_or(Some(None), |it| it.block().filter(|_| size == unit).map(Some));
+        let (Some(block), Some(mut operand), Some(previous), true) =
+            (memory.block(), operand.block(), previous, is_whole)
+        else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.accumulate_staged(work, memory) };
+        };
+        let mut copy = [0; Scalar::MAX_SIZE];
+        // SAFETY: the caller's promise, and each piece is whole elements.
+        unsafe {
+            // Programs fetch into the variable that they add.
+            if previous.is_some() {
+                copy_bytes(operand, copy.as_mut_ptr(), operand_size);
+                operand = copy.as_mut_ptr();
+            }
+            let step =
+                if size <= GUARDED_BLOCK { size } else { GUARDED_BLOCK - GUARDED_BLOCK % unit };
+            let mut done = 0;
+            while done < size {
+                let update = Update { reduction, operand: operand.wrapping_add(done), previous };
+                self.hold(site.target)?.update_block(
+                    block.add(done),
+                    step.min(size - done),
+                    update,
+                );
+                done += step;
+            }
+        }
+        Ok(())
+    }
+
+    /// For data that has gaps, and for arrays that are fetched, whose result may be the operand.
+    ///
+    /// # Safety
+    ///
+    /// As for [`accumulate_mapped`](Self::accumulate_mapped).
+    #[inline(never)]
+    unsafe fn accumulate_staged(&self, work: &Accumulation<'_>, memory: Buffer<'_>) -> Result<()> {
+        let &Accumulation { site, reduction, operand, operand_size, result } = work;
+        // SAFETY: the caller's promise.
+        let (mut source, mut sink) =
+            unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
+        let (mut cursor, mut runs) =
+            (Cursor::new(memory.datatype, memory.count, 0), RunList::new());
+        let only_fetched = if result.is_some() { site.size - operand_size } else { 0 };
+        let (fetch, unit) =
+            (Reduction::new(Op::NoOp, reduction.scalar())?, reduction.scalar().size());
+        let (mut packed, mut fetched) = (Vec::new(), Vec::new());
+        for (reduction, mut left) in [(reduction, operand_size), (fetch, only_fetched)] {
+            while left > 0 {
+                let size = cursor.batch(&mut runs, unit, left, GUARDED_BATCH, Runs::ENCODED_RUN);
+                left -= size;
+                let operand = if reduction.op() == Op::NoOp {
+                    std::ptr::null_mut()
+                } else if source.as_block().is_some() {
+                    source.take_block(size).start
+                } else {
+                    packed.resize(size, 0);
+                    source.read(&mut packed);
+                    packed.as_mut_ptr()
+                };
+                let previous = sink.is_some().then(|| {
+                    fetched.resize(size, 0);
+                    fetched.as_mut_ptr()
+                });
+                let (held, update) =
+                    (self.hold(site.target)?, Update { reduction, operand, previous });
+                // SAFETY: the caller's promise, and the runs are `size` bytes of whole elements.
+                unsafe { held.update_runs(memory.address, runs.iter().copied(), size, update) };
+                sink.iter_mut().for_each(|sink| sink.write(&fetched));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the guard of a target that is mapped.
+    #[inline(always)]
+    fn hold<'a>(&self, target: &'a Target) -> Result<Held<'a>> {
+        let control = target.control.as_ref().expect("mapped memory has its control block");
+        let held = control.guard.try_hold(self.engine.me());
+        let held = held.map_or_else(|| self.wait_for(target, &control.guard), Ok)?;
+        if control.is_revoked() { Err(target.revoked()) } else { Ok(held) }
     }
 
     #[cold]
     fn wait_for<'a>(&self, target: &Target, guard: &'a Guard) -> Result<Held<'a>> {
-        let (engine, timeout) = (self.engine(), self.profile.promises.lock().timeout);
+        let (engine, timeout) = (&self.engine, self.profile.promises.lock().timeout);
         engine.updater.wait_for(guard, timeout).map_err(|Stuck { holder, is_silent }| {
             if is_silent {
-                self.fates.note_gone(holder);
+                self.liveness.note_gone(holder);
                 let state = &mut engine.lock();
                 engine.cut_off(state, holder, Stuck::CAUSE, Evidence::Verdict);
-                state.protocol.roster.note_told(holder);
+                state.protocol.peers.note_told(holder);
             }
-            Refusal::Guarded { by: holder }.explain(target.peer)
+            Refusal::Guarded { by: holder }.explain(target.path.peer)
         })
     }
+}
 
-    /// # Safety
-    ///
-    /// As for [`get_accumulate`](Self::get_accumulate).
-    pub(super) unsafe fn accumulate_by_cpu(&self, work: Accumulation<'_>) -> Result<()> {
-        let Accumulation { access, reduction, operand, operand_size, result } = work;
-        let target = access.target;
-        let _call = self.call("accumulate").enter();
-        let mut state = target.mapped.is_none().then(|| self.engine().lock());
-        let limit =
-            state.as_mut().map_or(MAPPED_BATCH, |state| state.links.payload_limit(target.peer));
-        let mut walk = Walk {
-            target: access.batches(reduction.scalar().size(), limit),
-            operand: operand.cursor(),
-            result: result.map(|result| (result.address, result.cursor())),
-        };
-        let only_fetched = if result.is_some() { access.size - operand_size } else { 0 };
-        let fetch = Reduction::new(Op::NoOp, reduction.scalar())?;
-        let mut stage = Vec::new();
-        for (reduction, mut left) in [(reduction, operand_size), (fetch, only_fetched)] {
-            while left > 0 {
-                let size = walk.target.advance(left);
-                left -= size;
-                let operand_size = if reduction.op() == Op::NoOp { 0 } else { size };
-                let Some(state) = &mut state else {
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        self.update_mapped_batch(work, reduction, &mut walk, size, &mut stage)
-                    }?;
-                    continue;
-                };
-                let runs = Runs::Listed(&walk.target.runs);
-                let request =
-                    Request::Accumulate { reduction, fetch: result.is_some(), runs, data: &[] };
-                // SAFETY: the caller's promise lasts until the answer has arrived.
-                let answer = walk.result.as_mut().map(|(base, cursor)| unsafe {
-                    Destination::new(*base, cursor.take(size).collect())
-                });
-                // SAFETY: the caller's promise, and `data` has `operand_size` bytes.
-                let fill = |data: &mut [u8]| unsafe {
-                    gather(operand.address, walk.operand.take(operand_size), data.as_mut_ptr())
-                };
-                self.request_with(state, target, request, operand_size, fill, answer)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// As for [`get_accumulate`](Self::get_accumulate), and the walk is at a batch of `size` bytes.
-    unsafe fn update_mapped_batch(
-        &self,
-        work: Accumulation<'_>,
-        reduction: Reduction,
-        walk: &mut Walk<'_>,
-        size: usize,
-        stage: &mut Vec<u8>,
-    ) -> Result<()> {
-        let target = work.access.target;
-        let (Some(memory), Some(control)) = (target.mapped, target.control) else { return Ok(()) };
-        let in_place = work.operand.block().is_some();
-        if !in_place || walk.result.is_some() {
-            stage.reserve(2 * size);
-        }
-        let (packed_operand, previous) =
-            (stage.as_mut_ptr(), stage.as_mut_ptr().wrapping_add(size));
-        let mut pieces = walk.operand.take(if reduction.op() == Op::NoOp { 0 } else { size });
-        // SAFETY: the caller's promise. Each half of the stage is filled before it is read.
-        unsafe {
-            let operand = if in_place {
-                work.operand.address.wrapping_offset(pieces.next().map_or(0, |block| block.offset))
-            } else {
-                gather(work.operand.address, pieces, packed_operand);
-                packed_operand
-            };
-            let update =
-                Update { reduction, operand, previous: walk.result.is_some().then_some(previous) };
-            self.hold(target, &control.guard)?.update_runs(
-                memory.start,
-                walk.target.runs.iter().copied(),
-                size,
-                update,
-            );
-            if let Some((base, cursor)) = &mut walk.result {
-                scatter(previous, *base, cursor.take(size));
-            }
-        }
-        Ok(())
+impl Target {
+    #[inline(always)]
+    fn updates_by_nic(&self, scalar: Scalar) -> bool {
+        self.path.nic.is_some() && matches!(scalar, Scalar::I64 | Scalar::U64)
     }
 }
 
@@ -297,7 +275,7 @@ impl Window {
 #[inline(always)]
 fn common_element(target: &Datatype, locals: [Option<Buffer<'_>>; 2]) -> Result<Scalar> {
     #[cold]
-    fn mismatch(target: Option<Scalar>, local: Option<Scalar>) -> crate::Error {
+    fn mismatch(target: Option<Scalar>, local: Option<Scalar>) -> Error {
         match (target, local) {
             (Some(target), Some(local)) => {
                 error!(Type, "the target's elements are {target:?}, but the origin's are {local:?}")

@@ -4,20 +4,23 @@
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
+use farwin_engine::control::{Control, ControlRef};
+use farwin_engine::directory::{Descriptor, Flavor};
+use farwin_engine::memory::{AllocOptions, Block};
+use farwin_engine::protocol::{Holdings, Served};
+use farwin_engine::target::{self, Attached, Exposed};
+use farwin_engine::transport::{Span, TransportKind};
+use farwin_engine::wait::{Call, Meeting, Subject};
+use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
 use parking_lot::Mutex;
 
 use super::Window;
 use super::epoch::Epochs;
+use super::profile::Profile;
 use super::reach::Reach;
 use super::settings::{Layout, Promises};
+use super::traffic::Meter;
 use crate::communicator::{Communicator, Team};
-use crate::control::{Control, ControlRef};
-use crate::directory::{Descriptor, Flavor};
-use crate::inspect::{Call, Meeting, Meter, Profile, Subject};
-use crate::memory::{AllocOptions, Block};
-use crate::protocol::{self, Attached, Exposed, Holdings};
-use crate::transport::{Access, Span, TransportKind};
-use crate::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
 
 /// What a rank brings to a window.
 pub enum Backing {
@@ -85,7 +88,16 @@ impl Window {
         plan: Result<Plan<'_>>,
     ) -> Result<Self> {
         let team = communicator.window_team();
-        let engine = &team.engine;
+        let id = team.context;
+        // SAFETY: the caller's promise.
+        unsafe { Self::make(team, flavor, plan) }.map_err(|error| error.in_window(id))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    unsafe fn make(team: Team, flavor: Flavor, plan: Result<Plan<'_>>) -> Result<Self> {
+        let engine = team.engine();
         let _call =
             Call::new("create", Subject::Window(team.context)).meeting(Meeting::Create).enter();
         engine.give_back_reclaimed();
@@ -123,21 +135,21 @@ impl Window {
         let flavor = descriptor.flavor;
         if let Some(cause) = unregistered {
             let has_failed_too = |(peer, theirs): (&Peer, &Descriptor)| {
-                team.engine.routes()[peer.index()].has_verbs
+                team.engine().routes()[peer.index()].has_verbs
                     && theirs.size > 0
                     && theirs.keys.iter().all(|(kind, _)| *kind != TransportKind::Rdma)
             };
             let mut earlier = team.group.peers().iter().zip(descriptors).take(team.rank);
-            team.engine.warn_of_unregistered(&cause, !earlier.any(has_failed_too));
+            team.engine().warn_of_unregistered(&cause, !earlier.any(has_failed_too));
         }
         layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
         // SAFETY: the window keeps the block.
         let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
-        let mut reach =
-            Reach { engine: &team.engine, views: Vec::new(), layout, ranks: descriptors.len() };
-        let members = team.group.peers().iter().zip(descriptors);
+        let (engine, window, ranks) = (team.engine().clone(), team.context, descriptors.len());
+        let mut reach = Reach { engine: &engine, window, views: Vec::new(), layout, ranks };
+        let members = team.group.peers().iter().copied().enumerate().zip(descriptors);
         let mut targets: Box<[_]> = members
-            .map(|(&peer, descriptor)| reach.target(peer, descriptor, memory, own_control))
+            .map(|(member, descriptor)| reach.target(member, descriptor, memory, own_control))
             .collect();
         if flavor == Flavor::Shared && !layout.noncontiguous {
             reach.lay_end_to_end(&mut targets, &descriptors[0], memory);
@@ -153,26 +165,24 @@ impl Window {
             own: targets[team.rank].segment(),
             epochs: Arc::new(Epochs::new(targets.len())),
             meter: Meter::new(targets.len()),
-            fences: 0.into(),
         });
-        let mut state = team.engine.lock();
-        state.records.open(team.context, team.group.clone());
-        state.records.windows.insert(team.context, profile.clone());
-        drop(state);
+        team.open(Some(profile.clone()));
         Self {
             flavor,
             epochs: profile.epochs.clone(),
             meter: profile.meter.clone(),
-            fates: team.engine.updater.fates.clone(),
-            is_all_mapped: targets.iter().all(|target| target.mapped.is_some()),
-            locks_at_once: team.engine.seat.is_some()
+            liveness: team.engine().updater.liveness.clone(),
+            lock_order: engine.lock_order.clone(),
+            is_all_immediate: targets.iter().all(|target| target.is_immediate),
+            locks_at_once: team.engine().seat.is_some()
                 && targets.iter().all(|target| target.control.is_some()),
             targets,
             is_read_only: false,
             control: own_control,
+            engine,
             team,
             profile,
-            doors: Mutex::default(),
+            exports: Mutex::default(),
             broken_fence: OnceLock::new(),
             _control_block: control,
             _views: views,
@@ -183,8 +193,9 @@ impl Window {
         match self.targets.iter().find(|target| target.mapped.is_none()) {
             Some(target) => Err(error!(
                 NoMem,
-                "cannot map the memory of {}; FARWIN_LOG=warn says why", target.peer
-            )),
+                "cannot map the memory of {}; FARWIN_LOG=warn says why", target.path.peer
+            )
+            .about(target.path.peer)),
             None => Ok(()),
         }
     }
@@ -204,7 +215,7 @@ impl Part {
         mut layout: Layout,
         shares: Option<&[Share]>,
     ) -> Result<Self> {
-        let (engine, pool) = (&team.engine, team.engine.pool());
+        let (engine, pool) = (team.engine(), team.engine().pool());
         let promises = Promises::default().updated(plan.hints)?;
         ensure!(plan.disp_unit > 0, Disp, "the displacement unit must be at least 1");
         let mut holdings = Holdings::default();
@@ -268,13 +279,15 @@ impl Part {
             let mut state = engine.lock();
             let unregistered = registered.clone().err();
             let registered = if engine.is_forced { registered } else { Ok(()) };
-            if let Err(error) = registered.and(state.protocol.roster.check_serves(engine.me())) {
+            if let Err(error) = registered.and(state.protocol.peers.check_serves(engine.me())) {
                 state.deregister(&mut holdings);
+                drop(state);
                 return Err(error);
             }
             let target =
-                protocol::Target::new(team.context, exposed, control, engine.updater.clone());
-            state.protocol.open_window(team.context, team.group.clone(), target, holdings);
+                target::Target::new(team.context, exposed, control, engine.updater.clone());
+            let served = Served { target, holdings, timeout: promises.timeout };
+            state.protocol.open_window(team.context, team.group.clone(), served);
             unregistered
         };
         Ok(Self { descriptor, memory, control, layout, promises, unregistered })
@@ -293,15 +306,12 @@ unsafe fn register(
     descriptor: &mut Descriptor,
     holdings: &mut Holdings,
 ) -> Result<()> {
-    let (engine, members) = (&team.engine, team.group.peers());
-    let mut state = engine.lock();
+    let (engine, members) = (team.engine(), team.group.peers());
     descriptor.nic_atomics = descriptor.nic_atomics
         && members.iter().all(|&peer| {
             engine.routes()[peer.index()].has_verbs
-                && state
-                    .links
-                    .link(TransportKind::Rdma, peer)
-                    .is_some_and(|link| link.capabilities.atomics)
+                && (engine.lock().lanes.lane(TransportKind::Rdma, peer))
+                    .is_some_and(|lane| lane.capabilities.atomics)
         });
     if memory.len == 0 || descriptor.flavor == Flavor::Shared {
         return Ok(());
@@ -313,11 +323,13 @@ unsafe fn register(
         let is_needed = match kind {
             TransportKind::Shm => is_routed && descriptor.memory.is_none(),
             TransportKind::Rdma => is_routed || descriptor.nic_atomics,
-            TransportKind::Tcp => is_routed,
+            _ => is_routed,
         };
-        let Some(transport) = state.links.transport(kind).filter(|_| is_needed) else { continue };
+        if !is_needed {
+            continue;
+        }
         // SAFETY: the caller's promise.
-        match unsafe { transport.register(memory, Access::Remote) } {
+        match unsafe { engine.expose(kind, memory) } {
             Ok(region) => {
                 holdings.regions.push((kind, region.id));
                 descriptor.keys.push((kind, region.key));
@@ -332,7 +344,7 @@ unsafe fn register(
 }
 
 fn gather_shares(team: &Team, plan: &Result<(Layout, Plan<'_>)>) -> Result<Vec<Share>> {
-    let (routes, members) = (team.engine.routes(), team.group.peers());
+    let (routes, members) = (team.engine().routes(), team.group.peers());
     if let Some(far) =
         members.iter().find(|peer| routes[peer.index()].host != routes[members[0].index()].host)
     {
@@ -382,9 +394,9 @@ fn check_descriptors(
 
 /// Undoes [`Part::prepare`], if it succeeded.
 fn withdraw(team: &Team, why: ErrorClass) {
-    let mut state = team.engine.lock();
+    let mut state = team.engine().lock();
     if why == ErrorClass::ProcAborted {
-        let _is_being_told = state.protocol.roster.check_all_serve(&team.group);
+        let _is_being_told = state.protocol.peers.check_all_serve(&team.group);
     }
     let Some(mut holdings) = state.protocol.close_window(team.context) else { return };
     state.deregister(&mut holdings);

@@ -3,12 +3,12 @@
 //! Nothing here waits, fails or calls a transport. Whatever it declines takes the general path,
 //! which also finds the words for an error.
 
-use super::epoch::is_any_lock_asked;
+use farwin_engine::control::{Held, Revocation, Update};
+use farwin_engine::datatype::{Datatype, Scalar, copy_bytes};
+use farwin_engine::reduce::{Op, Reduction};
+
+use super::traffic::Kind;
 use super::{Swap, Target, Window};
-use crate::control::{Held, Update};
-use crate::datatype::{Datatype, Scalar, copy_bytes};
-use crate::inspect::Operation;
-use crate::reduce::{Op, Reduction};
 
 /// The size of the elements that are updated here. Counters, pointers and doubles have it.
 const WORD: usize = 8;
@@ -40,8 +40,8 @@ impl Window {
         let is_direct = datatype.block_start(count) == Some(0)
             && offset.checked_add(size)? <= memory.len
             && self.epochs.is_open(rank)
-            && !self.fates.is_gone(target.peer)
-            && !is_any_lock_asked();
+            && !self.liveness.is_gone(target.path.peer)
+            && !self.lock_order.is_any_lock_asked();
         let start = memory.start.wrapping_add(offset);
         is_direct.then_some(Direct { window: self, target, datatype, rank, start, size })
     }
@@ -55,8 +55,8 @@ impl<'a> Direct<'a> {
     /// `origin` is readable for the block's size.
     #[inline(always)]
     pub unsafe fn put(self, origin: *const u8) -> Option<()> {
-        let _writing = self.window.start_writing(self.rank, self.target)?;
-        self.window.meter.count(self.rank, Operation::Put, self.size);
+        let _writing = Revocation::start_writing(self.target.path.revocation.as_ref())?;
+        self.window.meter.count(self.rank, Kind::Put, self.size);
         // SAFETY: the caller's promise, and the block is checked.
         unsafe { copy_bytes(origin, self.start, self.size) };
         Some(())
@@ -71,8 +71,8 @@ impl<'a> Direct<'a> {
     pub unsafe fn get(self, origin: *mut u8) -> Option<()> {
         // SAFETY: the caller's promise, and the block is checked.
         unsafe { copy_bytes(self.start, origin, self.size) };
-        let count = || self.window.meter.count(self.rank, Operation::Get, self.size);
-        self.target.was_exposed().then(count)
+        let count = || self.window.meter.count(self.rank, Kind::Get, self.size);
+        Revocation::was_exposed(self.target.path.revocation.as_ref()).then(count)
     }
 
     /// Combines `operand` into a block of one word, and leaves what it held in `previous`.
@@ -118,7 +118,7 @@ impl<'a> Direct<'a> {
     /// The block's scalar, if it is one word that a CPU may update.
     #[inline(always)]
     fn word(&self) -> Option<Scalar> {
-        let is_word = self.size == WORD && self.target.nic.is_none();
+        let is_word = self.size == WORD && self.target.path.nic.is_none();
         self.datatype.element().filter(|scalar| is_word && scalar.size() == WORD)
     }
 
@@ -127,8 +127,8 @@ impl<'a> Direct<'a> {
     fn hold(&self) -> Option<Held<'a>> {
         let control = self.target.control.as_ref()?;
         let held =
-            control.guard.try_hold(self.window.engine().me()).filter(|_| !control.is_revoked())?;
-        self.window.meter.count(self.rank, Operation::Atomic, WORD);
+            control.guard.try_hold(self.window.engine.me()).filter(|_| !control.is_revoked())?;
+        self.window.meter.count(self.rank, Kind::Atomic, WORD);
         Some(held)
     }
 }

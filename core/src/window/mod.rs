@@ -4,52 +4,50 @@
 
 mod access;
 mod accumulate;
-mod accumulate_block;
 mod completion;
 mod create;
 mod direct;
-mod door;
 mod epoch;
+mod export;
 mod free;
-mod nic;
 mod notify;
+mod profile;
 mod reach;
-mod request;
 mod settings;
-mod transfer;
+mod site;
+#[cfg(test)]
+mod tests;
+mod traffic;
 mod visit;
 mod whole;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use access::Access;
-pub use access::Location;
-pub use accumulate::Swap;
-pub use completion::Ticket;
+pub use access::{Operation, Swap};
+pub use completion::Completion;
 pub use create::{Allocation, Backing, Plan};
 pub use direct::Direct;
-pub use door::{Admission, Door};
 pub use epoch::Assertions;
-pub(crate) use epoch::Epochs;
-use epoch::Seen;
-pub(crate) use epoch::await_asked_lock;
+pub use export::{Admission, Export};
+use farwin_engine::control::{ControlRef, Liveness};
+use farwin_engine::directory::Flavor;
+use farwin_engine::memory::{Block, View};
+use farwin_engine::origin::Path;
+use farwin_engine::target::{Attached, Exposed};
+use farwin_engine::transport::Span;
+use farwin_engine::wait::{Call, Subject};
+use farwin_engine::{Context, Engine, Error, Group, Hints, LockOrder, Peer, Result, ensure, error};
 pub use free::Afterwards;
-pub(crate) use settings::{Layout, Promises};
+use parking_lot::Mutex;
+pub use site::Location;
 
+use self::epoch::{Epochs, Seen};
+use self::profile::Profile;
+use self::settings::Promises;
+use self::traffic::Meter;
 use crate::attribute::Attributes;
 use crate::communicator::Team;
-pub use crate::control::{COUNTERS, LockKind};
-use crate::control::{ControlRef, Fates};
-use crate::directory::Flavor;
-use crate::engine::{Engine, Link};
-use crate::inspect::{Call, Meter, Profile, Subject};
-use crate::memory::{Block, View};
-use crate::protocol::{Attached, Exposed};
-use crate::transport::{RemoteKey, Span};
-use crate::{Error, Group, Hints, Peer, Result, ensure, error};
 
 /// One rank's handle to a window.
 ///
@@ -58,18 +56,20 @@ pub struct Window {
     targets: Box<[Target]>,
     epochs: Arc<Epochs>,
     meter: Meter,
-    fates: Fates,
+    liveness: Liveness,
+    lock_order: Arc<LockOrder>,
+    engine: Arc<Engine>,
     team: Team,
     flavor: Flavor,
     /// Whether every access is complete when its call returns.
-    is_all_mapped: bool,
+    is_all_immediate: bool,
     /// Whether every lock is held when its call returns.
     locks_at_once: bool,
     /// Only a guest's can be, and it maps nothing, so only the paths to a transport look.
     is_read_only: bool,
     control: ControlRef,
     profile: Arc<Profile>,
-    doors: Mutex<Vec<Arc<Door>>>,
+    exports: Mutex<Vec<Arc<Export>>>,
     /// Why the ranks' fences are out of step, once they are.
     broken_fence: OnceLock<Error>,
     _control_block: Arc<Block>,
@@ -83,21 +83,12 @@ struct Target {
     /// Its memory, in this process. Then `control` is there too.
     mapped: Option<Span>,
     control: Option<ControlRef>,
-    /// Whether it is a neighbour whose program may take its memory back at any time.
-    is_revocable: bool,
-    peer: Peer,
+    /// Whether every access to it is complete when its call returns.
+    is_immediate: bool,
     seen: Seen,
     /// Where its memory starts in its own process.
     address: usize,
-    /// For the write and read of memory that is not mapped.
-    region: Option<Box<Region>>,
-    /// For atomics, where the NIC applies them.
-    nic: Option<Box<Region>>,
-}
-
-struct Region {
-    link: Link,
-    key: RemoteKey,
+    path: Path,
 }
 
 /// One rank's memory, as this process can load and store it.
@@ -114,6 +105,12 @@ impl Window {
     #[inline]
     pub fn rank(&self) -> usize {
         self.team.rank
+    }
+
+    /// What tells it from every other window of the job, as in [`Error::window`].
+    #[inline]
+    pub fn id(&self) -> Context {
+        self.team.context
     }
 
     /// The ranks of the window.
@@ -136,13 +133,15 @@ impl Window {
 
     /// The memory of `rank`, or of the lowest rank that has some. Nothing is sent.
     pub fn shared_query(&self, rank: Option<usize>) -> Result<Segment> {
-        ensure!(
-            self.flavor != Flavor::Dynamic,
-            RmaFlavor,
-            "a dynamic window has no segments to query"
-        );
-        let first_filled = || self.targets.iter().position(|target| target.size > 0);
-        Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
+        self.attribute(|| {
+            ensure!(
+                self.flavor != Flavor::Dynamic,
+                RmaFlavor,
+                "a dynamic window has no segments to query"
+            );
+            let first_filled = || self.targets.iter().position(|target| target.size > 0);
+            Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
+        })
     }
 
     /// The hints in force, defaults included.
@@ -153,14 +152,16 @@ impl Window {
     /// Changes the hints that can change after creation, and ignores the rest.
     pub fn set_hints(&self, hints: &Hints) -> Result<()> {
         let mut promises = self.profile.promises.lock();
-        *promises = promises.updated(hints)?;
+        *promises = self.attribute(|| promises.updated(hints))?;
+        self.tell_engine(&promises);
         Ok(())
     }
 
     /// Bounds each blocking call of this rank on the window, as the hint `farwin_timeout` does.
     pub fn set_timeout(&self, timeout: Option<Duration>) {
-        self.profile.promises.lock().timeout =
-            timeout.map(|timeout| timeout.min(crate::time::LONGEST));
+        let mut promises = self.profile.promises.lock();
+        promises.timeout = timeout.map(|timeout| timeout.min(farwin_engine::time::LONGEST));
+        self.tell_engine(&promises);
     }
 
     /// The name that this rank gave the window. It starts empty.
@@ -192,21 +193,21 @@ impl Window {
         self.with_attached(|attached| attached.detach(address))
     }
 
-    /// Admits an access to `rank`.
+    /// Runs a call, and names this window in its error.
     #[inline(always)]
-    fn admit(&self, Access { rank, target, .. }: &Access<'_>) -> Result<()> {
-        self.epochs.access(*rank)?;
-        self.await_other_lock(target)
+    fn attribute<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        call().map_err(|error| error.in_window(self.id()))
+    }
+
+    fn tell_engine(&self, promises: &Promises) {
+        if let Ok(served) = self.engine.lock().protocol.windows.get(self.id()) {
+            served.timeout = promises.timeout;
+        }
     }
 
     #[inline]
     fn call(&self, name: &'static str) -> Call {
         Call::new(name, Subject::Window(self.team.context))
-    }
-
-    #[inline]
-    fn engine(&self) -> &Arc<Engine> {
-        &self.team.engine
     }
 
     #[inline(always)]
@@ -219,23 +220,25 @@ impl Window {
     fn check_present(&self, target: &Target) -> Result<()> {
         #[cold]
         fn why_gone(engine: &Engine, peer: Peer) -> Error {
-            let known = engine.lock().protocol.roster.check_serves(peer).err();
-            known.unwrap_or_else(|| error!(ProcAborted, "{peer} is gone"))
+            let known = engine.lock().protocol.peers.check_serves(peer).err();
+            known.unwrap_or_else(|| error!(ProcAborted, "{peer} is gone").about(peer))
         }
-        if self.fates.is_gone(target.peer) {
-            Err(why_gone(self.engine(), target.peer))
+        if self.liveness.is_gone(target.path.peer) {
+            Err(why_gone(&self.engine, target.path.peer))
         } else {
             Ok(())
         }
     }
 
     fn with_attached(&self, change: impl FnOnce(&mut Attached) -> Result<()>) -> Result<()> {
-        match &mut self.engine().lock().protocol.windows.get(self.team.context)?.target.exposed {
-            Exposed::Dynamic(attached) => change(attached),
-            Exposed::Fixed(_) => {
-                Err(error!(RmaFlavor, "only a dynamic window has memory attached and detached"))
+        self.attribute(|| {
+            match &mut self.engine.lock().protocol.windows.get(self.id())?.target.exposed {
+                Exposed::Dynamic(attached) => change(attached),
+                Exposed::Fixed(_) => {
+                    Err(error!(RmaFlavor, "only a dynamic window has memory attached and detached"))
+                }
             }
-        }
+        })
     }
 }
 

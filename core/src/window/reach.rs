@@ -1,18 +1,22 @@
 //! Working out how each target of a new window is reached. What cannot be mapped is reached by
 //! messages.
 
+use std::sync::Arc;
+
+use farwin_engine::control::{Control, ControlRef, Revocation};
+use farwin_engine::directory::{Descriptor, Flavor, Placement};
+use farwin_engine::memory::View;
+use farwin_engine::origin::{Path, Region};
+use farwin_engine::transport::{Span, TransportKind};
+use farwin_engine::{Context, Engine, Peer};
+
+use super::Target;
 use super::epoch::Seen;
 use super::settings::Layout;
-use super::{Region, Target};
-use crate::Peer;
-use crate::control::{Control, ControlRef};
-use crate::directory::{Descriptor, Flavor, Placement};
-use crate::engine::Engine;
-use crate::memory::View;
-use crate::transport::{Span, TransportKind};
 
 pub(super) struct Reach<'a> {
     pub engine: &'a Engine,
+    pub window: Context,
     pub views: Vec<View>,
     pub layout: Layout,
     pub ranks: usize,
@@ -21,7 +25,7 @@ pub(super) struct Reach<'a> {
 impl Reach<'_> {
     pub fn target(
         &mut self,
-        peer: Peer,
+        (rank, peer): (usize, Peer),
         descriptor: &Descriptor,
         own_memory: Span,
         own_control: ControlRef,
@@ -48,28 +52,34 @@ impl Reach<'_> {
         };
         let region = |kind| {
             let (_, key) = descriptor.keys.iter().find(|(keyed, _)| *keyed == kind)?;
-            Some(Box::new(Region {
-                link: self.engine.lock().links.link(kind, peer)?,
-                key: key.clone(),
-            }))
+            let lane = self.engine.lock().lanes.lane(kind, peer)?;
+            Some(Arc::new(Region { lane, key: key.clone() }))
         };
-        Target {
+        let path = Path {
+            window: self.window,
             peer,
-            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
-            disp_unit: descriptor.disp_unit as usize,
-            address: descriptor.address as usize,
-            mapped,
-            control,
-            is_revocable: flavor == Flavor::Create && control.is_some() && route.is_some(),
-            seen: Seen::default(),
             region: route
                 // Without the control block, a neighbour could not see that the memory is revoked.
                 .filter(|&kind| {
                     mapped.is_none() && (control.is_some() || kind != TransportKind::Shm)
                 })
                 .and_then(region)
-                .filter(|region| region.link.capabilities.read_write),
+                .filter(|region| region.lane.capabilities.read_write),
             nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),
+            revocation: control
+                .filter(|_| flavor == Flavor::Create && route.is_some())
+                .map(|theirs| Revocation { own: own_control, theirs, rank }),
+            is_dynamic: flavor == Flavor::Dynamic,
+        };
+        Target {
+            size: if flavor == Flavor::Dynamic { isize::MAX as usize } else { size },
+            disp_unit: descriptor.disp_unit as usize,
+            address: descriptor.address as usize,
+            mapped,
+            control,
+            is_immediate: mapped.is_some() && path.nic.is_none(),
+            seen: Seen::default(),
+            path,
         }
     }
 
@@ -77,16 +87,17 @@ impl Reach<'_> {
     pub fn lay_end_to_end(&mut self, targets: &mut [Target], first: &Descriptor, own_memory: Span) {
         let total = targets.iter().fold(0usize, |total, target| total.saturating_add(target.size));
         let mut rest = match first.memory {
-            _ if targets[0].peer == self.engine.me() => {
+            _ if targets[0].path.peer == self.engine.me() => {
                 Some(own_memory).filter(|all| all.len == total)
             }
-            Some(placement) => self.view(targets[0].peer, placement, total),
+            Some(placement) => self.view(targets[0].path.peer, placement, total),
             None => Some(Span::EMPTY).filter(|_| total == 0),
         };
         for target in targets {
             target.mapped = rest
                 .map(|rest| Span { len: target.size, ..rest })
                 .filter(|_| target.control.is_some());
+            target.is_immediate = target.mapped.is_some();
             rest = rest.map(|rest| rest.after(target.size));
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::memory::{ALIGNMENT_HINT, AllocOptions, POOL_HINT};
-use crate::{Hints, Result, time};
+use farwin_engine::memory::{ALIGNMENT_HINT, AllocOptions, POOL_HINT};
+use farwin_engine::{Hints, Result, time};
 
 const ORDERINGS: [&str; 4] = ["rar", "raw", "war", "waw"];
 const ATOMICS_HINT: &str = "farwin_atomics";

@@ -2,29 +2,31 @@
 
 use std::sync::Arc;
 
-use super::completion::Completion;
+use farwin_engine::directory::{Descriptor, Flavor};
+use farwin_engine::transport::Span;
+use farwin_engine::wire::Command;
+use farwin_engine::{Hints, OWNER, Result, ensure};
+
 use super::create::Part;
 use super::settings::Layout;
 use super::{Admission, Backing, Plan, Window};
-use crate::communicator::{Communicator, Team};
-use crate::directory::{Descriptor, Flavor};
-use crate::engine::{Engine, OWNER};
-use crate::transport::Span;
-use crate::wire::Request;
-use crate::{Hints, Result, ensure};
+use crate::Member;
+use crate::communicator::Team;
 
 impl Window {
-    /// The window that a guest was admitted to. `engine` has two ranks, the owner and the guest,
+    /// The window that a guest was admitted to. The job of `member` has two ranks, the owner and the guest,
     /// and displacements count in `disp_unit` bytes.
-    pub fn visit(engine: Arc<Engine>, admission: Admission, disp_unit: usize) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn visit(member: Arc<Member>, admission: Admission, disp_unit: usize) -> Result<Self> {
         let Admission { window: context, size, is_writable, key } = admission;
         ensure!(
             size <= isize::MAX as usize,
             Size,
             "the owner describes a window larger than memory"
         );
+        let engine = member.engine().clone();
         let keys = engine.routes()[OWNER.index()].transport.zip(key).into_iter().collect();
-        let team = Team { context, ..Communicator::world(engine).team().clone() };
+        let team = Team::new(member, engine.everyone(), engine.me().index(), context);
         let plan = Plan {
             backing: Backing::Given(Span::EMPTY, Box::new(())),
             disp_unit,
@@ -40,20 +42,28 @@ impl Window {
     }
 
     #[inline]
-    pub(super) fn check_writable(&self, access_writes: bool) -> Result<()> {
-        ensure!(
-            !(self.is_read_only && access_writes),
-            ReadOnly,
-            "the window is published read-only"
-        );
+    pub(super) fn check_writable(&self) -> Result<()> {
+        ensure!(!self.is_read_only, ReadOnly, "the window is published read-only");
         Ok(())
     }
 
     /// Returns once the owner has handled all that this guest has sent. An unlock is not otherwise
     /// answered, and a guest that went before it arrived would seem to have abandoned the lock.
+    #[doc(hidden)]
     pub fn hear_from_owner(&self) -> Result<()> {
-        let (mut state, owner) = (self.engine().lock(), OWNER.index());
-        self.request(&mut state, &self.targets[owner], Request::Flush)?;
-        self.settle(&mut state, owner..owner + 1, Completion::Local)
+        self.ask_owner(Command::Flush)
+    }
+
+    /// Whether every request of this guest has ended.
+    #[doc(hidden)]
+    pub fn is_idle(&self) -> bool {
+        self.engine.lock().protocol.origins.find(self.id(), OWNER).is_none_or(|it| it.is_idle())
+    }
+
+    pub(super) fn ask_owner(&self, command: Command<'static>) -> Result<()> {
+        let _call = self.call("flush").enter();
+        let (state, path) = (&mut self.engine.lock(), &self.targets[OWNER.index()].path);
+        let id = self.engine.submit(state, path, command);
+        self.finish_access(state, path, id)
     }
 }

@@ -1,13 +1,15 @@
 //! Long copies by a guest, which neither leave a mixture nor hold others up if the guest is
 //! interrupted or stopped. Each holds the lock on the promise to yield it.
 
-use super::epoch::{Hold, await_asked_lock};
-use super::{Location, LockKind, Window};
-use crate::Result;
-use crate::datatype::{Buffer, Datatype, Scalar};
-use crate::engine::OWNER;
-use crate::transport::Span;
-use crate::wire::Request;
+use farwin_engine::control::LockKind;
+use farwin_engine::datatype::{Buffer, Datatype, Scalar, Stream};
+use farwin_engine::origin::{Append, Author};
+use farwin_engine::wire::Command;
+use farwin_engine::{OWNER, Result};
+
+use super::completion::report;
+use super::epoch::Hold;
+use super::{Location, Operation, Window};
 
 const PIECE: usize = 4 << 20;
 
@@ -26,10 +28,11 @@ impl Window {
                 let (address, count, displacement) =
                     (piece.as_mut_ptr(), piece.len(), offset + done);
                 let from = Location { rank, displacement, count, datatype };
-                // SAFETY: the piece is not touched until the access is complete.
-                let got = unsafe { self.get(Buffer { address, count, datatype }, from) };
+                let origin = Buffer { address, count, datatype };
+                // SAFETY: the piece is not touched during the call.
+                unsafe { self.perform(Operation::Get { origin, from }) }?;
                 // The answer shows that the lock was held until the piece had been read.
-                got.and(self.await_buffers(OWNER.index())).and_then(|()| self.hear_from_owner())?;
+                self.hear_from_owner()?;
                 if let Err(error) = sink(piece) {
                     return Ok(Err(error));
                 }
@@ -45,40 +48,28 @@ impl Window {
         len: usize,
         mut source: impl FnMut(&mut [u8]) -> Result<(), E>,
     ) -> Result<Result<(), E>> {
-        let owner = &self.targets[OWNER.index()];
-        let ask = |request| {
-            let asked = self.request(&mut self.engine().lock(), owner, request);
-            asked.and_then(|()| self.await_buffers(OWNER.index()))
-        };
+        self.check_writable()?;
+        let path = &self.targets[OWNER.index()].path;
         self.yielding(LockKind::Exclusive, || {
-            ask(Request::Stage { offset: offset as isize, len })?;
+            self.ask_owner(Command::Stage { offset: offset as isize, len })?;
             let mut buffer = vec![0; PIECE.min(len)];
             for done in (0..len).step_by(PIECE) {
                 let piece = &mut buffer[..PIECE.min(len - done)];
                 if let Err(error) = source(piece) {
                     return Ok(Err(error));
                 }
-                let state = &mut self.engine().lock();
-                for data in piece.chunks_mut(state.links.payload_limit(owner.peer)) {
-                    let data = Span { start: data.as_mut_ptr(), len: data.len() };
-                    // SAFETY: the span is a slice, which is copied at once.
-                    unsafe {
-                        self.request_from(state, owner, Request::Append { data: &[] }, data, None)
-                    }?;
-                }
-                state
-                    .protocol
-                    .windows
-                    .origin(self.team.context, owner.peer)?
-                    .refusals
-                    .report_any()?;
+                // SAFETY: the piece is not touched until the operation has been posted.
+                let append = Append(unsafe { Stream::block(piece.as_ptr(), piece.len()) });
+                let state = &mut self.engine.lock();
+                self.engine.issue(state, path, (Author::Epoch, 0), append)?;
+                report(state, path, |_| true)?;
             }
-            ask(Request::Commit).map(Ok)
+            self.ask_owner(Command::Commit).map(Ok)
         })
     }
 
     fn yielding<T>(&self, kind: LockKind, copy: impl FnOnce() -> Result<T>) -> Result<T> {
-        await_asked_lock();
+        self.engine.await_asked_lock();
         let owner = OWNER.index();
         self.epochs.lock(owner, Hold::of(kind))?;
         let held =

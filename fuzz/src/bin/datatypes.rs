@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| farwin_core::fuzz::datatypes(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| farwin_engine::fuzz::datatypes(input));

@@ -5,7 +5,7 @@
 mod host_list;
 #[path = "../../../cli/src/run/line.rs"]
 mod line;
-#[path = "../../../client/src/runtime/settings/pmi.rs"]
+#[path = "../../../runtime/src/settings/pmi.rs"]
 mod pmi;
 
 use std::ffi::OsString;

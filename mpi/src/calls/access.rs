@@ -2,16 +2,15 @@
 
 use std::cell::Cell;
 
-use farwin_core::datatype::Buffer;
-use farwin_core::reduce::Op;
-use farwin_core::window::{Location, Swap};
+use farwin::raw::Buffer;
+use farwin::raw::Op;
+use farwin::raw::{Completion, Location, Operation, Request, Swap};
 
 use super::shortcuts;
 use crate::abi::*;
 use crate::arguments::{Address, Integer, rank_or_nobody};
 use crate::error::Result;
 use crate::guard::Subject;
-use crate::objects::request::{Request, Work};
 
 #[inline(always)]
 pub fn put(
@@ -26,10 +25,14 @@ pub fn put(
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
     unless_done(shortcuts::put(origin, sides, (win, rank, displacement)), move || {
-        let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
-        let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
-        // SAFETY: the program's promise.
-        Ok(unsafe { window.put(origin, to) }?)
+        issue(win, || {
+            Origin::of(origin, origin_count, origin_type).put(location(
+                rank,
+                displacement,
+                count,
+                datatype,
+            )?)
+        })
     })
 }
 
@@ -46,10 +49,14 @@ pub fn get(
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
     unless_done(shortcuts::get(origin, sides, (win, rank, displacement)), move || {
-        let (window, from) = (win.core()?, location(rank, displacement, count, datatype)?);
-        let origin = local(from, origin, origin_count.count("origin_count")?, origin_type)?;
-        // SAFETY: the program's promise.
-        Ok(unsafe { window.get(origin, from) }?)
+        issue(win, || {
+            Origin::of(origin, origin_count, origin_type).get(location(
+                rank,
+                displacement,
+                count,
+                datatype,
+            )?)
+        })
     })
 }
 
@@ -67,10 +74,8 @@ pub fn accumulate(
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
     unless_done(shortcuts::accumulate(origin, sides, (win, rank, displacement), op), move || {
-        let (window, to) = (win.core()?, location(rank, displacement, count, datatype)?);
-        let origin = local(to, origin, origin_count.count("origin_count")?, origin_type)?;
-        // SAFETY: the program's promise.
-        Ok(unsafe { window.accumulate(origin, to, op.predefined()?) }?)
+        let origin = Origin::of(origin, origin_count, origin_type);
+        issue(win, || origin.accumulate(None, location(rank, displacement, count, datatype)?, op))
     })
 }
 
@@ -89,15 +94,9 @@ pub fn get_accumulate(
     op: OpHandle,
     win: WinHandle,
 ) -> Result {
-    let (window, to, op) =
-        (win.core()?, location(rank, displacement, count, datatype)?, op.predefined()?);
-    let origin = match op {
-        Op::NoOp => Buffer::bytes(std::ptr::null(), 0),
-        _ => local(to, origin, origin_count.count("origin_count")?, origin_type)?,
-    };
-    let result = local(to, result, result_count.count("result_count")?, result_type)?;
-    // SAFETY: the program's promise.
-    Ok(unsafe { window.get_accumulate(origin, result, to, op) }?)
+    let origin = Origin::of(origin, origin_count, origin_type);
+    let result = Some(Origin::of(result, result_count, result_type));
+    issue(win, || origin.accumulate(result, location(rank, displacement, count, datatype)?, op))
 }
 
 #[inline(always)]
@@ -152,7 +151,7 @@ pub fn compare_and_swap(
             };
             let swap = Swap { expected: one(expected)?, new: one(new)?, previous: one(previous)? };
             // SAFETY: the program's promise.
-            Ok(unsafe { window.compare_and_swap(swap, at.datatype, at.rank, at.displacement) }?)
+            Ok(unsafe { window.issue(Operation::CompareSwap { swap, at }) }?)
         },
     )
 }
@@ -168,9 +167,17 @@ pub fn rput(
     win: WinHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    with_request(win, rank, request, || {
-        put(origin, origin_count, origin_type, rank, displacement, count, datatype, win)
-    })
+    let (sides, place) =
+        ([(origin_count.wide(), origin_type), (count.wide(), datatype)], (win, rank, displacement));
+    let operation = || {
+        Origin::of(origin, origin_count, origin_type).put(location(
+            rank,
+            displacement,
+            count,
+            datatype,
+        )?)
+    };
+    submit(win, rank, request, || shortcuts::put(origin, sides, place), operation)
 }
 
 pub fn rget(
@@ -184,9 +191,17 @@ pub fn rget(
     win: WinHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    with_request(win, rank, request, || {
-        get(origin, origin_count, origin_type, rank, displacement, count, datatype, win)
-    })
+    let (sides, place) =
+        ([(origin_count.wide(), origin_type), (count.wide(), datatype)], (win, rank, displacement));
+    let operation = || {
+        Origin::of(origin, origin_count, origin_type).get(location(
+            rank,
+            displacement,
+            count,
+            datatype,
+        )?)
+    };
+    submit(win, rank, request, || shortcuts::get(origin, sides, place), operation)
 }
 
 pub fn raccumulate(
@@ -201,9 +216,9 @@ pub fn raccumulate(
     win: WinHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    with_request(win, rank, request, || {
-        accumulate(origin, origin_count, origin_type, rank, displacement, count, datatype, op, win)
-    })
+    let origin = Origin::of(origin, origin_count, origin_type);
+    let operation = || origin.accumulate(None, location(rank, displacement, count, datatype)?, op);
+    submit(win, rank, request, || None, operation)
 }
 
 pub fn rget_accumulate(
@@ -221,22 +236,61 @@ pub fn rget_accumulate(
     win: WinHandle,
     request: &Cell<RequestHandle>,
 ) -> Result {
-    with_request(win, rank, request, || {
-        get_accumulate(
-            origin,
-            origin_count,
-            origin_type,
-            result,
-            result_count,
-            result_type,
-            rank,
-            displacement,
-            count,
-            datatype,
-            op,
-            win,
+    let origin = Origin::of(origin, origin_count, origin_type);
+    let result = Some(Origin::of(result, result_count, result_type));
+    let operation =
+        || origin.accumulate(result, location(rank, displacement, count, datatype)?, op);
+    submit(win, rank, request, || None, operation)
+}
+
+/// A local buffer whose arguments are not yet checked.
+#[derive(Clone, Copy)]
+struct Origin {
+    address: Address,
+    count: i64,
+    datatype: DatatypeHandle,
+}
+
+impl Origin {
+    #[inline(always)]
+    fn of(address: Address, count: impl Integer, datatype: DatatypeHandle) -> Self {
+        Self { address, count: count.wide(), datatype }
+    }
+
+    #[inline(always)]
+    fn put(self, to: Location<'static>) -> Result<Operation<'static>> {
+        Ok(Operation::Put { origin: self.buffer(to, "origin_count")?, to, notifies: None })
+    }
+
+    #[inline(always)]
+    fn get(self, from: Location<'static>) -> Result<Operation<'static>> {
+        Ok(Operation::Get { origin: self.buffer(from, "origin_count")?, from })
+    }
+
+    #[inline(always)]
+    fn accumulate(
+        self,
+        result: Option<Self>,
+        to: Location<'static>,
+        op: OpHandle,
+    ) -> Result<Operation<'static>> {
+        let op = op.predefined()?;
+        let origin = match op {
+            Op::NoOp => Buffer::bytes(std::ptr::null(), 0),
+            _ => self.buffer(to, "origin_count")?,
+        };
+        let result = result.map(|result| result.buffer(to, "result_count")).transpose()?;
+        Ok(Operation::Accumulate { origin, result, to, op })
+    }
+
+    #[inline(always)]
+    fn buffer(self, other_side: Location<'_>, count: &'static str) -> Result<Buffer<'static>> {
+        self.address.buffer_for(
+            other_side.rank,
+            self.count.count(count)?,
+            self.datatype.committed()?,
         )
-    })
+    }
 }
 
 /// The general form of an access stays out of line, so that its shortcut needs few registers.
@@ -250,17 +304,28 @@ fn unless_done(shortcut: Option<()>, general: impl FnOnce() -> Result) -> Result
 }
 
 #[inline(always)]
-fn with_request(
+fn issue(win: WinHandle, operation: impl FnOnce() -> Result<Operation<'static>>) -> Result {
+    // SAFETY: the program's promise.
+    Ok(unsafe { win.core()?.issue(operation()?) }?)
+}
+
+#[inline(always)]
+fn submit(
     win: WinHandle,
     rank: i32,
     request: &Cell<RequestHandle>,
-    access: impl FnOnce() -> Result,
+    shortcut: impl FnOnce() -> Option<()>,
+    operation: impl FnOnce() -> Result<Operation<'static>>,
 ) -> Result {
     let (window, target) = (win.core()?, rank_or_nobody(rank, "target_rank")?);
     let is_locked = target.map_or(Ok(true), |rank| window.is_locked(rank))?;
     ensure!(is_locked, MPI_ERR_RMA_SYNC, "an access with a request needs a lock on rank {rank}");
-    let work = Work::Access(window.with_ticket(target, access)?);
-    RequestHandle::new(Request::new(work, Subject::Win(win))).map(|handle| request.set(handle))
+    let submitted = match shortcut() {
+        Some(()) => Request::done(),
+        // SAFETY: the program's promise.
+        None => unsafe { window.submit(operation()?, Completion::Local) }?,
+    };
+    RequestHandle::new(Some(submitted), Subject::Win(win)).map(|handle| request.set(handle))
 }
 
 #[inline(always)]
@@ -278,16 +343,6 @@ fn location(
         count: count.count("target_count")?,
         datatype: datatype.committed()?,
     })
-}
-
-#[inline(always)]
-fn local(
-    other_side: Location<'_>,
-    address: Address,
-    count: usize,
-    datatype: DatatypeHandle,
-) -> Result<Buffer<'static>> {
-    address.buffer_for(other_side.rank, count, datatype.committed()?)
 }
 
 #[inline(always)]

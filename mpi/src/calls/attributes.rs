@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use farwin_core::attribute::ObjectKind;
+use farwin::raw::attribute::ObjectKind;
 
 use crate::abi::*;
 use crate::error::Result;

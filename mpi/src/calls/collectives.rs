@@ -1,7 +1,7 @@
 //! The collectives that move data without combining it.
 
-use farwin_core::communicator::Team;
-use farwin_core::datatype::{Buffer, Datatype};
+use farwin::raw::{Buffer, Datatype};
+use farwin::raw::{Schedule, Team};
 
 use crate::abi::*;
 use crate::arguments::{Address, Array, Integer};
@@ -70,8 +70,8 @@ impl<L: Layout> Data<L> {
 pub fn barrier(comm: CommHandle) -> Result {
     let comm = comm.get()?;
     match comm.core.remote() {
-        None => comm.core.team().barrier()?,
-        Some(_) => comm.core.everyone().barrier()?,
+        None => comm.core.team().run(Schedule::barrier)?,
+        Some(_) => comm.core.everyone().run(Schedule::barrier)?,
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ pub fn bcast(
     let (team, root) = (comm.intra()?, root.natural(MPI_ERR_ROOT, "root")?);
     let data = data.buffer(count.count("count")?, datatype.committed()?)?;
     // SAFETY: the program's promise.
-    Ok(unsafe { team.broadcast_buffer(data, root) }?)
+    Ok(team.run(|it| unsafe { it.broadcast(data, root) })?)
 }
 
 pub fn gather<N: Integer>(
@@ -121,8 +121,9 @@ pub fn gatherv<N: Integer>(
 fn gather_to(mine: Data<i64>, all: Data<impl Layout>, root: i32, comm: CommHandle) -> Result {
     let comm = comm.get()?;
     let (team, root) = (comm.intra()?, root.natural(MPI_ERR_ROOT, "root")?);
+    let (mine, parts) = (mine.own()?, all.parts_on(team, root)?);
     // SAFETY: the program's promise.
-    Ok(unsafe { team.gather(mine.own()?, &all.parts_on(team, root)?, root) }?)
+    Ok(team.run(|it| unsafe { it.gather(mine, &parts, root) })?)
 }
 
 pub fn scatter<N: Integer>(
@@ -156,8 +157,9 @@ pub fn scatterv<N: Integer>(
 fn scatter_from(all: Data<impl Layout>, mine: Data<i64>, root: i32, comm: CommHandle) -> Result {
     let comm = comm.get()?;
     let (team, root) = (comm.intra()?, root.natural(MPI_ERR_ROOT, "root")?);
+    let (parts, mine) = (all.parts_on(team, root)?, mine.own()?);
     // SAFETY: the program's promise.
-    Ok(unsafe { team.scatter(&all.parts_on(team, root)?, mine.own()?, root) }?)
+    Ok(team.run(|it| unsafe { it.scatter(&parts, mine, root) })?)
 }
 
 pub fn allgather<N: Integer>(
@@ -189,8 +191,9 @@ pub fn allgatherv<N: Integer>(
 fn gather_to_all(mine: Data<i64>, all: Data<impl Layout>, comm: CommHandle) -> Result {
     let comm = comm.get()?;
     let team = comm.intra()?;
+    let (mine, parts) = (mine.own()?, all.parts(team)?);
     // SAFETY: the program's promise.
-    Ok(unsafe { team.all_gather_parts(mine.own()?, &all.parts(team)?) }?)
+    Ok(team.run(|it| unsafe { it.all_gather(mine, &parts) })?)
 }
 
 pub fn alltoall<N: Integer>(
@@ -225,6 +228,7 @@ fn trade<L: Layout>(outgoing: Data<L>, incoming: Data<L>, comm: CommHandle) -> R
     let comm = comm.get()?;
     let team = comm.intra()?;
     let outgoing = outgoing.address.unless_in_place().map(|_| outgoing.parts(team)).transpose()?;
+    let incoming = incoming.parts(team)?;
     // SAFETY: the program's promise.
-    Ok(unsafe { team.all_to_all(outgoing.as_deref(), &incoming.parts(team)?) }?)
+    Ok(team.run(|it| unsafe { it.all_to_all(outgoing.as_deref(), &incoming) })?)
 }

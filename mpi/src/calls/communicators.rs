@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use farwin_core::Group;
-use farwin_core::communicator::Bridge;
+use farwin::raw::Bridge;
+use farwin::raw::Group;
 
 use super::groups::compare;
 use crate::abi::*;
@@ -45,7 +45,7 @@ pub fn comm_compare(first: CommHandle, second: CommHandle, result: &Cell<i32>) -
 
 pub fn comm_dup(handle: CommHandle, new: New<'_>) -> Result {
     let comm = handle.get()?;
-    let duplicate = comm.derive(Some(comm.core.duplicate()?), comm.topology.clone())?;
+    let duplicate = comm.derive(Some(comm.core.duplicate()?))?;
     let copied = handle.object()?.copy_to(duplicate.object()?).inspect_err(|_| duplicate.remove());
     new.set(if copied.is_ok() { duplicate } else { MPI_COMM_NULL });
     copied
@@ -80,7 +80,7 @@ pub fn comm_split_type(
 fn split(comm: &Comm, color: Result<Option<u64>>, key: i32, new: New<'_>) -> Result {
     comm.intra()?;
     let part = despite(color, |color| comm.core.split(color.unwrap_or(None), key.into()))?;
-    comm.derive(part, None).map(|handle| new.set(handle))
+    comm.derive(part).map(|handle| new.set(handle))
 }
 
 pub fn comm_create(comm: CommHandle, group: GroupHandle, new: New<'_>) -> Result {
@@ -94,7 +94,7 @@ pub fn comm_create_group(comm: CommHandle, group: GroupHandle, tag: i32, new: Ne
 
 fn create(comm: &Comm, group: GroupHandle, tag: i32, new: New<'_>) -> Result {
     comm.intra()?;
-    comm.derive(comm.core.create(&group.get()?, tag)?, None).map(|handle| new.set(handle))
+    comm.derive(comm.core.create(&group.get()?, tag)?).map(|handle| new.set(handle))
 }
 
 pub fn comm_free(comm: &Cell<CommHandle>) -> Result {
@@ -148,10 +148,10 @@ pub fn intercomm_create(
         });
         local.core.connect(leader, bridge.transpose())
     })?;
-    local.derive(Some(joined), None).map(|handle| new.set(handle))
+    local.derive(Some(joined)).map(|handle| new.set(handle))
 }
 
 pub fn intercomm_merge(comm: CommHandle, high: i32, new: New<'_>) -> Result {
     let comm = comm.get()?;
-    comm.derive(Some(comm.core.merge(high != 0)?), None).map(|handle| new.set(handle))
+    comm.derive(Some(comm.core.merge(high != 0)?)).map(|handle| new.set(handle))
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use farwin_core::datatype::{ArrayOrder, Datatype, Dimension, Field};
+use farwin::raw::{ArrayOrder, Datatype, Dimension, Field};
 
 use crate::abi::*;
 use crate::arguments::{Array, Integer};

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin_core::Hints;
+use farwin::raw::Hints;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::abi::*;
@@ -10,7 +10,6 @@ use crate::arguments::TextOut;
 use crate::error::Result;
 use crate::job;
 use crate::objects::attribute::Holder;
-use crate::objects::request::await_orphaned_sends;
 
 pub fn init() -> Result {
     job::start(MPI_THREAD_SINGLE)
@@ -31,7 +30,6 @@ pub fn initialized(flag: &Cell<i32>) -> Result {
 pub fn finalize() -> Result {
     MPI_COMM_SELF.object()?.clear()?;
     MPI_COMM_WORLD.object()?.clear()?;
-    await_orphaned_sends()?;
     job::get()?.finish();
     Ok(())
 }

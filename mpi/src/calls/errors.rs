@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farwin_core::attribute::ObjectKind;
+use farwin::raw::attribute::ObjectKind;
 
 use crate::abi::*;
 use crate::arguments::TextOut;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin_core::Group;
+use farwin::raw::Group;
 
 use crate::abi::*;
 use crate::arguments::{Array, Integer, rank_or_nobody};
@@ -16,7 +16,7 @@ pub fn group_size(group: GroupHandle, size: &Cell<i32>) -> Result {
 }
 
 pub fn group_rank(group: GroupHandle, rank: &Cell<i32>) -> Result {
-    let found = group.get()?.rank_of(job::get()?.engine().me());
+    let found = group.get()?.rank_of(job::get()?.raw.me());
     rank.set(found.map_or(MPI_UNDEFINED, |rank| rank as i32));
     Ok(())
 }

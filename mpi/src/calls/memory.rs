@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use farwin_core::memory::{AllocOptions, Block};
+use farwin::raw::{AllocOptions, Block};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -44,7 +44,7 @@ pub fn alloc_mem(size: isize, info: InfoHandle, base: &Cell<*mut c_void>) -> Res
     let spare = BLOCKS.lock().give_spare(size, options);
     base.set(match spare {
         Some(start) => start,
-        None => match job::get()?.engine().pool().allocate(size, options)? {
+        None => match job::get()?.raw.allocate(size, options)? {
             Some(block) => BLOCKS.lock().give(block, options),
             None => std::ptr::null_mut(),
         },

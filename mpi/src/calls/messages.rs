@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use farwin_core::communicator::{Pending, SendMode};
-use farwin_core::datatype::Buffer;
+use farwin::raw::Buffer;
+use farwin::raw::{Request, SendMode};
 
 use super::requests::{StatusOut, report};
 use crate::abi::*;
@@ -11,7 +11,7 @@ use crate::arguments::{Address, Integer, rank_or_nobody};
 use crate::error::Result;
 use crate::guard::Subject;
 use crate::objects::comm::Comm;
-use crate::objects::request::{Ending, Request, Work};
+use crate::objects::request::Ending;
 
 /// A send whose arguments are checked.
 struct Outgoing {
@@ -43,7 +43,7 @@ impl Outgoing {
         })
     }
 
-    fn start(self, comm: &Comm, mode: SendMode) -> Result<Option<Pending>> {
+    fn start(self, comm: &Comm, mode: SendMode) -> Result<Option<Request>> {
         // SAFETY: the program's promise lasts until the send has ended.
         let start = |to| unsafe { comm.core.send(self.data, to, self.tag, mode) };
         Ok(self.to.map(start).transpose()?)
@@ -70,15 +70,15 @@ fn start_receive(
     datatype: DatatypeHandle,
     source: i32,
     tag: i32,
-) -> Result<Option<Pending>> {
+) -> Result<Option<Request>> {
     let (count, datatype) = (count.count("count")?, datatype.committed()?);
     let Some(Pattern { source, tag }) = Pattern::new(source, tag)? else { return Ok(None) };
     // SAFETY: the program's promise lasts until the receive has ended.
     Ok(Some(unsafe { comm.core.receive(data.buffer(count, datatype)?, source, tag) }?))
 }
 
-fn finish(message: Option<Pending>) -> Ending {
-    message.map_or(Ending::with(Status::NOBODY), |mut message| Ending::of_message(message.wait()))
+fn finish(message: Option<Request>) -> Ending {
+    message.map_or(Ending::with(Status::NOBODY), |message| Ending::of(message.wait()))
 }
 
 pub fn send(
@@ -127,7 +127,7 @@ pub fn isend(
     request: &Cell<RequestHandle>,
 ) -> Result {
     let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    give(outgoing.start(&*comm.get()?, SendMode::Standard)?.map(Work::Send), comm, request)
+    give(outgoing.start(&*comm.get()?, SendMode::Standard)?, comm, request)
 }
 
 pub fn irecv(
@@ -140,13 +140,11 @@ pub fn irecv(
     request: &Cell<RequestHandle>,
 ) -> Result {
     let message = start_receive(&*comm.get()?, data, count, datatype, source, tag)?;
-    give(message.map(Work::Receive), comm, request)
+    give(message, comm, request)
 }
 
-fn give(work: Option<Work>, comm: CommHandle, request: &Cell<RequestHandle>) -> Result {
-    let new =
-        work.map_or(Request::ended(Status::NOBODY), |it| Request::new(it, Subject::Comm(comm)));
-    RequestHandle::new(new).map(|handle| request.set(handle))
+fn give(message: Option<Request>, comm: CommHandle, request: &Cell<RequestHandle>) -> Result {
+    RequestHandle::new(message, Subject::Comm(comm)).map(|handle| request.set(handle))
 }
 
 pub fn sendrecv<N: Integer>(
@@ -168,8 +166,10 @@ pub fn sendrecv<N: Integer>(
     let outgoing = Outgoing::new(send_data, send_count, send_type, to, send_tag)?;
     outgoing.to.map(|to| comm.core.correspondents().peer(to)).transpose()?;
     let receiving = start_receive(&comm, data, count, datatype, source, tag)?;
-    finish(outgoing.start(&comm, SendMode::Standard)?).result?;
-    report(finish(receiving), status)
+    let sent = outgoing.start(&comm, SendMode::Standard).and_then(|send| finish(send).result);
+    receiving.iter().filter(|_| sent.is_err()).for_each(Request::cancel);
+    let received = finish(receiving);
+    sent.and_then(|()| report(received, status))
 }
 
 pub fn probe(source: i32, tag: i32, comm: CommHandle, status: StatusOut<'_>) -> Result {

@@ -2,52 +2,40 @@
 
 use std::cell::Cell;
 
-use farwin_core::datatype::{Buffer, Datatype};
-use farwin_core::memory::zeroed_bytes;
-use farwin_core::reduce::{Op, Reduction};
+use farwin::raw::zeroed_bytes;
+use farwin::raw::{Buffer, Datatype, Fold, Team};
+use farwin::raw::{Op, Reduction};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
 use crate::error::Result;
 use crate::objects::op::{self, Operation, UserOp};
 
-/// Folds the packed data of lower ranks into that of higher ones.
-type Combine<'a> = &'a mut dyn FnMut(&[u8], &mut [u8]);
-
 /// The checked arguments of a reduction.
-struct Fold {
+struct Operands {
     count: usize,
     handle: DatatypeHandle,
     datatype: Datatype,
     operation: Operation,
 }
 
-impl Fold {
+impl Operands {
     fn new(count: impl Integer, handle: DatatypeHandle, op: OpHandle) -> Result<Self> {
         let (count, datatype) = (count.count("count")?, handle.committed()?.clone());
         Ok(Self { count, handle, datatype, operation: op.get()? })
     }
 
-    /// Runs `algorithm` on a copy of `operand`, which is left in `result` if there is one.
-    fn run(
-        &self,
-        operand: Address,
-        result: Option<Address>,
-        algorithm: impl FnOnce(&mut [u8], Combine<'_>) -> farwin_core::Result<()>,
-    ) -> Result {
+    /// Leaves this rank's outcome in `result`, if there is one.
+    fn run(&self, team: &Team, fold: Fold, operand: Address, result: Option<Address>) -> Result {
         let buffer = |address: Address| address.buffer(self.count, &self.datatype);
-        let mut combine = self.combiner()?;
-        let Some(result) = result.map(buffer).transpose()? else {
-            // SAFETY: the program's promise.
-            return Ok(algorithm(&mut unsafe { buffer(operand)?.pack() }?, &mut combine)?);
+        let combine = self.combiner()?;
+        let result = result.map(buffer).transpose()?;
+        let operand = match (operand.unless_in_place(), result) {
+            (None, Some(result)) => result,
+            _ => buffer(operand)?,
         };
-        // SAFETY: the program's promise, and both buffers have the same size.
-        unsafe {
-            if let Some(operand) = operand.unless_in_place() {
-                buffer(operand)?.copy_to(result, result.size()?);
-            }
-            Ok(result.fill(|data| algorithm(data, &mut combine))?)
-        }
+        // SAFETY: the program's promise.
+        Ok(team.run(|it| unsafe { it.fold(fold, operand, result, combine) })?)
     }
 
     fn combiner(&self) -> Result<impl FnMut(&[u8], &mut [u8])> {
@@ -75,10 +63,8 @@ impl Fold {
 
 /// Where packed data is laid out as its datatype says, for a function of the program.
 struct Stage<'a> {
-    fold: &'a Fold,
+    operands: &'a Operands,
     function: &'a UserOp,
-    /// How many elements the function gets at once.
-    batch: usize,
     /// Where the datatype's offsets count from, in each side.
     origin: isize,
     sides: [Vec<u8>; 2],
@@ -88,33 +74,31 @@ impl<'a> Stage<'a> {
     /// At least the alignment of any C type.
     const ALIGNMENT: isize = 64;
 
-    fn new(fold: &'a Fold, function: &'a UserOp) -> Result<Self> {
-        let batch = fold.count.min(i32::MAX as usize);
-        let reach = fold.datatype.reach(batch)?;
+    fn new(operands: &'a Operands, function: &'a UserOp) -> Result<Self> {
+        let batch = operands.count.min(Fold::batch(operands.datatype.size()));
+        let reach = operands.datatype.reach(batch)?;
         // A function may copy whole structures, and so touch the padding around the data.
-        let padding = fold.datatype.extent().unsigned_abs().min(4096) + Self::ALIGNMENT as usize;
+        let padding =
+            operands.datatype.extent().unsigned_abs().min(4096) + Self::ALIGNMENT as usize;
         let side = || zeroed_bytes(reach.end.abs_diff(reach.start).saturating_add(2 * padding));
         let origin = (padding as isize).wrapping_sub(reach.start);
-        Ok(Self { fold, function, batch, origin, sides: [side()?, side()?] })
+        Ok(Self { operands, function, origin, sides: [side()?, side()?] })
     }
 
     fn combine(&mut self, lower: &[u8], higher: &mut [u8]) {
-        let Fold { datatype, handle, .. } = self.fold;
-        let step = self.batch * datatype.size();
-        for (lower, higher) in lower.chunks(step).zip(higher.chunks_mut(step)) {
-            let (len, count) = (lower.len(), lower.len() / datatype.size());
-            let [from, into] = self.sides.each_mut().map(|side| {
-                let origin = side.as_mut_ptr().wrapping_offset(self.origin);
-                let address = origin.map_addr(|address| address & !(Self::ALIGNMENT as usize - 1));
-                Buffer { address, count, datatype }
-            });
-            // SAFETY: each side has room for the reach of a batch, wherever it is aligned to.
-            unsafe {
-                from.unpack(lower);
-                into.unpack(higher);
-                (self.function)(from.address, into.address, count as i32, *handle);
-                into.copy_to(Buffer::bytes(higher.as_mut_ptr(), len), len);
-            }
+        let Operands { datatype, handle, .. } = self.operands;
+        let (len, count) = (lower.len(), lower.len() / datatype.size());
+        let [from, into] = self.sides.each_mut().map(|side| {
+            let origin = side.as_mut_ptr().wrapping_offset(self.origin);
+            let address = origin.map_addr(|address| address & !(Self::ALIGNMENT as usize - 1));
+            Buffer { address, count, datatype }
+        });
+        // SAFETY: each side has room for the reach of a batch, wherever it is aligned to.
+        unsafe {
+            from.unpack(lower);
+            into.unpack(higher);
+            (self.function)(from.address, into.address, count as i32, *handle);
+            into.copy_to(Buffer::bytes(higher.as_mut_ptr(), len), len);
         }
     }
 }
@@ -131,7 +115,7 @@ pub fn reduce(
     let comm = comm.get()?;
     let (team, root) = (comm.intra()?, root.natural(MPI_ERR_ROOT, "root")?);
     let result = Some(result).filter(|_| team.rank() == root);
-    Fold::new(count, datatype, op)?.run(operand, result, |data, with| team.reduce(data, root, with))
+    Operands::new(count, datatype, op)?.run(team, Fold::Reduce { root }, operand, result)
 }
 
 pub fn allreduce(
@@ -144,8 +128,7 @@ pub fn allreduce(
 ) -> Result {
     let comm = comm.get()?;
     let team = comm.intra()?;
-    Fold::new(count, datatype, op)?
-        .run(operand, Some(result), |data, with| team.all_reduce(data, with))
+    Operands::new(count, datatype, op)?.run(team, Fold::AllReduce, operand, Some(result))
 }
 
 pub fn scan(
@@ -158,7 +141,7 @@ pub fn scan(
 ) -> Result {
     let comm = comm.get()?;
     let team = comm.intra()?;
-    Fold::new(count, datatype, op)?.run(operand, Some(result), |data, with| team.scan(data, with))
+    Operands::new(count, datatype, op)?.run(team, Fold::Scan, operand, Some(result))
 }
 
 pub fn exscan(
@@ -173,8 +156,7 @@ pub fn exscan(
     let team = comm.intra()?;
     // Rank 0 has no result, and programs rely on its buffer being left alone.
     let result = Some(result).filter(|_| team.rank() > 0 || operand.unless_in_place().is_none());
-    Fold::new(count, datatype, op)?
-        .run(operand, result, |data, with| team.exclusive_scan(data, with))
+    Operands::new(count, datatype, op)?.run(team, Fold::ExclusiveScan, operand, result)
 }
 
 /// Operands are always combined in rank order, so it does not matter whether they commute.

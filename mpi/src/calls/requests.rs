@@ -3,15 +3,14 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use farwin_core::communicator::Watch;
-use parking_lot::Mutex;
+use farwin::raw::{Request, Watch};
 use smallvec::SmallVec;
 
 use crate::abi::*;
 use crate::arguments::{Array, Integer};
 use crate::error::{Error, Result};
 use crate::job;
-use crate::objects::request::{Ending, Request};
+use crate::objects::request::Ending;
 
 /// Where the next search for a request that has ended may start. It is only a hint.
 static LAST_FOUND: AtomicUsize = AtomicUsize::new(0);
@@ -34,14 +33,14 @@ enum Need {
 struct Batch<'a> {
     handles: &'a [Cell<RequestHandle>],
     /// Those that are not null, with their positions.
-    active: SmallVec<[(usize, &'static Mutex<Request>); 4]>,
+    active: SmallVec<[(usize, &'static Request); 4]>,
 }
 
 impl<'a> Batch<'a> {
     fn new(handles: &'a [Cell<RequestHandle>]) -> Result<Self> {
         let given = handles.iter().map(Cell::get).enumerate();
         let active = given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL);
-        let active = active.map(|(index, handle)| Ok((index, handle.get()?)));
+        let active = active.map(|(index, handle)| Ok((index, &handle.get()?.raw)));
         Ok(Self { handles, active: active.collect::<Result<_>>()? })
     }
 
@@ -59,8 +58,8 @@ impl<'a> Batch<'a> {
         let given =
             (first..handles.len()).chain(0..first).map(|index| (index, handles[index].get()));
         for (index, handle) in given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL) {
-            let request = handle.get()?;
-            if request.lock().has_ended() {
+            let request = &handle.get()?.raw;
+            if request.has_ended() {
                 LAST_FOUND.store(index, Relaxed);
                 return Ok(Self { handles, active: [(index, request)].into_iter().collect() });
             }
@@ -70,48 +69,41 @@ impl<'a> Batch<'a> {
 
     /// Whether as many as are needed have ended. If none is active, they have.
     fn advance(&self, mode: Mode, need: Need) -> Result<bool> {
+        let requests = || self.active.iter().map(|&(_, request)| request);
         if mode == Mode::Wait && (matches!(need, Need::All) || self.active.len() == 1) {
-            self.active.iter().for_each(|(_, request)| request.lock().await_access());
+            // Each keeps its result, and so its error.
+            requests().filter(|it| !it.has_ended()).for_each(|request| _ = request.wait());
         }
-        if self.ended().count() == self.active.len() {
+        if requests().all(Request::has_ended) {
             return Ok(true);
         }
-        let mut left = &self.active[..];
-        let mut is_done = |watch: &mut Watch<'_>| match need {
+        let is_done = |watch: &mut Watch<'_>| match need {
             Need::Any => {
-                left.iter().filter(|(_, request)| request.lock().poll(watch)).count() > 0
+                requests().filter(|request| request.look(watch)).count() > 0
                     || mode == Mode::Wait
-                        && left.iter().all(|(_, request)| request.lock().is_hopeless(watch))
-                        && left[0].1.lock().poll_blocked(watch)
+                        && requests().all(|request| request.is_hopeless(watch))
+                        && self.active[0].1.look_blocked(watch)
             }
-            Need::All => {
-                let poll = if mode == Mode::Wait { Request::poll_blocked } else { Request::poll };
-                left =
-                    &left[left.iter().take_while(|(_, it)| poll(&mut it.lock(), watch)).count()..];
-                left.is_empty()
-            }
+            Need::All => requests().all(|request| request.look(watch)),
         };
-        let engine = job::get()?.engine();
+        let job = &job::get()?.raw;
         if mode == Mode::Test {
-            return Ok(Watch::test(engine, is_done)?);
+            return Ok(job.test(is_done));
         }
         let mut bound = None;
-        if matches!(need, Need::Any) && self.active.len() > 1 {
-            Watch::test(engine, |watch| {
-                let bounds = self.active.iter().filter_map(|(_, it)| it.lock().bound(watch));
-                bound = bounds.min_by_key(|bound| bound.timeout);
-                true
-            })?;
-        }
+        job.test(|watch| {
+            bound = requests().filter_map(|it| it.bound(watch)).min_by_key(|bound| bound.timeout);
+            true
+        });
         // A timeout closes the route of the access, whose own request then has the error.
-        Watch::wait(engine, bound, &mut is_done)
+        job.wait(bound, is_done)
             .map(|()| true)
-            .or_else(|timeout| Watch::test(engine, is_done)?.then_some(true).ok_or(timeout))
+            .or_else(|timeout| job.test(is_done).then_some(true).ok_or(timeout))
             .map_err(Error::from)
     }
 
     fn ended(&self) -> impl Iterator<Item = usize> {
-        self.active.iter().filter(|(_, it)| it.lock().has_ended()).map(|&(index, _)| index)
+        self.active.iter().filter(|(_, it)| it.has_ended()).map(|&(index, _)| index)
     }
 
     fn finish(&self, index: usize) -> Ending {

@@ -2,8 +2,8 @@
 //!
 //! Each gives `None` if it has done nothing. The general form then does the access or refuses it.
 
-use farwin_core::reduce::Op;
-use farwin_core::window::{Direct, Swap};
+use farwin::raw::Op;
+use farwin::raw::{Direct, Swap};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer};

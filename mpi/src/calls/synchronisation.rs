@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin_core::window::{Assertions, LockKind, Window};
+use farwin::raw::{Assertions, LockKind, Window};
 
 use crate::abi::*;
 use crate::arguments::rank_or_nobody;
@@ -86,7 +86,7 @@ pub fn win_sync(win: WinHandle) -> Result {
 fn on_rank(
     win: WinHandle,
     rank: i32,
-    call: impl FnOnce(&Window, usize) -> farwin_core::Result<()>,
+    call: impl FnOnce(&Window, usize) -> farwin::raw::Result<()>,
 ) -> Result {
     let window = win.core()?;
     rank_or_nobody(rank, "rank")?.map_or(Ok(()), |rank| Ok(call(window, rank)?))

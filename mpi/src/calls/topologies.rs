@@ -2,27 +2,18 @@
 
 use std::cell::Cell;
 
+use farwin::raw::{Edges, Graph, Grid, Topology};
+
 use crate::abi::*;
 use crate::arguments::{Array, Integer};
 use crate::error::{Result, despite};
 use crate::objects::comm::Comm;
-use crate::objects::topology::{Edges, Grid, Topology, balanced_factors};
 
 pub fn dims_create(nodes: i32, ndims: i32, dims: Array<i32>) -> Result {
-    ensure!(nodes > 0, MPI_ERR_ARG, "nnodes is {nodes}, but must be positive");
-    let (mut rest, mut free) = (nodes, Vec::new());
-    for cell in dims.cells(ndims.natural(MPI_ERR_DIMS, "ndims")?)? {
-        match cell.get() {
-            0 => free.push(cell),
-            extent if extent > 0 && rest % extent == 0 => rest /= extent,
-            extent => {
-                return Err(error!(MPI_ERR_DIMS, "{extent} does not divide the {rest} nodes left"));
-            }
-        }
-    }
-    let factors = balanced_factors(rest, free.len())?;
-    free.into_iter().zip(factors).for_each(|(cell, factor)| cell.set(factor));
-    Ok(())
+    let mut extents =
+        naturals(dims, ndims.natural(MPI_ERR_DIMS, "ndims")?, MPI_ERR_DIMS, "a dimension")?;
+    Grid::balance(nodes.natural(MPI_ERR_ARG, "nnodes")? as u32, &mut extents)?;
+    dims.write(&ints(&extents))
 }
 
 pub fn cart_create(
@@ -34,15 +25,11 @@ pub fn cart_create(
     new: &Cell<CommHandle>,
 ) -> Result {
     let (comm, count) = (comm.get()?, ndims.natural(MPI_ERR_DIMS, "ndims")?);
-    let (team, extents) = (comm.intra()?, dims.read(count)?);
-    let periodic = periods.read(count)?.into_iter().map(|flag| flag != 0).collect();
-    let is_positive = extents.iter().all(|&extent| extent > 0);
-    ensure!(is_positive, MPI_ERR_DIMS, "the dimensions {extents:?} are not all positive");
-    let nodes = extents.iter().fold(1usize, |nodes, &extent| nodes.saturating_mul(extent as usize));
-    let size = team.group().size();
-    ensure!(nodes <= size, MPI_ERR_ARG, "a grid of {extents:?} needs more than the {size} ranks");
-    let part = comm.core.split((team.rank() < nodes).then_some(0), 0)?;
-    comm.derive(part, Some(Topology::Grid(Grid { extents, periodic }))).map(|it| new.set(it))
+    comm.intra()?;
+    let extents = naturals(dims, count, MPI_ERR_DIMS, "a dimension")?;
+    let periodic = periods.read(count)?.into_iter().map(|flag| flag != 0);
+    let grid = Grid::new(extents.into_iter().zip(periodic))?;
+    comm.derive(comm.core.with_grid(grid)?).map(|handle| new.set(handle))
 }
 
 pub fn cart_get(
@@ -54,24 +41,26 @@ pub fn cart_get(
 ) -> Result {
     let comm = comm.get()?;
     let grid = grid_within(&comm, room)?;
-    dims.write(&grid.extents)?;
-    periods.write(&grid.periodic.iter().map(|&flag| flag.into()).collect::<Vec<_>>())?;
-    coords.write(&grid.coordinates(comm.core.team().rank() as i32))
+    dims.write(&ints(&grid.extents()))?;
+    periods.write(&Vec::from_iter(grid.dimensions().iter().map(|&(_, wraps)| wraps.into())))?;
+    coords.write(&ints(&grid.coordinates(comm.core.team().rank())?))
 }
 
 pub fn cart_coords(comm: CommHandle, rank: i32, room: i32, coords: Array<i32>) -> Result {
     let comm = comm.get()?;
     let grid = grid_within(&comm, room)?;
-    comm.core.team().group().peer(rank.natural(MPI_ERR_RANK, "rank")?)?;
-    coords.write(&grid.coordinates(rank))
+    coords.write(&ints(&grid.coordinates(rank.natural(MPI_ERR_RANK, "rank")?)?))
 }
 
 pub fn cart_rank(comm: CommHandle, coords: Array<i32>, rank: &Cell<i32>) -> Result {
     let comm = comm.get()?;
     let grid = grid(&comm)?;
-    let coords = coords.read(grid.extents.len())?;
-    let found = grid.rank(coords.iter().map(|&at| at.into())).map(|found| rank.set(found));
-    found.ok_or_else(|| error!(MPI_ERR_ARG, "{coords:?} is outside the grid of {:?}", grid.extents))
+    let coords =
+        Vec::from_iter(coords.read(grid.dimensions().len())?.into_iter().map(|at| at as isize));
+    let found = grid.rank(&coords)?.map(|found| rank.set(found as i32));
+    found.ok_or_else(|| {
+        error!(MPI_ERR_ARG, "{coords:?} is outside the grid of {:?}", grid.extents())
+    })
 }
 
 pub fn cart_shift(
@@ -83,24 +72,14 @@ pub fn cart_shift(
 ) -> Result {
     let comm = comm.get()?;
     let (grid, along) = (grid(&comm)?, direction.natural(MPI_ERR_ARG, "direction")?);
-    let count = grid.extents.len();
-    ensure!(
-        along < count,
-        MPI_ERR_ARG,
-        "direction is {along}, but the grid has {count} dimensions"
-    );
-    let here = grid.coordinates(comm.core.team().rank() as i32);
-    let shifted = |by: i64| {
-        let moved = |(index, &at)| i64::from(at) + if index == along { by } else { 0 };
-        grid.rank(here.iter().enumerate().map(moved)).unwrap_or(MPI_PROC_NULL)
-    };
-    source.set(shifted(-i64::from(distance)));
-    destination.set(shifted(distance.into()));
+    let (before, after) = grid.shift(comm.core.team().rank(), along, distance as isize)?;
+    source.set(before.map_or(MPI_PROC_NULL, |rank| rank as i32));
+    destination.set(after.map_or(MPI_PROC_NULL, |rank| rank as i32));
     Ok(())
 }
 
 fn grid(comm: &Comm) -> Result<&Grid> {
-    match &comm.topology {
+    match comm.core.topology() {
         Some(Topology::Grid(grid)) => Ok(grid),
         _ => Err(error!(MPI_ERR_TOPOLOGY, "the communicator has no Cartesian topology")),
     }
@@ -108,9 +87,18 @@ fn grid(comm: &Comm) -> Result<&Grid> {
 
 fn grid_within(comm: &Comm, room: i32) -> Result<&Grid> {
     let grid = grid(comm)?;
-    let count = grid.extents.len() as i32;
+    let count = grid.dimensions().len() as i32;
     ensure!(count <= room, MPI_ERR_ARG, "maxdims is {room}, but the grid has {count} dimensions");
     Ok(grid)
+}
+
+fn naturals(array: Array<i32>, len: usize, class: i32, what: &'static str) -> Result<Vec<usize>> {
+    array.read(len)?.into_iter().map(|number| number.natural(class, what)).collect()
+}
+
+/// For numbers that have all come from an `int`.
+fn ints(numbers: &[usize]) -> Vec<i32> {
+    numbers.iter().map(|&number| number as i32).collect()
 }
 
 pub fn dist_graph_create_adjacent(
@@ -126,28 +114,25 @@ pub fn dist_graph_create_adjacent(
     new: &Cell<CommHandle>,
 ) -> Result {
     let comm = comm.get()?;
-    let group = comm.intra()?.group();
+    comm.intra()?;
     let edges = |degree: i32, ranks: Array<i32>, weights: Array<i32>| -> Result<Edges> {
-        let ranks = ranks.read(degree.natural(MPI_ERR_ARG, "a degree")?)?;
-        for rank in &ranks {
-            group.peer(rank.natural(MPI_ERR_RANK, "a neighbour")?)?;
-        }
+        let degree = degree.natural(MPI_ERR_ARG, "a degree")?;
+        let ranks = naturals(ranks, degree, MPI_ERR_RANK, "a neighbour")?;
         let is_weighted = weights.address() != MPI_UNWEIGHTED;
-        let weights = is_weighted.then(|| weights.read(ranks.len())).transpose()?;
-        weights
-            .iter()
-            .flatten()
-            .try_for_each(|it| it.natural(MPI_ERR_ARG, "a weight").map(drop))?;
-        Ok(Edges { ranks, weights })
+        let weights =
+            is_weighted.then(|| naturals(weights, degree, MPI_ERR_ARG, "a weight")).transpose()?;
+        Ok(Edges {
+            ranks,
+            weights: weights.map(|all| all.into_iter().map(|it| it as u32).collect()),
+        })
     };
     let graph = info.hints().and_then(|_| {
-        Ok(Topology::Graph {
+        Ok(Graph {
             sources: edges(indegree, sources, source_weights)?,
             destinations: edges(outdegree, destinations, destination_weights)?,
         })
     });
-    let (core, graph) = despite(graph, |graph| Ok((comm.core.duplicate()?, graph?)))?;
-    comm.derive(Some(core), Some(graph)).map(|handle| new.set(handle))
+    comm.derive(Some(despite(graph, |graph| comm.core.with_graph(graph))?)).map(|it| new.set(it))
 }
 
 pub fn dist_graph_neighbors(
@@ -161,9 +146,11 @@ pub fn dist_graph_neighbors(
 ) -> Result {
     let give = |edges: &Edges, room: i32, ranks: Array<i32>, weights: Array<i32>| {
         let len = edges.ranks.len().min(room.natural(MPI_ERR_ARG, "a maximum degree")?);
-        ranks.write(&edges.ranks[..len])?;
+        ranks.write(&ints(&edges.ranks[..len]))?;
         let wanted = edges.weights.as_ref().filter(|_| weights.address() != MPI_UNWEIGHTED);
-        wanted.map_or(Ok(()), |known| weights.write(&known[..len]))
+        wanted.map_or(Ok(()), |known| {
+            weights.write(&Vec::from_iter(known[..len].iter().map(|&it| it as i32)))
+        })
     };
     let comm = comm.get()?;
     let (incoming, outgoing) = graph(&comm)?;
@@ -186,8 +173,8 @@ pub fn dist_graph_neighbors_count(
 }
 
 fn graph(comm: &Comm) -> Result<(&Edges, &Edges)> {
-    match &comm.topology {
-        Some(Topology::Graph { sources, destinations }) => Ok((sources, destinations)),
+    match comm.core.topology() {
+        Some(Topology::Graph(Graph { sources, destinations })) => Ok((sources, destinations)),
         _ => Err(error!(MPI_ERR_TOPOLOGY, "the communicator has no distributed graph topology")),
     }
 }

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use farwin_core::directory::Flavor;
-use farwin_core::transport::Span;
-use farwin_core::window::Afterwards;
-use farwin_core::window::{Allocation, Backing, Plan, Window};
+use farwin::raw::Afterwards;
+use farwin::raw::Flavor;
+use farwin::raw::Span;
+use farwin::raw::{Allocation, Backing, Plan, Window};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer, rank_or_nobody};

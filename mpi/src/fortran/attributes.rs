@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin_core::attribute::ObjectKind;
+use farwin::raw::attribute::ObjectKind;
 
 use super::{CopyFunction, DeleteFunction};
 use crate::abi::MPI_SUCCESS;

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::c_void;
 
-use farwin_core::datatype::Section;
+use farwin::raw::Section;
 
 use super::markers::unmarked;
 use crate::arguments::{Address, Gaps};

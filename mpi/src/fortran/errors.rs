@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin_core::attribute::ObjectKind;
+use farwin::raw::attribute::ObjectKind;
 
 use super::ErrhandlerFunction;
 use crate::abi::ErrhandlerHandle;

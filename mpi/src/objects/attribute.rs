@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use farwin_core::attribute::{self as core, Attributes, ObjectKind};
+use farwin::raw::attribute::{self as core, Attributes, ObjectKind};
 use parking_lot::Mutex;
 
 use crate::abi::*;
@@ -222,7 +222,7 @@ impl Object {
     }
 
     /// Runs something that calls callbacks, and fails with the code of the one that failed.
-    fn run(self, change: impl FnOnce(&Caller) -> farwin_core::Result<()>) -> Result {
+    fn run(self, change: impl FnOnce(&Caller) -> farwin::raw::Result<()>) -> Result {
         let caller = Caller { object: self.handle, failure: Cell::new(None) };
         change(&caller).map_err(|error| match caller.failure.get() {
             Some(code) => Error::new(code, error.to_string()),
@@ -262,9 +262,10 @@ impl Caller {
         caller.downcast_ref().expect("only `Object` runs callbacks")
     }
 
-    fn fail(&self, callback: &str, keyval: i32, code: i32) -> farwin_core::Error {
+    fn fail(&self, callback: &str, keyval: i32, code: i32) -> farwin::raw::Error {
         self.failure.set(Some(code));
-        farwin_core::error!(Other, "the {callback} callback of keyval {keyval:#x} returned {code}")
+        let cause = format!("the {callback} callback of keyval {keyval:#x} returned {code}");
+        farwin::raw::Error::new(farwin::raw::ErrorClass::Other, cause)
     }
 }
 
@@ -282,7 +283,7 @@ impl<C: Callbacks> core::Callbacks for Adapter<C> {
         &self,
         caller: &dyn Any,
         value: &core::Value,
-    ) -> farwin_core::Result<Option<core::Value>> {
+    ) -> farwin::raw::Result<Option<core::Value>> {
         let (caller, kept) = (Caller::of(caller), Kept::of(value));
         match self.callbacks.copy(caller.object, self.keyval, kept.seen()) {
             Ok(Copied::Nothing) => Ok(None),
@@ -294,7 +295,7 @@ impl<C: Callbacks> core::Callbacks for Adapter<C> {
         }
     }
 
-    fn delete(&self, caller: &dyn Any, value: &core::Value) -> farwin_core::Result<()> {
+    fn delete(&self, caller: &dyn Any, value: &core::Value) -> farwin::raw::Result<()> {
         let caller = Caller::of(caller);
         let deleted = self.callbacks.delete(caller.object, self.keyval, Kept::of(value).seen());
         deleted.map_err(|code| caller.fail("delete", self.keyval, code))

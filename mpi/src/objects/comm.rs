@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use farwin_core::communicator::{Communicator, Team};
+use farwin::raw::{Communicator, Team};
 use parking_lot::Mutex;
 
 use super::errhandler::Handler;
-use super::topology::Topology;
 use crate::abi::*;
 use crate::error::Result;
 use crate::job;
@@ -17,12 +16,11 @@ static COMMS: Table<Arc<Comm>> = Table::new();
 pub struct Comm {
     pub core: Communicator,
     pub handler: Mutex<Handler>,
-    pub topology: Option<Topology>,
 }
 
 impl Comm {
-    pub fn new(core: Communicator, handler: Handler, topology: Option<Topology>) -> Self {
-        Self { core, handler: Mutex::new(handler), topology }
+    pub fn new(core: Communicator, handler: Handler) -> Self {
+        Self { core, handler: Mutex::new(handler) }
     }
 
     /// Its members, for a call that is not provided on intercommunicators.
@@ -33,14 +31,10 @@ impl Comm {
     }
 
     /// A handle to a communicator that was made from this one, and inherits its error handler.
-    pub fn derive(
-        &self,
-        core: Option<Communicator>,
-        topology: Option<Topology>,
-    ) -> Result<CommHandle> {
+    pub fn derive(&self, core: Option<Communicator>) -> Result<CommHandle> {
         let Some(core) = core else { return Ok(MPI_COMM_NULL) };
         let handler = self.handler.lock().clone();
-        COMMS.insert(Arc::new(Self::new(core, handler, topology))).map(CommHandle)
+        COMMS.insert(Arc::new(Self::new(core, handler))).map(CommHandle)
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use farwin_core::datatype::Datatype;
+use farwin::raw::Datatype;
 
 use crate::abi::*;
 use crate::arguments::Integer;

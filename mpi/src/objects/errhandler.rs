@@ -1,6 +1,6 @@
 //! Error handlers.
 
-use farwin_core::attribute::ObjectKind;
+use farwin::raw::attribute::ObjectKind;
 
 use crate::abi::*;
 use crate::error::Result;

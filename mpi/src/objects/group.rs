@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use farwin_core::Group;
+use farwin::raw::Group;
 
 use crate::abi::*;
 use crate::error::Result;

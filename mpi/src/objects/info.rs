@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
-use farwin_core::Hints;
+use farwin::raw::Hints;
 use parking_lot::Mutex;
 
 use crate::abi::*;

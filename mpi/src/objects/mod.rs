@@ -9,5 +9,4 @@ pub mod info;
 pub mod name;
 pub mod op;
 pub mod request;
-pub mod topology;
 pub mod win;

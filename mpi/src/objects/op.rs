@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farwin_core::reduce::Op;
+use farwin::raw::Op;
 
 use crate::abi::*;
 use crate::arguments::Integer;

@@ -1,7 +1,7 @@
 //! Windows.
 
-use farwin_core::directory::Flavor;
-use farwin_core::window::Window;
+use farwin::raw::Flavor;
+use farwin::raw::Window;
 use parking_lot::Mutex;
 
 use super::attribute::Seen;

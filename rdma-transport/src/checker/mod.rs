@@ -10,8 +10,8 @@ mod rules;
 #[path = "../../tests/shared/mod.rs"]
 mod shared;
 
-use farwin_core::auth::JobKey;
-use farwin_core::{Peer, Result};
+use farwin_engine::auth::JobKey;
+use farwin_engine::{Peer, Result};
 
 use self::network::{Adapter, with_network};
 use self::shared::scenario_tests;

@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use farwin_core::Peer;
-use farwin_core::transport::{Atomic, Post, Transport};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Atomic, Post, Transport};
 
 use super::network::{Adapter, with_network};
 use super::shared::job::{Job, Memory, Op, job_key, pattern};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::{io, slice};
 
-use farwin_core::auth::Nonce;
-use farwin_core::{Peer, Result, error};
+use farwin_engine::auth::Nonce;
+use farwin_engine::{Peer, Result, error};
 
 use super::Packet;
 use crate::completions::{Completions, Tag};

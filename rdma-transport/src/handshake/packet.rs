@@ -1,8 +1,8 @@
 //! The one datagram of the handshake, and its proof.
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::Peer;
-use farwin_core::auth::{Claim, JobKey, Nonce, Proof};
+use farwin_engine::Peer;
+use farwin_engine::auth::{Claim, JobKey, Nonce, Proof};
 
 use crate::endpoint::VERSION;
 use crate::regions::Target;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farwin_core::Result;
+use farwin_engine::Result;
 
 use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
 use crate::verbs::{Buffer, Device};

@@ -6,11 +6,11 @@
 
 use std::{io, slice};
 
-use farwin_core::transport::{Events, MIN_MESSAGE_LIMIT, Post};
-use farwin_core::{Result, ensure, error};
+use farwin_engine::transport::{Events, MIN_MESSAGE_LIMIT, Post};
+use farwin_engine::{Result, ensure, error};
 
 use super::send_queue::{Memory, Request, Verb};
-use super::{Link, Shared, refused};
+use super::{ReliableConnection, Shared, refused};
 use crate::completions::Tag;
 
 pub const SLOT: usize = 8 << 10;
@@ -21,7 +21,7 @@ const FIELD: usize = size_of::<u16>();
 pub const MESSAGE_LIMIT: usize = SLOT - 2 * FIELD;
 const _: () = assert!(MESSAGE_LIMIT >= MIN_MESSAGE_LIMIT);
 
-impl Link {
+impl ReliableConnection {
     #[inline]
     pub fn send(
         &mut self,

@@ -8,8 +8,8 @@ mod transfer;
 
 use std::io;
 
-use farwin_core::transport::{RegionId, RemoteKey};
-use farwin_core::{Error, Peer, Result, auth, error};
+use farwin_engine::transport::{RegionId, RemoteKey};
+use farwin_engine::{Error, Peer, Result, auth, error};
 
 use self::bounce::BouncePool;
 pub use self::messages::MESSAGE_LIMIT;
@@ -45,7 +45,7 @@ impl Shared {
     }
 }
 
-pub struct Link {
+pub struct ReliableConnection {
     // Declared first, so that it ends before what its requests name.
     pair: QueuePair,
     peer: Peer,
@@ -63,7 +63,7 @@ pub struct Link {
     owed: u16,
 }
 
-impl Link {
+impl ReliableConnection {
     /// A link that awaits [`connect`](Self::connect), with its receives posted.
     pub fn new(
         peer: Peer,

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::{io, ptr};
 
-use farwin_core::Peer;
-use farwin_core::transport::{Atomic, RegionId};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Atomic, RegionId};
 
 use super::bounce::{BouncePool, Chunk};
 use super::staging::Staging;

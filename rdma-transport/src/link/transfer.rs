@@ -2,12 +2,12 @@
 
 use std::ptr;
 
-use farwin_core::transport::{Atomic, Post, Remote, RemoteKey, Span};
-use farwin_core::{Error, Result, error};
+use farwin_engine::transport::{Atomic, Post, Remote, RemoteKey, Span};
+use farwin_engine::{Error, Result, error};
 
 use super::send_queue::{Memory, Request, Verb, Writes};
 use super::staging::MAX_STAGED;
-use super::{Link, Shared};
+use super::{ReliableConnection, Shared};
 use crate::regions::locate;
 use crate::verbs::bindings::ibv_sge;
 
@@ -36,7 +36,7 @@ pub struct Transfer {
     may_pin: bool,
 }
 
-impl Link {
+impl ReliableConnection {
     /// # Safety
     ///
     /// `local` stays valid for as long as the answer says, and after an error until the link is

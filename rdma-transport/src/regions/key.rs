@@ -1,7 +1,7 @@
 //! The remote key of a region: where it is, and the rkey of each of its registrations.
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::transport::RemoteKey;
+use farwin_engine::transport::RemoteKey;
 
 /// How a region is cut into registrations. Cuts fall on multiples of 8, so none splits an atomic.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -5,8 +5,8 @@ mod key;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use farwin_core::Result;
-use farwin_core::transport::{Access, Region, RegionId, RemoteKey, Span};
+use farwin_engine::Result;
+use farwin_engine::transport::{Access, Pinned, Pinner, Region, RegionId, RemoteKey, Span};
 use rustix::process::{Resource, getrlimit};
 
 use self::key::Layout;
@@ -31,10 +31,19 @@ pub struct Cover {
 /// and their like size is what keeps a backward search short.
 type SizeClass = BTreeMap<(usize, u64), (usize, Registration)>;
 
-pub struct Regions {
+/// Registers memory for peers, from any thread.
+pub struct Registrar {
     device: Arc<Device>,
     remote_access: ibv_access_flags,
     stride: u64,
+    has_no_limit: bool,
+}
+
+/// The registrations of one region, each with the bytes that it holds.
+struct Pages(Vec<(Span, Registration)>);
+
+pub struct Regions {
+    pub registrar: Arc<Registrar>,
     pins_buffers: bool,
     segments: HashMap<RegionId, Vec<Span>>,
     classes: BTreeMap<u32, SizeClass>,
@@ -43,16 +52,49 @@ pub struct Regions {
     next_id: u64,
 }
 
+impl Registrar {
+    /// Cuts `memory` into the segments of its registrations.
+    fn segments(memory: Span, stride: u64) -> (Layout, Vec<Span>) {
+        let layout = Layout { start: memory.start as u64, len: memory.len as u64, stride };
+        let (mut spans, mut offset) = (Vec::new(), 0);
+        while let Some((_, len)) = layout.segment(offset) {
+            spans.push(Span { len: len as usize, ..memory.after(offset as usize) });
+            offset += len;
+        }
+        (layout, spans)
+    }
+}
+
+impl Pinner for Registrar {
+    unsafe fn pin(&self, memory: Span, access: Access) -> Result<Pinned> {
+        let flags =
+            if access == Access::Remote { self.remote_access } else { IBV_ACCESS_REMOTE_READ };
+        let (layout, spans) = Self::segments(memory, self.stride);
+        // SAFETY: the span is part of `memory`, and the registration ends with the result.
+        let register = |span| Ok((span, unsafe { Registration::new(&self.device, span, flags) }?));
+        let made = spans.into_iter().map(register).collect::<Result<Vec<_>>>()?;
+        let key = layout.key(&Vec::from_iter(made.iter().map(|(_, it)| it.remote_key)));
+        Ok(Pinned { key, pages: Box::new(Pages(made)) })
+    }
+
+    fn has_room_for_buffers(&self) -> bool {
+        self.has_no_limit
+    }
+}
+
 impl Regions {
     /// `max_registration` is at least 8.
     pub fn new(nic: &Nic, max_registration: u64) -> Self {
-        Self {
+        let registrar = Registrar {
             device: nic.device.clone(),
             remote_access: nic.remote_access(),
             stride: max_registration & !7,
-            // An adapter's firmware is slow to register, and it sends while the CPU copies. Under a
-            // limit on locked memory, a passing buffer could take the room that a window needs.
-            pins_buffers: nic.choice.is_software && getrlimit(Resource::Memlock).current.is_none(),
+            has_no_limit: getrlimit(Resource::Memlock).current.is_none(),
+        };
+        Self {
+            // An adapter's firmware is slow to register, and it sends while the CPU copies.
+            pins_buffers: nic.choice.is_software && registrar.has_room_for_buffers(),
+            registrar: Arc::new(registrar),
             segments: HashMap::new(),
             classes: BTreeMap::new(),
             dormant: BTreeMap::new(),
@@ -64,36 +106,28 @@ impl Regions {
     ///
     /// `memory` stays mapped and writable until it is removed or `self` is dropped.
     pub unsafe fn add(&mut self, memory: Span, access: Access) -> Result<Region> {
-        let (flags, stride) = match access {
-            Access::Local => (None, self.stride.min(LOCAL_PIECE)),
-            Access::Remote => (Some(self.remote_access), self.stride),
-            Access::RemoteRead => (Some(IBV_ACCESS_REMOTE_READ), self.stride),
-        };
-        let layout = Layout { start: memory.start as u64, len: memory.len as u64, stride };
-        let (mut spans, mut offset) = (Vec::new(), 0);
-        while let Some((_, len)) = layout.segment(offset) {
-            spans.push(Span { len: len as usize, ..memory.after(offset as usize) });
-            offset += len;
+        if access != Access::Local {
+            // SAFETY: the caller's promise.
+            return unsafe { self.registrar.pin(memory, access) }.map(|pinned| self.adopt(pinned));
         }
+        let (_, spans) = Registrar::segments(memory, self.registrar.stride.min(LOCAL_PIECE));
+        let id = self.new_region(spans.clone());
+        self.dormant.extend(spans.iter().map(|it| ((it.start.expose_provenance(), id.0), it.len)));
+        Ok(Region { id, key: RemoteKey::default() })
+    }
+
+    pub fn adopt(&mut self, Pinned { key, pages }: Pinned) -> Region {
+        let Pages(made) = *pages.downcast().expect("this transport has pinned it");
+        let id = self.new_region(made.iter().map(|&(span, _)| span).collect());
+        made.into_iter().for_each(|(span, made)| self.file(id, span, made));
+        Region { id, key }
+    }
+
+    fn new_region(&mut self, segments: Vec<Span>) -> RegionId {
         let id = RegionId(self.next_id);
         self.next_id += 1;
-        let key = match flags {
-            None => {
-                self.dormant
-                    .extend(spans.iter().map(|it| ((it.start.expose_provenance(), id.0), it.len)));
-                RemoteKey::default()
-            }
-            Some(flags) => {
-                // SAFETY: the span is part of `memory`, and the registration ends with the region.
-                let register = |&span| unsafe { Registration::new(&self.device, span, flags) };
-                let made = spans.iter().map(register).collect::<Result<Vec<_>>>()?;
-                let rkeys: Vec<_> = made.iter().map(|it| it.remote_key).collect();
-                spans.iter().zip(made).for_each(|(&span, made)| self.file(id, span, made));
-                layout.key(&rkeys)
-            }
-        };
-        self.segments.insert(id, spans);
-        Ok(Region { id, key })
+        self.segments.insert(id, segments);
+        id
     }
 
     /// Registers a buffer for one request, where that is cheaper than copying it.
@@ -103,9 +137,11 @@ impl Regions {
     /// `buffer` stays mapped, and writable if it `is_filled`, until the answer is dropped.
     pub unsafe fn pin(&self, buffer: Span, is_filled: bool) -> Option<Registration> {
         let access = if is_filled { IBV_ACCESS_LOCAL_WRITE } else { 0 };
-        let is_worth_it = self.pins_buffers && buffer.len as u64 <= self.stride;
+        let is_worth_it = self.pins_buffers && buffer.len as u64 <= self.registrar.stride;
         // SAFETY: the caller's promise.
-        is_worth_it.then(|| unsafe { Registration::new(&self.device, buffer, access) })?.ok()
+        is_worth_it
+            .then(|| unsafe { Registration::new(&self.registrar.device, buffer, access) })?
+            .ok()
     }
 
     /// Hides a region from [`cover`](Self::cover). Its keys live until the answer is dropped.
@@ -133,7 +169,8 @@ impl Regions {
         self.dormant.remove(&(start, id));
         let span = Span { start: std::ptr::with_exposed_provenance_mut(start), len };
         // SAFETY: the promise made to `add`, and the registration ends with the region.
-        let made = unsafe { Registration::new(&self.device, span, IBV_ACCESS_LOCAL_WRITE) };
+        let made =
+            unsafe { Registration::new(&self.registrar.device, span, IBV_ACCESS_LOCAL_WRITE) };
         let made = made.inspect_err(|cause| tracing::info!(%cause, "pool memory will be copied"));
         self.file(RegionId(id), span, made.ok()?);
         self.find(address)

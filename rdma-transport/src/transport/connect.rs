@@ -3,13 +3,13 @@
 use std::time::Instant;
 use std::{io, mem};
 
-use farwin_core::{Peer, Result, error};
+use farwin_engine::{Peer, Result, error};
 
 use super::RdmaTransport;
 use super::peers::State;
 use crate::endpoint::Endpoint;
 use crate::handshake::{Attempt, End, Step};
-use crate::link::Link;
+use crate::link::ReliableConnection;
 
 impl RdmaTransport {
     /// Starts the link to a peer on its first use.
@@ -28,8 +28,8 @@ impl RdmaTransport {
         Ok(())
     }
 
-    fn new_link(&mut self, peer: Peer) -> Result<Box<Link>> {
-        let link = Link::new(peer, &self.nic, &mut self.completions, &self.shared)?;
+    fn new_link(&mut self, peer: Peer) -> Result<Box<ReliableConnection>> {
+        let link = ReliableConnection::new(peer, &self.nic, &mut self.completions, &self.shared)?;
         // The link may have brought a new completion queue, which a sleeper must hear too.
         if self.is_armed {
             let notified = self.completions.notify();
@@ -38,7 +38,7 @@ impl RdmaTransport {
         Ok(Box::new(link))
     }
 
-    fn attempt(&mut self, peer: Peer, link: Box<Link>, step: Step) {
+    fn attempt(&mut self, peer: Peer, link: Box<ReliableConnection>, step: Step) {
         self.peers[peer].state = State::Connecting(link, Attempt::new(step));
         if !self.connecting.contains(&peer) {
             self.connecting.push(peer);
@@ -53,7 +53,7 @@ impl RdmaTransport {
         if let State::Connecting(_, attempt) = &mut self.peers[peer].state {
             attempt.tried(began, outcome);
             if self.is_armed {
-                self.doorbell.ring_by(attempt.due);
+                self.poller.wake_by(attempt.due);
             }
         }
     }
@@ -167,7 +167,7 @@ impl RdmaTransport {
         *state = State::Failing(link, cause);
         self.failing.push(peer);
         if self.is_armed {
-            self.doorbell.ring_by(Instant::now());
+            self.poller.wake_by(Instant::now());
         }
     }
 

@@ -5,23 +5,24 @@ mod peers;
 mod progress;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use farwin_core::auth::{self, JobKey};
-use farwin_core::transport::{
-    Access, Atomic, Capabilities, Events, Post, Region, RegionId, Remote, Span, Transport,
-    TransportKind,
+use farwin_engine::auth::{self, JobKey};
+use farwin_engine::transport::{
+    Access, Atomic, Capabilities, Events, Pinned, Pinner, Post, Region, RegionId, Remote, Span,
+    Transport, TransportKind,
 };
-use farwin_core::{Peer, Result, ensure, error};
+use farwin_engine::{Peer, Result, ensure, error};
 
 use self::peers::{Peers, State};
 use crate::Config;
 use crate::completions::{Completions, Take};
-use crate::doorbell::Doorbell;
 use crate::endpoint::Endpoint;
 use crate::handshake::{Mailbox, Seal};
-use crate::link::{Direction, Link, MESSAGE_LIMIT, Shared};
+use crate::link::{Direction, MESSAGE_LIMIT, ReliableConnection, Shared};
 use crate::nic::Nic;
+use crate::poller::Poller;
 use crate::regions::Regions;
 use crate::verbs::{self, Library};
 
@@ -36,7 +37,7 @@ pub struct RdmaTransport {
     mailbox: Mailbox,
     shared: Shared,
     completions: Completions,
-    doorbell: Doorbell,
+    poller: Poller,
     nic: Nic,
     seal: Seal,
     endpoint: Endpoint,
@@ -79,11 +80,11 @@ impl RdmaTransport {
         let max_registration = lowered(nic.device.attributes.max_mr_size, config.max_registration);
 
         let mut completions = Completions::new(&nic.device).map_err(failed)?;
-        Link::probe(&nic, &mut completions)?;
+        ReliableConnection::probe(&nic, &mut completions)?;
         let shared = Shared::new(&nic, Regions::new(&nic, max_registration))?;
         let mailbox = Mailbox::new(&nic, &mut completions, &seal.nonce)?;
-        let doorbell =
-            Doorbell::new([completions.channel.events(), nic.device.events()]).map_err(failed)?;
+        let poller =
+            Poller::new([completions.channel.events(), nic.device.events()]).map_err(failed)?;
         let endpoint = Endpoint::new(&nic, mailbox.number(), seal.nonce, max_transfer);
         ensure!(endpoint.reads > 0, Other, "{} has no RDMA READ", nic.device.name);
         let description = nic.choice.describe(config);
@@ -93,7 +94,7 @@ impl RdmaTransport {
             mailbox,
             shared,
             completions,
-            doorbell,
+            poller,
             nic,
             seal,
             endpoint,
@@ -141,7 +142,7 @@ impl RdmaTransport {
     fn post(
         &mut self,
         peer: Peer,
-        operation: impl FnOnce(&mut Link, &mut Shared) -> Result<Post>,
+        operation: impl FnOnce(&mut ReliableConnection, &mut Shared) -> Result<Post>,
     ) -> Post {
         if matches!(self.peers.entry(peer).state, State::Unused)
             && let Err(cause) = self.dial(peer)
@@ -198,11 +199,19 @@ impl Transport for RdmaTransport {
         unsafe { self.shared.regions.add(memory, access) }
     }
 
-    fn deregister(&mut self, region: RegionId) {
+    fn pinner(&self) -> Option<Arc<dyn Pinner>> {
+        Some(self.shared.regions.registrar.clone())
+    }
+
+    fn adopt(&mut self, pinned: Pinned) -> Region {
+        self.shared.regions.adopt(pinned)
+    }
+
+    fn deregister(&mut self, region: RegionId) -> Option<Box<dyn Send>> {
         // What is not yet posted no longer finds the region, and goes through bounce buffers.
         let registrations = self.shared.regions.remove(region);
         self.wait_until_unused(region);
-        drop(registrations);
+        Some(Box::new(registrations))
     }
 
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
@@ -238,7 +247,7 @@ impl Transport for RdmaTransport {
         match self.peers.entry(peer).state {
             // Nothing has been written, which is no reason to connect.
             State::Unused | State::Connecting(..) => Post::Done,
-            _ => self.post(peer, Link::flush),
+            _ => self.post(peer, ReliableConnection::flush),
         }
     }
 
@@ -276,7 +285,7 @@ impl Transport for RdmaTransport {
         // Only later completions notify.
         self.gather(Take::Batch);
         if let Some(due) = self.next_retry() {
-            self.doorbell.ring_by(due);
+            self.poller.wake_by(due);
         }
         self.completions.found.is_empty() && self.unreported.is_empty() && self.failing.is_empty()
     }
@@ -284,12 +293,12 @@ impl Transport for RdmaTransport {
     fn disarm(&mut self) {
         self.is_armed = false;
         self.completions.channel.clear();
-        self.doorbell.cancel_alarm();
+        self.poller.cancel_alarm();
         self.take_faults();
     }
 
-    fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
     }
 
     fn is_drained(&mut self) -> bool {

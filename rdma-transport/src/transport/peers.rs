@@ -2,32 +2,32 @@
 
 use std::ops::{Index, IndexMut};
 
-use farwin_core::Peer;
+use farwin_engine::Peer;
 
 use crate::endpoint::Endpoint;
 use crate::handshake::Attempt;
-use crate::link::Link;
+use crate::link::ReliableConnection;
 
 #[derive(Default)]
 pub enum State {
     #[default]
     Unused,
-    Connecting(Box<Link>, Attempt),
-    Up(Box<Link>),
+    Connecting(Box<ReliableConnection>, Attempt),
+    Up(Box<ReliableConnection>),
     /// Stopped, with a cause that the engine has not heard. Messages may still wait to be polled.
-    Failing(Option<Box<Link>>, String),
+    Failing(Option<Box<ReliableConnection>>, String),
     Closed,
 }
 
 impl State {
-    pub fn link(&mut self) -> Option<&mut Link> {
+    pub fn link(&mut self) -> Option<&mut ReliableConnection> {
         match self {
             Self::Connecting(link, _) | Self::Up(link) | Self::Failing(Some(link), _) => Some(link),
             _ => None,
         }
     }
 
-    pub fn into_link(self) -> Option<Box<Link>> {
+    pub fn into_link(self) -> Option<Box<ReliableConnection>> {
         match self {
             Self::Connecting(link, _) | Self::Up(link) => Some(link),
             Self::Failing(link, _) => link,
@@ -64,7 +64,7 @@ impl Peers {
     }
 
     /// The peers whose links exist and satisfy `test`.
-    pub fn with_link(&mut self, test: impl Fn(&Link) -> bool) -> Vec<Peer> {
+    pub fn with_link(&mut self, test: impl Fn(&ReliableConnection) -> bool) -> Vec<Peer> {
         let numbered = self.0.iter_mut().zip(0..);
         numbered
             .filter_map(|(contact, rank)| test(contact.state.link()?).then_some(Peer(rank)))

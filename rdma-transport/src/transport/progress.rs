@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use farwin_core::Peer;
-use farwin_core::transport::{Events, RegionId};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Events, RegionId};
 
 use super::RdmaTransport;
 use super::peers::State;
@@ -130,7 +130,7 @@ impl RdmaTransport {
         }
         let has_news = !self.unreported.is_empty() || !self.completions.found.is_empty();
         if has_news && self.is_armed {
-            self.doorbell.ring_by(std::time::Instant::now());
+            self.poller.wake_by(std::time::Instant::now());
         }
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use farwin_core::{Result, error};
+use farwin_engine::{Result, error};
 
 use super::bindings::*;
 use super::{made, status};
@@ -88,7 +88,7 @@ impl Device {
         };
         rustix::io::ioctl_fionbio(device.events(), true).map_err(|cause| failed(cause.into()))?;
         // SAFETY: the descriptor is open for as long as the context is.
-        farwin_core::fork::withhold(unsafe {
+        farwin_engine::fork::withhold(unsafe {
             BorrowedFd::borrow_raw((*device.context.as_ptr()).cmd_fd)
         });
         Ok(Arc::new(device))

@@ -4,8 +4,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fs, io};
 
-use farwin_core::transport::Span;
-use farwin_core::{Error, Result, error};
+use farwin_engine::transport::Span;
+use farwin_engine::{Error, Result, error};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 

@@ -14,7 +14,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
 
-use farwin_core::{Result, error};
+use farwin_engine::{Result, error};
 
 pub use bindings::Library;
 pub use completion::{Channel, CompletionQueue, describe_status};

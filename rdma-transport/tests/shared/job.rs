@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use farwin_core::Peer;
-use farwin_core::auth::JobKey;
-use farwin_core::transport::{Access, Atomic, Events, Post, Region, Remote, Span, Transport};
+use farwin_engine::Peer;
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::{Access, Atomic, Events, Post, Region, Remote, Span, Transport};
 
 use super::{Config, RdmaTransport};
 

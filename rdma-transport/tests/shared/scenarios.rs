@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use farwin_core::Peer;
-use farwin_core::auth::JobKey;
-use farwin_core::transport::{Access, Atomic, Post, Transport};
+use farwin_engine::Peer;
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::{Access, Atomic, Post, Transport};
 
 use super::Config;
 use super::job::{Job, Memory, Op, Open, job_key, pattern};
@@ -93,7 +93,7 @@ fn round_trips(job: &mut Job, lengths: &[usize]) {
             assert!(copy.bytes() == data, "read of {len}");
 
             job.0[1].transport.deregister(window.id);
-            regions.iter().for_each(|region| job.0[0].transport.deregister(region.id));
+            regions.iter().for_each(|region| drop(job.0[0].transport.deregister(region.id)));
         }
     }
 }

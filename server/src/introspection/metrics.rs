@@ -8,7 +8,7 @@ use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
 use tokio::task::JoinSet;
 
 use super::survey::Survey;
-use crate::switchboard::Switchboard;
+use crate::dispatcher::Dispatcher;
 
 type Figures = fn(&Traffic) -> (u64, u64);
 
@@ -18,15 +18,15 @@ const OPERATIONS: [(&str, Figures); 3] = [
     ("atomic", |traffic| (traffic.atomics, traffic.atomic_bytes)),
 ];
 
-pub async fn scrape(switchboard: &Arc<Switchboard>) -> Result<String> {
+pub async fn scrape(dispatcher: &Arc<Dispatcher>) -> Result<String> {
     let mut surveys = JoinSet::new();
-    for job in switchboard.inspect(|jobs| jobs.list()) {
-        let switchboard = Arc::clone(switchboard);
-        surveys.spawn(async move { Survey::of_state(&switchboard, &job.name).await });
+    for job in dispatcher.inspect(|jobs| jobs.list()) {
+        let dispatcher = Arc::clone(dispatcher);
+        surveys.spawn(async move { Survey::of_state(&dispatcher, &job.name).await });
     }
     // A job may end while it is asked.
     let surveys: Vec<_> = surveys.join_all().await.into_iter().flatten().collect();
-    encode(&surveys, switchboard.inspect(|jobs| jobs.messages()))
+    encode(&surveys, dispatcher.inspect(|jobs| jobs.messages()))
 }
 
 fn encode(surveys: &[Survey], messages: u64) -> Result<String> {
@@ -56,9 +56,10 @@ fn encode(surveys: &[Survey], messages: u64) -> Result<String> {
     let bytes = counter("window_bytes_total", "Bytes accessed, by origin.", &labels)?;
 
     for survey in surveys {
-        let job = printable(&survey.roll.job.name);
+        let job = printable(&survey.member_list.job.name);
         for liveness in (1..).map_while(|number| Liveness::try_from(number).ok()) {
-            let count = survey.roll.ranks.iter().filter(|it| it.liveness() == liveness).count();
+            let count =
+                survey.member_list.ranks.iter().filter(|it| it.liveness() == liveness).count();
             let liveness = word(liveness.as_str_name(), "LIVENESS_");
             ranks.with_label_values(&[&job, &liveness]).set(count as f64);
         }

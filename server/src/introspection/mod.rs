@@ -19,11 +19,11 @@ use tonic::{Request, Response, Status};
 use page::{key, page};
 use survey::Survey;
 
-use crate::switchboard::Switchboard;
+use crate::dispatcher::Dispatcher;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub struct Inspector(pub Arc<Switchboard>);
+pub struct Inspector(pub Arc<Dispatcher>);
 
 impl Inspector {
     async fn ask(&self, job: &str, rank: u32, topic: Topic) -> Result<Report, Status> {
@@ -31,11 +31,11 @@ impl Inspector {
     }
 
     /// In a job that has not started, those who have joined wait for the rest.
-    fn waits_to_join(&self, Survey { roll, .. }: &Survey, min_seconds: f64) -> Vec<Wait> {
-        let absent = roll.ranks.iter().filter(|rank| rank.liveness() == Liveness::Absent);
+    fn waits_to_join(&self, Survey { member_list, .. }: &Survey, min_seconds: f64) -> Vec<Wait> {
+        let absent = member_list.ranks.iter().filter(|rank| rank.liveness() == Liveness::Absent);
         let absent: Vec<_> = absent.map(|rank| rank.rank).collect();
         let wait = |rank| {
-            let seconds = self.0.connected_for(roll.stream(rank))?.as_secs_f64();
+            let seconds = self.0.connected_for(member_list.stream(rank))?.as_secs_f64();
             (seconds >= min_seconds).then(|| Wait {
                 rank,
                 call: "init".into(),
@@ -45,7 +45,7 @@ impl Inspector {
                 ..Wait::default()
             })
         };
-        (0..roll.job.size).filter_map(wait).collect()
+        (0..member_list.job.size).filter_map(wait).collect()
     }
 }
 
@@ -63,7 +63,7 @@ impl Introspection for Inspector {
 
     async fn list_ranks(&self, request: Request<ListRanksRequest>) -> Answer<ListRanksResponse> {
         let ListRanksRequest { job, page_size, page_token } = request.into_inner();
-        let ranks = Survey::of_state(&self.0, &job).await?.roll.ranks.into_iter();
+        let ranks = Survey::of_state(&self.0, &job).await?.member_list.ranks.into_iter();
         let (ranks, next_page_token) =
             page(ranks.map(|rank| (key([rank.rank.into()]), rank)), page_size, &page_token)?;
         Ok(Response::new(ListRanksResponse { ranks, next_page_token }))
@@ -106,7 +106,7 @@ impl Introspection for Inspector {
     async fn list_waits(&self, request: Request<ListWaitsRequest>) -> Answer<ListWaitsResponse> {
         let ListWaitsRequest { job, min_seconds, page_size, page_token } = request.into_inner();
         let survey = Survey::of_state(&self.0, &job).await?;
-        let waits = match survey.roll.job.started {
+        let waits = match survey.member_list.job.started {
             true => waits::waits(&survey, min_seconds),
             false => self.waits_to_join(&survey, min_seconds),
         };

@@ -7,13 +7,13 @@ use farwin_proto::v1::{Liveness, Rank, Report, Traffic, Window, WindowId, Window
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
+use crate::dispatcher::Dispatcher;
 use crate::inquiry::DEADLINE;
-use crate::state::Roll;
-use crate::switchboard::Switchboard;
+use crate::state::MemberList;
 
 /// A job at one moment.
 pub struct Survey {
-    pub roll: Roll,
+    pub member_list: MemberList,
     pub reports: BTreeMap<u32, Report>,
 }
 
@@ -27,19 +27,20 @@ pub struct Gathered<'a> {
 impl Survey {
     /// Asks the ranks that are `wanted`, and marks those that do not answer.
     pub async fn take(
-        switchboard: &Switchboard,
+        dispatcher: &Dispatcher,
         job: &str,
         topic: Topic,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<Self, Status> {
-        let _turn = switchboard.turn_to_ask().await;
-        let mut roll = switchboard.inspect(|jobs| jobs.roll(job)).map_err(Status::not_found)?;
+        let _turn = dispatcher.turn_to_ask().await;
+        let mut member_list =
+            dispatcher.inspect(|jobs| jobs.member_list(job)).map_err(Status::not_found)?;
         // A rank reads nothing but the start of its job until then.
         let is_asked = |rank: &&Rank| {
-            roll.job.started && rank.liveness() == Liveness::Alive && wanted(rank.rank)
+            member_list.job.started && rank.liveness() == Liveness::Alive && wanted(rank.rank)
         };
-        let asked: Vec<_> = (roll.ranks.iter().filter(is_asked))
-            .map(|rank| (rank.rank, switchboard.ask(roll.stream(rank.rank), topic)))
+        let asked: Vec<_> = (member_list.ranks.iter().filter(is_asked))
+            .map(|rank| (rank.rank, dispatcher.ask(member_list.stream(rank.rank), topic)))
             .collect();
         let deadline = Instant::now() + DEADLINE;
         let mut reports = BTreeMap::new();
@@ -49,34 +50,36 @@ impl Survey {
             {
                 reports.insert(rank, report);
             } else {
-                let stream = roll.stream(rank);
-                let liveness = match switchboard.inspect(|jobs| jobs.liveness(stream)) {
+                let stream = member_list.stream(rank);
+                let liveness = match dispatcher.inspect(|jobs| jobs.liveness(stream)) {
                     Liveness::Alive => Liveness::Unreachable,
                     gone => gone,
                 };
-                roll.ranks[rank as usize].set_liveness(liveness);
+                member_list.ranks[rank as usize].set_liveness(liveness);
             }
         }
-        Ok(Self { roll, reports })
+        Ok(Self { member_list, reports })
     }
 
     /// The windows and waits of every rank.
-    pub async fn of_state(switchboard: &Switchboard, job: &str) -> Result<Self, Status> {
-        Self::take(switchboard, job, Topic::State(Default::default()), |_| true).await
+    pub async fn of_state(dispatcher: &Dispatcher, job: &str) -> Result<Self, Status> {
+        Self::take(dispatcher, job, Topic::State(Default::default()), |_| true).await
     }
 
     pub fn unreachable(&self) -> Vec<u32> {
-        let ranks = self.roll.ranks.iter();
+        let ranks = self.member_list.ranks.iter();
         ranks.filter(|rank| rank.liveness() == Liveness::Unreachable).map(|it| it.rank).collect()
     }
 
     pub fn into_report(mut self, rank: u32) -> Result<Report, Status> {
-        let size = self.roll.job.size;
-        self.reports.remove(&rank).ok_or_else(|| match self.roll.ranks.get(rank as usize) {
+        let size = self.member_list.job.size;
+        self.reports.remove(&rank).ok_or_else(|| match self.member_list.ranks.get(rank as usize) {
             None => {
                 Status::invalid_argument(format!("rank {rank} is outside a job of size {size}"))
             }
-            Some(_) if !self.roll.job.started => Status::unavailable("the job has not started"),
+            Some(_) if !self.member_list.job.started => {
+                Status::unavailable("the job has not started")
+            }
             Some(_) => Status::unavailable(format!("rank {rank} is gone or does not answer")),
         })
     }

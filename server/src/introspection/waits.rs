@@ -50,7 +50,10 @@ pub fn culprits(survey: &Survey, waits: &[Wait]) -> Vec<Rank> {
     for wait in waits {
         awaited.remove(&wait.rank);
     }
-    awaited.into_iter().filter_map(|&rank| survey.roll.ranks.get(rank as usize).cloned()).collect()
+    awaited
+        .into_iter()
+        .filter_map(|&rank| survey.member_list.ranks.get(rank as usize).cloned())
+        .collect()
 }
 
 /// Cycles that share no rank. If there is any cycle, there is at least one here.
@@ -149,7 +152,7 @@ fn absentees(survey: &Survey, rank: u32, wait: &WaitReport) -> Vec<u32> {
     let is_same =
         |other: &WaitReport| other.meeting == wait.meeting && other.context == wait.context;
     let is_absent = |member: &u32| match (survey.reports.get(member), wait.meeting()) {
-        (None, _) => (survey.roll.ranks.get(*member as usize))
+        (None, _) => (survey.member_list.ranks.get(*member as usize))
             .is_some_and(|member| member.liveness() == Liveness::Unreachable),
         (Some(theirs), Meeting::Collective) => entered(theirs).is_some_and(|n| Some(n) < mine),
         (Some(theirs), Meeting::Free) => theirs.windows.iter().any(|it| it.id == wait.context),
@@ -157,7 +160,7 @@ fn absentees(survey: &Survey, rank: u32, wait: &WaitReport) -> Vec<u32> {
     };
     match wait.meeting() {
         Meeting::None => Vec::new(),
-        Meeting::Finish => (0..survey.roll.job.size).filter(is_absent).collect(),
+        Meeting::Finish => (0..survey.member_list.job.size).filter(is_absent).collect(),
         _ => wait.members.iter().copied().filter(is_absent).collect(),
     }
 }

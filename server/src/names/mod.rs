@@ -19,26 +19,26 @@ use tonic::{Request, Response, Status};
 pub use registry::Owners;
 use registry::Registry;
 
+use crate::dispatcher::Dispatcher;
 use crate::gate::Gate;
 use crate::sentinel::{Reach, Sentinel};
 use crate::state::StreamId;
-use crate::switchboard::Switchboard;
 
 #[derive(Clone)]
 pub struct Names {
     registry: Arc<Mutex<Registry>>,
-    switchboard: Arc<Switchboard>,
+    dispatcher: Arc<Dispatcher>,
     gate: Gate,
 }
 
 impl Names {
-    pub fn new(switchboard: Arc<Switchboard>, gate: Gate) -> Self {
+    pub fn new(dispatcher: Arc<Dispatcher>, gate: Gate) -> Self {
         let registry = Registry::new(RandomState::new().hash_one(()));
-        Self { registry: Arc::new(registry.into()), switchboard, gate }
+        Self { registry: Arc::new(registry.into()), dispatcher, gate }
     }
 
     pub fn hear(&self, owner: StreamId, message: OwnerMessage) {
-        self.registry.lock().hear(owner, message, &*self.switchboard);
+        self.registry.lock().hear(owner, message, &*self.dispatcher);
     }
 
     pub fn owner_gone(&self, owner: StreamId) {
@@ -64,7 +64,7 @@ impl Names {
                 () = silent.notified() => return self.registry.lock().forget(visit),
             }
         }
-        self.registry.lock().guest_left(visit, &*self.switchboard);
+        self.registry.lock().guest_left(visit, &*self.dispatcher);
     }
 
     fn admit<T>(&self, request: &Request<T>, name: &str) -> Result<(), Status> {
@@ -98,7 +98,7 @@ impl names_server::Names for Names {
             _ => 0,
         };
         let (visit, events) =
-            self.registry.lock().knock(request.into_inner(), &*self.switchboard)?;
+            self.registry.lock().knock(request.into_inner(), &*self.dispatcher)?;
         let (call, ended) = oneshot::channel::<()>();
         let (names, sentinel) = (self.clone(), Sentinel::of(from, sentinel_port));
         tokio::spawn(async move {

@@ -144,7 +144,8 @@ impl Registry {
         window: NamedWindow,
         owners: &impl Owners,
     ) -> Result<(), Failure> {
-        let refuse = |class: ErrorClass, message| Err(Failure { class: class.into(), message });
+        let refuse =
+            |class: ErrorClass, message| Err(Failure { class: class.into(), message, rank: None });
         if !(1..=limits::NAME_BYTES).contains(&window.name.len()) {
             return refuse(
                 ErrorClass::Name,
@@ -185,7 +186,8 @@ impl Registry {
 
     fn end_visits(&mut self, why: &str, is_ended: impl Fn(&Visit) -> bool) {
         for (_, visit) in self.visits.extract_if(|_, visit| is_ended(visit)) {
-            let failure = Failure { class: ErrorClass::ProcAborted.into(), message: why.into() };
+            let failure =
+                Failure { class: ErrorClass::ProcAborted.into(), message: why.into(), rank: None };
             let _ =
                 visit.guest.try_send(VisitEvent { kind: Some(visit_event::Kind::Ended(failure)) });
         }

@@ -54,8 +54,9 @@ impl<T: Message> Exchange<T> {
 
     /// Every part, or the failure of the first member that has none.
     pub fn into_outcome(self) -> Result<Vec<T>, Failure> {
-        let named = |position: usize, Failure { class, message }| Failure {
+        let named = |position: usize, Failure { class, message, .. }| Failure {
             class,
+            rank: Some(self.members[position]),
             message: format!("rank {}: {message}", self.members[position]),
         };
         (self.offers.into_iter())
@@ -69,7 +70,11 @@ impl<T: Message> Exchange<T> {
 }
 
 pub fn failure(class: ErrorClass, message: String) -> Failure {
-    Failure { class: class.into(), message }
+    Failure { class: class.into(), message, rank: None }
+}
+
+fn absent(rank: u32, message: String) -> Failure {
+    Failure { rank: Some(rank), ..failure(ErrorClass::ProcAborted, message) }
 }
 
 /// The failure of an exchange that `rank` will never take part in.
@@ -80,21 +85,15 @@ pub fn gone(rank: u32, departure: Departure) -> Failure {
         Departure::Expelled => format!("rank {rank} is gone: another rank has given up on it"),
         Departure::Aborted(_) => format!("rank {rank} has aborted the job"),
     };
-    failure(ErrorClass::ProcAborted, message)
+    absent(rank, message)
 }
 
 /// As [`gone`], for a rank that is still there.
 pub fn finished(rank: u32) -> Failure {
-    failure(
-        ErrorClass::ProcAborted,
-        format!("rank {rank} has finished without making the matching call"),
-    )
+    absent(rank, format!("rank {rank} has finished without making the matching call"))
 }
 
 /// As [`gone`], for a rank that waits elsewhere.
 pub fn regrouping(rank: u32) -> Failure {
-    failure(
-        ErrorClass::ProcAborted,
-        format!("rank {rank} has gone on to form a group of the survivors"),
-    )
+    absent(rank, format!("rank {rank} has gone on to form a group of the survivors"))
 }

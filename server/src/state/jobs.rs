@@ -9,7 +9,7 @@ use prost::bytes::Bytes;
 
 use super::job::Job;
 use super::kin::Kin;
-use super::roll::{self, Roll};
+use super::member_list::{self, MemberList};
 use super::seat::Seat;
 use super::{Departure, Effects, Refusal, StreamId};
 use crate::sentinel::Reach;
@@ -164,11 +164,11 @@ impl Jobs {
     }
 
     /// The newest run of a job. If there is only one job, it need not be named.
-    pub fn roll(&self, name: &str) -> Result<Roll, String> {
+    pub fn member_list(&self, name: &str) -> Result<MemberList, String> {
         let count = self.by_name.len();
         let only = self.by_name.keys().next().filter(|_| name.is_empty() && count == 1);
         match self.runs_of(only.map_or(name, String::as_str)).last() {
-            Some((run, job)) => Ok(Roll::call(run, job)),
+            Some((run, job)) => Ok(MemberList::of(run, job)),
             None if name.is_empty() && count > 1 => {
                 Err(format!("there are {count} jobs; name one"))
             }
@@ -178,7 +178,9 @@ impl Jobs {
     }
 
     pub fn liveness(&self, stream: StreamId) -> Liveness {
-        self.runs.get(&stream.run).map_or(Liveness::Left, |job| roll::liveness(job, stream.rank))
+        self.runs
+            .get(&stream.run)
+            .map_or(Liveness::Left, |job| member_list::liveness(job, stream.rank))
     }
 
     pub(super) fn runs_of(&self, name: &str) -> impl Iterator<Item = (u64, &Job)> {

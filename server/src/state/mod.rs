@@ -6,10 +6,10 @@ mod job;
 mod jobs;
 mod kin;
 mod matching;
-mod muster;
+mod member_list;
 mod refusal;
-mod roll;
 mod seat;
+mod shrink;
 #[cfg(test)]
 pub mod tests;
 
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use farwin_proto::v1::CoordinatorMessage;
 
 pub use jobs::Jobs;
+pub use member_list::MemberList;
 pub use refusal::Refusal;
-pub use roll::Roll;
 
 /// One rank's stream, however often it is opened again. A rank has one for each run, and
 /// a run's number is never used again.

@@ -26,7 +26,7 @@ pub fn offer(lane: u64, members: &[u32], size: u64) -> RankMessage {
 }
 
 fn offer_failure(lane: u64, members: &[u32], message: &str) -> RankMessage {
-    let failure = Failure { class: ErrorClass::NoMem.into(), message: message.into() };
+    let failure = Failure { class: ErrorClass::NoMem.into(), message: message.into(), rank: None };
     offer_part(lane, members, Part::Failure(failure))
 }
 
@@ -362,27 +362,27 @@ fn every_message_in_and_out_is_counted() {
     assert_eq!(bench.jobs.messages(), 11);
 }
 
-fn muster(id: u64) -> RankMessage {
+fn shrink(id: u64) -> RankMessage {
     offer_part(u64::MAX, &[0, 1, 2], Part::SurvivorsId(id))
 }
 
 #[test]
-fn a_window_fails_if_a_member_waits_for_its_maker_at_a_muster() {
+fn a_window_fails_if_a_member_waits_for_its_maker_at_a_shrink() {
     let failed = ["0 <- ProcAborted rank 1 has gone on to form a group of the survivors"];
     let mut bench = Bench::new(3, 3);
     assert!(bench.send(0, offer(0, &[0, 1], 8)).is_empty());
-    assert_eq!(bench.send(1, muster(11)), failed);
+    assert_eq!(bench.send(1, shrink(11)), failed);
     assert_eq!(bench.send(0, offer(1, &[0, 1], 8)), failed);
     assert!(bench.send(0, offer(2, &[0, 2], 8)).is_empty());
 }
 
 #[test]
-fn a_rank_may_come_to_a_muster_again_and_gets_what_the_others_got() {
+fn a_rank_may_come_to_a_shrink_again_and_gets_what_the_others_got() {
     let mut bench = Bench::new(3, 3);
     bench.lose(2);
-    assert!(bench.send(1, muster(11)).is_empty());
-    assert!(bench.send(1, muster(12)).is_empty());
-    assert_eq!(bench.send(0, muster(10)), ["0 <- [0, 1] as 10", "1 <- [0, 1] as 10"]);
-    assert_eq!(bench.send(0, muster(13)), ["0 <- [0, 1] as 10"]);
+    assert!(bench.send(1, shrink(11)).is_empty());
+    assert!(bench.send(1, shrink(12)).is_empty());
+    assert_eq!(bench.send(0, shrink(10)), ["0 <- [0, 1] as 10", "1 <- [0, 1] as 10"]);
+    assert_eq!(bench.send(0, shrink(13)), ["0 <- [0, 1] as 10"]);
     assert_eq!(bench.jobs.open_exchanges(), 0);
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 pub use std::sync::atomic::{AtomicU32, fence};
 
-use farwin_core::memory::Mapping;
+use farwin_engine::memory::Mapping;
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, ftruncate, memfd_create,
 };

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
-use farwin_core::transport::{
+use farwin_engine::transport::{
     Access, Capabilities, Events, Post, Region, RegionId, Remote, RemoteKey, Span, Transport,
     TransportKind,
 };
-use farwin_core::{Peer, Result};
+use farwin_engine::{Peer, Result};
 
-use self::sockets::{Sockets, ring_bell};
+use self::sockets::{Sockets, has_hung_up, wake_peer};
 use crate::cross_memory::Process;
 use crate::neighbourhood::Neighbourhood;
 use crate::ring::{Corrupt, MESSAGE_LIMIT, Reader, Sender, unpack};
@@ -31,7 +31,7 @@ const STREAMED_RECORDS: usize = 32;
 pub struct ShmTransport {
     neighbourhood: Arc<Neighbourhood>,
     sockets: Sockets,
-    links: Vec<Link>,
+    links: Vec<Neighbour>,
     inbound: Vec<Inbound>,
     /// Who has messages that are held, or that it may be sleeping through.
     written: Vec<Peer>,
@@ -50,7 +50,7 @@ pub struct ShmTransport {
 }
 
 #[derive(Default)]
-struct Link {
+struct Neighbour {
     outbound: Outbound,
     /// Found out when first needed.
     process: Option<Option<Process>>,
@@ -81,7 +81,7 @@ impl ShmTransport {
     ) -> io::Result<Self> {
         Ok(Self {
             sockets: Sockets::new(listener)?,
-            links: (0..neighbourhood.table_len()).map(|_| Link::default()).collect(),
+            links: (0..neighbourhood.table_len()).map(|_| Neighbour::default()).collect(),
             neighbourhood,
             inbound: Vec::new(),
             written: Vec::new(),
@@ -145,7 +145,7 @@ impl ShmTransport {
         let before = std::mem::replace(&mut self.links[peer.index()].outbound, Outbound::Closed);
         if !matches!(before, Outbound::Closed) {
             self.failing.push((peer, cause));
-            self.sockets.ring_own_bell();
+            self.sockets.wake_sleeper();
         }
     }
 
@@ -154,7 +154,7 @@ impl ShmTransport {
         self.blocked.retain(|&(other, _)| other != peer);
         self.blocked.push((peer, len));
         if self.is_armed && !self.arm_writers() {
-            self.sockets.ring_own_bell();
+            self.sockets.wake_sleeper();
         }
     }
 
@@ -190,7 +190,7 @@ impl ShmTransport {
             for _ in 0..records {
                 match take(reader, &mut self.copy, |bytes| events.message(*peer, bytes)) {
                     Ok(false) => break,
-                    Ok(true) if reader.give_room() => ring_bell(socket),
+                    Ok(true) if reader.give_room() => wake_peer(socket),
                     Ok(true) => {}
                     Err(_) => {
                         (corrupt, worked) = (Some(*peer), true);
@@ -257,7 +257,9 @@ impl Transport for ShmTransport {
         Ok(Region { id: RegionId(0), key: RemoteKey(bytemuck::bytes_of(&key).to_vec()) })
     }
 
-    fn deregister(&mut self, _: RegionId) {}
+    fn deregister(&mut self, _: RegionId) -> Option<Box<dyn Send>> {
+        None
+    }
 
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
         if matches!(self.links[peer.index()].outbound, Outbound::Unconnected) {
@@ -286,6 +288,12 @@ impl Transport for ShmTransport {
         self.copy_across(peer, from, destination.len, read)
     }
 
+    /// The kernel copies whether or not the peer still wants that.
+    fn is_still_linked(&mut self, peer: Peer) -> bool {
+        let inbound = self.inbound.iter().find(|inbound| inbound.peer == peer);
+        inbound.is_some_and(|inbound| !has_hung_up(&inbound.socket))
+    }
+
     fn flush(&mut self, _: Peer) -> Post {
         fence(SeqCst);
         Post::Done
@@ -296,7 +304,7 @@ impl Transport for ShmTransport {
             if let Outbound::Open(sender, socket) = &mut self.links[peer.index()].outbound
                 && sender.push()
             {
-                ring_bell(socket);
+                wake_peer(socket);
             }
         }
     }
@@ -334,7 +342,7 @@ impl Transport for ShmTransport {
         self.serve_sockets();
     }
 
-    fn doorbell(&self) -> BorrowedFd<'_> {
+    fn event_fd(&self) -> BorrowedFd<'_> {
         self.sockets.as_fd()
     }
 

@@ -1,11 +1,13 @@
 //! The sockets beside the rings: they bring a ring, wake a sleeper, and show a peer's end.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
-use farwin_core::Peer;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use farwin_engine::Peer;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketFlags;
 
 use super::{Inbound, Outbound, ShmTransport};
@@ -14,49 +16,64 @@ use crate::ring::{Reader, Ring, Sender, Writer};
 use crate::socket;
 
 /// The events of a peer's sockets carry its rank, and these lie above every rank.
-const CALLERS: u64 = u64::MAX;
-const OWN_BELL: u64 = u64::MAX - 1;
+const CALLERS: Token = Token(usize::MAX);
+const OWN_WAKER: Token = Token(usize::MAX - 1);
 
 pub struct Sockets {
-    epoll: OwnedFd,
+    poll: Poll,
+    events: Events,
     listener: OwnedFd,
-    own_bell: OwnedFd,
+    own_waker: Waker,
     /// Accepted, and yet to greet.
     callers: Vec<OwnedFd>,
 }
 
 impl Sockets {
     pub fn new(listener: OwnedFd) -> io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let own_bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let sockets = Self { epoll, listener, own_bell, callers: Vec::new() };
+        let (poll, events) = (Poll::new()?, Events::with_capacity(64));
+        let own_waker = Waker::new(poll.registry(), OWN_WAKER)?;
+        let sockets = Self { poll, events, listener, own_waker, callers: Vec::new() };
         sockets.watch(&sockets.listener, CALLERS)?;
-        sockets.watch(&sockets.own_bell, OWN_BELL)?;
         Ok(sockets)
     }
 
-    /// Wakes a thread of this rank that sleeps on the doorbell.
-    pub fn ring_own_bell(&self) {
-        let _ = rustix::io::write(&self.own_bell, &1u64.to_ne_bytes());
+    /// Wakes a thread of this rank that sleeps on the transport.
+    pub fn wake_sleeper(&self) {
+        let _ = self.own_waker.wake();
     }
 
-    fn watch(&self, file: &OwnedFd, tag: u64) -> io::Result<()> {
-        Ok(epoll::add(&self.epoll, file, epoll::EventData::new_u64(tag), epoll::EventFlags::IN)?)
+    fn watch(&self, socket: &OwnedFd, token: Token) -> io::Result<()> {
+        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)
+    }
+
+    /// Makes an event if the socket is readable now.
+    fn watch_again(&self, socket: &OwnedFd, token: Token) -> io::Result<()> {
+        self.poll.registry().reregister(
+            &mut SourceFd(&socket.as_raw_fd()),
+            token,
+            Interest::READABLE,
+        )
     }
 }
 
 impl AsFd for Sockets {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.poll.registry().as_fd()
     }
 }
 
 /// A full socket wakes its reader anyway, and a broken one shows as an event here.
-pub fn ring_bell(socket: &OwnedFd) {
+pub fn wake_peer(socket: &OwnedFd) {
     let _ = socket::send(socket, &[1], None);
 }
 
-/// Takes the rings of a bell, and says whether the other end is still there.
+/// This takes nothing from the socket, whose bytes may be meant for a thread that sleeps.
+pub fn has_hung_up(socket: &OwnedFd) -> bool {
+    let mut asked = [PollFd::new(socket, PollFlags::empty())];
+    rustix::event::poll(&mut asked, Some(&Timespec::default())) == Ok(1)
+}
+
+/// Takes the bytes that woke this rank, and says whether the other end is still there.
 fn silence(socket: &OwnedFd) -> bool {
     loop {
         if let Err(cause) = socket::receive(socket, &mut [0]) {
@@ -72,7 +89,7 @@ impl ShmTransport {
         let open = || -> io::Result<_> {
             let (ring, file) = Ring::new()?;
             let socket = self.neighbourhood.call(peer, Service::Rings, 0, Some(file.as_fd()))?;
-            self.sockets.watch(&socket, peer.0.into())?;
+            self.sockets.watch(&socket, Token(peer.index()))?;
             Ok(Outbound::Open(Sender::new(Writer::new(ring)), socket))
         };
         match open() {
@@ -82,7 +99,7 @@ impl ShmTransport {
                 if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::ETOOMANYREFS)) =>
             {
                 self.must_retry = true;
-                self.sockets.ring_own_bell();
+                self.sockets.wake_sleeper();
             }
             Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => self.note_end(peer),
             Err(cause) => self.fail(peer, format!("it cannot be given a ring: {cause}")),
@@ -92,13 +109,14 @@ impl ShmTransport {
     #[cold]
     pub(super) fn serve_sockets(&mut self) {
         self.sockets_seen = Instant::now();
-        let mut room = [std::mem::MaybeUninit::uninit(); 64];
-        let ready = epoll::wait(&self.sockets, &mut room, Some(&Timespec::default()));
-        for event in ready.map(|(ready, _)| ready).unwrap_or_default() {
-            match { event.data }.u64() {
+        // After an interruption the events are still there for the next look.
+        let Sockets { poll, events, .. } = &mut self.sockets;
+        let _ = poll.poll(events, Some(Duration::ZERO));
+        for token in Vec::from_iter(events.iter().map(|event| event.token())) {
+            match token {
                 CALLERS => self.admit_callers(),
-                OWN_BELL => _ = rustix::io::read(&self.sockets.own_bell, &mut [0; 8]),
-                rank => self.hear(Peer(rank as u32)),
+                OWN_WAKER => {}
+                Token(rank) => self.hear(Peer(rank as u32)),
             }
         }
     }
@@ -109,6 +127,8 @@ impl ShmTransport {
                 self.sockets.callers.push(socket);
             }
         }
+        // Accepting also stops when descriptors run out, with callers still waiting.
+        let _ = self.sockets.watch_again(&self.sockets.listener, CALLERS);
         for socket in std::mem::take(&mut self.sockets.callers) {
             match self.neighbourhood.answer(&socket, Service::Rings) {
                 Ok(Caller { peer, file, .. }) => match self.admit(peer, file, socket) {
@@ -129,12 +149,11 @@ impl ShmTransport {
             return Ok(());
         }
         let reader = Reader::new(Ring::map(&file.ok_or(rustix::io::Errno::MFILE)?)?);
-        let tag = epoll::EventData::new_u64(peer.0.into());
-        epoll::modify(&self.sockets, &socket, tag, epoll::EventFlags::IN)?;
+        self.sockets.watch_again(&socket, Token(peer.index()))?;
         self.inbound.push(Inbound { peer, reader, socket, is_streaming: false });
         // A thread that is asleep has not told this ring so.
         if self.is_armed {
-            self.sockets.ring_own_bell();
+            self.sockets.wake_sleeper();
         }
         Ok(())
     }

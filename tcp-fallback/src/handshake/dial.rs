@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use farwin_core::fork::withhold;
+use farwin_engine::fork::withhold;
 use socket2::{Domain, Socket, Type};
 
 use super::exchange::Failure;

@@ -4,16 +4,16 @@ use std::io::{self, ErrorKind, Read};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
-use farwin_core::Peer;
-use farwin_core::auth;
-use rustix::event::epoll::EventFlags;
+use farwin_engine::Peer;
+use farwin_engine::auth;
+use mio::Interest;
 use socket2::{Socket, TcpKeepalive};
 
 use super::Patience;
 use super::dial::Candidate;
 use super::packet::{Nonces, Packet, Seal, Step};
-use crate::doorbell::{Doorbell, Source, Watched};
 use crate::endpoint::VERSION;
+use crate::poller::{Poller, Source, Watched};
 
 /// The peer's kernel answers these, so they tell a vanished host from a stopped process. The verdict
 /// is the engine's, so the kernel gets the most retries that it takes.
@@ -42,7 +42,7 @@ pub enum Failure {
     #[error("failed: {0}")]
     Socket(io::Error),
     #[error("failed: {0}")]
-    Nonce(#[from] farwin_core::Error),
+    Nonce(#[from] farwin_engine::Error),
 }
 
 impl Failure {
@@ -93,17 +93,18 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn call(
-        doorbell: &Doorbell,
+        poller: &Poller,
         id: u64,
         peer: Peer,
         candidate: Candidate,
     ) -> Result<Self, Failure> {
-        let socket = doorbell.watch(candidate.connect()?, Source::Exchange(id), EventFlags::OUT)?;
+        let socket =
+            poller.watch(candidate.connect()?, Source::Exchange(id), Interest::WRITABLE)?;
         Self::new(socket, Some(candidate), Awaiting::Connection(peer))
     }
 
-    pub fn answer(doorbell: &Doorbell, id: u64, socket: Socket) -> Result<Self, Failure> {
-        let socket = doorbell.watch(socket, Source::Exchange(id), EventFlags::IN)?;
+    pub fn answer(poller: &Poller, id: u64, socket: Socket) -> Result<Self, Failure> {
+        let socket = poller.watch(socket, Source::Exchange(id), Interest::READABLE)?;
         Self::new(socket, None, Awaiting::Hello)
     }
 
@@ -144,7 +145,10 @@ impl Exchange {
         seal: &Seal,
         is_wanted: impl Fn(Peer) -> bool,
     ) -> Result<Option<Peer>, Failure> {
-        let outcome = self.step(seal, is_wanted);
+        // A step reads one packet at most, and the next or the end of the stream may be behind it.
+        let outcome = self
+            .step(seal, is_wanted)
+            .and_then(|peer| Ok(self.socket.watch_again().map(|()| peer)?));
         if let (Err(failure), Awaiting::Hello) = (&outcome, self.awaiting) {
             let is_unwanted = matches!(failure, Failure::Unwanted);
             // The refusal is a courtesy, and shows the caller this rank's version.
@@ -167,7 +171,7 @@ impl Exchange {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                     sent => sent?,
                 }
-                self.socket.watch_for(EventFlags::IN)?;
+                self.socket.watch_for(Interest::READABLE)?;
                 Awaiting::Welcome(peer)
             }
             Awaiting::Hello => {

@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use farwin_core::Peer;
-use farwin_core::time::{HOST_TIMEOUT, LONGEST};
+use farwin_engine::Peer;
+use farwin_engine::time::{HOST_TIMEOUT, LONGEST};
 use rustc_hash::FxHashSet;
 use socket2::Socket;
 
@@ -22,9 +22,9 @@ use self::dial::{Candidate, Dial};
 use self::exchange::{Exchange, Failure};
 use self::listener::Listener;
 use self::packet::Seal;
-use crate::doorbell::{Doorbell, Source, Watched};
 use crate::endpoint::{Endpoint, MAX_ADDRESSES};
 use crate::link::socket::is_answered;
+use crate::poller::{Poller, Source, Watched};
 
 /// Past this many callers that have not said hello, the oldest makes way.
 pub const MAX_STRANGERS: usize = 64;
@@ -74,12 +74,12 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(doorbell: &Doorbell, seal: Seal, listener: Socket) -> io::Result<Self> {
+    pub fn new(poller: &Poller, seal: Seal, listener: Socket) -> io::Result<Self> {
         Ok(Self {
             patience: Patience::default(),
             outcomes: Vec::new(),
             seal,
-            listener: Listener::new(doorbell, listener)?,
+            listener: Listener::new(poller, listener)?,
             contacts: Vec::new(),
             dials: BTreeMap::new(),
             exchanges: BTreeMap::new(),
@@ -108,18 +108,18 @@ impl Connector {
     }
 
     /// Sees that the peer gets an outcome, unless it has had one.
-    pub fn dial(&mut self, doorbell: &Doorbell, peer: Peer) {
+    pub fn dial(&mut self, poller: &Poller, peer: Peer) {
         match self.contacts.get(peer.index()) {
             Some(Contact::Settled) => {}
             Some(Contact::Met(_)) if self.dials.contains_key(&peer) => {}
             Some(Contact::Met(endpoint)) if endpoint.addresses.is_empty() => {
                 let cause = "it is on another machine, and listens on loopback only";
                 self.settle(peer, Err(cause.into()));
-                self.set_alarm(doorbell);
+                self.set_alarm(poller);
             }
             Some(Contact::Met(endpoint)) => {
                 self.dials.insert(peer, Dial::new(endpoint, self.patience.host));
-                doorbell.set_alarm(Some(Instant::now()));
+                poller.set_alarm(Some(Instant::now()));
             }
             Some(Contact::Unmet) | None => {
                 self.settle(peer, Err("it has no TCP endpoint".into()));
@@ -128,22 +128,23 @@ impl Connector {
     }
 
     /// Gives up on the peer for good, with no outcome.
-    pub fn close(&mut self, doorbell: &Doorbell, peer: Peer) {
+    pub fn close(&mut self, poller: &Poller, peer: Peer) {
         self.stop_connecting(peer);
         self.outcomes.retain(|(other, _)| *other != peer);
-        self.set_alarm(doorbell);
+        self.set_alarm(poller);
     }
 
-    pub fn accept(&mut self, doorbell: &Doorbell) {
+    pub fn accept(&mut self, poller: &Poller) {
         for _ in 0..ACCEPTS_PER_POLL {
             let Some(socket) = self.listener.accept() else { return };
             self.last_id += 1;
-            match Exchange::answer(doorbell, self.last_id, socket) {
+            match Exchange::answer(poller, self.last_id, socket) {
                 Ok(exchange) => self.advance_taken(self.last_id, exchange),
                 Err(failure) => tracing::debug!("a TCP caller {failure}"),
             }
             self.limit_callers(None, MAX_STRANGERS);
         }
+        self.listener.resume();
     }
 
     pub fn advance(&mut self, id: u64) {
@@ -153,20 +154,20 @@ impl Connector {
     }
 
     /// Does what is due, and sets the alarm. This follows every `accept` and `advance`.
-    pub fn tend(&mut self, doorbell: &Doorbell) {
+    pub fn tend(&mut self, poller: &Poller) {
         let now = Instant::now();
         self.expire(now);
         while let Some((peer, candidate)) =
             self.dials.iter_mut().find_map(|(peer, dial)| Some((*peer, dial.take_due(now)?)))
         {
             self.last_id += 1;
-            match Exchange::call(doorbell, self.last_id, peer, candidate) {
+            match Exchange::call(poller, self.last_id, peer, candidate) {
                 Ok(exchange) => self.advance_taken(self.last_id, exchange),
                 Err(failure) => self.note_failure(peer, candidate, &failure),
             }
         }
         self.give_up_hopeless_dials();
-        self.set_alarm(doorbell);
+        self.set_alarm(poller);
     }
 
     fn advance_taken(&mut self, id: u64, mut exchange: Exchange) {
@@ -176,7 +177,7 @@ impl Connector {
         match exchange.advance(&self.seal, is_wanted) {
             Ok(Some(peer)) => {
                 let mut socket = exchange.socket;
-                let renamed = socket.ring_as(Source::Link(peer));
+                let renamed = socket.watch_as(Source::Connection(peer));
                 let unwatched = |cause| format!("its connection cannot be watched: {cause}");
                 self.settle(peer, renamed.map(|()| socket).map_err(unwatched));
             }
@@ -224,11 +225,11 @@ impl Connector {
         }
     }
 
-    fn set_alarm(&mut self, doorbell: &Doorbell) {
+    fn set_alarm(&mut self, poller: &Poller) {
         let rest = self.listener.tend(Instant::now());
         let deadlines = self.exchanges.values().map(|exchange| exchange.deadline(&self.patience));
         let calls = self.dials.values().filter_map(Dial::next_due);
-        doorbell.set_alarm(deadlines.chain(calls).chain(rest).min());
+        poller.set_alarm(deadlines.chain(calls).chain(rest).min());
     }
 
     fn end(&mut self, exchange: Exchange, failure: &Failure) {

@@ -1,8 +1,8 @@
 //! The one packet of the handshake, and the proof that it carries.
 
 use bytemuck::{Pod, Zeroable};
-use farwin_core::Peer;
-use farwin_core::auth::{Claim, JobKey, Nonce, Proof};
+use farwin_engine::Peer;
+use farwin_engine::auth::{Claim, JobKey, Nonce, Proof};
 
 use super::exchange::Failure;
 use crate::endpoint::VERSION;

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use farwin_core::Peer;
-use farwin_core::transport::{Access, Events, Span};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Access, Events, Span};
 use socket2::{Domain, Socket, Type};
 
 use super::input::{Input, Receiver};

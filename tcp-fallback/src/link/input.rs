@@ -1,7 +1,7 @@
 //! Turns the bytes that arrive into messages, changes to memory and replies.
 
-use farwin_core::Peer;
-use farwin_core::transport::{Access, Events, RegionId, Span};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Access, Events, RegionId, Span};
 use socket2::Socket;
 
 use super::Fault;
@@ -46,12 +46,14 @@ pub struct Input {
     buffer: Box<[u8]>,
     filled: usize,
     expected: Expected,
+    /// Whether the last call stopped before it had found the socket empty.
+    pub has_left_some: bool,
 }
 
 impl Input {
     pub fn new() -> Self {
         let expected = Expected::Frames { missing: 0 };
-        Self { buffer: vec![0; CAPACITY].into(), filled: 0, expected }
+        Self { buffer: vec![0; CAPACITY].into(), filled: 0, expected, has_left_some: false }
     }
 
     /// Stops any write to `region`, and says whether there was one.
@@ -67,6 +69,7 @@ impl Input {
     #[inline]
     pub fn receive(&mut self, socket: &Socket, to: &mut Receiver<'_>) -> Result<bool, Fault> {
         let mut total = 0;
+        self.has_left_some = false;
         for _ in 0..MAX_CALLS {
             let (direct, buffered) = match self.expected {
                 Expected::Frames { missing } => (Span::EMPTY, missing + READ_AHEAD),
@@ -81,7 +84,7 @@ impl Input {
             }
             // SAFETY: besides the buffer there is only `direct`. It lies in a region that has not
             // been revoked, or in the destination of a read that has not completed.
-            let Some(count) = (unsafe { spans.receive(socket) })? else { break };
+            let Some(count) = (unsafe { spans.receive(socket) })? else { return Ok(total > 0) };
             if count == 0 {
                 return Err(Fault::Closed);
             }
@@ -91,11 +94,15 @@ impl Input {
             self.handle_buffered(to)?;
             total += count;
             // After a short read, another call would only find nothing.
-            if count < spans.bytes() || total >= MAX_BURST {
+            if count < spans.bytes() {
+                return Ok(true);
+            }
+            if total >= MAX_BURST {
                 break;
             }
         }
-        Ok(total > 0)
+        self.has_left_some = true;
+        Ok(true)
     }
 
     fn handle_buffered(&mut self, to: &mut Receiver<'_>) -> Result<(), Fault> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use farwin_core::transport::Span;
+use farwin_engine::transport::Span;
 
 use super::Fault;
 

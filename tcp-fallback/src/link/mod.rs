@@ -14,16 +14,16 @@ pub mod socket;
 
 use std::net::Shutdown;
 
-use farwin_core::Peer;
-use farwin_core::transport::{Events, Post, RegionId, Remote, Span, join};
-use rustix::event::epoll::EventFlags;
+use farwin_engine::Peer;
+use farwin_engine::transport::{Events, Post, RegionId, Remote, Span, join};
+use mio::Interest;
 
 pub use self::fault::Fault;
 use self::frame::{Header, LONG_HEADER, MESSAGE_LIMIT, Place, SHORT_HEADER};
 use self::input::{Input, Receiver};
 use self::ledger::Ledger;
 use self::output::Output;
-use crate::doorbell::Watched;
+use crate::poller::Watched;
 use crate::regions::{Key, Regions};
 
 /// Below this size, copying data into a batch is cheaper than sending it from where it lies.
@@ -48,7 +48,7 @@ enum Room {
     Unannounced,
 }
 
-pub struct Link {
+pub struct Connection {
     peer: Peer,
     socket: Watched,
     input: Input,
@@ -60,7 +60,7 @@ pub struct Link {
     has_unconfirmed_write: bool,
 }
 
-impl Link {
+impl Connection {
     pub fn new(peer: Peer, socket: Watched) -> Self {
         Self {
             peer,
@@ -160,6 +160,9 @@ impl Link {
         let Self { peer, ledger, output, .. } = self;
         let mut receiver = Receiver { peer: *peer, regions, events, ledger, output };
         let outcome = self.input.receive(&self.socket, &mut receiver);
+        if self.input.has_left_some {
+            self.watch_again();
+        }
         if self.has_failed() {
             self.output.clear();
         }
@@ -200,10 +203,19 @@ impl Link {
         !self.output.is_empty() || self.has_news()
     }
 
-    /// Has the doorbell ring when the socket can take the backlog, if there is one.
+    /// Has a sleeper woken when the socket can take the backlog, if there is one.
     pub fn watch_for_room(&mut self) {
         if matches!(self.sending, Sending::Backlogged) {
-            self.watch_for(EventFlags::IN | EventFlags::OUT);
+            self.watch_for(Interest::READABLE | Interest::WRITABLE);
+            // A transmission may have stopped at its own bound, with room left in the socket.
+            self.watch_again();
+        }
+    }
+
+    /// Asks for another event if the socket is still ready.
+    pub fn watch_again(&mut self) {
+        if let Err(cause) = self.socket.watch_again() {
+            self.fail(cause.into());
         }
     }
 
@@ -284,15 +296,15 @@ impl Link {
         }
         if self.output.is_empty() {
             self.sending = Sending::Ready;
-            self.watch_for(EventFlags::IN);
+            self.watch_for(Interest::READABLE);
         } else {
             self.sending = Sending::Backlogged;
         }
         sent
     }
 
-    fn watch_for(&mut self, flags: EventFlags) {
-        if let Err(cause) = self.socket.watch_for(flags) {
+    fn watch_for(&mut self, interest: Interest) {
+        if let Err(cause) = self.socket.watch_for(interest) {
             self.fail(cause.into());
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use farwin_core::transport::{RegionId, Span};
+use farwin_engine::transport::{RegionId, Span};
 use socket2::Socket;
 
 use super::Fault;

@@ -4,7 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
-use farwin_core::transport::Span;
+use farwin_engine::transport::Span;
 use socket2::Socket;
 
 /// The most spans in one call.

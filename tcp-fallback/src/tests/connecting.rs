@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use farwin_core::Peer;
-use farwin_core::auth::JobKey;
-use farwin_core::transport::Transport;
+use farwin_engine::Peer;
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::Transport;
 use socket2::{Domain, Socket, Type};
 
 use super::job::{Job, Rank, key};

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use farwin_core::Peer;
-use farwin_core::transport::{Region, RemoteKey, Transport};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Region, RemoteKey, Transport};
 
 use super::job::{HUGE, Job, Memory, pattern};
 use crate::link::frame::{Header, MESSAGE_LIMIT, Place};

@@ -6,9 +6,9 @@ use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
-use farwin_core::Peer;
-use farwin_core::auth::JobKey;
-use farwin_core::transport::{Access, Events, Post, Region, Remote, Span, Transport};
+use farwin_engine::Peer;
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::{Access, Events, Post, Region, Remote, Span, Transport};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::endpoint::Endpoint;
@@ -148,7 +148,7 @@ impl Rank {
     }
 
     pub fn rings_within(&self, time: Duration) -> bool {
-        let mut bells = [PollFd::from_borrowed_fd(self.transport.doorbell(), PollFlags::IN)];
+        let mut bells = [PollFd::from_borrowed_fd(self.transport.event_fd(), PollFlags::IN)];
         poll(&mut bells, Some(&Timespec::try_from(time).unwrap())).unwrap() > 0
     }
 

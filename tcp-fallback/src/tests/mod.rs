@@ -1,8 +1,8 @@
 //! Whole transports talking over loopback. One thread drives them all, so a test chooses who runs.
 
 mod connecting;
-mod doorbell;
 mod failure;
 mod job;
 mod moving;
+mod sleeping;
 mod strangers;

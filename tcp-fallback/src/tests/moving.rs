@@ -1,7 +1,7 @@
 //! Messages, writes, reads and flushes on links that work.
 
-use farwin_core::Peer;
-use farwin_core::transport::{Events, Post, Span, Transport};
+use farwin_engine::Peer;
+use farwin_engine::transport::{Events, Post, Span, Transport};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 use super::job::{HUGE, Job, Memory, pattern};

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use farwin_core::Peer;
+use farwin_engine::Peer;
 
 use super::job::{Job, key};
 use crate::handshake::MAX_STRANGERS;

@@ -1,24 +1,24 @@
 //! The live links, and which of them need attention.
 
-use farwin_core::Peer;
+use farwin_engine::Peer;
 
-use crate::link::Link;
+use crate::link::Connection;
 
 struct Slot {
-    link: Link,
+    link: Connection,
     is_listed_busy: bool,
 }
 
 #[derive(Default)]
-pub struct Links {
+pub struct Connections {
     slots: Vec<Option<Box<Slot>>>,
     live: Vec<Peer>,
     /// Includes every link that has something to send or to report.
     busy: Vec<Peer>,
 }
 
-impl Links {
-    pub fn insert(&mut self, peer: Peer, link: Link) {
+impl Connections {
+    pub fn insert(&mut self, peer: Peer, link: Connection) {
         if self.slots.len() <= peer.index() {
             self.slots.resize_with(peer.index() + 1, || None);
         }
@@ -26,7 +26,7 @@ impl Links {
         self.live.push(peer);
     }
 
-    pub fn remove(&mut self, peer: Peer) -> Option<Link> {
+    pub fn remove(&mut self, peer: Peer) -> Option<Connection> {
         let slot = self.slots.get_mut(peer.index())?.take()?;
         self.live.retain(|other| *other != peer);
         self.busy.retain(|other| *other != peer);
@@ -39,7 +39,7 @@ impl Links {
     }
 
     #[inline]
-    pub fn with<T>(&mut self, peer: Peer, action: impl FnOnce(&mut Link) -> T) -> Option<T> {
+    pub fn with<T>(&mut self, peer: Peer, action: impl FnOnce(&mut Connection) -> T) -> Option<T> {
         let slot = self.slots.get_mut(peer.index())?.as_mut()?;
         let outcome = action(&mut slot.link);
         if !slot.is_listed_busy && slot.link.is_busy() {
@@ -49,14 +49,14 @@ impl Links {
         Some(outcome)
     }
 
-    pub fn for_each(&mut self, mut action: impl FnMut(&mut Link)) {
+    pub fn for_each(&mut self, mut action: impl FnMut(&mut Connection)) {
         for index in 0..self.live.len() {
             self.with(self.live[index], &mut action);
         }
     }
 
     #[inline]
-    pub fn for_each_busy(&mut self, mut action: impl FnMut(&mut Link)) {
+    pub fn for_each_busy(&mut self, mut action: impl FnMut(&mut Connection)) {
         self.busy.retain(|peer| {
             let slot = self.slots[peer.index()].as_mut().expect("a busy link is live");
             action(&mut slot.link);

@@ -6,30 +6,30 @@ mod progress;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use farwin_core::auth::JobKey;
-use farwin_core::transport::{
+use farwin_engine::auth::JobKey;
+use farwin_engine::transport::{
     Access, Capabilities, Events, Post, Region, RegionId, Remote, Span, Transport, TransportKind,
 };
-use farwin_core::{Peer, Result, error};
+use farwin_engine::{Peer, Result, error};
 
-use self::links::Links;
-use crate::doorbell::{Doorbell, Source};
+use self::links::Connections;
 use crate::endpoint::{Endpoint, Scope};
 use crate::handshake::Connector;
 use crate::handshake::packet::Seal;
 use crate::link::frame::MESSAGE_LIMIT;
-use crate::link::{Link, SMALLEST_TRANSFER};
+use crate::link::{Connection, SMALLEST_TRANSFER};
+use crate::poller::{Poller, Source};
 use crate::regions::Regions;
 
 /// Moves bytes over one TCP connection to each peer.
 pub struct TcpTransport {
-    links: Links,
+    links: Connections,
     pub(crate) connector: Connector,
     regions: Regions,
-    doorbell: Doorbell,
+    poller: Poller,
     endpoint: Endpoint,
     /// Empty between polls, and kept for its capacity.
-    ready: Vec<Source>,
+    ready: Vec<(Source, bool)>,
     polls_until_look: u32,
     is_armed: bool,
 }
@@ -38,14 +38,14 @@ impl TcpTransport {
     /// Starts to listen, as widely as `scope` says.
     pub fn open(me: Peer, key: JobKey, scope: Scope) -> Result<Self> {
         let failed = |cause| error!(Other, "cannot listen for TCP connections: {cause}");
-        let doorbell = Doorbell::new().map_err(failed)?;
+        let poller = Poller::new().map_err(failed)?;
         let (listener, endpoint) = Endpoint::listen(scope).map_err(failed)?;
         tracing::debug!(?endpoint, "listening for TCP connections");
         Ok(Self {
-            links: Links::default(),
-            connector: Connector::new(&doorbell, Seal { me, key }, listener).map_err(failed)?,
+            links: Connections::default(),
+            connector: Connector::new(&poller, Seal { me, key }, listener).map_err(failed)?,
             regions: Regions::default(),
-            doorbell,
+            poller,
             endpoint,
             ready: Vec::new(),
             polls_until_look: 0,
@@ -71,9 +71,9 @@ impl TcpTransport {
 
     /// Posts on the link to `peer` if it is up, and otherwise sees that it gets connected.
     #[inline]
-    fn post(&mut self, peer: Peer, operation: impl FnOnce(&mut Link) -> Post) -> Post {
+    fn post(&mut self, peer: Peer, operation: impl FnOnce(&mut Connection) -> Post) -> Post {
         let post = self.links.with(peer, operation).unwrap_or_else(|| {
-            self.connector.dial(&self.doorbell, peer);
+            self.connector.dial(&self.poller, peer);
             Post::Full
         });
         self.keep_sleeper_informed();
@@ -98,10 +98,11 @@ impl Transport for TcpTransport {
         self.regions.add(memory, access)
     }
 
-    fn deregister(&mut self, region: RegionId) {
+    fn deregister(&mut self, region: RegionId) -> Option<Box<dyn Send>> {
         if self.regions.remove(region) {
             self.links.for_each(|link| link.revoke(region));
         }
+        None
     }
 
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
@@ -126,7 +127,7 @@ impl Transport for TcpTransport {
 
     fn flush(&mut self, peer: Peer) -> Post {
         if self.connector.is_settled(peer) {
-            self.post(peer, Link::flush)
+            self.post(peer, Connection::flush)
         } else {
             // Nothing has been written, which is no reason to connect.
             Post::Done
@@ -134,7 +135,7 @@ impl Transport for TcpTransport {
     }
 
     fn push(&mut self) {
-        self.links.for_each_busy(Link::push);
+        self.links.for_each_busy(Connection::push);
         self.keep_sleeper_informed();
     }
 
@@ -145,18 +146,17 @@ impl Transport for TcpTransport {
     fn arm(&mut self) -> bool {
         self.push();
         self.is_armed = true;
-        // Work that a socket shows has the doorbell readable already, so it costs no call here.
+        // Work that a socket shows has the poller readable already, so it costs no call here.
         !self.prepare_for_sleep()
     }
 
     fn disarm(&mut self) {
         self.is_armed = false;
-        self.doorbell.clear();
         self.polls_until_look = 0;
     }
 
-    fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
     }
 
     fn is_drained(&mut self) -> bool {
@@ -171,7 +171,7 @@ impl Transport for TcpTransport {
     }
 
     fn close(&mut self, peer: Peer) {
-        self.connector.close(&self.doorbell, peer);
+        self.connector.close(&self.poller, peer);
         if let Some(link) = self.links.remove(peer) {
             link.hang_up();
         }

@@ -1,11 +1,11 @@
 //! What a poll looks at, with as few system calls as will do.
 
-use farwin_core::Peer;
-use farwin_core::transport::Events;
+use farwin_engine::Peer;
+use farwin_engine::transport::Events;
 
 use super::TcpTransport;
-use crate::doorbell::Source;
-use crate::link::Link;
+use crate::link::Connection;
+use crate::poller::Source;
 
 /// Up to this many links, reading each is faster than asking epoll and then reading.
 const MAX_READ_DIRECTLY: usize = 2;
@@ -28,11 +28,11 @@ impl TcpTransport {
         worked
     }
 
-    /// Makes sure that the doorbell covers what this thread has left for a later poll.
+    /// Makes sure that the poller covers what this thread has left for a later poll.
     #[inline]
     pub(super) fn keep_sleeper_informed(&mut self) {
         if self.is_armed && self.prepare_for_sleep() {
-            self.doorbell.ring();
+            self.poller.wake();
         }
     }
 
@@ -57,19 +57,25 @@ impl TcpTransport {
 
     fn serve_ready(&mut self, events: &mut dyn Events) -> bool {
         self.polls_until_look = POLLS_BETWEEN_LOOKS;
-        self.doorbell.look(&mut self.ready);
+        self.poller.look(&mut self.ready);
         let (mut received, mut shook_hands) = (false, false);
-        while let Some(source) = self.ready.pop() {
+        while let Some((source, has_hung_up)) = self.ready.pop() {
             match source {
-                Source::Link(peer) => received |= self.receive(peer, events),
-                Source::Listener => self.connector.accept(&self.doorbell),
+                Source::Connection(peer) => {
+                    received |= self.receive(peer, events);
+                    // The end of the stream may be behind what was just read.
+                    if has_hung_up {
+                        self.links.with(peer, Connection::watch_again);
+                    }
+                }
+                Source::Listener => self.connector.accept(&self.poller),
                 Source::Exchange(id) => self.connector.advance(id),
                 Source::Alarm | Source::News => {}
             }
-            shook_hands |= !matches!(source, Source::Link(_) | Source::News);
+            shook_hands |= !matches!(source, Source::Connection(_) | Source::News);
         }
         if shook_hands {
-            self.connector.tend(&self.doorbell);
+            self.connector.tend(&self.poller);
         }
         received || shook_hands
     }
@@ -100,7 +106,7 @@ impl TcpTransport {
             match outcome {
                 Ok(socket) => {
                     tracing::debug!(%peer, "connected over TCP");
-                    self.links.insert(peer, Link::new(peer, socket));
+                    self.links.insert(peer, Connection::new(peer, socket));
                 }
                 Err(cause) => events.lost(peer, &cause),
             }

@@ -9,10 +9,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::Result;
-use farwin::internal::control_address;
-use farwin::internal::settings::{ENVIRONMENT, RDMA_DEVICE, RDMA_GID_INDEX, RDMA_PORT};
 use farwin::{Communicator, TransportKind};
 use farwin_rdma::{Config, Preferred};
+use farwin_runtime::settings::{ENVIRONMENT, RDMA_DEVICE, RDMA_GID_INDEX, RDMA_PORT};
 
 use self::socket::BareSocket;
 use super::case::{Case, Operation};
@@ -85,7 +84,7 @@ fn adapter(pair: &Communicator) -> Result<Preferred> {
         device: ENVIRONMENT.get(&RDMA_DEVICE)?,
         port: ENVIRONMENT.get(&RDMA_PORT)?,
         gid_index: ENVIRONMENT.get(&RDMA_GID_INDEX)?,
-        control_address: control_address(pair),
+        control_address: pair.control_address(),
         ..Config::default()
     })?)
 }
@@ -104,7 +103,7 @@ fn copy(case: Case, time: Duration) -> io::Result<Option<f64>> {
 
 /// The one by which it reaches the coordinator.
 fn target_address(pair: &Communicator) -> Result<IpAddr> {
-    let mut octets = match control_address(pair) {
+    let mut octets = match pair.control_address() {
         Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
         Some(IpAddr::V6(address)) => address.octets(),
         None => Ipv6Addr::LOCALHOST.octets(),

@@ -4,12 +4,12 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use farwin_engine::control::LockKind;
+use farwin_engine::{Error, Result, ensure, error};
 use smallvec::SmallVec;
 
 use super::latch::Latch;
-use crate::control::LockKind;
 use crate::inspect::Epoch;
-use crate::{Error, Result, ensure, error};
 
 /// An enum that is stored in an `AtomicU8`.
 macro_rules! atomic_enum {
@@ -376,7 +376,7 @@ mod tests {
                 let class = result.err().map(|error| error.class());
                 assert_eq!(
                     class,
-                    (!legal).then_some(crate::ErrorClass::RmaSync),
+                    (!legal).then_some(farwin_engine::ErrorClass::RmaSync),
                     "seed {seed} step {step}"
                 );
                 match call {

@@ -1,22 +1,17 @@
 //! The synchronisation calls.
 
-mod beacon;
+mod counter;
 mod fence;
 mod latch;
 mod lock;
 mod machine;
-mod order;
 mod pscw;
 
 use std::ops::BitOr;
 
-pub(super) use beacon::Seen;
-pub(crate) use machine::Epochs;
-pub(super) use machine::Hold;
-pub(crate) use order::await_asked_lock;
-pub(super) use order::is_any_lock_asked;
-
-use crate::{Result, ensure};
+pub(super) use counter::Seen;
+use farwin_engine::{Result, ensure};
+pub(super) use machine::{Epochs, Hold};
 
 /// Promises that a program makes to a synchronisation call. Combine them with `|`.
 ///

@@ -41,8 +41,11 @@ static void each_request_has_its_own_error(void) {
     CHECK(MPI_Win_flush_all(win) == MPI_SUCCESS);
 
     for (int i = 0; i < COUNT; i++) start_get(i);
+    CHECK(MPI_Win_flush_all(win) == MPI_SUCCESS);
+    /* The error of a request that is freed falls to the epoch. */
+    MPI_Request_free(&requests[COUNT - 1]);
     FAILS(MPI_ERR_RMA_RANGE, MPI_Win_unlock_all(win));
-    for (int i = 2; i < COUNT; i++) check_get(i);
+    for (int i = 2; i < COUNT - 1; i++) check_get(i);
     MPI_Win_free(&win);
     check_get(0), check_get(1);
 }

@@ -31,6 +31,8 @@ int main(int argc, char **argv) {
     if (rank == 0 && !strcmp(argv[3], "hint")) MPI_Info_set(info, "farwin_timeout", "200ms");
     MPI_Win_create(memory, BYTES, 1, info, WORLD, &win);
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    /* Rank 0 may still be mapping rank 1's part, for which rank 1 has to run. */
+    MPI_Barrier(WORLD);
     if (rank == 1) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win), write_in_every_way(win);
     MPI_Bcast(&other, 1, MPI_INT, 1, WORLD);
     if (rank == 1) {

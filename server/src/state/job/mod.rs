@@ -14,8 +14,8 @@ use farwin_proto::v1::{
 use prost::bytes::Bytes;
 
 use super::exchange::{Exchange, finished, gone};
-use super::muster::Musters;
 use super::seat::Seat;
+use super::shrink::Shrinks;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 use crate::sentinel::Reach;
 
@@ -36,7 +36,7 @@ pub struct Job {
     /// Kept for a rank whose stream broke before it arrived.
     endpoints_answer: Option<Arc<CoordinatorMessage>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
-    musters: Musters,
+    shrinks: Shrinks,
     /// Received from and sent to its ranks.
     pub messages: u64,
     /// What has happened since they were last taken.
@@ -56,7 +56,7 @@ impl Job {
             size,
             run,
             mark,
-            musters: Musters::default(),
+            shrinks: Shrinks::default(),
             phase: Phase::Forming,
             seats: BTreeMap::new(),
             departures: Vec::new(),
@@ -118,7 +118,7 @@ impl Job {
     }
 
     pub fn open_exchanges(&self) -> usize {
-        self.windows.len() + self.musters.len() + usize::from(self.endpoints.is_some())
+        self.windows.len() + self.shrinks.len() + usize::from(self.endpoints.is_some())
     }
 
     /// Gives a free seat of a forming job to `rank`. The last one starts the job.

@@ -71,7 +71,7 @@ impl Job {
             }
             return Ok(());
         }
-        seat.open_windows += usize::from(!self.musters.has_come(window, rank));
+        seat.open_windows += usize::from(!self.shrinks.has_come(window, rank));
         if seat.open_windows > limits::OPEN_EXCHANGES {
             let limit = limits::OPEN_EXCHANGES;
             return Err(Refusal::Limit(format!("a rank may create {limit} windows at once")));
@@ -81,13 +81,13 @@ impl Job {
             window_offer::Part::Descriptor(descriptor) => Ok(descriptor),
             window_offer::Part::Failure(failure) => Err(failure),
             window_offer::Part::SurvivorsId(id) => {
-                if let Some(survivors) = self.musters.outcome(window).cloned() {
-                    self.answer_muster(window, vec![rank], survivors, effects);
+                if let Some(survivors) = self.shrinks.outcome(window).cloned() {
+                    self.answer_shrink(window, vec![rank], survivors, effects);
                     return Ok(());
                 }
                 let members = offer.members.into_iter().filter(|&it| it < self.size).collect();
-                let was_expected = self.musters.attend(window, members, rank, id, !offer.settled);
-                self.end_musters(effects);
+                let was_expected = self.shrinks.attend(window, members, rank, id, !offer.settled);
+                self.end_shrinks(effects);
                 self.fail_windows_held_up(effects);
                 return was_expected.then_some(()).ok_or_else(|| invalid_offer("is not awaited"));
             }
@@ -196,28 +196,28 @@ impl Job {
         for (window, exchange) in doomed {
             self.answer_window(window, exchange.offerers(), Err(why.clone()), effects);
         }
-        self.end_musters(effects);
+        self.end_shrinks(effects);
     }
 
-    fn end_musters(&mut self, effects: &mut Effects) {
+    fn end_shrinks(&mut self, effects: &mut Effects) {
         let may_come = |rank| {
             !self.former_members.contains_key(&rank)
                 && self.seats.get(&rank).is_none_or(|seat| !seat.has_finished)
         };
         for (meeting, survivors) in
-            self.musters.end(may_come, |rank| self.seats.contains_key(&rank))
+            self.shrinks.end(may_come, |rank| self.seats.contains_key(&rank))
         {
-            self.answer_muster(meeting, survivors.ranks.clone(), survivors, effects);
+            self.answer_shrink(meeting, survivors.ranks.clone(), survivors, effects);
         }
     }
 
-    /// Fails each exchange in which a rank waits for one that waits for it at a muster.
+    /// Fails each exchange in which a rank waits for one that waits for it at a shrink.
     fn fail_windows_held_up(&mut self, effects: &mut Effects) {
         let held_up = |(&window, exchange): (&WindowId, &Exchange<Descriptor>)| {
-            let holder = |by| self.musters.holding_up(by, |rank| exchange.awaits(rank));
+            let holder = |by| self.shrinks.holding_up(by, |rank| exchange.awaits(rank));
             Some((window, exchange.offerers().into_iter().find_map(holder)?))
         };
-        let exchanges = self.windows.iter().filter(|_| self.musters.len() > 0);
+        let exchanges = self.windows.iter().filter(|_| self.shrinks.len() > 0);
         for (window, holder) in exchanges.filter_map(held_up).collect::<Vec<_>>() {
             let offerers =
                 self.windows.remove(&window).iter().flat_map(Exchange::offerers).collect();
@@ -225,7 +225,7 @@ impl Job {
         }
     }
 
-    fn answer_muster(
+    fn answer_shrink(
         &mut self,
         meeting: WindowId,
         ranks: Vec<u32>,

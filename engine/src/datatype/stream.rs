@@ -1,0 +1,220 @@
+//! A buffer as the packed bytes of its data, which are read or written a piece at a time.
+
+use super::{Buffer, OwnedCursor, Run, copy_bytes, gather, scatter};
+use crate::Result;
+use crate::transport::Span;
+
+pub struct Stream {
+    left: usize,
+    position: Position,
+}
+
+enum Position {
+    Block(*mut u8),
+    Pattern(Box<Walk>),
+}
+
+struct Walk {
+    /// What the cursor's offsets count from.
+    base: *mut u8,
+    cursor: OwnedCursor,
+    later: std::vec::IntoIter<(*mut u8, OwnedCursor)>,
+}
+
+/// Some bytes of a stream, which are filled later and at once.
+pub struct Piece {
+    base: *mut u8,
+    len: usize,
+    /// Empty if the bytes are one block at `base`.
+    runs: Vec<Run>,
+}
+
+// SAFETY: its constructors are promised memory that any thread may use.
+unsafe impl Send for Stream {}
+// SAFETY: it is part of a stream.
+unsafe impl Send for Piece {}
+
+impl Stream {
+    #[inline]
+    pub const fn empty() -> Self {
+        Self { left: 0, position: Position::Block(std::ptr::null_mut()) }
+    }
+
+    /// # Safety
+    ///
+    /// Any thread may read the bytes while this or a part of it is in use, and write them if it is
+    /// written to.
+    #[inline]
+    pub unsafe fn block(start: *const u8, len: usize) -> Self {
+        Self { left: len, position: Position::Block(start.cast_mut()) }
+    }
+
+    /// It may outlive the buffer's datatype.
+    ///
+    /// # Safety
+    ///
+    /// As for [`block`](Self::block).
+    #[inline(always)]
+    pub unsafe fn new(buffer: Buffer<'_>) -> Result<Self> {
+        let left = buffer.size()?;
+        let position = buffer.block().map_or_else(|| Walk::over(&[buffer]), Position::Block);
+        Ok(Self { left, position })
+    }
+
+    /// The data of `parts`, one after another. There is at least one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`block`](Self::block).
+    pub unsafe fn joined(parts: &[Buffer<'_>]) -> Result<Self> {
+        if let [only] = parts {
+            // SAFETY: the caller's promise.
+            return unsafe { Self::new(*only) };
+        }
+        let sum = |sum: usize, part: &Buffer<'_>| part.size().map(|size| sum.saturating_add(size));
+        Ok(Self { left: parts.iter().try_fold(0, sum)?, position: Walk::over(parts) })
+    }
+
+    /// How many bytes are still to be read or written.
+    #[inline]
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    /// Leaves no more than `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.left = self.left.min(len);
+    }
+
+    /// All that is left, if the buffer is one block.
+    #[inline]
+    pub fn as_block(&self) -> Option<Span> {
+        match self.position {
+            Position::Block(start) => Some(Span { start, len: self.left }),
+            Position::Pattern(_) => None,
+        }
+    }
+
+    /// Passes over as many of the next `limit` bytes as lie together, and gives them. Some are left.
+    #[inline]
+    pub fn take_block(&mut self, limit: usize) -> Span {
+        let len = match &mut self.position {
+            Position::Block(_) => limit,
+            Position::Pattern(walk) => limit.min(walk.block_len()),
+        };
+        let len = len.min(self.left);
+        let mut start = std::ptr::null_mut();
+        self.advance(len, |base, run, _| start = base.wrapping_offset(run.offset));
+        Span { start, len }
+    }
+
+    /// Passes over the next `len` bytes, of which there are enough, and gives them. The stream is
+    /// that of one buffer.
+    #[inline(always)]
+    pub fn take_piece(&mut self, len: usize) -> Piece {
+        let (is_block, mut piece) = (self.as_block().is_some(), Piece { len, ..Piece::EMPTY });
+        self.advance(len, |base, run, _| {
+            piece.base = base;
+            if !is_block {
+                piece.runs.push(run);
+            }
+        });
+        piece
+    }
+
+    /// Fills `out` with the next bytes, of which there are enough.
+    #[inline(always)]
+    pub fn read(&mut self, out: &mut [u8]) {
+        let (len, out, is_block) = (out.len(), out.as_mut_ptr(), self.as_block().is_some());
+        // SAFETY: the constructor's promise, and the runs add up to the length of `out`.
+        self.advance(len, |base, run, done| unsafe {
+            if is_block { copy_bytes(base, out, len) } else { gather(base, [run], out.add(done)) }
+        });
+    }
+
+    /// Stores `data` in the next bytes, of which there are enough.
+    #[inline(always)]
+    pub fn write(&mut self, data: &[u8]) {
+        let (len, data, is_block) = (data.len(), data.as_ptr(), self.as_block().is_some());
+        // SAFETY: the constructor's promise, and the runs add up to the length of `data`.
+        self.advance(len, |base, run, done| unsafe {
+            if is_block {
+                copy_bytes(data, base, len)
+            } else {
+                scatter(data.add(done), base, [run])
+            }
+        });
+    }
+
+    /// `visit` gets what a run counts from, the run, and how many of the `len` bytes precede it.
+    #[inline(always)]
+    fn advance(&mut self, len: usize, mut visit: impl FnMut(*mut u8, Run, usize)) {
+        self.left = self.left.checked_sub(len).expect("the stream has enough bytes left");
+        match &mut self.position {
+            Position::Block(next) => {
+                visit(std::mem::replace(next, next.wrapping_add(len)), Run::block(0, len), 0)
+            }
+            Position::Pattern(walk) => walk.advance(len, &mut visit),
+        }
+    }
+}
+
+impl Walk {
+    #[inline(never)]
+    fn over(parts: &[Buffer<'_>]) -> Position {
+        let start = |it: &Buffer<'_>| (it.address, OwnedCursor::new(it.datatype, it.count, 0));
+        let (base, cursor) = start(&parts[0]);
+        let later = Vec::from_iter(parts[1..].iter().map(start)).into_iter();
+        Position::Pattern(Box::new(Self { base, cursor, later }))
+    }
+
+    #[inline(never)]
+    fn advance(&mut self, len: usize, visit: &mut impl FnMut(*mut u8, Run, usize)) {
+        let mut done = 0;
+        while done < len {
+            match self.cursor.next(len - done) {
+                Some(run) => {
+                    visit(self.base, run, done);
+                    done += run.size();
+                }
+                None => self.start_next_part(),
+            }
+        }
+    }
+
+    fn block_len(&mut self) -> usize {
+        loop {
+            match self.cursor.block_len() {
+                Some(len) => return len,
+                None => self.start_next_part(),
+            }
+        }
+    }
+
+    fn start_next_part(&mut self) {
+        (self.base, self.cursor) = self.later.next().expect("the parts have the stream's bytes");
+    }
+}
+
+impl Piece {
+    pub const EMPTY: Self = Self { base: std::ptr::null_mut(), len: 0, runs: Vec::new() };
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Stores `data`, which has the piece's size.
+    #[inline]
+    pub fn fill(self, data: &[u8]) {
+        assert_eq!(data.len(), self.len);
+        // SAFETY: the promise made for its stream, and the data has the runs' size.
+        unsafe {
+            match &*self.runs {
+                [] => copy_bytes(data.as_ptr(), self.base, data.len()),
+                runs => scatter(data.as_ptr(), self.base, runs.iter().copied()),
+            }
+        }
+    }
+}

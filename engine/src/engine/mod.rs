@@ -1,0 +1,414 @@
+//! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
+
+mod abort;
+mod detector;
+mod heartbeat;
+mod lock_order;
+mod locked;
+mod progress;
+mod request;
+mod schedule;
+mod standby;
+mod submit;
+#[cfg(test)]
+mod tests;
+mod timeout;
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once, OnceLock, Weak};
+use std::thread::{JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+pub use detector::Evidence;
+pub use lock_order::LockOrder;
+pub use locked::{Locked, State};
+use parking_lot::{Condvar, Mutex};
+pub use progress::SLEEPLESS_POLLS;
+pub use request::{Bound, Request, Status, Watch};
+use rustix::event::{EventfdFlags, eventfd};
+
+use self::detector::Detector;
+use self::progress::Drivers;
+use crate::control::{Liveness, Seat, Updater};
+use crate::directory::{Directory, Neighbours};
+use crate::lanes::{Guests, Lanes};
+use crate::memory::{Borrowed, Pool, Registrar};
+use crate::peers::{PeerTable, Rights};
+use crate::protocol::{Holdings, Protocol};
+use crate::time::{LONGEST, Patience, VirtualClock};
+use crate::transport::{Access, Pinner, Region, RegionId, Span, Transport, TransportKind};
+use crate::wait::{Call, Meeting, Subject, Wait, Waits};
+use crate::{Context, Error, Group, Peer, Result, ensure, error};
+
+/// Under this name the ranks agree that the job is over.
+const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
+/// How long a rank that is leaving waits for its last messages to get out. A peer that misses
+/// them finds the rank gone, which tells it the same.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// How this rank reaches one peer.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// What carries its messages. The rank itself needs nothing.
+    pub transport: Option<TransportKind>,
+    /// The RDMA device and port, if verbs do.
+    pub device: Option<Arc<str>>,
+    /// Why that was chosen.
+    pub reason: Arc<str>,
+    /// The lowest rank on the peer's host.
+    pub host: Peer,
+    /// Whether verbs can reach it, whatever carries its messages.
+    pub has_verbs: bool,
+}
+
+/// What an engine is made of.
+pub struct Parts {
+    /// This rank.
+    pub me: Peer,
+    /// One for each rank of the job.
+    pub routes: Vec<Route>,
+    /// One for each kind that the routes name.
+    pub transports: Vec<Box<dyn Transport>>,
+    /// This rank's memory.
+    pub pool: Arc<Pool>,
+    /// A job of one rank has none.
+    pub directory: Option<Arc<dyn Directory>>,
+    /// A rank that is alone on its host has none.
+    pub neighbours: Option<Arc<dyn Neighbours>>,
+    /// How long a silent peer is waited for.
+    pub patience: Patience,
+    /// Whether the transport was forced, so that doing without its one-sided path is an error.
+    pub is_forced: bool,
+    /// Whether the machine has more ranks than cores.
+    pub is_crowded: bool,
+    /// A simulated rank has one, and no background thread.
+    pub clock: Option<Arc<dyn VirtualClock>>,
+}
+
+/// A rank's part in a job. It runs until [`abandon`](Self::abandon).
+pub struct Engine {
+    state: Mutex<State>,
+    progressed: Condvar,
+    unparked: Condvar,
+    /// Changes whenever one of the program's threads starts or stops driving.
+    visits: AtomicU64,
+    /// Whether a future waits, so that the background thread is to take over at once.
+    is_summoned: AtomicBool,
+    /// Wakes the thread that sleeps on the transports' descriptors.
+    waker: OwnedFd,
+    event_fds: Vec<OwnedFd>,
+    background: OnceLock<Thread>,
+    joinable: Mutex<Option<JoinHandle<()>>>,
+    clock: Option<Arc<dyn VirtualClock>>,
+    /// That of the RDMA device.
+    pinner: Option<Arc<dyn Pinner>>,
+    me: Peer,
+    routes: Vec<Route>,
+    pool: Arc<Pool>,
+    unregistered_warning: Once,
+    /// Whether the program has promised never to make two calls at once.
+    is_serialised: AtomicBool,
+    pub is_forced: bool,
+    pub is_crowded: bool,
+    pub seat: Option<Seat>,
+    pub updater: Updater,
+    pub borrowed: Borrowed,
+    pub directory: Option<Arc<dyn Directory>>,
+    pub lock_order: Arc<LockOrder>,
+}
+
+impl Engine {
+    /// Starts the engine, and its background thread unless nobody can ever reach it.
+    pub fn start(parts: Parts) -> Result<Arc<Self>> {
+        let Parts {
+            me,
+            routes,
+            transports,
+            pool,
+            directory,
+            neighbours,
+            patience,
+            is_forced,
+            is_crowded,
+            clock,
+        } = parts;
+        let failed =
+            |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
+        let guests = Guests::new(routes.len()).map_err(failed)?;
+        let event_fds = transports.iter().map(|transport| transport.event_fd());
+        let event_fds = event_fds.chain(directory.as_ref().map(|_| guests.event_fd()));
+        let event_fds = event_fds.map(|event_fd| event_fd.try_clone_to_owned());
+        let event_fds = event_fds.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|e| failed(e.into()))?;
+
+        let peers =
+            PeerTable::new(me, routes.iter().map(|route| route.host == routes[me.index()].host));
+        let seat = peers.seat(me);
+        let mut protocol = Protocol::new(peers);
+        protocol.releases.open(JOB, (0..routes.len() as u32).map(Peer).collect());
+        let pinner = transports.iter().find_map(|transport| transport.pinner());
+        let now = clock.as_ref().map_or_else(Instant::now, |clock| clock.now());
+        let lanes = Lanes::new(transports, guests, routes.iter().map(|route| route.transport));
+        let engine = Arc::new(Self {
+            state: Mutex::new(State {
+                lanes,
+                protocol,
+                waits: Waits::default(),
+                schedules: 0,
+                drivers: Drivers::default(),
+                detector: Detector::new(patience, now),
+            }),
+            progressed: Condvar::new(),
+            unparked: Condvar::new(),
+            visits: AtomicU64::new(0),
+            is_summoned: AtomicBool::new(false),
+            waker,
+            event_fds,
+            background: OnceLock::new(),
+            joinable: Mutex::new(None),
+            lock_order: if clock.is_some() { Arc::default() } else { LockOrder::of_this_process() },
+            clock,
+            pinner,
+            me,
+            updater: Updater {
+                me,
+                liveness: Liveness::new(routes.len()),
+                neighbours: neighbours.clone(),
+                directory: directory.clone().filter(|_| patience == Patience::WhileHostAnswers),
+                // An owner answers no heartbeat while it waits for a guard.
+                patience: patience.timeout().map(|timeout| timeout / 2),
+            },
+            routes,
+            pool,
+            is_forced,
+            unregistered_warning: Once::new(),
+            is_serialised: AtomicBool::new(false),
+            is_crowded,
+            seat,
+            borrowed: Borrowed::new(neighbours),
+            directory,
+        });
+        engine.pool.register_with(Arc::downgrade(&engine) as Weak<dyn Registrar>);
+        if !engine.event_fds.is_empty() && engine.clock.is_none() {
+            let driven = engine.clone();
+            let thread =
+                crate::thread::spawn("farwin-progress", move || driven.run_in_background());
+            let thread = thread.map_err(failed)?;
+            engine.background.get_or_init(|| thread.thread().clone());
+            *engine.joinable.lock() = Some(thread);
+        }
+        Ok(engine)
+    }
+
+    /// This rank.
+    #[inline]
+    pub fn me(&self) -> Peer {
+        self.me
+    }
+
+    /// The route to each rank of the job.
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    /// This rank's memory.
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    /// Every rank of the job.
+    pub fn everyone(&self) -> Group {
+        (0..self.routes.len() as u32).map(Peer).collect()
+    }
+
+    /// The program promises never to make two calls at once.
+    pub fn note_serialised(&self) {
+        self.is_serialised.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_serialised(&self) -> bool {
+        self.is_serialised.load(Relaxed)
+    }
+
+    /// Fails if no member of `group` can do any more what a blocked call waits for from any of them.
+    #[inline]
+    pub fn check_any_runs(&self, peers: &mut PeerTable, group: &Group) -> Result<()> {
+        peers.check_all_serve(group)?;
+        let may_do_it_itself = |peers: &PeerTable| {
+            group.rank_of(self.me).is_some()
+                && (peers.outbox.bytes_for(self.me) > 0
+                    || !self.is_serialised() && crate::thread::has_others())
+        };
+        ensure!(
+            peers.has_other_running(group) || may_do_it_itself(peers),
+            ProcAborted,
+            "every other rank has finished without making the matching call"
+        );
+        Ok(())
+    }
+
+    /// Starts to serve a guest, and gives the number by which the protocol knows it.
+    pub fn admit(&self, transport: Box<dyn Transport>, rights: Rights) -> Result<Peer> {
+        let mut state = self.lock();
+        state.protocol.peers.check_serves(self.me)?;
+        let guest = state.lanes.guests.add(transport);
+        let guest = guest.map_err(|cause| error!(NoMem, "cannot take another guest: {cause}"))?;
+        state.protocol.peers.admit(guest, rights);
+        self.wake_watcher(&mut state);
+        Ok(guest)
+    }
+
+    pub fn dismiss(&self, guest: Peer) {
+        let mut state = self.lock();
+        self.cut_off(&mut state, guest, "its visit has ended", Evidence::Coordinator);
+        state.lanes.guests.forget(guest);
+    }
+
+    /// Ends this rank's part in the job: serves its windows until every other rank has finished
+    /// or is gone. [`abandon`](Self::abandon) then stops the engine.
+    pub fn finish(&self) {
+        let _call = Call::new("finalize", Subject::Job).meeting(Meeting::Finish).enter();
+        let mut state = self.lock();
+        // A peer that heard of the end first would take what is still to come for never sent.
+        let _ = self.wait(&mut state, |State { protocol, schedules, .. }| {
+            match protocol.mailbox.first_busy() {
+                Some(peer) => protocol.peers.check_serves(peer).map(|()| None).or(Ok(None)),
+                None => Ok((*schedules == 0).then_some(())),
+            }
+        });
+        let protocol = &mut state.protocol;
+        protocol.peers.finish();
+        protocol.releases.release_all(&mut protocol.peers);
+        let _ = self
+            .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(JOB)).then_some(())));
+        self.say_last_words(&mut state);
+        drop(state);
+        self.give_back_reclaimed();
+    }
+
+    fn say_last_words(&self, state: &mut Locked<'_>) {
+        let deadline = self.after(LAST_WORDS);
+        while self.now() < deadline {
+            self.drive(state);
+            if state.protocol.peers.outbox.is_empty()
+                && state.lanes.transports().all(Transport::is_drained)
+            {
+                break;
+            }
+            state.unlocked(|| self.yield_now());
+        }
+    }
+
+    /// Stops at once. Peers find this rank gone, and its own calls fail.
+    pub fn abandon(&self) {
+        self.stop_background();
+        let mut state = self.lock();
+        state.lanes.shut_down();
+        let why = error!(Other, "this rank has left the job");
+        for &peer in self.everyone().peers() {
+            state.protocol.note_gone(peer, why.clone(), false);
+        }
+        state.protocol.completions.wake_all();
+        let holdings = state.protocol.close_all();
+        self.wake_sleepers(&mut state);
+        drop(state);
+        // Neighbours may still be writing to these windows, so their memory is never reused.
+        if self.borrowed.has_neighbours() {
+            std::mem::forget(holdings);
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked(self.state.lock())
+    }
+
+    pub fn now(&self) -> Instant {
+        self.clock.as_ref().map_or_else(Instant::now, |clock| clock.now())
+    }
+
+    pub fn after(&self, time: Duration) -> Instant {
+        self.now() + time.min(LONGEST)
+    }
+
+    /// The record of this thread's wait, which begins now if it had none.
+    pub fn current_wait<'a>(&self, state: &'a mut State) -> &'a mut Wait {
+        state.waits.current(self.now())
+    }
+
+    /// Records that this thread waits for `members` while it is in `call`.
+    pub fn await_coordinator<T>(&self, members: &Group, call: impl FnOnce() -> T) -> T {
+        self.await_asked_lock();
+        let mut state = self.lock();
+        self.current_wait(&mut state).members = Some(members.clone());
+        let protocol = &mut state.protocol;
+        if protocol.mailbox.receipts.block(&mut protocol.peers) {
+            self.push(&mut state);
+        }
+        let outcome = state.unlocked(call);
+        state.protocol.mailbox.receipts.unblock();
+        state.waits.end();
+        outcome
+    }
+
+    /// Lets peers reach `memory` over a transport that this rank has. The caller must not have the
+    /// lock, since a device pins every page first.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Transport::register`].
+    pub unsafe fn expose(&self, kind: TransportKind, memory: Span) -> Result<Region> {
+        let pinner = self.pinner.as_ref().filter(|_| kind == TransportKind::Rdma);
+        // SAFETY: the caller's promise.
+        let pinned = pinner.map(|it| unsafe { it.pin(memory, Access::Remote) }).transpose()?;
+        let mut state = self.lock();
+        let transport = state.lanes.transport(kind);
+        let transport = transport.ok_or_else(|| error!(Other, "this rank has left the job"))?;
+        match pinned {
+            Some(pinned) => Ok(transport.adopt(pinned)),
+            // SAFETY: the caller's promise.
+            None => unsafe { transport.register(memory, Access::Remote) },
+        }
+    }
+
+    pub fn give_back_reclaimed(&self) {
+        let mut state = self.lock();
+        let mut reclaimed = std::mem::take(&mut state.protocol.reclaimed);
+        reclaimed.iter_mut().for_each(|holdings| state.deregister(holdings));
+        drop(state);
+    }
+
+    /// Says, once in a job, that a window's memory could not be registered. Of the ranks that fail
+    /// together, only the first speaks.
+    pub fn warn_of_unregistered(&self, cause: &Error, is_first: bool) {
+        self.unregistered_warning.call_once(|| {
+            if is_first {
+                crate::complain(format_args!(
+                    "{}: {cause}; such windows are reached by messages, which is slower",
+                    self.me
+                ));
+            }
+        });
+    }
+}
+
+impl Registrar for Engine {
+    unsafe fn pin(&self, memory: Span) -> Option<RegionId> {
+        let mut state = self.lock();
+        // SAFETY: the caller's promise.
+        let region =
+            unsafe { state.lanes.transport(TransportKind::Rdma)?.register(memory, Access::Local) };
+        let region = region.inspect_err(
+            |cause| tracing::info!(%cause, "pool memory will be copied, not used in place"),
+        );
+        Some(region.ok()?.id)
+    }
+
+    fn unpin(&self, region: RegionId) {
+        let regions = vec![(TransportKind::Rdma, region)];
+        self.lock().deregister(&mut Holdings { regions, memory: Vec::new() });
+    }
+}

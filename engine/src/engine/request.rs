@@ -1,0 +1,439 @@
+//! A request: an operation, a message or a schedule under way. Waiting, testing, awaiting and
+//! cancelling are written here once, for all of them.
+
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use super::{Engine, Locked, State};
+use crate::completions::{Arrival, Awaits, Outcome, RequestId};
+use crate::origin::Author;
+use crate::peers::PeerTable;
+use crate::wait::{Call, Subject};
+use crate::{Context, Error, ErrorClass, Group, Peer, Result, error};
+
+/// What is known of a message that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The sender's rank.
+    pub source: usize,
+    /// Its tag.
+    pub tag: i32,
+    /// Its length in bytes, as sent.
+    pub len: usize,
+    /// How many of those bytes the receive had room for. Fewer than `len` is a truncation.
+    pub received: usize,
+}
+
+/// Work under way, with a result of its own. Only that of a receive has a [`Status`].
+///
+/// Once it has ended, whether it succeeded or not, nothing touches its buffers. Every call then gives
+/// the same result. Dropping it sooner lets the work go on. It may outlive its window or
+/// communicator, and as a future it works on any executor.
+#[must_use = "only the request tells when its buffers are free"]
+pub struct Request {
+    running: Option<Running>,
+    /// Set under the engine's lock, as the engine forgets the request.
+    result: OnceLock<Result<Option<Status>>>,
+}
+
+struct Running {
+    engine: Arc<Engine>,
+    id: RequestId,
+    call: Call,
+    /// The ranks of a receive or of a collective's step.
+    members: Option<Group>,
+    /// Whether the loss of any of them fails it.
+    needs_all: bool,
+}
+
+/// A look at the engine, for waiting on several requests.
+///
+/// The engine is locked meanwhile, so nothing else of farwin may be called, nor a request dropped.
+pub struct Watch<'a> {
+    state: &'a mut State,
+    /// The window whose timeout bounds the wait.
+    bounded_by: Option<Context>,
+}
+
+/// The timeout of a window, for a wait on several requests of which one is that window's.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    /// How long it is.
+    pub timeout: Duration,
+    window: Context,
+}
+
+impl Engine {
+    /// The handle to what has been started, which the program has made by `call`.
+    #[inline]
+    pub fn request(self: &Arc<Self>, id: Option<RequestId>, call: Call) -> Request {
+        let running =
+            |id| Running { engine: self.clone(), id, call, members: None, needs_all: false };
+        Request { running: id.map(running), result: OnceLock::new() }
+    }
+
+    /// The same for a message among `members`. If it `needs_all`, it fails when any of them is gone.
+    #[inline]
+    pub fn message_request(
+        self: &Arc<Self>,
+        id: RequestId,
+        call: Call,
+        members: &Group,
+        needs_all: bool,
+    ) -> Request {
+        let (engine, members) = (self.clone(), Some(members.clone()));
+        let running = Some(Running { engine, id, call, members, needs_all });
+        Request { running, result: OnceLock::new() }
+    }
+
+    /// Waits for a request that has no handle. It fails when any of `needed` is gone.
+    #[inline]
+    pub fn complete(
+        &self,
+        state: &mut Locked<'_>,
+        id: RequestId,
+        needed: Option<&Group>,
+    ) -> Outcome {
+        while let Err(timeout) = self.wait(state, |it| Ok(it.has_ended(id, needed).then_some(()))) {
+            state.time_out(id, timeout);
+        }
+        state.take(id)
+    }
+
+    /// Drives progress until `is_done` says so, or the `bound` has passed.
+    pub fn watch(
+        &self,
+        bound: Option<Bound>,
+        mut is_done: impl FnMut(&mut Watch<'_>) -> bool,
+    ) -> Result<()> {
+        let _call = bound.map(|bound| Call::new("wait", Subject::Window(bound.window)).enter());
+        let bounded_by = bound.map(|bound| bound.window);
+        self.wait(&mut self.lock(), |state| {
+            Ok(is_done(&mut Watch { state, bounded_by }).then_some(()))
+        })
+    }
+
+    /// Drives progress once, and gives what `is_done` then says.
+    pub fn watch_once(&self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
+        matches!(self.test(|state| Ok(is_done(&mut Watch::of(state)).then_some(()))), Ok(Some(())))
+    }
+}
+
+impl State {
+    /// Withdraws a request that can no longer succeed, and notes whom it waits for.
+    #[inline(always)]
+    fn has_ended(&mut self, id: RequestId, needed: Option<&Group>) -> bool {
+        let Some(awaits) = self.protocol.completions.awaits(id) else { return true };
+        let (peers, mailbox) = (&mut self.protocol.peers, &self.protocol.mailbox);
+        let check_needed =
+            |peers: &PeerTable| needed.map_or(Ok(()), |it| peers.check_all_serve(it));
+        let prospect = match awaits {
+            Awaits::Target { peer, .. } | Awaits::Engine(peer) => peers.check_serves(peer),
+            // A rank that has finished waits for the others, and so gives credit by itself.
+            Awaits::Turn(peer) if mailbox.has_credit(peer) || peers.has_finished(peer) => {
+                peers.check_serves(peer).and_then(|()| check_needed(peers))
+            }
+            Awaits::Turn(peer) | Awaits::Receive { peer, .. } | Awaits::Sender(Some(peer)) => {
+                peers.check_runs(peer).and_then(|()| check_needed(peers))
+            }
+            Awaits::Sender(None) => check_needed(peers),
+            Awaits::Steps => Ok(()),
+        };
+        prospect.is_err_and(|why| self.give_up(id, why))
+    }
+
+    /// Says whether the request has ended.
+    #[cold]
+    fn give_up(&mut self, id: RequestId, why: Error) -> bool {
+        self.protocol.completions.fail(id, why.clone());
+        self.withdraw(id, why);
+        let protocol = &mut self.protocol;
+        if let Some(Awaits::Engine(peer)) = protocol.completions.awaits(id)
+            && protocol.peers.is_gone(peer)
+        {
+            protocol.completions.end(id, None);
+        }
+        protocol.completions.awaits(id).is_none()
+    }
+
+    /// The wait goes on after this, since the buffers must be free on return. As a rule the timeout has
+    /// closed the route, and they are.
+    #[cold]
+    fn time_out(&mut self, id: RequestId, timeout: Error) {
+        self.protocol.completions.overrule(id, timeout.clone());
+        self.withdraw(id, timeout);
+    }
+
+    /// Ends the request with `why` if it has had no effect yet.
+    #[cold]
+    pub fn withdraw(&mut self, id: RequestId, why: Error) {
+        let (origins, mailbox, outlets) = self.queues();
+        match outlets.completions.awaits(id) {
+            Some(Awaits::Target { window, peer, number }) => {
+                if let Some(origin) = origins.find(window, peer) {
+                    origin.cancel(id, number, why, outlets.completions);
+                }
+            }
+            _ => mailbox.withdraw(id, why, outlets.peers, outlets.completions),
+        }
+    }
+
+    /// The result of a request that has ended, which the program is about to be told.
+    #[inline(always)]
+    fn take(&mut self, id: RequestId) -> Outcome {
+        self.protocol.completions.take(id).inspect_err(|error| {
+            let lost = error.rank().map(|rank| Peer(rank as u32));
+            if let Some(lost) = lost.filter(|_| error.class() == ErrorClass::ProcAborted) {
+                self.protocol.peers.note_told_if_gone(lost);
+            }
+        })
+    }
+}
+
+impl Request {
+    /// One that has succeeded.
+    #[inline]
+    pub const fn done() -> Self {
+        Self { running: None, result: OnceLock::new() }
+    }
+
+    /// The result, if an earlier call has found it. This drives no progress.
+    #[inline]
+    pub fn result(&self) -> Option<Result<Option<Status>>> {
+        if self.running.is_none() { Some(Ok(None)) } else { self.result.get().cloned() }
+    }
+
+    /// Whether [`result`](Self::result) has one.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.running.is_none() || self.result.get().is_some()
+    }
+
+    /// Blocks until it has ended. An access waits no longer than its window's timeout, and a receive
+    /// from any rank fails once nobody is left who could send.
+    #[inline]
+    pub fn wait(&self) -> Result<Option<Status>> {
+        if let Some(running) = self.unfinished() {
+            let _call = running.call.enter();
+            let state = &mut running.engine.lock();
+            while let Err(error) = running
+                .engine
+                .wait(state, |state| Ok(self.look_blocked(&mut Watch::of(state)).then_some(())))
+            {
+                self.time_out(state, error);
+            }
+        }
+        self.result().expect("it has ended")
+    }
+
+    /// As [`wait`](Self::wait), but gives `None` after `timeout`, and the work goes on.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<Option<Status>>> {
+        if let Some(running @ Running { engine, .. }) = self.unfinished() {
+            let (_call, until) = (running.call.enter(), engine.after(timeout));
+            let state = &mut engine.lock();
+            let has_ended = |state: &mut State| Ok(self.look(&mut Watch::of(state)).then_some(()));
+            if let Err(error) = engine.wait_until(state, until, has_ended) {
+                self.time_out(state, error);
+                self.look(&mut Watch::of(state));
+            }
+        }
+        self.result()
+    }
+
+    /// Drives progress once, and gives the result if it has ended.
+    pub fn test(&self) -> Option<Result<Option<Status>>> {
+        self.unfinished().map(|running| running.engine.watch_once(|watch| self.look(watch)));
+        self.result()
+    }
+
+    /// Ends it with a `Cancelled` error if it has had no effect yet, and otherwise lets it go on. This
+    /// does not wait, so the buffers are in use until it has ended either way.
+    ///
+    /// An access has an effect once a part of it has left this rank, a send once it has left whole or
+    /// a receive has matched it, and a collective at once.
+    pub fn cancel(&self) {
+        let Some(Running { engine, id, .. }) = self.unfinished() else { return };
+        let state = &mut engine.lock();
+        if !self.has_ended() {
+            state.withdraw(*id, error!(Cancelled, "the request was cancelled"));
+            engine.push(state);
+            engine.wake_sleepers(state);
+        }
+    }
+
+    /// Lets the work go on with nobody waiting, and drops `kept` when it has ended. If an access fails,
+    /// the next flush of its target reports that.
+    pub fn detach(mut self, kept: Box<dyn Send>) {
+        self.release(kept);
+    }
+
+    /// Whether it has ended, as one of several.
+    #[inline]
+    pub fn look(&self, watch: &mut Watch<'_>) -> bool {
+        let Some(running) = self.unfinished() else { return true };
+        let is_bystander = watch.bounded_by.is_some_and(|window| running.window() != Some(window));
+        let state = watch.state_of(running);
+        // A timeout closes the routes of those who are waited for, and another window's is not this one's.
+        let noted = is_bystander.then(|| state.protocol.peers.suspend_consulted());
+        let has_ended = state.has_ended(running.id, running.needed());
+        noted.into_iter().for_each(|noted| state.protocol.peers.resume_consulted(noted));
+        if has_ended {
+            let _ = self.result.set(running.interpret(state.take(running.id)));
+        }
+        has_ended
+    }
+
+    /// As [`look`](Self::look), for a call that nothing else can end.
+    #[inline]
+    pub fn look_blocked(&self, watch: &mut Watch<'_>) -> bool {
+        self.look(watch)
+            || self.unfinished().is_some_and(|running| {
+                running
+                    .check_awaitable(watch.state)
+                    .is_err_and(|why| watch.state.give_up(running.id, why))
+                    && self.look(watch)
+            })
+    }
+
+    /// Whether it is a receive from any rank, and to block on it would be for ever.
+    pub fn is_hopeless(&self, watch: &mut Watch<'_>) -> bool {
+        self.unfinished()
+            .is_some_and(|running| running.check_awaitable(watch.state_of(running)).is_err())
+    }
+
+    /// Its window's timeout, if it is an access to a window that has one.
+    pub fn bound(&self, watch: &mut Watch<'_>) -> Option<Bound> {
+        let window = self.unfinished()?.window()?;
+        Some(Bound { timeout: watch.state.protocol.windows.timeout(window)?, window })
+    }
+
+    #[inline]
+    fn unfinished(&self) -> Option<&Running> {
+        self.running.as_ref().filter(|_| self.result.get().is_none())
+    }
+
+    /// Another thread may have taken the result meanwhile.
+    #[cold]
+    fn time_out(&self, state: &mut State, timeout: Error) {
+        if let Some(running) = self.unfinished() {
+            state.time_out(running.id, timeout);
+        }
+    }
+
+    fn release(&mut self, kept: Box<dyn Send>) {
+        let Some(Running { engine, id, .. }) = self.running.take() else { return };
+        if self.result.get().is_some() {
+            return;
+        }
+        let protocol = &mut engine.lock().protocol;
+        if let Some((error, (window, peer))) = protocol.completions.release(id, kept)
+            && let Some(origin) = protocol.origins.find(window, peer)
+        {
+            origin.ledger.note_failure(Author::AnyThread, error, &mut protocol.completions);
+        }
+    }
+}
+
+impl<'a> Watch<'a> {
+    #[inline]
+    fn of(state: &'a mut State) -> Self {
+        Self { state, bounded_by: None }
+    }
+
+    #[inline]
+    fn state_of(&mut self, running: &Running) -> &mut State {
+        let is_its_own = std::ptr::eq(running.engine.state.data_ptr(), self.state);
+        assert!(is_its_own, "the request belongs to another job than the one that waits for it");
+        self.state
+    }
+}
+
+impl Running {
+    #[inline]
+    fn needed(&self) -> Option<&Group> {
+        self.members.as_ref().filter(|_| self.needs_all)
+    }
+
+    fn window(&self) -> Option<Context> {
+        if let Subject::Window(window) = self.call.subject { Some(window) } else { None }
+    }
+
+    /// Testing such a receive is no error, since this rank may send the message later.
+    #[inline]
+    fn check_awaitable(&self, State { protocol, .. }: &mut State) -> Result<()> {
+        match (protocol.completions.awaits(self.id), &self.members) {
+            (Some(Awaits::Sender(None)), Some(members)) => {
+                self.engine.check_any_runs(&mut protocol.peers, members)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn interpret(&self, outcome: Outcome) -> Result<Option<Status>> {
+        match (outcome, &self.members) {
+            (Ok(Some(arrival)), Some(members)) => Status::of(arrival, members).map(Some),
+            (Ok(_), _) => Ok(None),
+            (Err(error), _) => Err(self.window().into_iter().fold(error, Error::in_window)),
+        }
+    }
+}
+
+impl Status {
+    #[doc(hidden)]
+    #[inline]
+    pub fn of(Arrival { source, tag, len, received }: Arrival, members: &Group) -> Result<Self> {
+        let stranger = || error!(Comm, "{source} sent on a communicator that it is not in");
+        Ok(Self { source: members.rank_of(source).ok_or_else(stranger)?, tag, len, received })
+    }
+}
+
+impl Future for &Request {
+    type Output = Result<Option<Status>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let this: &Request = *self;
+        if let Some(Running { engine, id, .. }) = this.unfinished() {
+            // These run the executor's code, so they come before and after the lock.
+            let mut spare = Some(context.waker().clone());
+            let mut state = engine.lock();
+            if !this.look(&mut Watch::of(&mut state)) {
+                spare = spare.and_then(|waker| state.protocol.completions.attend(*id, waker));
+                let protocol = &mut state.protocol;
+                if protocol.completions.is_any_hungry() {
+                    protocol.mailbox.receipts.relieve(&mut protocol.peers);
+                }
+                engine.push(&mut state);
+                engine.summon_background();
+            }
+            drop(state);
+            drop(spare);
+        }
+        this.result().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Future for Request {
+    type Output = Result<Option<Status>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        Future::poll(Pin::new(&mut &*self), context)
+    }
+}
+
+impl Drop for Request {
+    #[inline]
+    fn drop(&mut self) {
+        if self.unfinished().is_some() {
+            self.release(Box::new(()));
+        }
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("result", &self.result()).finish()
+    }
+}

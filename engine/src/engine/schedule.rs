@@ -1,0 +1,71 @@
+//! A schedule: operations that start when others have ended, with one request for the whole.
+//!
+//! It is written as a future. Whichever thread ends one of its operations polls it, once that thread
+//! has released the engine's lock. So it needs no thread, and no call by the program.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::{Context, Poll, Wake, Waker};
+
+use parking_lot::Mutex;
+
+use super::{Engine, Request};
+use crate::Result;
+use crate::completions::{Awaits, RequestId};
+use crate::wait::Call;
+
+type Steps = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+struct Schedule {
+    engine: Arc<Engine>,
+    id: RequestId,
+    /// `None` once they have ended.
+    steps: Mutex<Option<Steps>>,
+    /// The wakes that no poll has followed. The thread that raises it from 0 polls for all.
+    wakes: AtomicUsize,
+}
+
+impl Engine {
+    /// Starts `steps`, which never block.
+    pub fn schedule(self: &Arc<Self>, call: Call, steps: Steps) -> Request {
+        let mut state = self.lock();
+        state.schedules += 1;
+        let id = state.protocol.completions.begin(Awaits::Steps);
+        drop(state);
+        let (engine, steps) = (self.clone(), Mutex::new(Some(steps)));
+        Arc::new(Schedule { engine, id, steps, wakes: AtomicUsize::new(0) }).wake();
+        self.request(Some(id), call)
+    }
+}
+
+impl Schedule {
+    fn poll(&self, waker: &Waker) {
+        let mut steps = self.steps.lock();
+        let polled = steps.as_mut().map(|it| it.as_mut().poll(&mut Context::from_waker(waker)));
+        let Some(Poll::Ready(outcome)) = polled else { return };
+        *steps = None;
+        let state = &mut self.engine.lock();
+        outcome.unwrap_or_else(|error| state.protocol.completions.fail(self.id, error));
+        state.protocol.completions.end(self.id, None);
+        state.schedules -= 1;
+        self.engine.wake_sleepers(state);
+    }
+}
+
+impl Wake for Schedule {
+    fn wake(self: Arc<Self>) {
+        if self.wakes.fetch_add(1, AcqRel) > 0 {
+            return;
+        }
+        let waker = Waker::from(self.clone());
+        loop {
+            let seen = self.wakes.load(Acquire);
+            self.poll(&waker);
+            if self.wakes.fetch_sub(seen, AcqRel) == seen {
+                return;
+            }
+        }
+    }
+}

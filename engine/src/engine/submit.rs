@@ -1,0 +1,125 @@
+//! Starting operations and messages.
+
+use super::{Engine, Locked, State};
+use crate::completions::RequestId;
+use crate::datatype::Stream;
+use crate::mailbox::{Address, Outgoing, Pattern, SendMode};
+use crate::origin::{Author, Operation, Path};
+use crate::thresholds::smallest_pulled;
+use crate::transport::{Access, Span, TransportKind};
+use crate::wire::Message;
+use crate::{Peer, Result};
+
+impl Engine {
+    /// Starts an operation without blocking, and gives its request unless it has succeeded already.
+    /// It may be held back to be batched, until the next push.
+    #[inline(always)]
+    pub fn submit(
+        &self,
+        state: &mut State,
+        path: &Path,
+        operation: impl Operation,
+    ) -> Option<RequestId> {
+        let (origins, _, mut outlets) = state.queues();
+        origins.submit(path, operation, &mut outlets)
+    }
+
+    /// Starts an operation whose failure a later call reports to its `author`, and returns once no more
+    /// than `slack` operations are queued for its target. With none, it has been posted by then.
+    #[inline(always)]
+    pub fn issue(
+        &self,
+        state: &mut Locked<'_>,
+        path: &Path,
+        (author, slack): (Author, u64),
+        operation: impl Operation,
+    ) -> Result<()> {
+        let (origins, _, mut outlets) = state.queues();
+        match origins.issue(path, author, operation, &mut outlets)? {
+            None => Ok(()),
+            Some(number) => self.await_posted(state, path, number.checked_sub(slack)),
+        }
+    }
+
+    #[inline(never)]
+    fn await_posted(&self, state: &mut Locked<'_>, path: &Path, number: Option<u64>) -> Result<()> {
+        // Only a poll makes room, and the queue should not grow while there is some.
+        self.drive(state);
+        self.push_soon(state);
+        let Some(number) = number else { return Ok(()) };
+        self.wait(state, |State { protocol, .. }| {
+            match protocol.origins.find(path.window, path.peer) {
+                Some(origin) if !origin.has_dequeued(number) => {
+                    protocol.peers.check_serves(path.peer).map(|()| None)
+                }
+                _ => Ok(Some(())),
+            }
+        })
+    }
+
+    /// A tagged message, ready to be [sent](Self::send). A long one may be pinned, so the caller must
+    /// not have the lock.
+    #[inline]
+    pub fn prepare(&self, address: Address, mode: SendMode, data: Stream) -> Outgoing {
+        let mut outgoing = Outgoing::new(address, mode, data);
+        if let Some((TransportKind::Rdma, block)) = self.pullable(&outgoing)
+            && let Some(pinner) = self.pinner.as_ref().filter(|it| it.has_room_for_buffers())
+            // SAFETY: a stream is readable until its send has ended. The receiver has stopped
+            // reading by then, and the pin keeps the pages until it goes.
+            && let Ok(pinned) = unsafe { pinner.pin(block, Access::RemoteRead) }
+        {
+            outgoing.expose_pinned(pinned);
+        }
+        outgoing
+    }
+
+    /// Starts a send to a peer that is not gone, without blocking, and
+    /// gives its request unless it has ended already.
+    #[inline]
+    pub fn send(&self, state: &mut State, mut outgoing: Outgoing) -> Option<RequestId> {
+        let to = outgoing.address.to;
+        if let Some((TransportKind::Shm | TransportKind::Tcp, block)) = self.pullable(&outgoing)
+            && let Some(transport) = state.lanes.routed(to)
+            // SAFETY: as for a pin.
+            && let Ok(region) = unsafe { transport.register(block, Access::RemoteRead) }
+        {
+            outgoing.expose_registered(region.id, region.key);
+        }
+        let (_, mailbox, mut outlets) = state.queues();
+        mailbox.send(outgoing, &mut outlets)
+    }
+
+    /// Starts a receive without blocking.
+    #[inline]
+    pub fn receive(&self, state: &mut State, pattern: Pattern, into: Stream) -> RequestId {
+        let (_, mailbox, outlets) = state.queues();
+        mailbox.receive(pattern, into, outlets.peers, outlets.completions)
+    }
+
+    /// Sends a message that is in no order with operations, and waits until it is on its way.
+    #[inline]
+    pub fn signal(&self, peer: Peer, message: Message<'_>) -> Result<()> {
+        let state = &mut self.lock();
+        self.wait(state, |State { lanes, protocol, .. }| {
+            Ok(lanes.send(&mut protocol.peers, peer, &message, 0, |_| {})?.then_some(()))
+        })?;
+        self.push(state);
+        Ok(())
+    }
+
+    /// Sends a message that nobody waits for, without blocking.
+    #[cold]
+    pub fn tell(&self, peer: Peer, message: Message<'_>) {
+        let mut state = self.lock();
+        state.protocol.peers.tell(peer, message);
+        self.push(&mut state);
+    }
+
+    /// The data and its transport, if its receiver is to read it by itself.
+    #[inline]
+    fn pullable(&self, outgoing: &Outgoing) -> Option<(TransportKind, Span)> {
+        let kind = self.routes[outgoing.address.to.index()].transport?;
+        let block = outgoing.data().as_block().filter(|it| it.len >= smallest_pulled(kind))?;
+        Some((kind, block))
+    }
+}

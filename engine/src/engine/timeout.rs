@@ -1,0 +1,98 @@
+//! Ending a wait that has outlasted its window's timeout.
+
+use std::time::{Duration, Instant};
+
+use super::detector::Evidence;
+use super::{Engine, State};
+use crate::peers::{Need, Needs};
+use crate::wait::{Call, Wait};
+use crate::wire::{Message, Signal};
+use crate::{Error, error};
+
+/// A peer gets this long to answer, or the timeout if that is less, however late in a call it is
+/// asked. Otherwise one that is slow would cost the call its routes to all the others.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A thread that finds its deadline older than this was stopped, and its peers may have been too.
+const OVERSLEPT: Duration = Duration::from_millis(100);
+
+pub(super) struct Deadline {
+    pub at: Instant,
+    timeout: Duration,
+    has_withdrawn: bool,
+    has_overslept: bool,
+}
+
+impl Engine {
+    /// That of a wait which has just been recorded.
+    pub(super) fn deadline(&self, state: &mut State) -> Option<Deadline> {
+        let &mut Wait { call, timeout, since, .. } = self.current_wait(state);
+        let timeout =
+            timeout.or_else(|| state.protocol.windows.timeout(call.subject.context()?))?;
+        let at = (Call::first_wait(since) + timeout).max(since + timeout.min(GRACE));
+        Some(Deadline { at, timeout, has_withdrawn: false, has_overslept: false })
+    }
+
+    /// Gives the error of a wait whose deadline has passed, unless it is worth waiting on.
+    #[cold]
+    pub(super) fn expire(
+        &self,
+        state: &mut State,
+        deadline: &mut Deadline,
+        needs: &Needs,
+    ) -> Option<Error> {
+        let (Call { name, subject, .. }, timeout) =
+            (self.current_wait(state).call, deadline.timeout);
+        if self.now() - deadline.at > OVERSLEPT
+            && !std::mem::replace(&mut deadline.has_overslept, true)
+        {
+            deadline.at = self.after(timeout.min(GRACE));
+            return None;
+        }
+        let servers = needs.iter().filter(|&&(_, need)| need == Need::Progress);
+        let servers: Vec<_> = servers.map(|&(peer, _)| peer).collect();
+
+        // A target that is only keeping a lock from this rank says so, and keeps its route.
+        if let (Some(window), false) = (subject.context(), deadline.has_withdrawn) {
+            for &peer in &servers {
+                if state
+                    .protocol
+                    .origins
+                    .find(window, peer)
+                    .is_some_and(|it| it.ledger.awaits_lock())
+                {
+                    let withdrawal = Message::Signal { window, signal: Signal::Withdraw };
+                    state.protocol.peers.tell(peer, withdrawal);
+                    deadline.has_withdrawn = true;
+                }
+            }
+            if deadline.has_withdrawn {
+                deadline.at = self.after(GRACE);
+                return None;
+            }
+        }
+        let mut awaited: Vec<_> = needs.iter().map(|(peer, _)| peer.to_string()).collect();
+        awaited.dedup();
+        let awaited = if awaited.is_empty() { "other ranks".into() } else { awaited.join(", ") };
+        let error = error!(
+            Timeout,
+            "{name} has waited for {awaited} for the window's timeout of {timeout:?}"
+        );
+        let error = needs.iter().map(|&(peer, _)| peer).fold(error, Error::about);
+        // Only closing the route keeps a late answer away from the caller's buffers.
+        for peer in servers {
+            if peer != self.me {
+                let cause = format!("it did not answer within a window's timeout of {timeout:?}");
+                self.cut_off(state, peer, &cause, Evidence::Verdict);
+                state.protocol.peers.note_told(peer);
+            } else if let Some(window) = subject.context() {
+                let (origins, _, outlets) = state.queues();
+                if let Some(origin) = origins.find(window, peer) {
+                    origin.abort(&error, outlets.completions);
+                }
+                self.push(state);
+            }
+        }
+        Some(error)
+    }
+}

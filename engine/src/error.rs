@@ -1,0 +1,175 @@
+//! The one error type of every layer.
+
+use std::fmt;
+
+use crate::{Context, Peer};
+
+/// The result of a farwin call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong. Most are the MPI error class of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorClass {
+    /// An argument or setting is invalid in a way that no other class names.
+    Arg,
+    /// The call does not accept this assertion.
+    Assert,
+    /// The address is not one that `alloc_mem` returned or that was attached.
+    Base,
+    /// The request was cancelled before it had any effect.
+    Cancelled,
+    /// The communicator does not suit the call.
+    Comm,
+    /// A count is invalid or too large.
+    Count,
+    /// The dimensions of a grid are invalid.
+    Dims,
+    /// A displacement or displacement unit is invalid.
+    Disp,
+    /// The group does not suit the call.
+    Group,
+    /// A hint has a value that cannot be understood.
+    InfoValue,
+    /// The keyval belongs to another kind of object.
+    Keyval,
+    /// No window is published under the name, or one is already.
+    Name,
+    /// Memory, or a registration of it, cannot be had.
+    NoMem,
+    /// The operation is not defined for the datatype or the call.
+    Op,
+    /// The system or the coordinator failed.
+    Other,
+    /// A rank that the call depends on is gone.
+    ProcAborted,
+    /// A rank is outside its group.
+    Rank,
+    /// The window was published for reading only.
+    ReadOnly,
+    /// The memory cannot be attached.
+    RmaAttach,
+    /// The window's flavor does not allow the call.
+    RmaFlavor,
+    /// The access falls outside the target's memory.
+    RmaRange,
+    /// The ranks cannot share memory.
+    RmaShared,
+    /// The call is not allowed in the current epoch.
+    RmaSync,
+    /// The root of a collective is outside its group.
+    Root,
+    /// A size is invalid.
+    Size,
+    /// The window's timeout has passed, or a frozen rank holds what the call needs.
+    Timeout,
+    /// The communicator does not have the topology that the call needs.
+    Topology,
+    /// A message is longer than the buffer that receives it.
+    Truncate,
+    /// A datatype is invalid, or the two sides' datatypes do not match.
+    Type,
+    /// The window has been freed.
+    Win,
+}
+
+/// A failure: its class, the rank and the window that it concerns, and a message for people.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+// Boxed so that `Result<()>` fits in a register on the data path.
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    class: ErrorClass,
+    peer: Option<Peer>,
+    window: Option<Context>,
+    message: String,
+}
+
+impl Error {
+    /// An error of `class`. Attribute callbacks use this to fail the call that ran them.
+    #[cold]
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { class, peer: None, window: None, message }))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn class(&self) -> ErrorClass {
+        self.0.class
+    }
+
+    /// The rank of the job that was lost, was waited for, or is the target that refused the access.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.peer.map(Peer::index)
+    }
+
+    /// The window of the call that failed.
+    pub fn window(&self) -> Option<Context> {
+        self.0.window
+    }
+
+    /// The same failure, concerning `peer` unless it names a rank already.
+    #[cold]
+    #[must_use]
+    pub fn about(mut self, peer: Peer) -> Self {
+        self.0.peer = self.0.peer.or(Some(peer).filter(|&peer| peer != Peer::SOME_GUEST));
+        self
+    }
+
+    /// The same failure, of a call on `window` unless it names one already.
+    #[cold]
+    #[must_use]
+    pub fn in_window(mut self, window: Context) -> Self {
+        self.0.window.get_or_insert(window);
+        self
+    }
+
+    /// The same failure in other words.
+    #[cold]
+    #[must_use]
+    pub fn reworded(&self, message: String) -> Self {
+        Self(Box::new(Details { message, ..*self.0 }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `main` prints its error with `Debug`, so this reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0.message, self.0.class)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`] from the name of a class and a format string.
+#[macro_export]
+macro_rules! error {
+    ($class:ident, $($format:tt)+) => {
+        $crate::Error::new($crate::ErrorClass::$class, format!($($format)+))
+    };
+}
+
+/// Returns an [`Error`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            return Err($crate::error!($($error)+));
+        }
+    };
+}
+
+/// Tells the user on standard error, in one write so that the lines of ranks do not mix.
+pub fn complain(message: impl fmt::Display) {
+    let _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("farwin: {message}\n").as_bytes(),
+    );
+}

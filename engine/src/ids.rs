@@ -1,0 +1,43 @@
+//! The names that ranks use for each other and for what they share.
+
+use std::fmt;
+
+/// A process, named by its rank in the whole job rather than in some group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    /// Stands for a guest in what its owner tells others.
+    pub const SOME_GUEST: Self = Self(u32::MAX);
+
+    /// The position of this peer in a table of the whole job.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::SOME_GUEST {
+            f.write_str("a guest")
+        } else {
+            write!(f, "rank {}", self.0)
+        }
+    }
+}
+
+/// Keeps one conversation apart from all others. Every member derives the same value.
+///
+/// A window is named by its context. Two live windows of a job never share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Context {
+    /// The communicator, unique in the job.
+    pub communicator: u64,
+    /// One use of that communicator: its messages, its collectives, or one of its windows.
+    pub lane: u64,
+}
+
+/// One memfd of a rank's pool. A rank never uses the same id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ChunkId(pub u64);

@@ -1,0 +1,300 @@
+//! The transports, and which of them leads to each peer.
+
+mod guests;
+
+pub use guests::{GUEST, Guests, OWNER};
+
+use crate::peers::PeerTable;
+use crate::transport::{Capabilities, Events, Post, Transport, TransportKind};
+use crate::wire::{MAX_HEADER, MAX_MESSAGE, Message, Violation};
+use crate::{Peer, Result};
+
+/// How much may wait in the outbox for this rank itself.
+const MAX_TO_SELF: usize = 4 * MAX_MESSAGE;
+
+pub struct Lanes {
+    carriers: Vec<Carrier>,
+    pub guests: Guests,
+    /// For each peer, the carrier of its messages. This rank has none.
+    routes: Vec<Option<usize>>,
+    /// Each peer's message limit, or 0 until it is first needed.
+    limits: Vec<usize>,
+    /// Peers found broken, which the engine has yet to mark as gone.
+    pub broken: Vec<(Peer, String)>,
+    /// Messages to this rank, between the outbox and the protocol.
+    own_messages: Vec<u8>,
+}
+
+struct Carrier {
+    transport: Box<dyn Transport>,
+    counts: Vec<Counts>,
+}
+
+/// Of the operations on one lane that were `Post::Queued`.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    queued: u64,
+    completed: u64,
+}
+
+/// One peer, on one transport.
+#[derive(Clone, Copy)]
+pub struct Lane {
+    carrier: usize,
+    pub peer: Peer,
+    pub capabilities: Capabilities,
+    pub smallest_transfer: usize,
+}
+
+/// Takes the messages that arrive.
+pub trait Inbox {
+    fn peers(&mut self) -> &mut PeerTable;
+    fn receive(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation>;
+}
+
+/// Keeps the writes and reads of one sequence that are under way within twice a step.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// The lane's count that must complete before more is posted, and the one after that.
+    steps: [u64; 2],
+    posted: usize,
+}
+
+impl Pace {
+    #[inline]
+    pub fn has_room(&self, lanes: &Lanes, lane: Lane) -> bool {
+        lanes.has_completed(lane, self.steps[0])
+    }
+
+    /// Counts `len` bytes that complete at `count`, and says whether they end a step. The engine then
+    /// polls before it posts more, since a neighbour's transport copies as it is posted to.
+    #[inline]
+    pub fn note_posted(&mut self, len: usize, count: u64) -> bool {
+        self.posted += len;
+        let ends_step = self.posted >= crate::thresholds::PACE;
+        if ends_step {
+            *self = Self { steps: [self.steps[1], count], posted: 0 };
+        }
+        ends_step
+    }
+}
+
+impl Lanes {
+    pub fn new(
+        transports: Vec<Box<dyn Transport>>,
+        guests: Guests,
+        routes: impl Iterator<Item = Option<TransportKind>>,
+    ) -> Self {
+        let index = |kind| transports.iter().position(|transport| Some(transport.kind()) == kind);
+        let routes: Vec<_> = routes.map(index).collect();
+        let carrier =
+            |transport| Carrier { transport, counts: vec![Counts::default(); routes.len()] };
+        Self {
+            carriers: transports.into_iter().map(carrier).collect(),
+            guests,
+            limits: vec![0; routes.len()],
+            routes,
+            broken: Vec::new(),
+            own_messages: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn transports(&mut self) -> impl Iterator<Item = &mut dyn Transport> {
+        self.carriers.iter_mut().map(|carrier| &mut *carrier.transport as &mut dyn Transport)
+    }
+
+    pub fn transport(&mut self, kind: TransportKind) -> Option<&mut dyn Transport> {
+        self.transports().find(|transport| transport.kind() == kind)
+    }
+
+    pub fn lane(&mut self, kind: TransportKind, peer: Peer) -> Option<Lane> {
+        let carrier = self.carriers.iter().position(|it| it.transport.kind() == kind)?;
+        let transport = &mut self.carriers[carrier].transport;
+        let (capabilities, smallest_transfer) =
+            (transport.capabilities(peer), transport.smallest_transfer());
+        Some(Lane { carrier, peer, capabilities, smallest_transfer })
+    }
+
+    /// The transport that carries the messages to `peer`.
+    pub fn routed(&mut self, peer: Peer) -> Option<&mut dyn Transport> {
+        let carrier = self.carriers.get_mut((*self.routes.get(peer.index())?)?)?;
+        Some(&mut *carrier.transport)
+    }
+
+    /// How many bytes of runs and data fit in a message to `peer`.
+    #[inline]
+    pub fn payload_limit(&mut self, peer: Peer) -> usize {
+        if self.limits[peer.index()] == 0 {
+            let limit = self.routed(peer).map(|it| it.capabilities(peer).message_limit);
+            self.limits[peer.index()] = limit.map_or(MAX_MESSAGE, |limit| limit.min(MAX_MESSAGE));
+        }
+        self.limits[peer.index()] - MAX_HEADER
+    }
+
+    /// Sends `message` and `extra` more bytes of data, which `fill` writes, if there is room.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        peers: &mut PeerTable,
+        peer: Peer,
+        message: &Message<'_>,
+        extra: usize,
+        mut fill: impl FnMut(&mut [u8]),
+    ) -> Result<bool> {
+        let (len, fill) =
+            (message.len() + extra, &mut |out: &mut [u8]| fill(message.write_to(out)));
+        peers.check_serves(peer)?;
+        peers.meet(peer);
+        let Some(carrier) = self.routes[peer.index()] else {
+            let has_room = peers.outbox.bytes_for(peer) < MAX_TO_SELF;
+            if has_room {
+                fill(peers.outbox.make_room(peer, len));
+            }
+            return Ok(has_room);
+        };
+        Ok(self.carriers[carrier].transport.send(peer, len, fill) != Post::Full)
+    }
+
+    /// Posts to a peer that is not gone. Unless the lane is full, gives the count to wait for with
+    /// [`has_completed`](Self::has_completed).
+    #[inline]
+    pub fn post(
+        &mut self,
+        lane: Lane,
+        post: impl FnOnce(&mut dyn Transport) -> Post,
+    ) -> Option<u64> {
+        let carrier = &mut self.carriers[lane.carrier];
+        match post(&mut *carrier.transport) {
+            Post::Done => Some(0),
+            Post::Queued => {
+                let counts = &mut carrier.counts[lane.peer.index()];
+                counts.queued += 1;
+                Some(counts.queued)
+            }
+            Post::Full => None,
+        }
+    }
+
+    #[inline]
+    pub fn has_completed(&self, lane: Lane, count: u64) -> bool {
+        let carrier = self.carriers.get(lane.carrier);
+        count == 0 || carrier.is_some_and(|it| it.counts[lane.peer.index()].completed >= count)
+    }
+
+    /// Starts what the transports have held back to be batched.
+    #[inline]
+    pub fn push(&mut self) {
+        self.transports().for_each(Transport::push);
+        self.guests.push();
+    }
+
+    /// Delivers what has arrived, and says whether there was anything.
+    #[inline]
+    pub fn poll(&mut self, inbox: &mut impl Inbox) -> bool {
+        let (mut worked, broken) = (false, &mut self.broken);
+        for Carrier { transport, counts } in &mut self.carriers {
+            worked |= transport.poll(&mut Delivery { inbox, counts, broken });
+        }
+        worked | self.guests.poll(&mut Delivery { inbox, counts: &mut [], broken })
+    }
+
+    /// Arms every transport, and says whether all are quiet.
+    pub fn arm(&mut self) -> bool {
+        let is_quiet = self.guests.arm();
+        self.transports().fold(is_quiet, |is_quiet, transport| transport.arm() && is_quiet)
+    }
+
+    pub fn disarm(&mut self) {
+        self.transports().for_each(Transport::disarm);
+        self.guests.disarm();
+    }
+
+    /// See [`Transport::host_answers`].
+    pub fn host_answers(&mut self, peer: Peer) -> bool {
+        match self.guests.is_guest(peer) {
+            true => self.guests.host_answers(peer),
+            false => self.routed(peer).is_some_and(|transport| transport.host_answers(peer)),
+        }
+    }
+
+    pub fn close(&mut self, peer: Peer) {
+        match self.guests.is_guest(peer) {
+            true => self.guests.close(peer),
+            false => self.transports().for_each(|transport| transport.close(peer)),
+        }
+    }
+
+    /// Drops the transports. Every peer must be gone by then.
+    pub fn shut_down(&mut self) {
+        self.carriers.clear();
+        self.guests.close_all();
+    }
+
+    /// Sends what has room of the outbox, and says whether any of it went to this rank itself.
+    pub fn empty_outbox(&mut self, inbox: &mut impl Inbox) -> bool {
+        inbox.peers().outbox.drain(|peer, bytes| {
+            let too_long = || (peer, "it asked for more than a message can hold".into());
+            match self.routes.get(peer.index()).copied().flatten() {
+                None if self.guests.is_guest(peer) => {
+                    self.guests.send(peer, bytes).unwrap_or_else(|| {
+                        self.broken.push(too_long());
+                        true
+                    })
+                }
+                None => {
+                    self.own_messages.extend(bytes.len().to_ne_bytes());
+                    self.own_messages.extend(bytes);
+                    true
+                }
+                Some(_) if bytes.len() > self.payload_limit(peer) + MAX_HEADER => {
+                    self.broken.push(too_long());
+                    true
+                }
+                Some(carrier) => {
+                    let fill = &mut |out: &mut [u8]| out.copy_from_slice(bytes);
+                    self.carriers[carrier].transport.send(peer, bytes.len(), fill) != Post::Full
+                }
+            }
+        });
+        let (me, mut rest) = (inbox.peers().me, &self.own_messages[..]);
+        while let Some((len, tail)) = rest.split_first_chunk() {
+            let (bytes, tail) = tail.split_at(usize::from_ne_bytes(*len));
+            Delivery { inbox, counts: &mut [], broken: &mut self.broken }.message(me, bytes);
+            rest = tail;
+        }
+        let delivered = !self.own_messages.is_empty();
+        self.own_messages.clear();
+        delivered
+    }
+}
+
+struct Delivery<'a, I> {
+    inbox: &'a mut I,
+    counts: &'a mut [Counts],
+    broken: &'a mut Vec<(Peer, String)>,
+}
+
+impl<I: Inbox> Events for Delivery<'_, I> {
+    fn message(&mut self, from: Peer, bytes: &[u8]) {
+        if self.broken.iter().all(|(peer, _)| *peer != from)
+            && let Err(violation) = self.inbox.receive(from, bytes)
+        {
+            self.lost(from, violation.0);
+        }
+    }
+
+    fn heard(&mut self, from: Peer) {
+        if !self.inbox.peers().is_gone(from) {
+            self.inbox.peers().hear(from);
+        }
+    }
+
+    fn completed(&mut self, peer: Peer, count: usize) {
+        self.counts[peer.index()].completed += count as u64;
+    }
+
+    fn lost(&mut self, peer: Peer, cause: &str) {
+        self.broken.push((peer, cause.to_owned()));
+    }
+}

@@ -1,0 +1,183 @@
+//! Tagged messages, and matching them with receives.
+//!
+//! A short message is sent eagerly, and is held if it comes before its receive. A longer one goes by
+//! rendezvous. Once a receive has matched it, the receiver reads the sender's buffer by itself, or
+//! asks for the data in messages if a buffer has gaps or the lane cannot read.
+
+mod credit;
+mod receiving;
+mod sending;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+pub use sending::{Address, Outgoing, SendMode};
+
+use self::credit::Receipts;
+use self::receiving::{Incoming, Posted, Pull};
+use self::sending::Rendezvous;
+use crate::completions::{Awaits, Completions, RequestId};
+use crate::lanes::Pace;
+use crate::origin::Outlets;
+use crate::peers::PeerTable;
+use crate::transport::RegionId;
+use crate::wire::Message;
+use crate::{Context, Error, Peer};
+
+/// Which messages a receive takes. `None` is a wildcard.
+#[derive(Clone, Copy, Debug)]
+pub struct Pattern {
+    pub context: Context,
+    pub source: Option<Peer>,
+    pub tag: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Envelope {
+    pub context: Context,
+    pub source: Peer,
+    pub tag: i32,
+    /// The length as sent, which may exceed the receive's buffer.
+    pub len: usize,
+}
+
+/// What comes with an envelope.
+pub struct Content<Bytes> {
+    /// The number of the rendezvous, if it is one.
+    pub send: Option<u64>,
+    /// The data, or for a rendezvous the key to it.
+    pub bytes: Bytes,
+}
+
+#[derive(Default)]
+pub struct Mailbox {
+    posted: VecDeque<Posted>,
+    unexpected: VecDeque<(Envelope, Content<Vec<u8>>)>,
+    /// The receives that have asked for their data, by sender and rendezvous.
+    receiving: FxHashMap<(Peer, u64), Incoming>,
+    /// The sends that no receive has cleared yet, by rendezvous.
+    announced: FxHashMap<u64, Rendezvous>,
+    last_send: u64,
+    /// By peer, as far as any has been used.
+    queues: Vec<Queues>,
+    /// The peers whose queues are not empty.
+    busy: Vec<Peer>,
+    pub receipts: Receipts,
+}
+
+/// What waits for one peer's lane.
+#[derive(Default)]
+struct Queues {
+    used_credit: usize,
+    unsent: VecDeque<(RequestId, Outgoing)>,
+    cleared: VecDeque<Rendezvous>,
+    /// Buffers that the peer has finished reading. A transport cannot be called while it delivers.
+    retired: Vec<RegionId>,
+    unread: VecDeque<Pull>,
+    reading: VecDeque<Pull>,
+    pace: Pace,
+    is_busy: bool,
+}
+
+impl Pattern {
+    #[inline]
+    fn matches(&self, envelope: &Envelope) -> bool {
+        self.context == envelope.context
+            && self.source.is_none_or(|source| source == envelope.source)
+            && self.tag.is_none_or(|tag| tag == envelope.tag)
+    }
+}
+
+impl Mailbox {
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// A peer that has yet to hear something from this rank, if there is one.
+    pub fn first_busy(&self) -> Option<Peer> {
+        self.busy.first().copied()
+    }
+
+    /// Sends and reads what has been waiting, as far as it can, and says whether there was any.
+    pub fn advance(&mut self, outlets: &mut Outlets<'_>) -> bool {
+        let mut has_moved = false;
+        let mut busy = std::mem::take(&mut self.busy);
+        busy.retain(|&peer| {
+            has_moved |= self.advance_sends(peer, outlets) | self.advance_pulls(peer, outlets);
+            let queues = &mut self.queues[peer.index()];
+            queues.is_busy = !(queues.unsent.is_empty()
+                && queues.cleared.is_empty()
+                && queues.unread.is_empty()
+                && queues.reading.is_empty());
+            queues.is_busy
+        });
+        self.busy = busy;
+        has_moved
+    }
+
+    /// Takes back a message or a receive that has not been matched, which then fails with `why`.
+    /// One that its receiver knows of ends only when that has answered, and may have been matched.
+    pub fn withdraw(
+        &mut self,
+        id: RequestId,
+        why: Error,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        match completions.awaits(id) {
+            Some(Awaits::Sender(_)) => drop(take(&mut self.posted, |posted| posted.id == id)),
+            Some(Awaits::Turn(peer)) => {
+                let unsent = &mut self.queues[peer.index()].unsent;
+                if let Some((_, mut outgoing)) = take(unsent, |(queued, _)| *queued == id) {
+                    self.retire(&mut outgoing, completions);
+                }
+            }
+            Some(Awaits::Receive { peer, send }) => {
+                peers.tell(peer, Message::Recall { send });
+                return completions.proceed(id, Awaits::Engine(peer));
+            }
+            _ => return,
+        }
+        completions.fail(id, why);
+        completions.end(id, None);
+    }
+
+    /// Forgets every transfer with `peer`, which is gone. What it had sent whole is still there.
+    pub fn forget(&mut self, peer: Peer, completions: &mut Completions) {
+        self.posted.retain(|posted| posted.pattern.source != Some(peer));
+        self.receiving.retain(|(source, _), _| *source != peer);
+        let announced = self.announced.extract_if(|_, it| it.outgoing.address.to == peer);
+        let mut sends = Vec::from_iter(announced.map(|(_, rendezvous)| rendezvous.outgoing));
+        if let Some(queues) = self.queues.get_mut(peer.index()) {
+            sends.extend(queues.unsent.drain(..).map(|(_, outgoing)| outgoing));
+            queues.cleared.clear();
+            queues.unread.clear();
+            queues.reading.clear();
+        }
+        sends.iter_mut().for_each(|outgoing| self.retire(outgoing, completions));
+    }
+
+    #[inline]
+    fn queues(&mut self, peer: Peer) -> &mut Queues {
+        if self.queues.len() <= peer.index() {
+            self.queues.resize_with(peer.index() + 1, Queues::default);
+        }
+        &mut self.queues[peer.index()]
+    }
+
+    /// For a caller that adds to them.
+    fn activate(&mut self, peer: Peer) -> &mut Queues {
+        if !std::mem::replace(&mut self.queues(peer).is_busy, true) {
+            self.busy.push(peer);
+        }
+        self.queues(peer)
+    }
+}
+
+/// Looks from both ends, since programs cancel many requests in their order or in the reverse.
+fn take<T>(queue: &mut VecDeque<T>, is_it: impl Fn(&T) -> bool) -> Option<T> {
+    let mut inward = (0..queue.len()).flat_map(|step| [step, queue.len() - 1 - step]);
+    let index = inward.find(|&index| is_it(&queue[index]))?;
+    queue.remove(index)
+}

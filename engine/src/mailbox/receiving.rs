@@ -1,0 +1,220 @@
+//! The receiver's side of tagged messages.
+
+use super::{Content, Envelope, Mailbox, Pattern, credit};
+use crate::Peer;
+use crate::completions::{Arrival, Awaits, Completions, RequestId};
+use crate::datatype::Stream;
+use crate::origin::Outlets;
+use crate::peers::PeerTable;
+use crate::thresholds::PACE;
+use crate::transport::{Remote, RemoteKey, Span};
+use crate::wire::{Message, Violation};
+
+/// A receive that no message has matched.
+pub(super) struct Posted {
+    pub pattern: Pattern,
+    pub id: RequestId,
+    into: Stream,
+}
+
+/// A receive that has matched a rendezvous.
+pub(super) struct Incoming {
+    id: RequestId,
+    send: u64,
+    into: Stream,
+    arrival: Arrival,
+}
+
+/// One that reads the data by itself.
+pub(super) struct Pull {
+    incoming: Incoming,
+    key: RemoteKey,
+    /// The lane's count after its last read.
+    last_read: u64,
+}
+
+impl Mailbox {
+    /// Starts a receive. It fills `into` whether or not anybody waits for it.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        pattern: Pattern,
+        into: Stream,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) -> RequestId {
+        let posted =
+            Posted { pattern, id: completions.begin(Awaits::Sender(pattern.source)), into };
+        let id = posted.id;
+        let index = self.unexpected.iter().position(|(envelope, _)| pattern.matches(envelope));
+        match index.and_then(|index| self.unexpected.remove(index)) {
+            Some((envelope, Content { send, bytes })) => {
+                self.receipts.note_taken(envelope.source, credit::cost(bytes.len()), peers);
+                self.pair(posted, envelope, Content { send, bytes: &bytes }, peers, completions);
+            }
+            None => self.posted.push_back(posted),
+        }
+        id
+    }
+
+    pub fn probe(&self, pattern: Pattern) -> Option<Envelope> {
+        let mut envelopes = self.unexpected.iter().map(|(envelope, _)| *envelope);
+        envelopes.find(|envelope| pattern.matches(envelope))
+    }
+
+    #[inline]
+    pub fn on_message(
+        &mut self,
+        envelope: Envelope,
+        content: Content<&[u8]>,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        let index = self.posted.iter().position(|posted| posted.pattern.matches(&envelope));
+        let cost = credit::cost(content.bytes.len());
+        let is_held = index.is_none() && !completions.is_any_hungry();
+        self.receipts.note_arrived(envelope.source, cost, is_held, peers);
+        match index.and_then(|index| self.posted.remove(index)) {
+            Some(posted) => self.pair(posted, envelope, content, peers, completions),
+            None => {
+                let Content { send, bytes } = content;
+                self.unexpected.push_back((envelope, Content { send, bytes: bytes.to_vec() }));
+            }
+        }
+    }
+
+    pub fn on_data(
+        &mut self,
+        from: Peer,
+        send: u64,
+        data: &[u8],
+        completions: &mut Completions,
+    ) -> Result<(), Violation> {
+        let incoming = self.receiving.get_mut(&(from, send));
+        let incoming = incoming.filter(|incoming| data.len() <= incoming.into.left());
+        let incoming = incoming.ok_or(Violation("it sent data that was not asked for"))?;
+        incoming.into.write(data);
+        if incoming.into.left() == 0 {
+            completions.end(incoming.id, Some(incoming.arrival));
+            self.receiving.remove(&(from, send));
+        }
+        Ok(())
+    }
+
+    pub fn on_recall(&mut self, from: Peer, send: u64, peers: &mut PeerTable) {
+        let is_it = |(it, content): &(Envelope, Content<_>)| {
+            it.source == from && content.send == Some(send)
+        };
+        let index = self.unexpected.iter().position(is_it);
+        if let Some((_, content)) = index.and_then(|index| self.unexpected.remove(index)) {
+            self.receipts.note_taken(from, credit::cost(content.bytes.len()), peers);
+            peers.tell(from, Message::Recalled { send });
+        }
+    }
+
+    #[inline(always)]
+    fn pair(
+        &mut self,
+        Posted { id, mut into, .. }: Posted,
+        Envelope { source, tag, len, .. }: Envelope,
+        Content { send, bytes }: Content<&[u8]>,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        into.truncate(len);
+        let arrival = Arrival { source, tag, len, received: into.left() };
+        match send {
+            Some(send) => {
+                self.meet(Incoming { id, send, into, arrival }, bytes, peers, completions)
+            }
+            None => {
+                into.write(&bytes[..arrival.received]);
+                completions.end(id, Some(arrival));
+            }
+        }
+    }
+
+    /// Carries on a rendezvous that a receive has matched.
+    fn meet(
+        &mut self,
+        incoming: Incoming,
+        key: &[u8],
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        let (id, source) = (incoming.id, incoming.arrival.source);
+        completions.proceed(id, Awaits::Engine(source));
+        if peers.is_gone(source) {
+            return;
+        }
+        if key.is_empty() || incoming.into.as_block().is_none() {
+            return self.clear_to_send(incoming, peers, completions);
+        }
+        let pull = Pull { incoming, key: RemoteKey(key.to_vec()), last_read: 0 };
+        self.activate(source).unread.push_back(pull);
+    }
+
+    /// Asks for what is missing of the data, which may be nothing.
+    fn clear_to_send(
+        &mut self,
+        incoming: Incoming,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        let (source, send, len) = (incoming.arrival.source, incoming.send, incoming.into.left());
+        peers.tell(source, Message::ClearToSend { send, len });
+        if len > 0 {
+            self.receiving.insert((source, send), incoming);
+        } else {
+            completions.end(incoming.id, Some(incoming.arrival));
+        }
+    }
+
+    /// Posts reads from `peer`, ends those that are complete, and says whether there were any.
+    pub(super) fn advance_pulls(&mut self, peer: Peer, outlets: &mut Outlets<'_>) -> bool {
+        let Outlets { lanes, peers, completions } = outlets;
+        let queues = &mut self.queues[peer.index()];
+        if queues.unread.is_empty() && queues.reading.is_empty() {
+            return false;
+        }
+        let kind = lanes.routed(peer).map(|transport| transport.kind());
+        let lane = kind.and_then(|kind| lanes.lane(kind, peer));
+        let Some(lane) = lane.filter(|lane| lane.capabilities.read_write) else {
+            for Pull { incoming, .. } in std::mem::take(&mut queues.unread) {
+                self.clear_to_send(incoming, peers, completions);
+            }
+            return true;
+        };
+        let (mut has_moved, mut ends_step) = (false, false);
+        while let Some(Pull { incoming, key, last_read }) = queues.unread.front_mut() {
+            let Some(rest) = incoming.into.as_block().filter(|rest| rest.len > 0) else {
+                queues.reading.extend(queues.unread.pop_front());
+                continue;
+            };
+            if ends_step || !queues.pace.has_room(lanes, lane) {
+                break;
+            }
+            let piece = Span { len: rest.len.min(PACE), ..rest };
+            let from = Remote { key, offset: (incoming.arrival.received - rest.len) as u64 };
+            // SAFETY: the receive ends only once the read is complete, or the lane is closed.
+            let posted = lanes.post(lane, |transport| unsafe { transport.read(peer, piece, from) });
+            let Some(count) = posted else { break };
+            incoming.into.take_block(piece.len);
+            *last_read = count.max(*last_read);
+            (has_moved, ends_step) = (true, queues.pace.note_posted(piece.len, *last_read));
+        }
+        while let Some(pull) = self.queues[peer.index()]
+            .reading
+            .pop_front_if(|pull| lanes.has_completed(lane, pull.last_read))
+        {
+            if !lanes.routed(peer).is_some_and(|transport| transport.is_still_linked(peer)) {
+                // The receive fails with the peer.
+                lanes.broken.push((peer, "it has closed its link to this rank".into()));
+                break;
+            }
+            self.clear_to_send(pull.incoming, peers, completions);
+            has_moved = true;
+        }
+        has_moved
+    }
+}

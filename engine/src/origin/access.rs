@@ -1,0 +1,338 @@
+//! Put, get and accumulate: as writes and reads of the transport where that pays, or as commands.
+
+use super::Operation;
+use super::ledger::Author;
+use super::port::{Direction, Port, Posted, Region};
+use crate::Result;
+use crate::control::Counter;
+use crate::datatype::{Buffer, Datatype, OwnedCursor, Run, RunList, Stream};
+use crate::reduce::{Op, Reduction};
+use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_IN_PLACE};
+use crate::transport::Span;
+use crate::wire::{Command, Runs};
+
+/// Bytes of a target's memory: `count` copies of `datatype`, counted from `offset`.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub offset: isize,
+    pub count: usize,
+    pub datatype: &'a Datatype,
+}
+
+/// An access that has been checked.
+pub struct Access {
+    kind: Kind,
+    way: Way,
+    target: Blocks,
+    /// The data of a put, or the operand.
+    source: Stream,
+    /// Where fetched data goes.
+    sink: Stream,
+    /// How many of the target's bytes have yet to be posted.
+    left: usize,
+    /// What the target adds 1 to once it has the data.
+    pub notifies: Option<Counter>,
+    /// Whether its request ends only once the target has applied it.
+    pub is_confirmed: bool,
+    /// Whether the target serves a message at the end of the epoch in any case.
+    pub is_active: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Put,
+    Get,
+    Accumulate(Reduction),
+}
+
+enum Way {
+    /// This is a lower estimate of the mean length of the blocks on either side.
+    Undecided {
+        mean_block: usize,
+    },
+    /// This is a block that found no room, and its offset at the target.
+    Transfers {
+        refused: Option<(Span, isize)>,
+    },
+    Commands {
+        is_in_place: bool,
+    },
+}
+
+/// The target's side, at the point that it has reached.
+enum Blocks {
+    One(isize),
+    Many(Box<Walk>),
+}
+
+struct Walk {
+    cursor: OwnedCursor,
+    /// What has been taken from the cursor and not yet posted, and its size.
+    batch: RunList,
+    size: usize,
+}
+
+impl Access {
+    /// Copies all of `origin`.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may read `origin` until the access is locally complete. It fits in `to`.
+    #[inline(always)]
+    pub unsafe fn put(origin: Buffer<'_>, to: Place<'_>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let source = unsafe { Stream::new(origin) }?;
+        Ok(Self::new(Kind::Put, source.left(), (origin, to), source, Stream::empty()))
+    }
+
+    /// Copies all of `from`.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may write `origin` until the access is locally complete. `from` fits in it.
+    #[inline(always)]
+    pub unsafe fn get(origin: Buffer<'_>, from: Place<'_>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (size, sink) = (from.datatype.size_of(from.count)?, unsafe { Stream::new(origin) }?);
+        Ok(Self::new(Kind::Get, size, (origin, from), Stream::empty(), sink))
+    }
+
+    /// Combines all of `operand` into `to`. With a `result`, it fetches all that `to` held.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may read `operand` until the access has been posted, and write `result` until it
+    /// is locally complete. The operand fits in `to`, and that in the result.
+    #[inline(always)]
+    pub unsafe fn accumulate(
+        reduction: Reduction,
+        operand: Buffer<'_>,
+        result: Option<Buffer<'_>>,
+        to: Place<'_>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (source, sink) =
+            unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
+        let size = if sink.is_some() { to.datatype.size_of(to.count)? } else { source.left() };
+        let (kind, sink) = (Kind::Accumulate(reduction), sink.unwrap_or(Stream::empty()));
+        Ok(Self::new(kind, size, (operand, to), source, sink))
+    }
+
+    #[inline(always)]
+    fn new(
+        kind: Kind,
+        left: usize,
+        (local, Place { offset, count, datatype }): (Buffer<'_>, Place<'_>),
+        source: Stream,
+        sink: Stream,
+    ) -> Self {
+        let target = datatype.block_start(count).map(|first| Blocks::One(offset + first));
+        let mean_block = match (&target, local.block()) {
+            (Some(_), Some(_)) => left,
+            _ => datatype.mean_block(count).min(local.datatype.mean_block(local.count)),
+        };
+        let many = || {
+            let cursor = OwnedCursor::new(datatype, count, offset);
+            Blocks::Many(Box::new(Walk { cursor, batch: RunList::new(), size: 0 }))
+        };
+        Self {
+            kind,
+            way: Way::Undecided { mean_block },
+            target: target.unwrap_or_else(many),
+            source,
+            sink,
+            left,
+            notifies: None,
+            is_confirmed: false,
+            is_active: false,
+        }
+    }
+
+    #[inline(always)]
+    fn choose_way(&self, port: &Port<'_>, mean_block: usize) -> Way {
+        let (size, Some(region)) = (self.left, &port.path.region) else {
+            return Way::Commands { is_in_place: false };
+        };
+        if let Kind::Accumulate(_) = self.kind {
+            let is_block =
+                matches!(self.target, Blocks::One(_)) && self.source.as_block().is_some();
+            let is_in_place = is_block && self.source.left() >= SMALLEST_IN_PLACE;
+            return Way::Commands { is_in_place };
+        }
+        let pays = mean_block.min(size) >= region.lane.smallest_transfer
+            && mean_block >= size.min(SMALLEST_BLOCK);
+        let can_ride = size <= LARGEST_RIDER
+            && (self.kind == Kind::Put && self.is_active || port.ledger.awaits_lock());
+        match pays && !can_ride {
+            true => Way::Transfers { refused: None },
+            false => Way::Commands { is_in_place: false },
+        }
+    }
+
+    #[inline(always)]
+    fn post_transfers(
+        &mut self,
+        port: &mut Port<'_>,
+        region: &Region,
+        mut refused: Option<(Span, isize)>,
+    ) -> Result<bool> {
+        let (direction, stream) = match self.kind {
+            Kind::Put => (Direction::Write, &mut self.source),
+            _ => (Direction::Read, &mut self.sink),
+        };
+        while self.left > 0 {
+            let (local, offset) = refused.take().unwrap_or_else(|| {
+                let local = stream.take_block(self.left.min(PACE).min(self.target.block_len()));
+                (local, self.target.take_block(local.len))
+            });
+            // SAFETY: the promise made for the stream.
+            let posted = unsafe { port.transfer(region, direction, local, offset) }?;
+            match posted {
+                Posted::No => refused = Some((local, offset)),
+                Posted::Yes | Posted::LastForNow => self.left -= local.len,
+            }
+            if !matches!(posted, Posted::Yes) {
+                break;
+            }
+        }
+        self.way = Way::Transfers { refused };
+        Ok(self.left == 0)
+    }
+
+    /// Sends the next command, and says whether there was room.
+    #[inline(always)]
+    fn send_command(&mut self, port: &mut Port<'_>, is_in_place: bool) -> Result<bool> {
+        let author = if self.sink.left() > 0 { port.author } else { self.writer(port) };
+        // The target's bytes beyond the operand are only fetched.
+        let (kind, most) = match self.kind {
+            Kind::Accumulate(reduction) if self.source.left() == 0 => {
+                (Kind::Accumulate(Reduction::new(Op::NoOp, reduction.scalar())?), self.left)
+            }
+            Kind::Accumulate(_) => (self.kind, self.source.left()),
+            Kind::Put | Kind::Get => (self.kind, self.left),
+        };
+        let unit = if let Kind::Accumulate(it) = kind { it.scalar().size() } else { 1 };
+        let limit = port.lanes.payload_limit(port.path.peer);
+        let (fetch, data, only) = (self.sink.left() > 0, &[][..], &mut [Run::default()]);
+        let (command, size) = match &mut self.target {
+            &mut Blocks::One(offset) => {
+                let room = limit - Runs::ENCODED_RUN;
+                let size = if most <= room { most } else { room - room % unit };
+                let command = match kind {
+                    Kind::Put => Command::PutBlock { offset, data },
+                    Kind::Get => Command::GetBlock { offset, len: size as u16 },
+                    Kind::Accumulate(reduction) if self.source.left() > 0 => {
+                        Command::AccumulateBlock { reduction, fetch, offset, data }
+                    }
+                    Kind::Accumulate(reduction) => {
+                        *only = [Run::block(offset, size)];
+                        Command::Accumulate { reduction, fetch, runs: Runs::Listed(only), data }
+                    }
+                };
+                (command, size)
+            }
+            Blocks::Many(walk) => {
+                let Walk { cursor, batch, size } = &mut **walk;
+                if *size == 0 {
+                    *size = cursor.batch(batch, unit, most, limit, Runs::ENCODED_RUN);
+                }
+                let runs = Runs::Listed(batch);
+                let command = match kind {
+                    Kind::Put => Command::Put { runs, data },
+                    Kind::Get => Command::Get { runs },
+                    Kind::Accumulate(reduction) => {
+                        Command::Accumulate { reduction, fetch, runs, data }
+                    }
+                };
+                (command, *size)
+            }
+        };
+        let (sent, fetched) = (size.min(self.source.left()), size.min(self.sink.left()));
+        let (source, sink) = ((&mut self.source, sent), (&mut self.sink, fetched));
+        let is_sent = match port.path.region.as_ref().filter(|_| is_in_place && sent > 0) {
+            Some(region) => port.command_in_place(region.lane, command, author, source, sink)?,
+            None => port.command(command, author, source, sink)?,
+        };
+        if is_sent {
+            self.left -= size;
+            match &mut self.target {
+                Blocks::One(offset) => *offset += size as isize,
+                Blocks::Many(walk) => walk.size = 0,
+            }
+        }
+        Ok(is_sent)
+    }
+
+    /// Who is told of the refusal of a command that has no answer. Telling authors apart costs
+    /// answers, which is worth it only where one access can fail alone.
+    #[inline(always)]
+    fn writer(&self, port: &Port<'_>) -> Author {
+        if self.is_confirmed || port.path.is_dynamic { port.author } else { Author::Epoch }
+    }
+}
+
+impl Operation for Access {
+    #[inline(always)]
+    fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
+        if let Way::Undecided { mean_block } = self.way {
+            self.way = self.choose_way(port, mean_block);
+        }
+        let path = port.path;
+        match (&self.way, &path.region) {
+            (&Way::Transfers { refused }, Some(region)) => {
+                if !self.post_transfers(port, region, refused)? {
+                    return Ok(false);
+                }
+            }
+            (way, _) => {
+                let is_in_place = matches!(way, Way::Commands { is_in_place: true });
+                while self.left > 0 {
+                    if !self.send_command(port, is_in_place)? {
+                        return Ok(false);
+                    }
+                }
+                // An operand is free once its accumulate has left the queue.
+                if is_in_place && !port.has_completed(port.ledger.last_transfer) {
+                    return Ok(false);
+                }
+            }
+        }
+        let writer = self.writer(port);
+        if let Some(counter) = self.notifies {
+            if !notify(port, counter, writer)? {
+                return Ok(false);
+            }
+            self.notifies = None;
+        }
+        if matches!(writer, Author::Request(_)) { confirm(port) } else { Ok(true) }
+    }
+}
+
+#[inline(never)]
+fn notify(port: &mut Port<'_>, counter: Counter, author: Author) -> Result<bool> {
+    port.ask(Command::Notify { counter }, author)
+}
+
+#[inline(never)]
+fn confirm(port: &mut Port<'_>) -> Result<bool> {
+    port.flush(port.author)
+}
+
+impl Blocks {
+    #[inline]
+    fn block_len(&mut self) -> usize {
+        match self {
+            Self::One(_) => usize::MAX,
+            Self::Many(walk) => walk.cursor.block_len().expect("the target has the bytes"),
+        }
+    }
+
+    /// Passes over `len` bytes of the current block, and gives their offset.
+    #[inline]
+    fn take_block(&mut self, len: usize) -> isize {
+        match self {
+            Self::One(offset) => std::mem::replace(offset, *offset + len as isize),
+            Self::Many(walk) => walk.cursor.next(len).expect("the target has the bytes").offset,
+        }
+    }
+}

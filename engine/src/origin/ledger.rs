@@ -1,0 +1,204 @@
+//! What an origin has posted to one target of one window, and not yet seen done.
+
+use std::collections::VecDeque;
+
+use crate::completions::{Completions, RequestId};
+use crate::datatype::Piece;
+use crate::lanes::Pace;
+use crate::thresholds::{MAX_AWAITED_ANSWERS, MAX_AWAITED_BYTES, MAX_DEFERRED};
+use crate::wire::{Command, Refusal, Violation};
+use crate::{Error, Peer, Result};
+
+/// Who is told if an operation fails after it was accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    /// Whoever next waits for the target, since the failure is that of the lock or of the window.
+    Epoch,
+    /// Whoever next flushes it.
+    AnyThread,
+    /// This thread when it flushes, or else whoever ends the epoch.
+    Thread(usize),
+    Request(RequestId),
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    awaited: VecDeque<Answer>,
+    awaited_bytes: usize,
+    answered: u64,
+    /// The author of the writing commands since the last command that is answered.
+    unanswered: Option<Author>,
+    pub(super) unflushed: Unflushed,
+    /// The lane's count of queued operations after this origin's last one, and its last read.
+    pub(super) last_transfer: u64,
+    pub(super) last_read: u64,
+    pub(super) pace: Pace,
+    pending_lock: Option<PendingLock>,
+    /// The first failure of each author that has no request.
+    failures: Vec<(Author, Error)>,
+    /// Why the lock was refused. Nothing but the unlock may follow.
+    pub barred: Option<Error>,
+}
+
+/// What may not have been applied yet, by what it takes to be sure.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unflushed {
+    #[default]
+    Nothing,
+    /// The transport's flush, which needs nothing of the target's CPU.
+    Writes,
+    /// An answer from the target, which covers earlier writes too.
+    Commands,
+}
+
+struct PendingLock {
+    /// The value of `answered` once it is granted.
+    answer: u64,
+    bytes_behind: usize,
+    is_unlocked: bool,
+}
+
+struct Answer {
+    into: Piece,
+    author: Author,
+    /// Refusals come in order with answers, so one that comes just before this is that author's.
+    follows: Option<Author>,
+}
+
+/// A point in an origin's work. It is reached when everything before it is locally complete.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    pub answers: u64,
+    pub transfers: u64,
+}
+
+impl Ledger {
+    #[inline]
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { answers: self.answered + self.awaited.len() as u64, transfers: self.last_transfer }
+    }
+
+    #[inline]
+    pub(crate) fn is_answered(&self, mark: Mark) -> bool {
+        self.answered >= mark.answers
+    }
+
+    #[inline]
+    pub fn awaits_lock(&self) -> bool {
+        self.pending_lock.is_some()
+    }
+
+    #[inline]
+    pub fn check_not_barred(&self) -> Result<()> {
+        self.barred.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
+    }
+
+    /// Takes the failures of the authors that `reports` accepts, and gives the first.
+    #[inline]
+    pub fn report(&mut self, reports: impl Fn(Author) -> bool) -> Result<()> {
+        if self.failures.is_empty() {
+            return Ok(());
+        }
+        let taken = self.failures.extract_if(.., |(author, _)| reports(*author));
+        taken.map(|(_, error)| Err(error)).fold(Ok(()), Result::and)
+    }
+
+    #[cold]
+    pub fn note_failure(&mut self, author: Author, error: Error, completions: &mut Completions) {
+        match author {
+            Author::Request(id) => completions.fail(id, error),
+            _ if self.failures.iter().any(|(earlier, _)| *earlier == author) => {}
+            _ => self.failures.push((author, error)),
+        }
+    }
+
+    /// Whether an answer must come between the last writing command and one by `author`.
+    #[inline(always)]
+    pub(super) fn changes_author(&self, author: Author) -> bool {
+        self.unanswered.is_some_and(|before| before != author)
+    }
+
+    /// Whether a command of `len` bytes may be sent now.
+    #[inline(always)]
+    pub(crate) fn has_room(&self, command: &Command<'_>, len: usize) -> bool {
+        // Another thread may lock again before this one's unlock has seen its grant.
+        let may_follow = |lock: &PendingLock| {
+            lock.bytes_behind + len <= MAX_DEFERRED && !matches!(command, Command::Lock { .. })
+        };
+        self.awaited.len() < MAX_AWAITED_ANSWERS
+            && self.awaited_bytes < MAX_AWAITED_BYTES
+            && self.pending_lock.as_ref().is_none_or(may_follow)
+    }
+
+    /// Notes a command of `len` bytes. Its answer, if it has one, goes `into` the piece.
+    #[inline(always)]
+    pub(crate) fn on_sent(
+        &mut self,
+        command: &Command<'_>,
+        len: usize,
+        author: Author,
+        into: Piece,
+    ) {
+        if let Some(lock) = &mut self.pending_lock {
+            lock.bytes_behind += len;
+            lock.is_unlocked |= matches!(command, Command::Unlock);
+        }
+        if command.expects_answer() {
+            self.awaited_bytes += into.size();
+            self.awaited.push_back(Answer { into, author, follows: self.unanswered.take() });
+            self.unflushed = Unflushed::Nothing;
+        } else if matches!(command, Command::Unlock) {
+            self.barred = None;
+        } else {
+            (self.unflushed, self.unanswered) = (Unflushed::Commands, Some(author));
+        }
+        if matches!(command, Command::Lock { .. }) {
+            let answer = self.mark().answers;
+            self.pending_lock = Some(PendingLock { answer, bytes_behind: 0, is_unlocked: false });
+        }
+    }
+
+    #[inline]
+    pub fn on_answer(&mut self, data: &[u8]) -> Result<(), Violation> {
+        if self.awaited.front().is_some_and(|answer| answer.into.size() != data.len()) {
+            return Err(Violation("it sent an answer of the wrong length"));
+        }
+        self.take_awaited().map(|answer| answer.into.fill(data))
+    }
+
+    pub fn on_refused(
+        &mut self,
+        target: Peer,
+        answers: bool,
+        refusal: Refusal,
+        completions: &mut Completions,
+    ) -> Result<(), Violation> {
+        let error = refusal.explain(target);
+        let is_in_epoch = self.pending_lock.as_ref().is_some_and(|lock| !lock.is_unlocked);
+        if is_in_epoch && matches!(refusal, Refusal::Locked { .. } | Refusal::Forsaken { .. }) {
+            self.barred = Some(error.clone());
+        }
+        let author = match answers {
+            true => Some(self.take_awaited()?.author),
+            false => self.awaited.front().map_or(self.unanswered, |next| next.follows),
+        };
+        self.note_failure(author.unwrap_or(Author::Epoch), error, completions);
+        Ok(())
+    }
+
+    /// A request is ending before an answer has come to vouch for its last commands.
+    pub(super) fn disown_unanswered(&mut self) {
+        if let Some(author @ Author::Request(_)) = &mut self.unanswered {
+            *author = Author::Epoch;
+        }
+    }
+
+    #[inline]
+    fn take_awaited(&mut self) -> Result<Answer, Violation> {
+        let answer = self.awaited.pop_front().ok_or(Violation("it sent an answer unasked"))?;
+        self.awaited_bytes -= answer.into.size();
+        self.answered += 1;
+        self.pending_lock.take_if(|lock| lock.answer == self.answered);
+        Ok(answer)
+    }
+}

@@ -1,0 +1,319 @@
+//! A rank as an origin. Each target of each window has a queue of operations, which are posted in
+//! order as there is room. So starting one never blocks, and a target that stalls delays no other.
+
+mod access;
+mod ledger;
+mod nic;
+mod port;
+mod steps;
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+pub use access::{Access, Place};
+pub use ledger::{Author, Ledger};
+pub use nic::{Change, NicUpdate};
+pub use port::{Path, Port, Region};
+use rustc_hash::FxHashMap;
+pub use steps::{AfterReads, Append, CompareSwap, Drain, Flush};
+
+use self::ledger::Mark;
+use crate::completions::{Awaits, Completions, RequestId};
+use crate::lanes::Lanes;
+use crate::peers::PeerTable;
+use crate::{Context, Error, Peer, Result};
+
+/// Work on a target, as a value.
+pub trait Operation: Send + 'static {
+    /// Posts as much as there is room for, and says whether that was all. It never blocks.
+    fn advance(&mut self, port: &mut Port<'_>) -> Result<bool>;
+}
+
+/// What operations are posted through, and where their results go.
+pub struct Outlets<'a> {
+    pub lanes: &'a mut Lanes,
+    pub peers: &'a mut PeerTable,
+    pub completions: &'a mut Completions,
+}
+
+#[derive(Default)]
+pub struct Origins {
+    all: FxHashMap<(Context, Peer), Origin>,
+    /// The targets of each window that have ever been used.
+    used: FxHashMap<Context, Vec<Peer>>,
+    /// Those that have something queued, or a request that has not ended.
+    busy: Vec<(Context, Peer)>,
+}
+
+/// One target of one window. Once the target is gone nothing here changes, so what was lost keeps
+/// later flushes from succeeding.
+pub struct Origin {
+    path: Path,
+    pub ledger: Ledger,
+    /// One that was cancelled is `None`.
+    queue: VecDeque<Option<Queued>>,
+    /// How many operations have left the queue.
+    dequeued: u64,
+    /// The requests whose operations are posted, and when each ends.
+    posted: VecDeque<(Mark, RequestId)>,
+    is_busy: bool,
+}
+
+struct Queued {
+    operation: Box<dyn Operation>,
+    author: Author,
+    has_begun: bool,
+}
+
+impl Origins {
+    /// Starts an operation that has no request. If it has to be queued, this gives its number.
+    #[inline(always)]
+    pub fn issue(
+        &mut self,
+        path: &Path,
+        author: Author,
+        operation: impl Operation,
+        outlets: &mut Outlets<'_>,
+    ) -> Result<Option<u64>> {
+        let origin = Self::entry(&mut self.all, &mut self.used, path);
+        let number = origin.start(author, operation, outlets)?;
+        if number.is_some() {
+            origin.note_busy(&mut self.busy);
+        }
+        Ok(number)
+    }
+
+    /// Starts an operation, and gives its request unless it has succeeded already.
+    #[inline(always)]
+    pub fn submit(
+        &mut self,
+        path: &Path,
+        operation: impl Operation,
+        outlets: &mut Outlets<'_>,
+    ) -> Option<RequestId> {
+        let origin = Self::entry(&mut self.all, &mut self.used, path);
+        let (window, peer, number) = (path.window, path.peer, origin.next_number());
+        let id = outlets.completions.begin(Awaits::Target { window, peer, number });
+        match origin.start(Author::Request(id), operation, outlets) {
+            Ok(Some(_)) => {}
+            Ok(None) if origin.has_reached(origin.ledger.mark(), outlets.lanes) => {
+                let _succeeded = outlets.completions.take(id);
+                return None;
+            }
+            Ok(None) => origin.note_posted(Author::Request(id), Ok(()), outlets.completions),
+            Err(error) => origin.note_posted(Author::Request(id), Err(error), outlets.completions),
+        }
+        if outlets.peers.is_gone(peer) {
+            origin.posted.clear();
+            outlets
+                .peers
+                .check_serves(peer)
+                .unwrap_or_else(|why| outlets.completions.fail(id, why));
+            outlets.completions.end(id, None);
+        } else {
+            origin.note_busy(&mut self.busy);
+        }
+        Some(id)
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// Posts what has room, ends the requests that are complete, and says whether there were any.
+    pub fn advance(&mut self, outlets: &mut Outlets<'_>) -> bool {
+        let mut has_moved = false;
+        self.busy.retain(|key| {
+            let Some(origin) = self.all.get_mut(key) else { return false };
+            let is_served = !outlets.peers.is_gone(key.1);
+            has_moved |= is_served && origin.advance(outlets);
+            origin.is_busy = is_served && !origin.is_idle();
+            origin.is_busy
+        });
+        has_moved
+    }
+
+    /// The state of a target that has ever been used.
+    #[inline(always)]
+    pub fn find(&mut self, window: Context, peer: Peer) -> Option<&mut Origin> {
+        self.all.get_mut(&(window, peer))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn ledger(&mut self, path: &Path) -> &mut Ledger {
+        &mut Self::entry(&mut self.all, &mut self.used, path).ledger
+    }
+
+    /// The targets of `window` that have ever been used.
+    pub fn used(&self, window: Context) -> &[Peer] {
+        self.used.get(&window).map_or(&[], Vec::as_slice)
+    }
+
+    /// The same for every window.
+    pub fn all_used(&self) -> impl Iterator<Item = Peer> {
+        self.used.values().flatten().copied()
+    }
+
+    /// Forgets a window, whose operations have all ended or were lost with their target.
+    pub fn close(&mut self, window: Context) {
+        for peer in self.used.remove(&window).unwrap_or_default() {
+            self.all.remove(&(window, peer));
+        }
+    }
+
+    #[inline(always)]
+    fn entry<'a>(
+        all: &'a mut FxHashMap<(Context, Peer), Origin>,
+        used: &mut FxHashMap<Context, Vec<Peer>>,
+        path: &Path,
+    ) -> &'a mut Origin {
+        match all.entry((path.window, path.peer)) {
+            Entry::Occupied(origin) => origin.into_mut(),
+            Entry::Vacant(place) => place.insert(Origin::new(path, used)),
+        }
+    }
+}
+
+impl Origin {
+    #[cold]
+    fn new(path: &Path, used: &mut FxHashMap<Context, Vec<Peer>>) -> Self {
+        used.entry(path.window).or_default().push(path.peer);
+        let (ledger, queue, posted) = Default::default();
+        Self { path: path.clone(), ledger, queue, dequeued: 0, posted, is_busy: false }
+    }
+
+    /// Whether nothing is queued, and no request is under way.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.posted.is_empty()
+    }
+
+    /// Whether the operation with this number has left the queue.
+    pub fn has_dequeued(&self, number: u64) -> bool {
+        number < self.dequeued
+    }
+
+    /// Ends a request whose operation has not begun, and otherwise does nothing.
+    pub fn cancel(
+        &mut self,
+        id: RequestId,
+        number: u64,
+        why: Error,
+        completions: &mut Completions,
+    ) {
+        let index = number.checked_sub(self.dequeued);
+        let queued = index.and_then(|index| self.queue.get_mut(index as usize));
+        let is_untouched = |it: &mut Queued| it.author == Author::Request(id) && !it.has_begun;
+        if queued.and_then(|queued| queued.take_if(is_untouched)).is_some() {
+            completions.fail(id, why);
+            completions.end(id, None);
+        }
+    }
+
+    /// Fails all that is queued.
+    pub fn abort(&mut self, why: &Error, completions: &mut Completions) {
+        while let Some(queued) = self.queue.pop_front() {
+            self.dequeued += 1;
+            if let Some(Queued { author, .. }) = queued {
+                self.note_posted(author, Err(why.clone()), completions);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn next_number(&self) -> u64 {
+        self.dequeued + self.queue.len() as u64
+    }
+
+    #[inline(always)]
+    fn start(
+        &mut self,
+        author: Author,
+        mut operation: impl Operation,
+        outlets: &mut Outlets<'_>,
+    ) -> Result<Option<u64>> {
+        let mut has_begun = false;
+        if self.queue.is_empty() {
+            let mut port = Self::port(&self.path, &mut self.ledger, author, outlets);
+            if operation.advance(&mut port)? {
+                return Ok(None);
+            }
+            has_begun = port.has_moved;
+        }
+        outlets.peers.check_serves(self.path.peer)?;
+        let number = self.next_number();
+        self.queue.push_back(Some(Queued { operation: Box::new(operation), author, has_begun }));
+        Ok(Some(number))
+    }
+
+    #[inline]
+    fn advance(&mut self, outlets: &mut Outlets<'_>) -> bool {
+        let mut has_moved = false;
+        while let Some(first) = self.queue.front_mut() {
+            if let Some(Queued { operation, author, has_begun }) = first {
+                let mut port = Self::port(&self.path, &mut self.ledger, *author, outlets);
+                let (author, outcome) = (*author, operation.advance(&mut port));
+                *has_begun |= port.has_moved;
+                has_moved |= port.has_moved;
+                if matches!(outcome, Ok(false)) {
+                    break;
+                }
+                self.note_posted(author, outcome.map(drop), outlets.completions);
+            }
+            self.queue.pop_front();
+            (self.dequeued, has_moved) = (self.dequeued + 1, true);
+        }
+        has_moved | self.end_completed(outlets.lanes, outlets.completions)
+    }
+
+    /// Ends the requests that are complete, and says whether there were any.
+    #[inline]
+    fn end_completed(&mut self, lanes: &Lanes, completions: &mut Completions) -> bool {
+        let before = self.posted.len();
+        while let Some(&(mark, id)) = self.posted.front()
+            && self.has_reached(mark, lanes)
+        {
+            self.posted.pop_front();
+            if let Some(unseen) = completions.end(id, None) {
+                self.ledger.note_failure(Author::AnyThread, unseen, completions);
+            }
+        }
+        self.posted.len() < before
+    }
+
+    /// Even one that has failed ends only when what it did post has finished with its buffers.
+    #[inline(always)]
+    fn note_posted(&mut self, author: Author, outcome: Result<()>, completions: &mut Completions) {
+        if let Err(error) = outcome {
+            self.ledger.disown_unanswered();
+            self.ledger.note_failure(author, error, completions);
+        }
+        if let Author::Request(id) = author {
+            self.posted.push_back((self.ledger.mark(), id));
+        }
+    }
+
+    #[inline(always)]
+    fn has_reached(&self, mark: Mark, lanes: &Lanes) -> bool {
+        let region = self.path.region.as_ref();
+        self.ledger.is_answered(mark)
+            && region.is_none_or(|region| lanes.has_completed(region.lane, mark.transfers))
+    }
+
+    #[inline(always)]
+    fn note_busy(&mut self, busy: &mut Vec<(Context, Peer)>) {
+        if !std::mem::replace(&mut self.is_busy, true) {
+            busy.push((self.path.window, self.path.peer));
+        }
+    }
+
+    #[inline(always)]
+    fn port<'a>(
+        path: &'a Path,
+        ledger: &'a mut Ledger,
+        author: Author,
+        outlets: &'a mut Outlets<'_>,
+    ) -> Port<'a> {
+        Port { path, ledger, lanes: outlets.lanes, peers: outlets.peers, author, has_moved: false }
+    }
+}

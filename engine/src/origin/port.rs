@@ -1,0 +1,215 @@
+//! What an operation can do to its target. Each call posts once, or says that there is no room.
+
+use std::sync::Arc;
+
+use super::ledger::{Author, Ledger, Unflushed};
+use crate::control::Revocation;
+use crate::datatype::{Piece, Stream};
+use crate::lanes::{Lane, Lanes};
+use crate::peers::PeerTable;
+use crate::transport::{Remote, RemoteKey, Span};
+use crate::wire::{Command, MAX_HEADER, Message, Refusal};
+use crate::{Context, Peer, Result};
+
+/// How this rank reaches one peer's part of one window.
+#[derive(Clone)]
+pub struct Path {
+    pub window: Context,
+    pub peer: Peer,
+    /// For the writes and reads of a transport.
+    pub region: Option<Arc<Region>>,
+    /// For atomics, where the NIC applies them.
+    pub nic: Option<Arc<Region>>,
+    /// Set if the peer is a neighbour whose program may take its memory back at any time.
+    pub revocation: Option<Revocation>,
+    /// Whether only the peer knows what may be reached, so that it may refuse any one access.
+    pub is_dynamic: bool,
+}
+
+/// A peer's registered memory.
+pub struct Region {
+    pub lane: Lane,
+    pub key: RemoteKey,
+}
+
+pub struct Port<'a> {
+    pub(super) path: &'a Path,
+    pub(super) ledger: &'a mut Ledger,
+    pub(super) lanes: &'a mut Lanes,
+    pub(super) peers: &'a mut PeerTable,
+    pub(super) author: Author,
+    /// Whether anything has been posted.
+    pub(super) has_moved: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Write,
+    Read,
+}
+
+/// What became of a write or a read.
+pub(super) enum Posted {
+    No,
+    Yes,
+    /// Yes, and no more is to follow before the engine has polled.
+    LastForNow,
+}
+
+impl Port<'_> {
+    /// Sends a command that has no data in either direction.
+    #[inline(always)]
+    pub(super) fn ask(&mut self, command: Command<'_>, author: Author) -> Result<bool> {
+        self.command(command, author, (&mut Stream::empty(), 0), (&mut Stream::empty(), 0))
+    }
+
+    /// Sends `command` with the next bytes of `source`. Its answer goes to the next bytes of `sink`.
+    #[inline(always)]
+    pub(super) fn command(
+        &mut self,
+        command: Command<'_>,
+        author: Author,
+        (source, extra): (&mut Stream, usize),
+        (sink, answered): (&mut Stream, usize),
+    ) -> Result<bool> {
+        let message = Message::Command { window: self.path.window, command };
+        let (len, left) = (message.len() + extra, source.left());
+        let is_sent = self.admits(&command, len, author)?
+            && self
+                .lanes
+                .send(self.peers, self.path.peer, &message, extra, |it| source.read(it))?;
+        if is_sent {
+            // A lane that has just broken takes a message without asking for its bytes.
+            source.truncate(left - extra);
+            self.note_sent(&command, len, author, sink.take_piece(answered));
+        }
+        Ok(is_sent)
+    }
+
+    /// As [`command`](Self::command), and the transport may send the data from where it lies. That
+    /// is one block, and is free when the origin's last transfer has completed.
+    pub(super) fn command_in_place(
+        &mut self,
+        lane: Lane,
+        command: Command<'_>,
+        author: Author,
+        (source, extra): (&mut Stream, usize),
+        (sink, answered): (&mut Stream, usize),
+    ) -> Result<bool> {
+        let message = Message::Command { window: self.path.window, command };
+        let (mut head, len) = ([0; MAX_HEADER], message.len() + extra);
+        if !self.admits(&command, len, author)? {
+            return Ok(false);
+        }
+        message.write_to(&mut head);
+        self.peers.meet(lane.peer);
+        let data = Span { len: extra, ..source.as_block().expect("the data is one block") };
+        // SAFETY: a stream is readable while a part of it is in use.
+        let posted = self.lanes.post(lane, |transport| unsafe {
+            transport.send_in_place(lane.peer, &head[..message.len()], data)
+        });
+        let Some(count) = posted else { return Ok(false) };
+        source.take_block(extra);
+        self.ledger.last_transfer = self.ledger.last_transfer.max(count);
+        self.note_sent(&command, len, author, sink.take_piece(answered));
+        Ok(true)
+    }
+
+    /// Posts the write or the read of one block.
+    ///
+    /// # Safety
+    ///
+    /// `local` is valid for it until the origin's last transfer has completed.
+    #[inline]
+    pub(super) unsafe fn transfer(
+        &mut self,
+        region: &Region,
+        direction: Direction,
+        local: Span,
+        offset: isize,
+    ) -> Result<Posted> {
+        if !(self.may_use_keys()? && self.ledger.pace.has_room(self.lanes, region.lane)) {
+            return Ok(Posted::No);
+        }
+        let (peer, remote) = (self.path.peer, Remote { key: &region.key, offset: offset as u64 });
+        // A neighbour's transport copies before it returns.
+        let writing = Revocation::start_writing(self.path.revocation.as_ref());
+        let _writing = writing.ok_or_else(|| Refusal::NoWindow.explain(peer))?;
+        // SAFETY: the caller's promise.
+        let posted = self.lanes.post(region.lane, |transport| unsafe {
+            match direction {
+                Direction::Write => transport.write(peer, local, remote),
+                Direction::Read => transport.read(peer, local, remote),
+            }
+        });
+        let (Some(count), ledger) = (posted, &mut *self.ledger) else { return Ok(Posted::No) };
+        ledger.last_transfer = ledger.last_transfer.max(count);
+        match direction {
+            Direction::Write => ledger.unflushed = ledger.unflushed.max(Unflushed::Writes),
+            Direction::Read => ledger.last_read = ledger.last_read.max(count),
+        }
+        self.has_moved = true;
+        let ends_step = ledger.pace.note_posted(local.len, ledger.last_transfer);
+        Ok(if ends_step { Posted::LastForNow } else { Posted::Yes })
+    }
+
+    /// Posts what completes once the target has applied all that was posted before.
+    #[inline(always)]
+    pub(super) fn flush(&mut self, author: Author) -> Result<bool> {
+        match (self.ledger.unflushed, &self.path.region) {
+            (Unflushed::Nothing, _) => Ok(true),
+            (Unflushed::Writes, Some(region)) => {
+                let peer = self.path.peer;
+                self.peers.check_serves(peer)?;
+                let posted = self.lanes.post(region.lane, |transport| transport.flush(peer));
+                let Some(count) = posted else { return Ok(false) };
+                self.ledger.unflushed = Unflushed::Nothing;
+                self.ledger.last_transfer = self.ledger.last_transfer.max(count);
+                Ok(true)
+            }
+            _ => self.ask(Command::Flush, author),
+        }
+    }
+
+    /// Whether the lane of the target's region has completed `count` operations.
+    #[inline]
+    pub(super) fn has_completed(&self, count: u64) -> bool {
+        self.path.region.as_ref().is_none_or(|it| self.lanes.has_completed(it.lane, count))
+    }
+
+    /// Whether the target's keys may be used now. Only commands can wait at the target for a lock, and a
+    /// key that is dead would break the lane.
+    #[inline]
+    pub(super) fn may_use_keys(&self) -> Result<bool> {
+        self.peers.check_serves(self.path.peer)?;
+        if self.peers.has_revoked(self.path.peer, Some(self.path.window)) {
+            return Err(Refusal::NoWindow.explain(self.path.peer));
+        }
+        self.ledger.check_not_barred().map(|()| !self.ledger.awaits_lock())
+    }
+
+    #[inline(always)]
+    fn admits(&mut self, command: &Command<'_>, len: usize, author: Author) -> Result<bool> {
+        self.peers.check_serves(self.path.peer)?;
+        if !matches!(command, Command::Unlock) {
+            self.ledger.check_not_barred()?;
+            if !command.expects_answer() && self.ledger.changes_author(author) && !self.part()? {
+                return Ok(false);
+            }
+        }
+        Ok(self.ledger.has_room(command, len))
+    }
+
+    /// Asks for an answer, which parts the refusals of one author from those of the next.
+    #[cold]
+    #[inline(never)]
+    fn part(&mut self) -> Result<bool> {
+        self.ask(Command::Flush, Author::Epoch)
+    }
+
+    #[inline(always)]
+    fn note_sent(&mut self, command: &Command<'_>, len: usize, author: Author, into: Piece) {
+        self.ledger.on_sent(command, len, author, into);
+        self.has_moved = true;
+    }
+}

@@ -1,0 +1,518 @@
+//! What this rank knows of each peer, and the way to reach it from a state machine.
+
+mod outbox;
+mod rights;
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+pub use rights::Rights;
+
+use self::outbox::Outbox;
+use crate::control::Seat;
+use crate::wire::Message;
+use crate::{Context, Error, Group, Peer, Result, error};
+
+thread_local! {
+    static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, whose errors never reach the program, and so tell it of no loss.
+pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_UNREPORTED.replace(true);
+    let outcome = work();
+    IS_UNREPORTED.set(before);
+    outcome
+}
+
+pub struct PeerTable {
+    pub me: Peer,
+    pub outbox: Outbox,
+    /// Peers that the protocol has given up on, and why, which the engine has yet to act on.
+    pub verdicts: Vec<(Peer, String)>,
+    /// The rank that has ended the job, and the exit status that it gave.
+    pub aborted: Option<(Peer, u8)>,
+    /// Whether a peer has finished, regrouped or gone since the engine last looked.
+    pub has_news: bool,
+    members: Vec<Member>,
+    gone: usize,
+    has_finished: bool,
+    regrouping: Option<Regrouping>,
+    /// The meetings that it has been to.
+    regrouped: Vec<Context>,
+    /// The windows that peers keep while they wait for this rank at a meeting.
+    kept: Vec<(Peer, Context)>,
+    /// The windows whose memory peers have taken back.
+    revoked: Vec<(Peer, Context)>,
+    /// The peers that have been checked, while that is being noted.
+    consulted: Option<RefCell<Needs>>,
+}
+
+/// The meeting of survivors that this rank is in.
+pub struct Regrouping {
+    pub meeting: Context,
+    pub members: Group,
+    /// The windows that this rank has not released.
+    pub windows: Vec<Context>,
+}
+
+/// What a wait needs of a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// That it answers, which it does whatever its program is doing.
+    Progress,
+    /// That its program makes a call.
+    Call,
+}
+
+pub type Needs = SmallVec<[(Peer, Need); 2]>;
+
+struct Member {
+    standing: Standing,
+    /// Whether a message has passed in either direction.
+    is_acquainted: bool,
+    /// For how long an acquaintance has sent nothing, or a peer has been gone.
+    quiet: Duration,
+    /// The part of that in which its host has not answered either.
+    unanswered: Duration,
+    owes_heartbeat: bool,
+    /// Whether a call has told the program that it is gone.
+    is_told: Cell<bool>,
+    seat: Option<Seat>,
+    /// Only a guest has one.
+    rights: Option<Rights>,
+}
+
+enum Standing {
+    Running,
+    /// It waits for this rank at a meeting of survivors.
+    Regrouping(Context),
+    /// Its program has ended. It still serves its windows.
+    Finished,
+    Gone {
+        why: Error,
+        /// Whether its process lives on this host, and so may yet touch what it has mapped.
+        lingers: bool,
+    },
+}
+
+impl Member {
+    fn new(seat: Option<Seat>, rights: Option<Rights>) -> Self {
+        let (standing, is_acquainted) = (Standing::Running, rights.is_some());
+        let (quiet, unanswered, is_told) = Default::default();
+        Self {
+            standing,
+            is_acquainted,
+            quiet,
+            unanswered,
+            owes_heartbeat: false,
+            is_told,
+            seat,
+            rights,
+        }
+    }
+}
+
+impl PeerTable {
+    /// `on_this_host` says of each rank whether it is.
+    pub fn new(me: Peer, on_this_host: impl Iterator<Item = bool>) -> Self {
+        let mut seats = (0..).map_while(Seat::nth).fuse();
+        let member = |is_here: bool| Member::new(if is_here { seats.next() } else { None }, None);
+        let members: Vec<_> = on_this_host.map(member).collect();
+        Self {
+            me,
+            outbox: Outbox::new(members.len()),
+            verdicts: Vec::new(),
+            aborted: None,
+            has_news: false,
+            members,
+            gone: 0,
+            has_finished: false,
+            regrouping: None,
+            regrouped: Vec::new(),
+            kept: Vec::new(),
+            revoked: Vec::new(),
+            consulted: None,
+        }
+    }
+
+    /// `guest` is the next number, or that of a guest that is gone.
+    pub fn admit(&mut self, guest: Peer, rights: Rights) {
+        let member = Member::new(None, Some(rights));
+        match self.members.get_mut(guest.index()) {
+            Some(earlier) => *earlier = member,
+            None => {
+                self.members.push(member);
+                self.outbox.add_peer();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn rights(&self, peer: Peer) -> Option<Rights> {
+        self.members[peer.index()].rights
+    }
+
+    /// Ranks and guests.
+    pub fn all(&self) -> impl Iterator<Item = Peer> + use<> {
+        (0..self.members.len() as u32).map(Peer)
+    }
+
+    /// How others know `peer`: a guest's number means nothing to them.
+    pub fn public(&self, peer: Peer) -> Peer {
+        if self.rights(peer).is_some() { Peer::SOME_GUEST } else { peer }
+    }
+
+    pub fn seat(&self, peer: Peer) -> Option<Seat> {
+        self.members[peer.index()].seat
+    }
+
+    /// Queues a message, unless the peer is gone.
+    #[inline(always)]
+    pub fn tell(&mut self, peer: Peer, message: Message<'_>) {
+        if !self.is_gone(peer) {
+            self.meet(peer);
+            self.outbox.push(peer, &message, 0);
+        }
+    }
+
+    /// Notes that a message passes. Only acquaintances are told when this rank finishes or
+    /// regroups, so that neither connects anybody; later ones are told here.
+    #[inline]
+    pub fn meet(&mut self, peer: Peer) {
+        if !self.members[peer.index()].is_acquainted {
+            self.make_acquaintance(peer);
+        }
+    }
+
+    #[cold]
+    fn make_acquaintance(&mut self, peer: Peer) {
+        self.members[peer.index()].is_acquainted = true;
+        if self.has_finished {
+            self.outbox.push(peer, &Message::Finished, 0);
+        }
+        self.call_to_meeting(peer);
+    }
+
+    /// Makes sure that `peer` tells this rank when it finishes or regroups.
+    #[inline]
+    pub fn introduce(&mut self, peer: Peer) {
+        if !self.members[peer.index()].is_acquainted {
+            self.tell(peer, Message::Nudge);
+        }
+    }
+
+    pub fn start_regrouping(&mut self, regrouping: Regrouping) {
+        self.regrouping = Some(regrouping);
+        self.all().for_each(|peer| self.call_to_meeting(peer));
+    }
+
+    /// If the meeting was not held, the others still wait there.
+    pub fn end_regrouping(&mut self, was_held: bool) {
+        let Some(Regrouping { meeting, .. }) = self.regrouping.take().filter(|_| was_held) else {
+            return;
+        };
+        self.regrouped.push(meeting);
+        for member in &mut self.members {
+            if matches!(member.standing, Standing::Regrouping(theirs) if theirs == meeting) {
+                member.standing = Standing::Running;
+            }
+        }
+        let is_regrouping =
+            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+        self.kept.retain(|&(peer, _)| is_regrouping(peer));
+    }
+
+    /// The word may come after the meeting, since that goes through the coordinator.
+    pub fn note_regrouping(&mut self, peer: Peer, meeting: Context) {
+        if !self.regrouped.contains(&meeting) {
+            self.members[peer.index()].standing = Standing::Regrouping(meeting);
+            self.has_news = true;
+        }
+    }
+
+    pub fn note_keeping(&mut self, peer: Peer, window: Context) {
+        if matches!(self.members[peer.index()].standing, Standing::Regrouping(_)) {
+            self.kept.push((peer, window));
+        }
+    }
+
+    /// Fails if a peer will not release `window` until this rank has come to its meeting.
+    pub fn check_none_keeps(&mut self, window: Context) -> Result<()> {
+        let is_waiting =
+            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+        let keeper = self.kept.iter().find(|&&(peer, kept)| kept == window && is_waiting(peer));
+        keeper.copied().map_or(Ok(()), |(peer, _)| self.check_runs(peer))
+    }
+
+    pub fn note_revoked(&mut self, peer: Peer, window: Context) {
+        self.revoked.push((peer, window));
+    }
+
+    /// Whether `peer` has taken back its memory of `window`, or with `None` of any.
+    #[inline]
+    pub fn has_revoked(&self, peer: Peer, window: Option<Context>) -> bool {
+        self.revoked.iter().any(|&(by, it)| by == peer && window.is_none_or(|window| window == it))
+    }
+
+    pub fn has_lost_any(&self) -> bool {
+        self.gone > 0
+    }
+
+    /// Whether there is a verdict on `peer` that the engine has yet to carry out.
+    pub fn is_doomed(&self, peer: Peer) -> bool {
+        self.verdicts.iter().any(|(doomed, _)| *doomed == peer)
+    }
+
+    fn call_to_meeting(&mut self, peer: Peer) {
+        if let Some(Regrouping { meeting, members, windows }) = &self.regrouping
+            && self.members[peer.index()].is_acquainted
+            && peer != self.me
+            && members.rank_of(peer).is_some()
+            && !self.is_gone(peer)
+        {
+            self.outbox.push(peer, &Message::Regrouping { meeting: *meeting }, 0);
+            for &window in windows {
+                self.outbox.push(peer, &Message::Keeping { window }, 0);
+            }
+        }
+    }
+
+    /// Notes that something has come.
+    #[inline]
+    pub fn hear(&mut self, peer: Peer) {
+        let member = &mut self.members[peer.index()];
+        (member.quiet, member.owes_heartbeat) = (Duration::ZERO, false);
+        self.meet(peer);
+    }
+
+    pub fn let_time_pass(&mut self, passed: Duration) {
+        for member in &mut self.members {
+            if member.is_acquainted || matches!(member.standing, Standing::Gone { .. }) {
+                member.quiet += passed;
+                member.unanswered = member.quiet.min(member.unanswered + passed);
+            }
+        }
+    }
+
+    /// Asks the acquaintances that have been quiet for `after`, and gives those that had been
+    /// asked already, with how long they have been quiet.
+    pub fn ask_for_heartbeats(&mut self, after: Duration) -> Vec<(Peer, Duration)> {
+        let mut silent = Vec::new();
+        for peer in self.all() {
+            let member = &mut self.members[peer.index()];
+            if member.quiet < after
+                || peer == self.me
+                || matches!(member.standing, Standing::Gone { .. })
+            {
+                continue;
+            }
+            match std::mem::replace(&mut member.owes_heartbeat, true) {
+                true => silent.push((peer, member.quiet)),
+                false => self.tell(peer, Message::Heartbeat),
+            }
+        }
+        silent
+    }
+
+    /// Gives a sign of life to those who have been heard lately. Their own heartbeats may be queued
+    /// behind what they are sending.
+    pub fn send_heartbeats(&mut self) {
+        for peer in self.all() {
+            let member = &self.members[peer.index()];
+            if member.is_acquainted && !member.owes_heartbeat && peer != self.me {
+                self.tell(peer, Message::Nudge);
+            }
+        }
+    }
+
+    pub fn is_acquainted(&self, peer: Peer) -> bool {
+        self.members[peer.index()].is_acquainted
+    }
+
+    /// For how long `peer` has sent nothing.
+    pub fn quiet(&self, peer: Peer) -> Duration {
+        self.members[peer.index()].quiet
+    }
+
+    /// For how long the host of `peer` has answered on no path.
+    pub fn unanswered(&self, peer: Peer) -> Duration {
+        self.members[peer.index()].unanswered
+    }
+
+    /// The host of `peer` has answered, at most this long `ago`.
+    pub fn note_host_answered(&mut self, peer: Peer, ago: Duration) {
+        let unanswered = &mut self.members[peer.index()].unanswered;
+        *unanswered = ago.min(*unanswered);
+    }
+
+    pub fn tell_acquainted_ranks(&mut self, message: Message<'_>) {
+        for peer in self.all() {
+            if self.members[peer.index()].is_acquainted && self.rights(peer).is_none() {
+                self.tell(peer, message);
+            }
+        }
+    }
+
+    /// Takes the word of `reporter` that `peer` is lost, unless that makes no sense.
+    pub fn note_report(&mut self, reporter: Peer, peer: Peer) {
+        let is_rank = self.members.get(peer.index()).is_some_and(|member| member.rights.is_none());
+        if is_rank && peer != self.me {
+            self.verdicts.push((peer, format!("{reporter} has given up on it")));
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.has_finished = true;
+        self.tell_acquainted_ranks(Message::Finished);
+    }
+
+    pub fn note_finished(&mut self, peer: Peer) {
+        self.members[peer.index()].standing = Standing::Finished;
+        self.has_news = true;
+    }
+
+    pub fn has_finished(&self, peer: Peer) -> bool {
+        match peer == self.me {
+            true => self.has_finished,
+            false => matches!(self.members[peer.index()].standing, Standing::Finished),
+        }
+    }
+
+    /// A call is about to tell the program that `peer` is gone.
+    pub fn note_told(&self, peer: Peer) {
+        if let Some(member) = self.members.get(peer.index()).filter(|_| !IS_UNREPORTED.get()) {
+            member.is_told.set(true);
+        }
+    }
+
+    /// As [`note_told`](Self::note_told), for an error that names a rank for any reason.
+    pub fn note_told_if_gone(&self, peer: Peer) {
+        if peer.index() < self.members.len() && self.is_gone(peer) {
+            self.note_told(peer);
+        }
+    }
+
+    pub fn has_told_of_any(&self) -> bool {
+        self.members.iter().any(|member| member.is_told.get())
+    }
+
+    /// Fails if one of `peers` is gone and no call has said so. This one then has, of all of them.
+    pub fn check_told(&self, peers: &[Peer]) -> Result<()> {
+        let untold = peers.iter().filter(|peer| !self.members[peer.index()].is_told.get());
+        untold.map(|&peer| self.check_serves(peer)).fold(Ok(()), Result::and)
+    }
+
+    /// `why` is what calls that depend on `peer` return from now on.
+    pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
+        let member = &mut self.members[peer.index()];
+        (member.standing, member.quiet) = (Standing::Gone { why, lingers }, Duration::ZERO);
+        self.gone += usize::from(self.rights(peer).is_none());
+        self.outbox.discard(peer);
+        self.has_news = true;
+    }
+
+    #[inline]
+    pub fn is_gone(&self, peer: Peer) -> bool {
+        matches!(self.members[peer.index()].standing, Standing::Gone { .. })
+    }
+
+    /// For how long `peer` has been gone with its process alive on this host, if it is.
+    pub fn has_lingered(&self, peer: Peer) -> Option<Duration> {
+        let member = &self.members[peer.index()];
+        matches!(member.standing, Standing::Gone { lingers: true, .. }).then_some(member.quiet)
+    }
+
+    pub fn lingering(&self) -> impl Iterator<Item = Peer> {
+        self.all().filter(|&peer| self.has_lingered(peer).is_some())
+    }
+
+    pub fn note_ended(&mut self, peer: Peer) {
+        if let Standing::Gone { lingers, .. } = &mut self.members[peer.index()].standing {
+            *lingers = false;
+        }
+    }
+
+    /// Starts to note which peers are checked.
+    pub fn note_consulted(&mut self) {
+        self.consulted = Some(RefCell::default());
+    }
+
+    /// Stops noting until the result is given to [`resume_consulted`](Self::resume_consulted).
+    pub fn suspend_consulted(&mut self) -> Option<Needs> {
+        self.consulted.take().map(RefCell::into_inner)
+    }
+
+    pub fn resume_consulted(&mut self, noted: Option<Needs>) {
+        self.consulted = noted.map(RefCell::new);
+    }
+
+    pub fn take_consulted(&mut self) -> Needs {
+        self.consulted.take().unwrap_or_default().into_inner()
+    }
+
+    /// Fails if `peer` can no longer serve requests.
+    #[inline]
+    pub fn check_serves(&self, peer: Peer) -> Result<()> {
+        self.consult(peer, Need::Progress)
+    }
+
+    /// Fails if a member of `group` is gone.
+    #[inline]
+    pub fn check_all_serve(&self, group: &Group) -> Result<()> {
+        match self.gone {
+            0 => Ok(()),
+            _ => (group.peers().iter().filter(|&&peer| self.is_gone(peer)))
+                .try_for_each(|&peer| self.check_serves(peer)),
+        }
+    }
+
+    /// Fails if the program of `peer` will make no more calls, and makes sure that this rank
+    /// hears of it if that happens later.
+    #[inline]
+    pub fn check_runs(&mut self, peer: Peer) -> Result<()> {
+        let stopped = |how| Err(error!(ProcAborted, "{peer} has {how}").about(peer));
+        match self.members[peer.index()].standing {
+            Standing::Finished => return stopped("finished without making the matching call"),
+            Standing::Regrouping(_) => return stopped("gone on to form a group of the survivors"),
+            Standing::Running | Standing::Gone { .. } => {}
+        }
+        self.introduce(peer);
+        self.consult(peer, Need::Call)
+    }
+
+    /// Whether the program of some other member of `group` may yet make a call. This rank hears of
+    /// it when that one stops.
+    pub fn has_other_running(&mut self, group: &Group) -> bool {
+        // Starting after this rank spreads the introductions over the group.
+        let (before, after) = group.peers().split_at(group.rank_of(self.me).unwrap_or(0));
+        let runs = |&&peer: &&Peer| {
+            peer != self.me && matches!(self.members[peer.index()].standing, Standing::Running)
+        };
+        after.iter().chain(before).find(runs).map(|&peer| self.introduce(peer)).is_some()
+    }
+
+    #[inline(always)]
+    fn consult(&self, peer: Peer, need: Need) -> Result<()> {
+        if self.consulted.is_none() && !self.is_gone(peer) {
+            return Ok(());
+        }
+        self.consult_closely(peer, need)
+    }
+
+    #[cold]
+    fn consult_closely(&self, peer: Peer, need: Need) -> Result<()> {
+        if let Some(consulted) = &self.consulted {
+            consulted.borrow_mut().push((peer, need));
+        }
+        match &self.members[peer.index()].standing {
+            Standing::Gone { why, .. } => {
+                self.note_told(peer);
+                Err(why.clone())
+            }
+            Standing::Running | Standing::Regrouping(_) | Standing::Finished => Ok(()),
+        }
+    }
+}

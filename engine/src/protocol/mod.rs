@@ -1,0 +1,286 @@
+//! What a rank does with each message. Nothing here does I/O, blocks or reads a clock: messages
+//! come in through [`Protocol::receive`] and leave through the outbox.
+
+mod postponed;
+mod release;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use self::postponed::Postponed;
+use self::release::Releases;
+use crate::completions::Completions;
+use crate::lanes::Inbox;
+use crate::mailbox::{Content, Envelope, Mailbox};
+use crate::origin::Origins;
+use crate::peers::PeerTable;
+use crate::target::{Service, Target};
+use crate::transport::{RegionId, TransportKind};
+use crate::wire::{Message, Refusal, Signal, Violation};
+use crate::{Context, Error, Group, Peer, Result, error};
+
+pub struct Protocol {
+    pub peers: PeerTable,
+    pub completions: Completions,
+    pub origins: Origins,
+    pub mailbox: Mailbox,
+    pub windows: Windows,
+    pub releases: Releases,
+    /// How many messages have come.
+    pub received: u64,
+    /// What reclaimed windows held, for the engine to give back.
+    pub reclaimed: Vec<Holdings>,
+    /// The memory of reclaimed windows, and their members, of which one may still write to it.
+    quarantined: Vec<(Group, Holdings)>,
+    postponed: Postponed,
+}
+
+/// The windows that this rank serves.
+#[derive(Default)]
+pub struct Windows(FxHashMap<Context, Served>);
+
+pub struct Served {
+    pub target: Target,
+    pub holdings: Holdings,
+    /// What bounds this rank's waits on the window.
+    pub timeout: Option<Duration>,
+}
+
+/// What must last until no rank can reach the window.
+#[derive(Default)]
+pub struct Holdings {
+    pub regions: Vec<(TransportKind, RegionId)>,
+    pub memory: Vec<Box<dyn Send>>,
+}
+
+impl Holdings {
+    /// The registrations, without the memory.
+    pub fn take_regions(&mut self) -> Self {
+        Self { regions: std::mem::take(&mut self.regions), memory: Vec::new() }
+    }
+}
+
+impl Windows {
+    pub fn get(&mut self, window: Context) -> Result<&mut Served> {
+        self.0.get_mut(&window).ok_or_else(|| error!(Win, "the window has been freed"))
+    }
+
+    pub fn timeout(&self, window: Context) -> Option<Duration> {
+        self.0.get(&window)?.timeout
+    }
+}
+
+impl Protocol {
+    pub fn new(peers: PeerTable) -> Self {
+        Self {
+            peers,
+            completions: Completions::default(),
+            origins: Origins::default(),
+            mailbox: Mailbox::default(),
+            windows: Windows::default(),
+            releases: Releases::default(),
+            received: 0,
+            reclaimed: Vec::new(),
+            quarantined: Vec::new(),
+            postponed: Postponed::default(),
+        }
+    }
+
+    pub fn open_window(&mut self, window: Context, members: Group, served: Served) {
+        self.windows.0.insert(window, served);
+        self.releases.open(window, members);
+    }
+
+    /// Stops serving a window at once.
+    pub fn close_window(&mut self, window: Context) -> Option<Holdings> {
+        self.releases.close(window);
+        self.origins.close(window);
+        self.windows.0.remove(&window).map(|served| served.holdings)
+    }
+
+    /// Stops serving every window.
+    pub fn close_all(&mut self) -> Vec<Holdings> {
+        self.releases = Releases::default();
+        let quarantined = self.quarantined.drain(..).map(|(_, holdings)| holdings);
+        self.windows.0.drain().map(|(_, served)| served.holdings).chain(quarantined).collect()
+    }
+
+    #[inline]
+    pub fn receive(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
+        let peers = &mut self.peers;
+        if peers.is_gone(from) {
+            return Ok(());
+        }
+        peers.hear(from);
+        self.received += 1;
+        let message = Message::parse(bytes).ok_or(Violation("it sent a malformed message"))?;
+        if let Some(rights) = peers.rights(from)
+            && !rights.admits(from, &message, peers)?
+        {
+            return Ok(());
+        }
+        if self.postponed.holds_up(from, &message)
+            || self.dispatch(from, message, bytes, true)? == Service::Postponed
+        {
+            self.postpone(from, bytes)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn dispatch(
+        &mut self,
+        from: Peer,
+        message: Message<'_>,
+        bytes: &[u8],
+        may_postpone: bool,
+    ) -> Result<Service, Violation> {
+        let Self { peers, completions, mailbox, .. } = self;
+        match message {
+            Message::Command { window, command } => match self.windows.0.get_mut(&window) {
+                Some(served) => {
+                    return served.target.on_command(from, command, bytes, may_postpone, peers);
+                }
+                None => {
+                    let signal = Signal::Refused {
+                        answers: command.expects_answer(),
+                        refusal: Refusal::NoWindow,
+                    };
+                    peers.tell(from, Message::Signal { window, signal });
+                }
+            },
+            Message::Signal { window, signal } => self.on_signal(from, window, signal)?,
+            Message::Eager { context, tag, data } => {
+                let envelope = Envelope { context, source: from, tag, len: data.len() };
+                mailbox.on_message(
+                    envelope,
+                    Content { send: None, bytes: data },
+                    peers,
+                    completions,
+                );
+            }
+            Message::ReadyToSend { context, tag, len, send, key } => {
+                let (envelope, send) = (Envelope { context, source: from, tag, len }, Some(send));
+                mailbox.on_message(envelope, Content { send, bytes: key }, peers, completions);
+            }
+            Message::ClearToSend { send, len } => {
+                mailbox.on_clear_to_send(from, send, len, completions)?
+            }
+            Message::Data { send, data } => mailbox.on_data(from, send, data, completions)?,
+            Message::Recall { send } => mailbox.on_recall(from, send, peers),
+            Message::Recalled { send } => mailbox.on_recalled(from, send, completions)?,
+            Message::Credit { amount } => mailbox.on_credit(from, amount)?,
+            Message::Nudge => {}
+            Message::Heartbeat => peers.tell(from, Message::Nudge),
+            Message::Lost { peer } => peers.note_report(from, peer),
+            Message::Regrouping { meeting } => peers.note_regrouping(from, meeting),
+            Message::Keeping { window } => peers.note_keeping(from, window),
+            Message::Revoked { window } => peers.note_revoked(from, window),
+            Message::Abort { status } => peers.aborted = Some((from, status)),
+            Message::Finished => peers.note_finished(from),
+            Message::Released { context } => self.releases.on_released(context, from, peers),
+            Message::Reclaim { context, lost } => self.reclaim(context, from, lost),
+        }
+        Ok(Service::Done)
+    }
+
+    /// No more messages are taken from `peer`, and calls that depend on it fail with `why`.
+    /// If it `lingers`, what it holds through a mapping stays its own until it is
+    /// [buried](Self::bury).
+    pub fn lose(&mut self, peer: Peer, why: Error, lingers: bool) {
+        self.note_gone(peer, why, lingers);
+        self.postponed.forget(peer);
+        self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
+        self.releases.on_gone(peer, &mut self.peers);
+    }
+
+    /// Ends all that this rank has under way with `peer`.
+    pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
+        self.mailbox.forget(peer, &mut self.completions);
+        self.completions.fail_all(peer, &why);
+        self.peers.note_gone(peer, why, lingers);
+    }
+
+    /// The process of a peer that lingered has ended.
+    pub fn bury(&mut self, peer: Peer) {
+        self.peers.note_ended(peer);
+        self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
+        self.lift_quarantine();
+    }
+
+    /// See [`Target::review_lock`].
+    pub fn review_locks(&mut self, patience: Duration) {
+        for served in self.windows.0.values_mut() {
+            served.target.review_lock(patience, &mut self.peers);
+        }
+    }
+
+    fn reclaim(&mut self, context: Context, from: Peer, lost: &[u8]) {
+        let members = self.releases.on_reclaim(context, from, lost, &mut self.peers);
+        let Some(members) = members else { return };
+        let Some(mut holdings) = self.close_window(context) else { return };
+        self.reclaimed.push(holdings.take_regions());
+        self.quarantined.push((members, holdings));
+        self.lift_quarantine();
+    }
+
+    pub fn lift_quarantine(&mut self) {
+        let lingers =
+            |&peer: &Peer| self.peers.has_lingered(peer).is_some() || self.peers.is_doomed(peer);
+        let safe =
+            self.quarantined.extract_if(.., |(members, _)| !members.peers().iter().any(lingers));
+        self.reclaimed.extend(safe.map(|(_, holdings)| holdings));
+    }
+
+    #[inline(always)]
+    fn on_signal(
+        &mut self,
+        from: Peer,
+        window: Context,
+        signal: Signal<'_>,
+    ) -> Result<(), Violation> {
+        let Self { peers, completions, origins, windows, .. } = self;
+        if let (Signal::Answer { data }, Some(origin)) = (signal, origins.find(window, from)) {
+            return origin.ledger.on_answer(data);
+        }
+        let Some(Served { target, .. }) = windows.0.get_mut(&window) else { return Ok(()) };
+        let unasked = Violation("it sent an answer unasked");
+        match signal {
+            Signal::Answer { .. } => return Err(unasked),
+            Signal::Refused { answers, refusal } => {
+                if let Refusal::Abandoned { by }
+                | Refusal::Locked { by, is_frozen: true }
+                | Refusal::Guarded { by } = refusal
+                {
+                    peers.note_told(by);
+                }
+                let origin = origins.find(window, from).ok_or(unasked)?;
+                origin.ledger.on_refused(from, answers, refusal, completions)?;
+            }
+            Signal::LockFreed => target.grant_locks(peers),
+            Signal::Withdraw => target.withdraw(from, peers),
+            // Delivering a message wakes every sleeper, watchers included.
+            Signal::Sync { counter, rank } => {
+                let signalled = target.control.signal(rank as usize, counter);
+                signalled
+                    .ok_or(Violation("it signalled as a rank that the window does not have"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Inbox for Protocol {
+    #[inline]
+    fn peers(&mut self) -> &mut PeerTable {
+        &mut self.peers
+    }
+
+    #[inline]
+    fn receive(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
+        Protocol::receive(self, from, bytes)
+    }
+}

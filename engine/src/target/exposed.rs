@@ -1,0 +1,116 @@
+//! The memory that a rank lets commands reach.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::datatype::Run;
+use crate::transport::Span;
+use crate::wire::Refusal;
+use crate::{Result, ensure, error};
+
+pub enum Exposed {
+    /// Offsets count from the start of the span.
+    Fixed(Span),
+    /// Offsets are addresses.
+    Dynamic(Attached),
+}
+
+#[derive(Default)]
+pub struct Attached {
+    end_by_start: BTreeMap<usize, usize>,
+    /// Regions of no bytes overlap nothing, but can be detached like any other. This has how many
+    /// there are at each address.
+    empty: BTreeMap<usize, usize>,
+}
+
+impl Exposed {
+    /// What the offsets of `runs` count from, if all of them may be reached.
+    #[inline]
+    pub fn admit(&self, runs: impl Iterator<Item = Run>) -> Result<*mut u8, Refusal> {
+        for run in runs.filter(|run| !run.reach().is_some_and(|reach| self.contains(reach))) {
+            // The gaps of a strided access need not be attached.
+            let is_inside =
+                |offset| Run::block(offset, run.len).reach().is_some_and(|r| self.contains(r));
+            if let Some(offset) = run.offsets().find(|&offset| !is_inside(offset)) {
+                return Err(Refusal::OutOfRange { offset, len: run.len });
+            }
+        }
+        Ok(self.base())
+    }
+
+    /// The address of one block, if it may be reached.
+    #[inline]
+    pub fn admit_block(&self, offset: isize, len: usize) -> Result<*mut u8, Refusal> {
+        match offset.checked_add_unsigned(len).is_some_and(|end| self.contains(offset..end)) {
+            true => Ok(self.base().wrapping_offset(offset)),
+            false => Err(Refusal::OutOfRange { offset, len }),
+        }
+    }
+
+    #[inline]
+    fn base(&self) -> *mut u8 {
+        match self {
+            Self::Fixed(span) => span.start,
+            Self::Dynamic(_) => std::ptr::with_exposed_provenance_mut(0),
+        }
+    }
+
+    #[inline]
+    fn contains(&self, range: Range<isize>) -> bool {
+        let (start, end) = (range.start as usize, range.end as usize);
+        range.start >= 0
+            && match self {
+                Self::Fixed(span) => end <= span.len,
+                Self::Dynamic(attached) => attached.covers(start, end),
+            }
+    }
+}
+
+impl Attached {
+    pub fn attach(&mut self, memory: Span) -> Result<()> {
+        let (start, len) = (memory.start.expose_provenance(), memory.len);
+        if len == 0 {
+            *self.empty.entry(start).or_default() += 1;
+            return Ok(());
+        }
+        let end = start.checked_add(len).filter(|&end| start != 0 && end <= isize::MAX as usize);
+        let end =
+            end.ok_or_else(|| error!(RmaAttach, "{len} bytes at {start:#x} are not memory"))?;
+        if let Some((&other, &other_end)) = self.end_by_start.range(..end).next_back() {
+            ensure!(
+                other_end <= start,
+                RmaAttach,
+                "{len} bytes at {start:#x} overlap the {} bytes attached at {other:#x}",
+                other_end - other
+            );
+        }
+        self.end_by_start.insert(start, end);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, start: usize) -> Result<()> {
+        match self.empty.get_mut(&start) {
+            Some(1) => drop(self.empty.remove(&start)),
+            Some(count) => *count -= 1,
+            None => ensure!(
+                self.end_by_start.remove(&start).is_some(),
+                Base,
+                "no memory is attached to the window at {start:#x}"
+            ),
+        }
+        Ok(())
+    }
+
+    pub fn size(&self) -> usize {
+        self.end_by_start.iter().map(|(start, end)| end - start).sum()
+    }
+
+    /// Regions that touch count as one.
+    fn covers(&self, start: usize, end: usize) -> bool {
+        let mut reached = self.end_by_start.range(..=start).next_back().map(|(_, end)| end);
+        while let Some(next) = reached.filter(|&&next| start < next && next < end) {
+            reached = self.end_by_start.get(next);
+        }
+        reached.is_some_and(|&reached| reached >= end)
+    }
+}

@@ -1,0 +1,369 @@
+//! A rank as the target of a window: it applies commands and hands out its lock.
+
+mod exposed;
+mod lock_queue;
+mod stage;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+pub use exposed::{Attached, Exposed};
+use rustc_hash::FxHashMap;
+
+use self::lock_queue::{LockQueue, Waiter};
+use self::stage::Stage;
+use crate::control::{ControlRef, Held, LockKind, Stuck, Update, Updater};
+use crate::datatype::{copy_bytes, gather, scatter};
+use crate::peers::PeerTable;
+use crate::thresholds::MAX_DEFERRED;
+use crate::transport::Span;
+use crate::wire::{Command, Message, Refusal, Signal, Violation};
+use crate::{Context, Peer};
+
+/// A holder that yields has stalled once it has let a heartbeat and then some pass.
+const STALLED: Duration = Duration::from_secs(3);
+/// How long the whole engine waits for a guard, before it goes on with other peers' messages.
+const BRIEF_WAIT: Duration = Duration::from_millis(200);
+
+/// A rank, or `None` for a guest, and the lock that it has or wants.
+pub type Claim = (Option<Peer>, LockKind);
+
+pub struct Target {
+    window: Context,
+    pub exposed: Exposed,
+    pub control: ControlRef,
+    updater: Updater,
+    locks: LockQueue,
+    /// For each origin in the lock's queue, the commands that it has sent since.
+    deferred: FxHashMap<Peer, Deferred>,
+    /// The origins that were refused the lock and have yet to unlock, and why.
+    barred: FxHashMap<Peer, Refusal>,
+    /// That of the exclusive holder, so there is never more than one.
+    stage: Option<(Peer, Stage)>,
+    /// How the guard looked when its holder was last found stopped.
+    stuck: Cell<Option<(Option<Peer>, u32)>>,
+}
+
+/// What has become of a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Done,
+    /// Nothing has: it needs the guard, and a neighbour that has that is stopped.
+    Postponed,
+}
+
+#[derive(Default)]
+struct Deferred {
+    is_seated: bool,
+    messages: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Target {
+    /// # Safety
+    ///
+    /// What `exposed` admits is writable, and `control` is mapped, for as long as this lives.
+    pub unsafe fn new(
+        window: Context,
+        exposed: Exposed,
+        control: ControlRef,
+        updater: Updater,
+    ) -> Self {
+        Self {
+            window,
+            exposed,
+            control,
+            updater,
+            locks: LockQueue::default(),
+            deferred: FxHashMap::default(),
+            barred: FxHashMap::default(),
+            stage: None,
+            stuck: Cell::new(None),
+        }
+    }
+
+    /// Serves `command`, which was parsed from `bytes`.
+    #[inline]
+    pub fn on_command(
+        &mut self,
+        from: Peer,
+        command: Command<'_>,
+        bytes: &[u8],
+        may_postpone: bool,
+        peers: &mut PeerTable,
+    ) -> Result<Service, Violation> {
+        if !self.deferred.is_empty()
+            && let Some(deferred) = self.deferred.get_mut(&from)
+        {
+            deferred.bytes += bytes.len();
+            if deferred.bytes > MAX_DEFERRED || matches!(command, Command::Lock { .. }) {
+                return Err(Violation("it sent too much behind a lock that it does not hold yet"));
+            }
+            deferred.messages.push(bytes.to_vec());
+            return Ok(Service::Done);
+        }
+        let service = self.serve(from, command, may_postpone, peers);
+        if matches!(command, Command::Lock { .. } | Command::Unlock) {
+            self.grant_locks(peers);
+        }
+        Ok(service)
+    }
+
+    /// Who holds the lock, and who is queued for it.
+    pub fn claims(&self, peers: &PeerTable) -> (Vec<Claim>, Vec<Claim>) {
+        let claim = |(peer, kind)| (peers.rights(peer).is_none().then_some(peer), kind);
+        let waiters = self.locks.waiters().map(|waiter| (waiter.peer, waiter.kind));
+        (self.holders(peers).map(claim).collect(), waiters.map(claim).collect())
+    }
+
+    pub fn on_gone(&mut self, peer: Peer, peers: &mut PeerTable) {
+        self.deferred.remove(&peer);
+        self.barred.remove(&peer);
+        self.take_stage(peer);
+        let seat = peers.seat(peer).filter(|_| peers.has_lingered(peer).is_none());
+        self.locks.forget(&self.control.lock, peer, peers.public(peer), seat);
+        self.grant_locks(peers);
+    }
+
+    pub fn grant_locks(&mut self, peers: &mut PeerTable) {
+        while let Some(grant) = self.locks.grant_next(&self.control.lock) {
+            let signal = match grant.abandoned_by {
+                Some(by) => Signal::Refused { answers: true, refusal: Refusal::Abandoned { by } },
+                None => Signal::Answer { data: &[] },
+            };
+            self.answer_lock(grant.peer, signal, peers);
+        }
+    }
+
+    /// Refuses `origin` the lock, unless it has been granted meanwhile.
+    pub fn withdraw(&mut self, origin: Peer, peers: &mut PeerTable) {
+        self.grant_locks(peers);
+        let holder = self.holders(peers).next().map_or(peers.me, |(holder, _)| holder);
+        self.refuse_lock(
+            origin,
+            Refusal::Locked { by: peers.public(holder), is_frozen: false },
+            peers,
+        );
+    }
+
+    /// Watches those who keep others waiting for the lock, and turns away the waiters behind one that
+    /// has finished, or has lingered for `patience`.
+    pub fn review_lock(&mut self, patience: Duration, peers: &mut PeerTable) {
+        // A holder that is gone may have released the word, and had no link to say so.
+        self.grant_locks(peers);
+        loop {
+            let Some(first) = self.locks.waiters().next().map(|waiter| waiter.peer) else { return };
+            let holders: Vec<_> = self.holders(peers).map(|(holder, _)| holder).collect();
+            holders.iter().for_each(|&holder| peers.introduce(holder));
+            let find = |is_so: &dyn Fn(Peer) -> bool| holders.iter().copied().find(|&it| is_so(it));
+            if let Some(holder) = find(&|it| self.locks.yields(it) && peers.quiet(it) >= STALLED) {
+                self.barred.insert(holder, Refusal::Overtaken);
+                self.unlock(holder);
+                self.grant_locks(peers);
+            } else if let Some(by) = find(&|it| peers.has_lingered(it) > Some(patience)) {
+                self.refuse_lock(first, Refusal::Locked { by, is_frozen: true }, peers);
+            } else if let Some(by) = find(&|it| peers.has_finished(it)) {
+                self.refuse_lock(first, Refusal::Forsaken { by: peers.public(by) }, peers);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Refuses every later access. The lock is still handed out.
+    pub fn revoke(&mut self) {
+        self.exposed = Exposed::Fixed(Span::EMPTY);
+        self.control.revoke();
+    }
+
+    fn unlock(&mut self, holder: Peer) {
+        self.take_stage(holder);
+        self.locks.release(&self.control.lock, holder);
+    }
+
+    fn take_stage(&mut self, origin: Peer) -> Option<Stage> {
+        self.stage.take_if(|(writer, _)| *writer == origin).map(|(_, stage)| stage)
+    }
+
+    fn holders(&self, peers: &PeerTable) -> impl Iterator<Item = (Peer, LockKind)> {
+        peers.all().filter_map(|peer| {
+            Some((peer, self.locks.held_by(&self.control.lock, peer, peers.seat(peer))?))
+        })
+    }
+
+    fn refuse_lock(&mut self, origin: Peer, refusal: Refusal, peers: &mut PeerTable) {
+        if self.locks.dequeue(&self.control.lock, origin) {
+            // An origin that maps the word waits for the answer, and sends nothing behind it.
+            if self.deferred.get(&origin).is_some_and(|deferred| !deferred.is_seated) {
+                self.barred.insert(origin, refusal);
+            }
+            self.answer_lock(origin, Signal::Refused { answers: true, refusal }, peers);
+            self.grant_locks(peers);
+        }
+    }
+
+    fn answer_lock(&mut self, origin: Peer, signal: Signal<'_>, peers: &mut PeerTable) {
+        peers.tell(origin, Message::Signal { window: self.window, signal });
+        for bytes in self.deferred.remove(&origin).unwrap_or_default().messages {
+            if let Some(Message::Command { command, .. }) = Message::parse(&bytes) {
+                self.serve(origin, command, false, peers);
+            }
+        }
+    }
+
+    #[inline]
+    fn hold_guard(&self, may_postpone: bool, peers: &mut PeerTable) -> Result<Held<'_>, Refusal> {
+        let held = self.control.guard.try_hold(peers.me);
+        held.map_or_else(|| self.wait_for_guard(may_postpone, peers), Ok)
+    }
+
+    /// If this fails with no verdict on the holder, the command is to be postponed.
+    #[cold]
+    fn wait_for_guard(
+        &self,
+        may_postpone: bool,
+        peers: &mut PeerTable,
+    ) -> Result<Held<'_>, Refusal> {
+        let (guard, updater) = (&self.control.guard, &self.updater);
+        // A timeout that the user has set bounds the wait by itself.
+        let limit = (may_postpone && updater.patience.is_none()).then_some(BRIEF_WAIT);
+        if let (Some(_), look @ (Some(holder), _)) = (limit, guard.look())
+            && self.stuck.get() == Some(look)
+            && !updater.liveness.is_gone(holder)
+        {
+            return Err(Refusal::Guarded { by: holder });
+        }
+        updater.wait_for(guard, limit).map_err(|Stuck { holder, is_silent }| {
+            if is_silent {
+                updater.liveness.note_gone(holder);
+                peers.verdicts.push((holder, Stuck::CAUSE.into()));
+            } else {
+                self.stuck.set(Some(guard.look()));
+                peers.introduce(holder);
+            }
+            Refusal::Guarded { by: holder }
+        })
+    }
+
+    #[inline(always)]
+    fn serve(
+        &mut self,
+        from: Peer,
+        command: Command<'_>,
+        may_postpone: bool,
+        peers: &mut PeerTable,
+    ) -> Service {
+        match self.apply(from, command, may_postpone, peers) {
+            Ok(()) => {}
+            Err(Refusal::Guarded { by }) if !peers.is_doomed(by) => return Service::Postponed,
+            Err(refusal) => {
+                let refusal = if self.control.is_revoked() { Refusal::NoWindow } else { refusal };
+                let signal = Signal::Refused { answers: command.expects_answer(), refusal };
+                peers.tell(from, Message::Signal { window: self.window, signal });
+            }
+        }
+        Service::Done
+    }
+
+    /// Data is copied into its answer at once, since a later command may end the epoch.
+    #[inline(always)]
+    fn apply(
+        &mut self,
+        from: Peer,
+        command: Command<'_>,
+        may_postpone: bool,
+        peers: &mut PeerTable,
+    ) -> Result<(), Refusal> {
+        let answer = Message::Signal { window: self.window, signal: Signal::Answer { data: &[] } };
+        if let Some(&refusal) = self.barred.get(&from) {
+            if command != Command::Unlock {
+                return Err(refusal);
+            }
+            self.barred.remove(&from);
+        }
+        match command {
+            Command::PutBlock { offset, data } => {
+                let block = self.exposed.admit_block(offset, data.len())?;
+                // SAFETY: the block is admitted.
+                unsafe { copy_bytes(data.as_ptr(), block, data.len()) };
+            }
+            Command::GetBlock { offset, len } => {
+                let block = self.exposed.admit_block(offset, len.into())?;
+                let data = peers.outbox.push(from, &answer, len.into());
+                // SAFETY: the block is admitted.
+                unsafe { copy_bytes(block, data.as_mut_ptr(), data.len()) };
+            }
+            Command::AccumulateBlock { reduction, fetch, offset, data } => {
+                let (block, size) = (self.exposed.admit_block(offset, data.len())?, data.len());
+                let held = self.hold_guard(may_postpone, peers)?;
+                let previous = fetch.then(|| peers.outbox.push(from, &answer, size).as_mut_ptr());
+                let update = Update { reduction, operand: data.as_ptr(), previous };
+                // SAFETY: the block is admitted, and parsing found it to be whole elements.
+                unsafe { held.update_block(block, size, update) };
+            }
+            Command::Put { runs, data } => {
+                let base = self.exposed.admit(runs.iter())?;
+                // SAFETY: the runs are admitted, and parsing matched them with the data.
+                unsafe { scatter(data.as_ptr(), base, runs.iter()) };
+            }
+            Command::Get { runs } => {
+                let base = self.exposed.admit(runs.iter())?;
+                let data = peers.outbox.push(from, &answer, runs.size());
+                // SAFETY: the runs are admitted, and `data` has their size.
+                unsafe { gather(base, runs.iter(), data.as_mut_ptr()) };
+            }
+            Command::Accumulate { reduction, fetch, runs, data } => {
+                let (base, size) = (self.exposed.admit(runs.iter())?, runs.size());
+                let held = self.hold_guard(may_postpone, peers)?;
+                let previous = fetch.then(|| peers.outbox.push(from, &answer, size).as_mut_ptr());
+                let update = Update { reduction, operand: data.as_ptr(), previous };
+                // SAFETY: the runs are admitted, and parsing found them to be whole elements
+                // that match the data.
+                unsafe { held.update_runs(base, runs.iter(), size, update) };
+            }
+            Command::CompareSwap { offset, values } => {
+                let (expected, new) = values.split_at(values.len() / 2);
+                let word = self.exposed.admit_block(offset, new.len())?;
+                let held = self.hold_guard(may_postpone, peers)?;
+                let previous = peers.outbox.push(from, &answer, new.len()).as_mut_ptr();
+                // SAFETY: the word is admitted, and parsing found the values to be of one length.
+                unsafe { held.compare_swap(word, expected, new, previous) };
+            }
+            // Delivering a message wakes every sleeper, watchers included.
+            Command::Notify { counter } => drop(self.control.notify(counter)),
+            Command::Flush => peers.tell(from, answer),
+            Command::Lock { kind, seated, yields } => {
+                let seat = peers.seat(from).filter(|_| seated);
+                let is_guest = peers.rights(from).is_some();
+                let waiter = Waiter { peer: from, kind, seat, is_guest, yields };
+                self.locks.enqueue(&self.control.lock, waiter);
+                self.deferred.insert(from, Deferred { is_seated: seated, ..Deferred::default() });
+            }
+            Command::Unlock => self.unlock(from),
+            Command::Stage { offset, len } => {
+                self.exposed.admit_block(offset, len)?;
+                if !self.control.lock.is_writer(from) {
+                    return Err(Refusal::Unstaged);
+                }
+                self.stage = None;
+                self.stage = Some((from, Stage::new(offset, len)?));
+                peers.tell(from, answer);
+            }
+            Command::Append { data } => match &mut self.stage {
+                Some((writer, stage)) if *writer == from => stage.append(data)?,
+                _ => return Err(Refusal::Unstaged),
+            },
+            Command::Commit => {
+                let stage = self.take_stage(from).ok_or(Refusal::Unstaged)?;
+                let (block, len) = (self.exposed.admit_block(stage.offset, stage.len)?, stage.len);
+                // SAFETY: the block is admitted.
+                unsafe { stage.commit(block) }?;
+                if matches!(self.exposed, Exposed::Fixed(all) if all.len == len) {
+                    self.locks.note_mended(&self.control.lock);
+                }
+                peers.tell(from, answer);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Every size at which an operation changes its way, and every bound on what is under way.
+//!
+//! A transport states its own two sizes: its longest message, and its smallest write or read.
+
+use crate::transport::TransportKind;
+
+/// Shorter blocks of a strided access are packed into commands rather than posted one by one.
+pub const SMALLEST_BLOCK: usize = 8 << 10;
+/// An access up to this size rides with a message that its target must serve in any case: a lock
+/// command, or the signal that ends an active epoch. That saves a trip.
+pub const LARGEST_RIDER: usize = 1 << 10;
+/// A put or a get from this size on gains nothing from batching, so it starts at once.
+pub const LARGEST_HELD_BACK: usize = 8 << 10;
+/// From this size on, waiting for a transport to send an operand costs less than copying it.
+pub const SMALLEST_IN_PLACE: usize = 128 << 10;
+/// Heartbeats queue behind writes and reads, so no more than twice this is under way to a peer.
+pub const PACE: usize = 8 << 20;
+
+/// How much of a mapped block is updated under one hold of its guard. Each hold stalls the stream
+/// of stores, and another origin may have to wait for a whole one.
+pub const GUARDED_BLOCK: usize = 128 << 10;
+/// The same for data that is staged, because it has gaps or is fetched.
+pub const GUARDED_BATCH: usize = 32 << 10;
+/// How many words of one accumulate are at the NIC together.
+pub const NIC_BATCH: usize = 64;
+/// A collective that needs room of its own works on pieces of this size.
+pub const COLLECTIVE_PIECE: usize = 1 << 20;
+
+/// How many answers an origin may await from one target, which may have to hold them all.
+pub const MAX_AWAITED_ANSWERS: usize = 1024;
+/// The same, in bytes.
+pub const MAX_AWAITED_BYTES: usize = 128 << 10;
+/// How many bytes of commands an origin may send behind a lock that is not yet granted.
+pub const MAX_DEFERRED: usize = 4096;
+/// A call that gives no request waits once this many operations are queued for its target. The
+/// program holds nothing for those, so nothing else would bound them.
+pub const MAX_QUEUED: u64 = 4096;
+/// How much a rank may have sent in tagged messages that its peer's program has not received.
+pub const CREDIT: usize = 1 << 20;
+
+/// From this size on, the receiver of a message reads it from the sender's buffer.
+pub const fn smallest_pulled(transport: TransportKind) -> usize {
+    match transport {
+        TransportKind::Shm => 32 << 10,
+        TransportKind::Tcp => 64 << 10,
+        // The buffer is registered first.
+        TransportKind::Rdma => 128 << 10,
+    }
+}

@@ -1,0 +1,94 @@
+use super::*;
+use crate::datatype::Run;
+
+const WINDOW: Context = Context { communicator: 7, lane: 9 };
+const STRIDED: Runs = Runs::Listed(&[Run { offset: 40, len: 8, stride: -16, count: 2 }]);
+
+pub fn encoded(message: Message) -> Vec<u8> {
+    let mut bytes = vec![0; message.len()];
+    assert!(message.write_to(&mut bytes).is_empty());
+    bytes
+}
+
+pub fn samples() -> Vec<Message<'static>> {
+    let reduction = Reduction::new(Op::Max, Scalar::F64).unwrap();
+    let commands = [
+        Command::Put { runs: STRIDED, data: &[1; 16] },
+        Command::Get { runs: STRIDED },
+        Command::Accumulate { reduction, fetch: true, runs: STRIDED, data: &[2; 16] },
+        Command::PutBlock { offset: 40, data: &[4; 5] },
+        Command::GetBlock { offset: 40, len: 5 },
+        Command::AccumulateBlock { reduction, fetch: true, offset: 40, data: &[5; 16] },
+        Command::CompareSwap { offset: 8, values: &[3; 8] },
+        Command::Notify { counter: Counter::new(5).unwrap() },
+        Command::Lock { kind: LockKind::Exclusive, seated: true, yields: false },
+        Command::Stage { offset: 8, len: 3 },
+        Command::Append { data: &[6; 3] },
+        Command::Commit,
+    ];
+    let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
+    let others = [
+        Message::Credit { amount: 0 },
+        Message::Signal { window: WINDOW, signal: Signal::Refused { answers: true, refusal } },
+        Message::Reclaim { context: WINDOW, lost: &[1, 0, 0, 0] },
+        Message::Eager { context: WINDOW, tag: -4, data: b"hello" },
+        Message::ReadyToSend { context: WINDOW, tag: 1, len: 1 << 40, send: 3, key: &[7; 16] },
+        Message::ClearToSend { send: 3, len: 8 },
+        Message::Data { send: 3, data: &[8; 8] },
+        Message::Recall { send: 3 },
+        Message::Recalled { send: 3 },
+    ];
+    commands
+        .map(|command| Message::Command { window: WINDOW, command })
+        .into_iter()
+        .chain(others)
+        .collect()
+}
+
+#[test]
+fn a_message_reads_back_as_written() {
+    for message in samples() {
+        assert_eq!(Message::parse(&encoded(message)), Some(message));
+    }
+}
+
+#[test]
+fn a_damaged_message_is_refused_or_means_exactly_its_bytes() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let samples: Vec<_> = samples().into_iter().map(encoded).collect();
+    for _ in 0..100_000 {
+        let mut bytes = rng.choice(&samples).unwrap().clone();
+        for _ in 0..rng.u8(1..4) {
+            let at = rng.usize(..bytes.len());
+            bytes[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
+        }
+        bytes.truncate(rng.usize(..bytes.len() * 3));
+        if let Some(message) = Message::parse(&bytes) {
+            assert_eq!(encoded(message), bytes);
+        }
+    }
+}
+
+#[test]
+fn runs_that_overflow_or_disagree_with_their_data_are_refused() {
+    let run = Run::block(0, 8);
+    for (run, data) in [
+        (run, 7),
+        (Run { offset: isize::MAX - 3, ..run }, 8),
+        (Run { stride: isize::MAX, count: 3, ..run }, 24),
+        (Run { count: 0, ..run }, 0),
+    ] {
+        let command = Command::Put { runs: Runs::Listed(&[run]), data: &[0; 24][..data] };
+        assert_eq!(Message::parse(&encoded(Message::Command { window: WINDOW, command })), None);
+    }
+}
+
+#[test]
+fn a_block_to_accumulate_is_whole_elements_with_an_operand() {
+    for (op, len, is_valid) in [(Op::Sum, 16, true), (Op::Sum, 12, false), (Op::NoOp, 8, false)] {
+        let (reduction, data) = (Reduction::new(op, Scalar::F64).unwrap(), &[0; 16][..len]);
+        let command = Command::AccumulateBlock { reduction, fetch: true, offset: 0, data };
+        let bytes = encoded(Message::Command { window: WINDOW, command });
+        assert_eq!(Message::parse(&bytes).is_some(), is_valid, "{op:?} on {len} bytes");
+    }
+}

@@ -1,0 +1,56 @@
+//! What a rank says to its coordinator, without the rank.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use farwin_engine::directory::{Descriptor, Directory, Flavor, Placement};
+use farwin_engine::transport::{RemoteKey, TransportKind};
+use farwin_engine::{ChunkId, Context, Peer, Result};
+
+use super::{Endpoints, Joining, Member, Session};
+
+const RANKS_ON_A_HOST: u32 = 32;
+
+/// Joins a job and creates a window, with parts of the sizes that a rank on verbs sends. The rank
+/// is in the job until the result is dropped.
+pub fn simulate_rank(
+    coordinator: SocketAddr,
+    token: &str,
+    rank: u32,
+    size: u32,
+) -> Result<impl Sized + use<>> {
+    let hostname = format!("node{:04}", rank / RANKS_ON_A_HOST);
+    let (host, machine) = (format!("{hostname:60}"), format!("{hostname:54}"));
+    let session = Session::join(Joining {
+        coordinator: coordinator.to_string(),
+        token: token.into(),
+        job: "simulation".into(),
+        origin: Default::default(),
+        rank: Peer(rank),
+        size,
+        member: Member { host, machine, hostname, pid: rank },
+        timeout: Duration::from_secs(60),
+        patience: farwin_engine::time::Patience::Unlimited,
+    })?;
+    let address = |len| Ok(vec![1; len]);
+    session.exchange_endpoints(Ok(Endpoints {
+        shm: address(16),
+        rdma: address(48),
+        tcp: address(32),
+    }))?;
+
+    let place = Placement { chunk: ChunkId(0), offset: 4096 };
+    let descriptor = Descriptor {
+        flavor: Flavor::Allocate,
+        size: 1 << 20,
+        disp_unit: 8,
+        address: 0x7f00_0000_0000,
+        memory: Some(place),
+        control: place,
+        keys: vec![(TransportKind::Rdma, RemoteKey(vec![1; 16]))],
+        nic_atomics: false,
+    };
+    let everyone = Vec::from_iter((0..size).map(Peer));
+    session.exchange(Context { communicator: 0, lane: 1 }, &everyone, Ok(descriptor))?;
+    Ok(session)
+}

@@ -1,0 +1,181 @@
+//! Translates between farwin's types and the messages of `farwin.v1`.
+
+use farwin_engine::directory::{Descriptor, Flavor, Placement};
+use farwin_engine::transport::{RemoteKey, TransportKind};
+use farwin_engine::{ChunkId, Context, Error, ErrorClass, Peer, Result, ensure, error};
+use farwin_proto::PROTOCOL_VERSION;
+use farwin_proto::v1::rank_message::Kind;
+use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};
+
+use super::{Endpoints, Joining, Member, Offer};
+
+/// Defines both directions between two enums whose listed variants have the same names.
+macro_rules! same_names {
+    ($encode:ident, $decode:ident, $ours:ident, $theirs:ident: $($name:ident)+) => {
+        pub fn $encode(value: $ours) -> i32 {
+            match value {
+                $($ours::$name => v1::$theirs::$name,)+
+                _ => v1::$theirs::default(),
+            }
+            .into()
+        }
+
+        pub fn $decode(number: i32) -> Option<$ours> {
+            match v1::$theirs::try_from(number) {
+                $(Ok(v1::$theirs::$name) => Some($ours::$name),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+same_names!(encode_flavor, flavor, Flavor, Flavor: Create Allocate Shared Dynamic);
+same_names!(encode_transport, transport, TransportKind, Transport: Shm Rdma Tcp);
+same_names!(encode_class, class, ErrorClass, ErrorClass:
+    Arg Assert Base Comm Count Disp Group InfoValue Keyval Name NoMem Op Other ProcAborted Rank
+    ReadOnly RmaAttach RmaFlavor RmaRange RmaShared RmaSync Root Size Timeout Truncate Type Win);
+
+pub fn join(joining: &Joining, resumed_run: &[u8], sentinel_port: u32) -> Kind {
+    Kind::Join(v1::Join {
+        sentinel_port,
+        protocol_version: PROTOCOL_VERSION,
+        job: joining.job.clone(),
+        origin: Some(joining.origin),
+        rank: joining.rank.0,
+        size: joining.size,
+        member: Some(encode_member(joining.member.clone())),
+        resumed_run: resumed_run.to_vec().into(),
+    })
+}
+
+pub fn encode_member(Member { host, machine, hostname, pid }: Member) -> v1::Member {
+    v1::Member { host, machine, hostname, pid }
+}
+
+pub fn member(v1::Member { host, machine, hostname, pid }: v1::Member) -> Member {
+    Member { host, machine, hostname, pid }
+}
+
+pub fn members(members: Vec<v1::Member>, size: usize) -> Result<Vec<Member>> {
+    outcome(members, None, size, |sent| Some(member(sent)))
+}
+
+pub fn endpoints_offer(mine: Result<Endpoints>) -> Kind {
+    let part = match mine {
+        Ok(endpoints) => endpoints_offer::Part::Endpoints(encode_endpoints(endpoints)),
+        Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
+    };
+    Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
+}
+
+pub fn encode_endpoints(Endpoints { shm, rdma, tcp }: Endpoints) -> v1::Endpoints {
+    let encode = |offer: Offer| {
+        let state = match offer {
+            Ok(address) => endpoint::State::Address(address.into()),
+            Err(reason) => endpoint::State::Unavailable(reason),
+        };
+        Some(v1::Endpoint { state: Some(state) })
+    };
+    v1::Endpoints { shm: encode(shm), rdma: encode(rdma), tcp: encode(tcp) }
+}
+
+pub fn endpoints(v1::Endpoints { shm, rdma, tcp }: v1::Endpoints) -> Option<Endpoints> {
+    let decode = |endpoint: Option<v1::Endpoint>| match endpoint?.state? {
+        endpoint::State::Address(address) => Some(Ok(address.into())),
+        endpoint::State::Unavailable(reason) => Some(Err(reason)),
+    };
+    Some(Endpoints { shm: decode(shm)?, rdma: decode(rdma)?, tcp: decode(tcp)? })
+}
+
+pub fn window_id(Context { communicator, lane }: Context) -> v1::WindowId {
+    v1::WindowId { communicator, lane }
+}
+
+pub fn window_part(mine: Result<Descriptor>) -> window_offer::Part {
+    match mine {
+        Ok(descriptor) => window_offer::Part::Descriptor(encode_descriptor(descriptor)),
+        Err(error) => window_offer::Part::Failure(encode_failure(&error)),
+    }
+}
+
+fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
+    let Descriptor { flavor, size, disp_unit, address, memory, control, keys, nic_atomics } =
+        descriptor;
+    let place = |Placement { chunk, offset }| v1::Placement { chunk: chunk.0, offset };
+
+    v1::Descriptor {
+        flavor: encode_flavor(flavor),
+        size,
+        disp_unit,
+        address,
+        memory: memory.map(place),
+        control: Some(place(control)),
+        keys: keys.into_iter().map(encode_key).collect(),
+        nic_atomics,
+    }
+}
+
+pub fn encode_key((kind, RemoteKey(key)): (TransportKind, RemoteKey)) -> v1::RemoteKey {
+    v1::RemoteKey { transport: encode_transport(kind), key: key.into() }
+}
+
+pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
+    let place = |v1::Placement { chunk, offset }| Placement { chunk: ChunkId(chunk), offset };
+    let key = |key: v1::RemoteKey| Some((transport(key.transport)?, RemoteKey(key.key.into())));
+    Some(Descriptor {
+        flavor: flavor(sent.flavor)?,
+        size: sent.size,
+        disp_unit: sent.disp_unit,
+        address: sent.address,
+        memory: sent.memory.map(place),
+        control: place(sent.control?),
+        keys: sent.keys.into_iter().map(key).collect::<Option<_>>()?,
+        nic_atomics: sent.nic_atomics,
+    })
+}
+
+pub fn encode_failure(error: &Error) -> v1::Failure {
+    v1::Failure { class: encode_class(error.class()), message: error.to_string(), rank: None }
+}
+
+pub fn failure(sent: v1::Failure) -> Error {
+    let error = Error::new(class(sent.class).unwrap_or(ErrorClass::Other), sent.message);
+    sent.rank.map(Peer).into_iter().fold(error, Error::about)
+}
+
+/// The `count` parts of an answer, or its failure.
+pub fn outcome<Sent, Part>(
+    parts: Vec<Sent>,
+    failure: Option<v1::Failure>,
+    count: usize,
+    decode: impl Fn(Sent) -> Option<Part>,
+) -> Result<Vec<Part>> {
+    if let Some(sent) = failure {
+        return Err(self::failure(sent));
+    }
+    let sent = parts.len();
+    ensure!(sent == count, Other, "the coordinator answered for {sent} ranks instead of {count}");
+    let malformed = |member| error!(Other, "the offer of member {member} cannot be understood");
+    (parts.into_iter().enumerate())
+        .map(|(member, part)| decode(part).ok_or_else(|| malformed(member)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_class_of_the_schema_survives_the_round_trip() {
+        let numbers: Vec<_> = (0..100).filter(|&n| v1::ErrorClass::try_from(n).is_ok()).collect();
+        let back: Vec<_> = numbers.iter().filter_map(|&n| class(n)).map(encode_class).collect();
+        assert_eq!(back, numbers);
+    }
+
+    #[test]
+    fn a_malformed_or_short_answer_is_an_error() {
+        assert!(outcome(vec![v1::Descriptor::default()], None, 1, descriptor).is_err());
+        assert!(outcome(vec![v1::Endpoints::default()], None, 1, endpoints).is_err());
+        assert!(outcome(Vec::new(), None, 1, descriptor).is_err());
+    }
+}

@@ -1,0 +1,24 @@
+//! A process among others: its settings, its launcher, its stream to the coordinator and its routes.
+//!
+//! This crate is internal to farwin and may change in any release. Depend on `farwin` instead.
+
+#![allow(missing_docs, reason = "only farwin's own crates see it, and most names say enough")]
+
+mod acceptor;
+mod address;
+mod control;
+mod logging;
+mod membership;
+mod place;
+mod report;
+mod routes;
+pub mod settings;
+mod transports;
+mod visit;
+
+pub use acceptor::Acceptor;
+pub use control::{Dialler, simulate_rank};
+pub use farwin_engine::complain;
+pub use logging::start_logging;
+pub use membership::Runtime;
+pub use visit::Visit;

@@ -1,0 +1,137 @@
+//! A rank's answers to the coordinator's questions.
+
+use farwin_core::Member;
+use farwin_core::inspect::{Claim, Epoch, Meeting, Subject, Traffic, Wait, WindowSnapshot};
+use farwin_engine::control::LockKind;
+use farwin_engine::{Context, Peer, Result, ensure};
+use farwin_proto::limits;
+use farwin_proto::v1::question::{Bytes, Topic};
+use farwin_proto::v1::{self, Report};
+
+use crate::control::wire::{encode_failure, encode_flavor, encode_transport, window_id};
+
+pub fn answer(member: &Member, topic: Topic, allows_reading: bool) -> Report {
+    match topic {
+        Topic::State(_) => state(member),
+        Topic::Routes(_) => Report { routes: routes(member), ..Report::default() },
+        Topic::Bytes(bytes) => match read(member, bytes, allows_reading) {
+            Ok(data) => Report { data: data.into(), ..Report::default() },
+            Err(error) => Report { failure: Some(encode_failure(&error)), ..Report::default() },
+        },
+    }
+}
+
+fn state(member: &Member) -> Report {
+    let snapshot = member.snapshot();
+    let progress = |(context, entered)| v1::Progress { context: Some(window_id(context)), entered };
+    Report {
+        windows: snapshot
+            .windows
+            .into_iter()
+            .map(|found| window(member.engine().me(), found))
+            .collect(),
+        waits: snapshot.waits.into_iter().map(wait).collect(),
+        progress: snapshot.collectives.into_iter().map(progress).collect(),
+        ..Report::default()
+    }
+}
+
+fn routes(member: &Member) -> Vec<v1::Route> {
+    (0..)
+        .zip(member.engine().routes())
+        .map(|(peer, route)| v1::Route {
+            peer,
+            transport: route.transport.map(encode_transport).unwrap_or_default(),
+            device: route.device.as_deref().unwrap_or_default().into(),
+            reason: route.reason.to_string(),
+        })
+        .collect()
+}
+
+fn read(
+    member: &Member,
+    Bytes { window, offset, length }: Bytes,
+    is_allowed: bool,
+) -> Result<Vec<u8>> {
+    ensure!(
+        is_allowed,
+        Other,
+        "the job does not allow reading; start it with FARWIN_ALLOW_READ=on"
+    );
+    ensure!(length <= limits::READ_BYTES, RmaRange, "{length} bytes are too many for one read");
+    let v1::WindowId { communicator, lane } = window.unwrap_or_default();
+    member.peek(Context { communicator, lane }, offset, length as usize)
+}
+
+fn window(me: Peer, mut window: WindowSnapshot) -> v1::WindowReport {
+    let claim = |(rank, kind): Claim| v1::LockClaim {
+        rank: rank.map(|rank| rank.0),
+        exclusive: kind == LockKind::Exclusive,
+    };
+    let size = window.size as u64;
+    let registration = |kind| v1::Registration { transport: encode_transport(kind), bytes: size };
+    let epoch = match window.epoch {
+        Epoch::None => v1::Epoch::None,
+        Epoch::Fence => v1::Epoch::Fence,
+        Epoch::Start => v1::Epoch::Start,
+        Epoch::Lock => v1::Epoch::Lock,
+        Epoch::LockAll => v1::Epoch::LockAll,
+    };
+    window.name.truncate(window.name.floor_char_boundary(limits::NAME_BYTES));
+    let part = v1::WindowPart {
+        rank: me.0,
+        window_rank: window.group.rank_of(me).unwrap_or_default() as u32,
+        name: window.name,
+        size,
+        disp_unit: window.disp_unit as u64,
+        hints: window.hints.iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        attribute_keys: window.attribute_keys,
+        registrations: window.registered.into_iter().map(registration).collect(),
+        epoch: epoch.into(),
+        posted: window.is_posted,
+        lock_holders: window.lock_holders.into_iter().map(claim).collect(),
+        lock_waiters: window.lock_waiters.into_iter().map(claim).collect(),
+        traffic: window.traffic.into_iter().map(traffic).collect(),
+    };
+    v1::WindowReport {
+        id: Some(window_id(window.context)),
+        flavor: encode_flavor(window.flavor),
+        ranks: window.group.size() as u32,
+        part: Some(part),
+    }
+}
+
+fn traffic(Traffic { peer, puts, gets, atomics }: Traffic) -> v1::Traffic {
+    v1::Traffic {
+        peer: peer.0,
+        puts: puts.operations,
+        put_bytes: puts.bytes,
+        gets: gets.operations,
+        get_bytes: gets.bytes,
+        atomics: atomics.operations,
+        atomic_bytes: atomics.bytes,
+    }
+}
+
+fn wait(Wait { thread, call, since, mut peers, members, .. }: Wait) -> v1::WaitReport {
+    let numbers = |peers: &[Peer]| peers.iter().map(|peer| peer.0).collect();
+    let meeting = match call.meeting {
+        None => v1::Meeting::None,
+        Some(Meeting::Collective) => v1::Meeting::Collective,
+        Some(Meeting::Create) => v1::Meeting::Create,
+        Some(Meeting::Free) => v1::Meeting::Free,
+        Some(Meeting::Finish) => v1::Meeting::Finish,
+    };
+    peers.sort_unstable();
+    peers.dedup();
+    v1::WaitReport {
+        thread,
+        call: call.name.into(),
+        context: call.subject.context().map(window_id),
+        on_window: matches!(call.subject, Subject::Window(_)),
+        seconds: since.elapsed().as_secs_f64(),
+        peers: numbers(&peers),
+        meeting: meeting.into(),
+        members: numbers(members.unwrap_or_default().peers()),
+    }
+}

@@ -1,0 +1,84 @@
+//! What the environment tells a process: the `FARWIN_*` variables, and those of its launcher.
+
+mod identity;
+mod kinds;
+mod launch;
+mod launcher;
+mod log_filter;
+mod pmi;
+pub mod table;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod unknown;
+mod variables;
+
+use farwin_engine::Result;
+use farwin_engine::time::Patience;
+use farwin_engine::transport::TransportKind;
+use rustix::thread::CpuSet;
+
+pub use launch::Launch;
+pub use launcher::Placement;
+pub use table::*;
+pub use unknown::warn_of_unknown_variables;
+pub use variables::{ENVIRONMENT, Variables};
+
+/// What a rank reads as it starts.
+pub struct Settings {
+    /// A job of one rank needs none.
+    pub launch: Option<Launch>,
+    pub host_id: String,
+    pub cpus: Option<CpuSet>,
+    pub means: Means,
+}
+
+/// Which transports a process may use, and how.
+#[derive(Clone)]
+pub struct Means {
+    pub forced: Option<TransportKind>,
+    pub cross_memory: bool,
+    pub patience: Patience,
+    /// Whether introspection may read the bytes of windows.
+    pub allows_reading: bool,
+    pub rdma: farwin_rdma::Config,
+}
+
+impl Settings {
+    pub fn read(variables: &Variables) -> Result<Self> {
+        Ok(Self { launch: Launch::read(variables)?, ..Self::without_launch(variables)? })
+    }
+
+    /// For a process that is not the rank that its environment may describe.
+    pub fn without_launch(variables: &Variables) -> Result<Self> {
+        Ok(Self {
+            launch: None,
+            host_id: variables.get(&table::HOST_ID)?.unwrap_or_default(),
+            cpus: variables.get(&table::CPUS)?,
+            means: Means::read(variables)?,
+        })
+    }
+}
+
+impl Means {
+    fn read(variables: &Variables) -> Result<Self> {
+        Ok(Self {
+            forced: variables.value(&table::TRANSPORT)?,
+            cross_memory: variables.value(&table::CROSS_MEMORY)?,
+            patience: match variables.get(&table::PEER_TIMEOUT)? {
+                None => Patience::WhileHostAnswers,
+                Some(Some(timeout)) => Patience::Timeout(timeout),
+                Some(None) => Patience::Unlimited,
+            },
+            allows_reading: variables.value(&table::ALLOW_READ)?,
+            rdma: farwin_rdma::Config {
+                device: variables.get(&table::RDMA_DEVICE)?,
+                port: variables.get(&table::RDMA_PORT)?,
+                gid_index: variables.get(&table::RDMA_GID_INDEX)?,
+                max_transfer: variables.get(&table::RDMA_MAX_TRANSFER)?,
+                max_registration: variables.get(&table::RDMA_MAX_REGISTRATION)?,
+                control_address: None,
+            },
+        })
+    }
+}

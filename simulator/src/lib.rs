@@ -1,0 +1,142 @@
+//! Many ranks in one process, on a simulated network and a virtual clock.
+//!
+//! Each rank is the real engine on a thread of its own, but only one thread runs at a time. A seed
+//! decides which, how long each packet takes, how much a link holds, and when a rank is lost. So a run
+//! that fails does so again in exactly the same way.
+
+mod coordinator;
+mod network;
+mod transport;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use farwin_core::Member;
+use farwin_core::communicator::Communicator;
+use farwin_engine::time::{Patience, VirtualClock};
+use farwin_engine::transport::{Transport, TransportKind};
+use farwin_engine::{Engine, Parts, Peer, Route};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+use self::coordinator::{Coordinator, Line};
+use self::transport::Simulated;
+use self::world::{Clock, World};
+
+/// What is simulated.
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    /// It decides everything else.
+    pub seed: u64,
+    /// How many there are, each on a host of its own.
+    pub ranks: usize,
+    /// A rank whose host vanishes, and when.
+    pub loss: Option<(usize, Duration)>,
+}
+
+/// One rank of a simulation.
+pub struct Rank {
+    /// Every rank.
+    pub world: Communicator,
+    clock: Arc<Clock>,
+}
+
+/// What a simulation has come to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trace {
+    /// A hash of every event and turn, with its time.
+    pub digest: u64,
+    /// The virtual time at the end.
+    pub elapsed: Duration,
+}
+
+impl Scenario {
+    /// Runs `program` on each rank, which then finishes. It panics if a rank does, or if the job hangs.
+    pub fn run(self, program: impl Fn(&Rank) + Send + Sync + 'static) -> Trace {
+        let world = World::new(self.seed, self.ranks, self.loss);
+        let (coordinator, program) = (Arc::<Coordinator>::default(), Arc::new(program));
+        // Handing the turn over is many times cheaper on one processor.
+        let mut processor = CpuSet::new();
+        processor.set(sched_getcpu());
+        let start = |me| {
+            let (world, coordinator, program) =
+                (world.clone(), coordinator.clone(), program.clone());
+            std::thread::spawn(move || {
+                let _ = sched_setaffinity(None, &processor);
+                world.await_turn(me);
+                let played = catch_unwind(AssertUnwindSafe(|| {
+                    self.play(me, &world, coordinator, &*program)
+                }));
+                world.end(me, played.is_ok());
+            })
+        };
+        let threads = Vec::from_iter((0..self.ranks as u32).map(Peer).map(start));
+        // After a failure the other threads never get another turn.
+        let trace = world.run().unwrap_or_else(|failure| panic!("{self:?}: {failure}"));
+        threads.into_iter().for_each(|thread| thread.join().expect("its panics are caught"));
+        trace
+    }
+
+    fn play(
+        self,
+        me: Peer,
+        world: &Arc<World>,
+        coordinator: Arc<Coordinator>,
+        program: &dyn Fn(&Rank),
+    ) {
+        let (transport, clock) = (Simulated::new(world, me), Arc::new(Clock::new(world, me)));
+        let kind = transport.kind();
+        let route = |peer| Route {
+            transport: (peer != me).then_some(kind),
+            device: None,
+            reason: "it is simulated".into(),
+            host: peer,
+            has_verbs: kind == TransportKind::Rdma,
+        };
+        let line = Arc::new(Line::new(coordinator, clock.clone()));
+        let engine = Engine::start(Parts {
+            me,
+            routes: (0..self.ranks as u32).map(Peer).map(route).collect(),
+            transports: vec![Box::new(transport)],
+            pool: Arc::default(),
+            directory: Some(line.clone()),
+            neighbours: None,
+            patience: Patience::WhileHostAnswers,
+            is_forced: true,
+            is_crowded: true,
+            clock: Some(clock.clone()),
+        });
+        let engine = engine.expect("the engine starts");
+        engine.note_serialised();
+        line.serve_with(&engine);
+        program(&Rank { world: Communicator::world(&Member::new(engine.clone())), clock });
+        line.note_finished();
+        engine.finish();
+        engine.abandon();
+    }
+}
+
+impl Rank {
+    /// The virtual time since the start.
+    pub fn elapsed(&self) -> Duration {
+        self.clock.world.lock().now
+    }
+
+    /// Whether its host has vanished, so that all its calls fail.
+    pub fn is_lost(&self) -> bool {
+        !self.clock.world.lock().network.is_up(self.clock.me)
+    }
+
+    /// Does nothing for a while, as a process that is stopped. Its device still works.
+    pub fn pause(&self, time: Duration) {
+        let until = self.clock.now() + time;
+        self.clock.world.sleep(self.clock.me, until, false);
+    }
+}
+
+/// The two ends of a simulated link, for one thread to drive, and a call that lets time pass.
+pub fn linked_pair(seed: u64) -> ([Box<dyn Transport>; 2], impl Fn()) {
+    let world = World::new(seed, 2, None);
+    ([0, 1].map(|me| Box::new(Simulated::new(&world, Peer(me))) as _), move || world.step())
+}

@@ -1,0 +1,183 @@
+//! The transport contract, over the simulated network.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use farwin_engine::transport::{
+    Access, Atomic, Capabilities, Events, Pinned, Pinner, Post, Region, RegionId, Remote,
+    RemoteKey, Span, Transport, TransportKind,
+};
+use farwin_engine::{Peer, Result};
+use rustc_hash::FxHashMap;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::network::{Delivery, Packet};
+use crate::world::World;
+
+pub struct Simulated {
+    device: Arc<Device>,
+    regions: FxHashMap<RegionId, Box<Registration>>,
+    /// A simulated rank sleeps on its clock, so nothing ever writes to this.
+    event_fd: OwnedFd,
+}
+
+#[derive(Clone)]
+struct Device {
+    world: Arc<World>,
+    me: Peer,
+}
+
+/// The key works until this is dropped.
+struct Registration(Device, u64);
+
+impl Simulated {
+    pub fn new(world: &Arc<World>, me: Peer) -> Self {
+        let event_fd = eventfd(0, EventfdFlags::CLOEXEC).expect("there is a descriptor to spare");
+        let device = Arc::new(Device { world: world.clone(), me });
+        Self { device, regions: FxHashMap::default(), event_fd }
+    }
+
+    fn post(&self, peer: Peer, packet: impl FnOnce() -> Packet) -> Post {
+        let state = &mut *self.device.world.lock();
+        state.network.post(state.now, (self.device.me, peer), packet)
+    }
+}
+
+/// A key that is malformed names no region.
+fn place(Remote { key, offset }: Remote<'_>) -> (u64, u64) {
+    (key.0[..].try_into().map_or(0, u64::from_le_bytes), offset)
+}
+
+impl Transport for Simulated {
+    fn kind(&self) -> TransportKind {
+        self.device.world.lock().network.shape.kind
+    }
+
+    fn capabilities(&mut self, _: Peer) -> Capabilities {
+        self.device.world.lock().network.shape.capabilities
+    }
+
+    fn smallest_transfer(&self) -> usize {
+        self.device.world.lock().network.shape.smallest_transfer
+    }
+
+    unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
+        // SAFETY: the caller's promise.
+        unsafe { self.device.pin(memory, access) }.map(|pinned| self.adopt(pinned))
+    }
+
+    fn pinner(&self) -> Option<Arc<dyn Pinner>> {
+        (self.kind() == TransportKind::Rdma).then(|| self.device.clone() as _)
+    }
+
+    fn adopt(&mut self, Pinned { key, pages }: Pinned) -> Region {
+        let registration: Box<Registration> =
+            pages.downcast().expect("this transport has pinned it");
+        let id = RegionId(registration.1);
+        self.regions.insert(id, registration);
+        Region { id, key }
+    }
+
+    fn deregister(&mut self, region: RegionId) -> Option<Box<dyn Send>> {
+        self.regions.remove(&region).map(|registration| registration as _)
+    }
+
+    fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
+        assert!((1..=self.capabilities(peer).message_limit).contains(&len));
+        self.post(peer, || {
+            let mut bytes = vec![0; len];
+            fill(&mut bytes);
+            Packet::Message(bytes)
+        })
+    }
+
+    unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
+        assert!(source.len > 0 && self.capabilities(peer).read_write);
+        self.post(peer, || Packet::Write(source, place(to)))
+    }
+
+    unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post {
+        assert!(destination.len > 0 && self.capabilities(peer).read_write);
+        self.post(peer, || Packet::Read(destination, place(from)))
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        peer: Peer,
+        atomic: Atomic,
+        at: Remote<'_>,
+        previous: *mut u64,
+    ) -> Post {
+        let previous = Span { start: previous.cast(), len: size_of::<u64>() };
+        self.post(peer, || Packet::Atomic(atomic, previous, place(at)))
+    }
+
+    fn flush(&mut self, peer: Peer) -> Post {
+        self.post(peer, || Packet::Flush)
+    }
+
+    fn push(&mut self) {}
+
+    fn poll(&mut self, events: &mut dyn Events) -> bool {
+        let network = &mut self.device.world.lock().network;
+        let batch = network.rng.usize(1..=8);
+        let found = Vec::from_iter(std::iter::from_fn(|| network.poll(self.device.me)).take(batch));
+        for (peer, delivery) in &found {
+            match delivery {
+                Delivery::Message(bytes) => events.message(*peer, bytes),
+                Delivery::Completed(count) => events.completed(*peer, *count),
+                Delivery::Lost => events.lost(*peer, "its simulated link has broken"),
+                Delivery::Room => {}
+            }
+        }
+        !found.is_empty()
+    }
+
+    fn arm(&mut self) -> bool {
+        !self.device.world.lock().network.has_work(self.device.me)
+    }
+
+    fn disarm(&mut self) {}
+
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.event_fd.as_fd()
+    }
+
+    fn is_drained(&mut self) -> bool {
+        self.device.world.lock().network.is_drained(self.device.me)
+    }
+
+    fn host_answers(&mut self, peer: Peer) -> bool {
+        self.device.world.lock().network.is_up(peer)
+    }
+
+    fn close(&mut self, peer: Peer) {
+        let state = &mut *self.device.world.lock();
+        state.network.close(state.now, (self.device.me, peer));
+    }
+}
+
+impl Drop for Simulated {
+    fn drop(&mut self) {
+        let state = &mut *self.device.world.lock();
+        state.network.leave(state.now, self.device.me);
+    }
+}
+
+impl Pinner for Device {
+    unsafe fn pin(&self, memory: Span, access: Access) -> Result<Pinned> {
+        let number = self.world.lock().network.register(self.me, memory, access);
+        let pages = Box::new(Registration(self.clone(), number));
+        Ok(Pinned { key: RemoteKey(number.to_le_bytes().into()), pages })
+    }
+
+    fn has_room_for_buffers(&self) -> bool {
+        true
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.0.world.lock().network.deregister(self.0.me, self.1);
+    }
+}
