@@ -90,6 +90,12 @@ impl Completions {
         RequestId(self.entries.insert(entry))
     }
 
+    /// What the next [`begin`](Self::begin) gives.
+    #[inline]
+    pub fn next_id(&self) -> RequestId {
+        RequestId(self.entries.vacant_key())
+    }
+
     /// `None` once it has ended.
     #[inline]
     pub fn awaits(&self, id: RequestId) -> Option<Awaits> {

@@ -41,7 +41,8 @@ pub const CREDIT: usize = 1 << 20;
 /// From this size on, the receiver of a message reads it from the sender's buffer.
 pub const fn smallest_pulled(transport: TransportKind) -> usize {
     match transport {
-        TransportKind::Shm => 32 << 10,
+        // Through a ring two cores copy at once, within their caches.
+        TransportKind::Shm => 1 << 20,
         TransportKind::Tcp => 64 << 10,
         // The buffer is registered first.
         TransportKind::Rdma => 128 << 10,

@@ -47,13 +47,13 @@ impl Communicator {
     /// has been received.
     pub fn send<T: Pod>(&self, data: &[T], to: usize, tag: i32) -> Result<()> {
         // SAFETY: the request has ended before the borrow does.
-        unsafe { self.untyped.send(bytes(data), to, tag, SendMode::Standard) }?.wait().map(drop)
+        unsafe { self.untyped.send_and_wait(bytes(data), to, tag, SendMode::Standard) }
     }
 
     /// As [`send`](Self::send), and returns only once a receive has matched the message.
     pub fn send_synchronous<T: Pod>(&self, data: &[T], to: usize, tag: i32) -> Result<()> {
         // SAFETY: the request has ended before the borrow does.
-        unsafe { self.untyped.send(bytes(data), to, tag, SendMode::Synchronous) }?.wait().map(drop)
+        unsafe { self.untyped.send_and_wait(bytes(data), to, tag, SendMode::Synchronous) }
     }
 
     /// Waits for a message, and leaves it at the start of `into`.
@@ -65,9 +65,8 @@ impl Communicator {
     ) -> Result<Status> {
         let (source, tag) = (source.into(), tag.into());
         // SAFETY: the request has ended before the borrow does, and any bits are a `T`.
-        Status::of::<T>(
-            unsafe { self.untyped.receive(bytes(&raw mut *into), source, tag) }?.wait()?,
-        )
+        let status = unsafe { self.untyped.receive_and_wait(bytes(&raw mut *into), source, tag) }?;
+        Status::of::<T>(Some(status))
     }
 
     /// Sends to one rank while receiving from another, so that a ring of such calls cannot deadlock.

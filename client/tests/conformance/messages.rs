@@ -45,7 +45,7 @@ fn messages_of_every_length_arrive_whole_and_in_order(job: Job) -> Result<()> {
         }
         sends.into_iter().try_for_each(|send| block_on(send?).map(drop))?;
     }
-    for (len, room) in [(9, 8), (200_000, 150_000), (200_000, 0)] {
+    for (len, room) in [(9, 8), (200_000, 150_000), (1_200_000, 150_000), (1_200_000, 0)] {
         let (data, mut into) = (pattern(1, len), vec![0; room]);
         expect_class(
             world.send_receive((&data, after, 1), (&mut into, Some(before), None)),
@@ -70,7 +70,7 @@ fn a_message_that_is_cancelled_in_time_is_never_received(job: Job) -> Result<()>
     drop(world.request_receive(vec![0u8], None, None)?);
     world.barrier()?;
 
-    let send = world.request_send(vec![1u8; 500_000], other, 0)?;
+    let send = world.request_send(vec![1u8; 1_200_000], other, 0)?;
     world.barrier()?;
     send.cancel();
     expect_class(send.wait(), ErrorClass::Cancelled);

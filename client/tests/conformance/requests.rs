@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farwin::{Error, ErrorClass, Job, Op, Result, Window};
 use rustix::process::{Signal, kill_process};
@@ -17,6 +17,7 @@ use crate::support::{
 everywhere! {
     one_thread_keeps_100_000_gets_as_futures_while_another_target_is_served: 3,
     a_future_wakes_when_its_peer_dies_or_finishes: 3,
+    the_timeout_of_its_window_ends_a_future: 2,
     a_thread_is_told_only_of_its_own_refused_accesses: 2,
     an_error_has_its_rank_and_window_as_fields: 2,
 }
@@ -64,6 +65,26 @@ fn one_thread_keeps_100_000_gets_as_futures_while_another_target_is_served(job: 
         })?;
     }
     job.world().barrier()
+}
+
+fn the_timeout_of_its_window_ends_a_future(job: Job) -> Result<()> {
+    let window = Window::<u64>::dynamic(job.world(), NO_HINTS)?;
+    let cells = window.attach(vec![7])?;
+    let addresses = job.world().all_gather(&[cells.address()])?;
+    let stopped = stop_rank(&job, 1)?;
+    if job.rank() == 0 {
+        let (timeout, start) = (Duration::from_millis(200), Instant::now());
+        window.set_timeout(timeout);
+        let _ends_with_the_loss = window.lock_all_with(farwin::Assertions::NO_CHECK, |epoch| {
+            let error = block_on(epoch.request_get(1, addresses[1], vec![0])?).unwrap_err();
+            assert_eq!((error.class(), error.rank()), (ErrorClass::Timeout, Some(1)), "{error}");
+            assert!(start.elapsed() >= timeout);
+            Ok(())
+        });
+        assert!(start.elapsed() >= timeout, "the epoch did not open");
+        kill_process(stopped, Signal::CONT).unwrap();
+    }
+    Ok(())
 }
 
 fn a_future_wakes_when_its_peer_dies_or_finishes(job: Job) -> Result<()> {

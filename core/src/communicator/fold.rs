@@ -68,7 +68,12 @@ impl Schedule<'_> {
         ensure!(size == room, Count, "the operand has {size} bytes, but the result has {room}");
         let piece = Fold::batch(operand.datatype.size()) * operand.datatype.size().max(1);
         let is_staged = sink.as_ref().and_then(Stream::as_block).is_none();
-        let mut stage = zeroed_bytes((1 + usize::from(is_staged)) * size.min(piece))?;
+        let (room, mut small, mut large) =
+            ((1 + usize::from(is_staged)) * size.min(piece), [0; 64], Vec::new());
+        if room > small.len() {
+            large = zeroed_bytes(room)?;
+        }
+        let stage = small.get_mut(..room).unwrap_or(&mut large);
         let (schedule, short) = (&mut self, SmallVec::new());
         let mut pieces =
             Pieces { schedule, full: piece, is_sending: true, has_more: false, short, ended: 0 };

@@ -222,7 +222,7 @@ impl<'a> Schedule<'a> {
         receive: Option<(usize, Stream)>,
     ) -> Result<(Locked<'_>, [Option<RequestId>; 2])> {
         let (engine, &Team { ref group, context, tag, .. }) = (self.team.engine(), &*self.team);
-        let outgoing = send.map(|(to, data)| {
+        let mut outgoing = send.map(|(to, data)| {
             engine.prepare(
                 Address { context, to: group.peers()[to], tag },
                 SendMode::Standard,
@@ -231,7 +231,7 @@ impl<'a> Schedule<'a> {
         });
         let mut state = engine.lock();
         state.protocol.peers.check_all_serve(group)?;
-        let sending = outgoing.and_then(|outgoing| engine.send(&mut state, outgoing));
+        let sending = outgoing.as_mut().and_then(|outgoing| engine.send(&mut state, outgoing));
         let receiving = receive.map(|(from, into)| {
             let pattern = Pattern { context, source: Some(group.peers()[from]), tag: Some(tag) };
             engine.receive(&mut state, pattern, into)

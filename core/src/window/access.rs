@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Counter, Revocation};
 use farwin_engine::datatype::{Buffer, copy_bytes};
-use farwin_engine::origin::{self, Access, Author};
+use farwin_engine::origin::{self, Access, Author, Unposted};
 use farwin_engine::reduce::Op;
 use farwin_engine::thread::this_thread;
 use farwin_engine::thresholds::{LARGEST_HELD_BACK, MAX_QUEUED};
@@ -215,9 +215,11 @@ impl Window {
         }
         self.check_writable()?;
         // SAFETY: the caller's promise.
-        let mut access = unsafe { Access::put(origin, site.place()) }?;
-        (access.notifies, access.is_active) = (notifies, self.epochs.is_active());
-        access.is_confirmed = waiter == Waiter::Request(Completion::Remote);
+        let access = &mut Unposted::new(unsafe { Access::put(origin, site.place()) }?);
+        access.adjust(|access| {
+            (access.notifies, access.is_active) = (notifies, self.epochs.is_active());
+            access.is_confirmed = waiter == Waiter::Request(Completion::Remote);
+        });
         let is_urgent = size >= LARGEST_HELD_BACK || notifies.is_some();
         self.hand_over(
             site.target,
@@ -240,7 +242,7 @@ impl Window {
             return Ok(None);
         }
         // SAFETY: the caller's promise.
-        let access = unsafe { Access::get(origin, site.place()) }?;
+        let access = &mut Unposted::new(unsafe { Access::get(origin, site.place()) }?);
         let is_urgent = site.size >= LARGEST_HELD_BACK;
         self.hand_over(
             site.target,
@@ -254,24 +256,23 @@ impl Window {
     pub(super) fn hand_over(
         &self,
         Target { path, .. }: &Target,
-        operation: impl origin::Operation,
+        operation: &mut Unposted<impl origin::Operation>,
         Handing { call, waiter, slack, is_urgent }: Handing,
     ) -> Result<Option<RequestId>> {
-        let (_call, engine) = (self.call(call).enter(), &self.engine);
-        let state = &mut engine.lock();
-        let id = match waiter {
-            Waiter::Epoch => {
-                engine.issue(state, path, (self.author(), slack), operation).map(|()| None)?
+        let (engine, state) = (&self.engine, &mut self.engine.lock());
+        if waiter == Waiter::Epoch {
+            engine.issue(state, path, (self.author(), slack), operation, call)?;
+            if is_urgent {
+                engine.push(state);
             }
-            Waiter::Request(_) | Waiter::Caller => engine.submit(state, path, operation),
-        };
-        if is_urgent || matches!(waiter, Waiter::Request(_)) {
-            engine.push(state);
+            return Ok(None);
         }
-        match waiter {
-            Waiter::Caller => self.finish_access(state, path, id).map(|()| None),
-            Waiter::Epoch | Waiter::Request(_) => Ok(id),
+        let id = engine.submit(state, path, operation);
+        if waiter == Waiter::Caller {
+            let _call = self.call(call).enter();
+            return self.finish_access(state, path, id).map(|()| None);
         }
+        Ok(id)
     }
 
     /// Who is told if an access without a request is refused.

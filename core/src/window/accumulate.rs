@@ -4,7 +4,7 @@ use farwin_engine::Evidence;
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Guard, Held, Stuck, Update};
 use farwin_engine::datatype::{Buffer, Cursor, Datatype, RunList, Scalar, Stream, copy_bytes};
-use farwin_engine::origin::{Access, Change, CompareSwap, NicUpdate};
+use farwin_engine::origin::{Access, Change, CompareSwap, NicUpdate, Unposted};
 use farwin_engine::reduce::{Op, Reduction};
 use farwin_engine::thresholds::{GUARDED_BATCH, GUARDED_BLOCK, MAX_QUEUED};
 use farwin_engine::wire::{Refusal, Runs};
@@ -105,11 +105,16 @@ impl Window {
             let [expected, new] = bytemuck::pod_read_unaligned(&values[..2 * size]);
             let (change, place) = (Change::Swap { expected, new }, (site.place(), target.address));
             let update = NicUpdate::new(change, place, 1, Stream::empty(), previous);
-            return self.hand_over(target, update, Handing { slack: 0, ..handing });
+            return self.hand_over(
+                target,
+                &mut Unposted::new(update),
+                Handing { slack: 0, ..handing },
+            );
         }
         let Some(memory) = target.mapped else {
             self.check_writable()?;
-            return self.hand_over(target, CompareSwap { offset, values, previous }, handing);
+            let swap = &mut Unposted::new(CompareSwap { offset, values, previous });
+            return self.hand_over(target, swap, handing);
         };
         let ((expected, new), word) = (values.split_at(size), memory.start.wrapping_offset(offset));
         // SAFETY: the caller's promise, and the access is checked.
@@ -130,8 +135,9 @@ impl Window {
             self.check_writable()?;
         }
         // SAFETY: the caller's promise. Without a request, the call returns once it is posted.
-        let mut access = unsafe { Access::accumulate(reduction, operand, result, site.place()) }?;
-        access.is_confirmed = waiter == Waiter::Request(Completion::Remote);
+        let access = unsafe { Access::accumulate(reduction, operand, result, site.place()) }?;
+        let access = &mut Unposted::new(access);
+        access.adjust(|it| it.is_confirmed = waiter == Waiter::Request(Completion::Remote));
         let handing = Handing { call: "accumulate", waiter, slack: 0, is_urgent: false };
         self.hand_over(site.target, access, handing)
     }
@@ -153,7 +159,7 @@ impl Window {
         let place = (site.place(), site.target.address);
         let update = NicUpdate::new(Change::Combine(reduction), place, words, operand, result);
         let handing = Handing { call: "accumulate", waiter, slack: 0, is_urgent: false };
-        self.hand_over(site.target, update, handing)
+        self.hand_over(site.target, &mut Unposted::new(update), handing)
     }
 
     /// # Safety

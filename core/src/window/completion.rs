@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
 
 use farwin_engine::completions::RequestId;
-use farwin_engine::origin::{Author, Drain, Flush, Path};
+use farwin_engine::origin::{Author, Drain, Flush, Path, Unposted};
 use farwin_engine::{Locked, Result, State};
 use smallvec::SmallVec;
 
@@ -53,9 +53,9 @@ impl Window {
 
     #[inline(never)]
     fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
-        let _call = self.call("flush").enter();
         let (state, path) = (&mut self.engine.lock(), &self.targets[rank].path);
         let id = self.start_completion(state, path, completion);
+        let _call = self.call("flush").enter();
         self.finish_completion(state, path, id, Reports::ThisThread)
     }
 
@@ -105,10 +105,10 @@ impl Window {
         completion: Completion,
     ) -> Option<RequestId> {
         // A target that was never used has nothing to complete, and need not be watched.
-        state.protocol.origins.find(path.window, path.peer)?;
+        state.protocol.origins.on(path)?;
         match completion {
-            Completion::Local => self.engine.submit(state, path, Drain),
-            Completion::Remote => self.engine.submit(state, path, Flush),
+            Completion::Local => self.engine.submit(state, path, &mut Unposted::new(Drain)),
+            Completion::Remote => self.engine.submit(state, path, &mut Unposted::new(Flush)),
         }
     }
 
@@ -128,19 +128,14 @@ impl Window {
 
     #[inline(always)]
     fn await_request(&self, state: &mut Locked<'_>, id: Option<RequestId>) -> Result<()> {
-        let Some(id) = id else {
-            // What is complete here may still be held back there.
-            self.engine.push_soon(state);
-            return Ok(());
-        };
-        self.engine.complete(state, id, None).map(drop)
+        id.map_or(Ok(()), |id| self.engine.complete(state, id, None).map(drop))
     }
 
     /// Waits until the lock that was asked for on `path` is held, or has been refused.
     pub(super) fn await_lock(&self, state: &mut Locked<'_>, path: &Path) -> Result<()> {
         self.engine.wait(state, |State { protocol, .. }| {
             protocol.peers.check_serves(path.peer)?;
-            let Some(origin) = protocol.origins.find(path.window, path.peer) else {
+            let Some(origin) = protocol.origins.on(path) else {
                 return Ok(Some(()));
             };
             origin.ledger.check_not_barred().map(|()| (!origin.ledger.awaits_lock()).then_some(()))
@@ -155,6 +150,6 @@ pub(super) fn report(
     path: &Path,
     reports: impl Fn(Author) -> bool,
 ) -> Result<()> {
-    let origin = state.protocol.origins.find(path.window, path.peer);
+    let origin = state.protocol.origins.on(path);
     origin.map_or(Ok(()), |origin| origin.ledger.report(reports))
 }

@@ -56,6 +56,7 @@ impl Reach<'_> {
             Some(Arc::new(Region { lane, key: key.clone() }))
         };
         let path = Path {
+            slot: Default::default(),
             window: self.window,
             peer,
             region: route

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use farwin_engine::directory::{Descriptor, Flavor};
+use farwin_engine::origin::Unposted;
 use farwin_engine::transport::Span;
 use farwin_engine::wire::Command;
 use farwin_engine::{Hints, OWNER, Result, ensure};
@@ -63,7 +64,7 @@ impl Window {
     pub(super) fn ask_owner(&self, command: Command<'static>) -> Result<()> {
         let _call = self.call("flush").enter();
         let (state, path) = (&mut self.engine.lock(), &self.targets[OWNER.index()].path);
-        let id = self.engine.submit(state, path, command);
+        let id = self.engine.submit(state, path, &mut Unposted::new(command));
         self.finish_access(state, path, id)
     }
 }

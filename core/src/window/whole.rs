@@ -3,7 +3,7 @@
 
 use farwin_engine::control::LockKind;
 use farwin_engine::datatype::{Buffer, Datatype, Scalar, Stream};
-use farwin_engine::origin::{Append, Author};
+use farwin_engine::origin::{Append, Author, Unposted};
 use farwin_engine::wire::Command;
 use farwin_engine::{OWNER, Result};
 
@@ -61,7 +61,13 @@ impl Window {
                 // SAFETY: the piece is not touched until the operation has been posted.
                 let append = Append(unsafe { Stream::block(piece.as_ptr(), piece.len()) });
                 let state = &mut self.engine.lock();
-                self.engine.issue(state, path, (Author::Epoch, 0), append)?;
+                self.engine.issue(
+                    state,
+                    path,
+                    (Author::Epoch, 0),
+                    &mut Unposted::new(append),
+                    "put",
+                )?;
                 report(state, path, |_| true)?;
             }
             self.ask_owner(Command::Commit).map(Ok)

@@ -113,12 +113,20 @@ impl Stream {
     /// that of one buffer.
     #[inline(always)]
     pub fn take_piece(&mut self, len: usize) -> Piece {
-        let (is_block, mut piece) = (self.as_block().is_some(), Piece { len, ..Piece::EMPTY });
+        if self.as_block().is_none() {
+            return self.take_runs(len);
+        }
+        let mut start = std::ptr::null_mut();
+        self.advance(len, |base, _, _| start = base);
+        Piece { base: start, len, runs: Vec::new() }
+    }
+
+    #[inline(never)]
+    fn take_runs(&mut self, len: usize) -> Piece {
+        let mut piece = Piece { len, ..Piece::EMPTY };
         self.advance(len, |base, run, _| {
             piece.base = base;
-            if !is_block {
-                piece.runs.push(run);
-            }
+            piece.runs.push(run);
         });
         piece
     }

@@ -20,6 +20,8 @@ pub(super) struct Detector {
     pub heartbeat: Heartbeat,
     tick: Duration,
     last_tick: Instant,
+    /// When the futures are to look at their deadlines.
+    alarm: Option<Instant>,
     /// Peers whose links broke, and when. Mostly the coordinator has told everybody a tick later.
     untold: Vec<(Peer, Instant)>,
 }
@@ -38,11 +40,21 @@ impl Detector {
         let timeout = patience.timeout();
         let tick = timeout.map_or(LONGEST_TICK, |timeout| LONGEST_TICK.min(timeout / 16));
         let tick = tick.max(Duration::from_millis(1));
-        Self { heartbeat: Heartbeat::new(patience), tick, last_tick: now, untold: Vec::new() }
+        Self {
+            heartbeat: Heartbeat::new(patience),
+            tick,
+            last_tick: now,
+            alarm: None,
+            untold: Vec::new(),
+        }
     }
 
     pub fn next_tick(&self) -> Instant {
-        self.last_tick + self.tick
+        self.alarm.into_iter().fold(self.last_tick + self.tick, Instant::min)
+    }
+
+    pub fn set_alarm(&mut self, at: Instant) {
+        self.alarm = Some(self.alarm.map_or(at, |alarm| alarm.min(at)));
     }
 }
 
@@ -109,7 +121,10 @@ impl Engine {
     /// Does what is due by the clock, after a poll, and says whether that may have ended a wait.
     #[cold]
     pub(super) fn look_at_peers(&self, state: &mut State) -> bool {
-        let (now, Detector { tick, last_tick, .. }) = (self.now(), &mut state.detector);
+        let (now, Detector { tick, last_tick, alarm, .. }) = (self.now(), &mut state.detector);
+        if alarm.take_if(|alarm| *alarm <= now).is_some() {
+            state.protocol.completions.wake_all();
+        }
         if now < *last_tick + *tick {
             return false;
         }

@@ -182,7 +182,8 @@ impl Engine {
             waiting.deadline = self.deadline(state);
         }
         let passed = waiting.deadline.as_mut().filter(|deadline| deadline.at <= self.now());
-        passed.and_then(|deadline| self.expire(state, deadline, &needs)).map_or(Ok(()), Err)
+        let call = self.current_wait(state).call;
+        passed.and_then(|deadline| self.expire(state, call, deadline, &needs)).map_or(Ok(()), Err)
     }
 
     /// Drives progress once, for a call that must not block, and then checks.
@@ -394,6 +395,11 @@ impl Engine {
             return state.bump();
         }
         match waiting.pause(self) {
+            // No other thread of the program can want the lock, and giving it up costs half a poll.
+            Pause::Spin if self.is_serialised() => {
+                std::hint::spin_loop();
+                state.bump();
+            }
             Pause::Spin => state.unlocked(std::hint::spin_loop),
             Pause::Yield => state.unlocked(std::thread::yield_now),
             Pause::Sleep => {

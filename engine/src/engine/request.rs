@@ -6,6 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::{self, Poll};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use super::timeout::Deadline;
 use super::{Engine, Locked, State};
 use crate::completions::{Arrival, Awaits, Outcome, RequestId};
 use crate::origin::Author;
@@ -46,6 +49,8 @@ struct Running {
     members: Option<Group>,
     /// Whether the loss of any of them fails it.
     needs_all: bool,
+    /// That of a future on a window with a timeout. It is used under the engine's lock.
+    deadline: Mutex<Option<Box<Deadline>>>,
 }
 
 /// A look at the engine, for waiting on several requests.
@@ -69,8 +74,14 @@ impl Engine {
     /// The handle to what has been started, which the program has made by `call`.
     #[inline]
     pub fn request(self: &Arc<Self>, id: Option<RequestId>, call: Call) -> Request {
-        let running =
-            |id| Running { engine: self.clone(), id, call, members: None, needs_all: false };
+        let running = |id| Running {
+            engine: self.clone(),
+            id,
+            call,
+            members: None,
+            needs_all: false,
+            deadline: Mutex::new(None),
+        };
         Request { running: id.map(running), result: OnceLock::new() }
     }
 
@@ -84,11 +95,13 @@ impl Engine {
         needs_all: bool,
     ) -> Request {
         let (engine, members) = (self.clone(), Some(members.clone()));
-        let running = Some(Running { engine, id, call, members, needs_all });
+        let running =
+            Some(Running { engine, id, call, members, needs_all, deadline: Mutex::new(None) });
         Request { running, result: OnceLock::new() }
     }
 
-    /// Waits for a request that has no handle. It fails when any of `needed` is gone.
+    /// Waits for a request that has no handle. It fails when any of `needed` is gone, or if it is a
+    /// receive from any of them and none can send.
     #[inline]
     pub fn complete(
         &self,
@@ -96,10 +109,34 @@ impl Engine {
         id: RequestId,
         needed: Option<&Group>,
     ) -> Outcome {
-        while let Err(timeout) = self.wait(state, |it| Ok(it.has_ended(id, needed).then_some(()))) {
+        let has_ended = |state: &mut State| {
+            // A wait that lasts is reviewed, and then gets the full check.
+            if state.protocol.peers.is_uneventful() {
+                return state.protocol.completions.awaits(id).is_none();
+            }
+            state.has_ended(id, needed)
+                || self.check_awaitable(state, id, needed).is_err_and(|why| state.give_up(id, why))
+        };
+        while let Err(timeout) = self.wait(state, |it| Ok(has_ended(it).then_some(()))) {
             state.time_out(id, timeout);
         }
         state.take(id)
+    }
+
+    /// Testing a receive from any of `members` is no error, since this rank may send the message later.
+    #[inline(always)]
+    fn check_awaitable(
+        &self,
+        state: &mut State,
+        id: RequestId,
+        members: Option<&Group>,
+    ) -> Result<()> {
+        match (members, state.protocol.completions.awaits(id)) {
+            (Some(members), Some(Awaits::Sender(None))) => {
+                self.check_any_runs(&mut state.protocol.peers, members)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Drives progress until `is_done` says so, or the `bound` has passed.
@@ -211,8 +248,8 @@ impl Request {
         self.running.is_none() || self.result.get().is_some()
     }
 
-    /// Blocks until it has ended. An access waits no longer than its window's timeout, and a receive
-    /// from any rank fails once nobody is left who could send.
+    /// Blocks until it has ended. An access waits no longer than its window's timeout, here or as a
+    /// future, and a receive from any rank fails once nobody is left who could send.
     #[inline]
     pub fn wait(&self) -> Result<Option<Status>> {
         if let Some(running) = self.unfinished() {
@@ -322,6 +359,27 @@ impl Request {
         }
     }
 
+    /// Holds a future to its window's timeout, from its first poll on. Says whether that has ended it.
+    fn has_expired(&self, running: &Running, state: &mut State) -> bool {
+        let timeout = running.window().and_then(|window| state.protocol.windows.timeout(window));
+        let (Some(timeout), engine) = (timeout, &running.engine) else { return false };
+        let mut deadline = running.deadline.lock();
+        let deadline = deadline.get_or_insert_with(|| Box::new(Deadline::after(engine, timeout)));
+        if deadline.at <= engine.now() {
+            state.protocol.peers.note_consulted();
+            self.look(&mut Watch::of(state));
+            let needs = state.protocol.peers.take_consulted();
+            if let Some(error) = engine.expire(state, running.call, deadline, &needs) {
+                self.time_out(state, error);
+            }
+        }
+        if deadline.at < state.detector.next_tick() {
+            engine.push_soon(state);
+        }
+        state.detector.set_alarm(deadline.at);
+        self.look(&mut Watch::of(state))
+    }
+
     fn release(&mut self, kept: Box<dyn Send>) {
         let Some(Running { engine, id, .. }) = self.running.take() else { return };
         if self.result.get().is_some() {
@@ -360,15 +418,9 @@ impl Running {
         if let Subject::Window(window) = self.call.subject { Some(window) } else { None }
     }
 
-    /// Testing such a receive is no error, since this rank may send the message later.
     #[inline]
-    fn check_awaitable(&self, State { protocol, .. }: &mut State) -> Result<()> {
-        match (protocol.completions.awaits(self.id), &self.members) {
-            (Some(Awaits::Sender(None)), Some(members)) => {
-                self.engine.check_any_runs(&mut protocol.peers, members)
-            }
-            _ => Ok(()),
-        }
+    fn check_awaitable(&self, state: &mut State) -> Result<()> {
+        self.engine.check_awaitable(state, self.id, self.members.as_ref())
     }
 
     #[inline]
@@ -395,11 +447,11 @@ impl Future for &Request {
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this: &Request = *self;
-        if let Some(Running { engine, id, .. }) = this.unfinished() {
+        if let Some(running @ Running { engine, id, .. }) = this.unfinished() {
             // These run the executor's code, so they come before and after the lock.
             let mut spare = Some(context.waker().clone());
             let mut state = engine.lock();
-            if !this.look(&mut Watch::of(&mut state)) {
+            if !this.look(&mut Watch::of(&mut state)) && !this.has_expired(running, &mut state) {
                 spare = spare.and_then(|waker| state.protocol.completions.attend(*id, waker));
                 let protocol = &mut state.protocol;
                 if protocol.completions.is_any_hungry() {

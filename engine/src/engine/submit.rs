@@ -4,24 +4,29 @@ use super::{Engine, Locked, State};
 use crate::completions::RequestId;
 use crate::datatype::Stream;
 use crate::mailbox::{Address, Outgoing, Pattern, SendMode};
-use crate::origin::{Author, Operation, Path};
+use crate::origin::{Author, Operation, Path, Unposted};
 use crate::thresholds::smallest_pulled;
 use crate::transport::{Access, Span, TransportKind};
+use crate::wait::{Call, Subject};
 use crate::wire::Message;
 use crate::{Peer, Result};
 
 impl Engine {
     /// Starts an operation without blocking, and gives its request unless it has succeeded already.
-    /// It may be held back to be batched, until the next push.
     #[inline(always)]
     pub fn submit(
         &self,
         state: &mut State,
         path: &Path,
-        operation: impl Operation,
+        operation: &mut Unposted<impl Operation>,
     ) -> Option<RequestId> {
         let (origins, _, mut outlets) = state.queues();
-        origins.submit(path, operation, &mut outlets)
+        let id = origins.submit(path, operation, &mut outlets);
+        // No event shows a sleeper that a queue has stopped only so that the transports are polled.
+        if id.is_some() && origins.on(path).is_some_and(|origin| origin.has_queued()) {
+            self.push_soon(state);
+        }
+        id
     }
 
     /// Starts an operation whose failure a later call reports to its `author`, and returns once no more
@@ -32,12 +37,16 @@ impl Engine {
         state: &mut Locked<'_>,
         path: &Path,
         (author, slack): (Author, u64),
-        operation: impl Operation,
+        operation: &mut Unposted<impl Operation>,
+        call: &'static str,
     ) -> Result<()> {
         let (origins, _, mut outlets) = state.queues();
         match origins.issue(path, author, operation, &mut outlets)? {
             None => Ok(()),
-            Some(number) => self.await_posted(state, path, number.checked_sub(slack)),
+            Some(number) => {
+                let _call = Call::new(call, Subject::Window(path.window)).enter();
+                self.await_posted(state, path, number.checked_sub(slack))
+            }
         }
     }
 
@@ -47,19 +56,17 @@ impl Engine {
         self.drive(state);
         self.push_soon(state);
         let Some(number) = number else { return Ok(()) };
-        self.wait(state, |State { protocol, .. }| {
-            match protocol.origins.find(path.window, path.peer) {
-                Some(origin) if !origin.has_dequeued(number) => {
-                    protocol.peers.check_serves(path.peer).map(|()| None)
-                }
-                _ => Ok(Some(())),
+        self.wait(state, |State { protocol, .. }| match protocol.origins.on(path) {
+            Some(origin) if !origin.has_dequeued(number) => {
+                protocol.peers.check_serves(path.peer).map(|()| None)
             }
+            _ => Ok(Some(())),
         })
     }
 
     /// A tagged message, ready to be [sent](Self::send). A long one may be pinned, so the caller must
     /// not have the lock.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&self, address: Address, mode: SendMode, data: Stream) -> Outgoing {
         let mut outgoing = Outgoing::new(address, mode, data);
         if let Some((TransportKind::Rdma, block)) = self.pullable(&outgoing)
@@ -75,10 +82,10 @@ impl Engine {
 
     /// Starts a send to a peer that is not gone, without blocking, and
     /// gives its request unless it has ended already.
-    #[inline]
-    pub fn send(&self, state: &mut State, mut outgoing: Outgoing) -> Option<RequestId> {
+    #[inline(always)]
+    pub fn send(&self, state: &mut State, outgoing: &mut Outgoing) -> Option<RequestId> {
         let to = outgoing.address.to;
-        if let Some((TransportKind::Shm | TransportKind::Tcp, block)) = self.pullable(&outgoing)
+        if let Some((TransportKind::Shm | TransportKind::Tcp, block)) = self.pullable(outgoing)
             && let Some(transport) = state.lanes.routed(to)
             // SAFETY: as for a pin.
             && let Ok(region) = unsafe { transport.register(block, Access::RemoteRead) }
@@ -90,7 +97,7 @@ impl Engine {
     }
 
     /// Starts a receive without blocking.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, state: &mut State, pattern: Pattern, into: Stream) -> RequestId {
         let (_, mailbox, outlets) = state.queues();
         mailbox.receive(pattern, into, outlets.peers, outlets.completions)
@@ -101,7 +108,7 @@ impl Engine {
     pub fn signal(&self, peer: Peer, message: Message<'_>) -> Result<()> {
         let state = &mut self.lock();
         self.wait(state, |State { lanes, protocol, .. }| {
-            Ok(lanes.send(&mut protocol.peers, peer, &message, 0, |_| {})?.then_some(()))
+            Ok(lanes.send(&mut protocol.peers, peer, || message, 0, |_| {})?.then_some(()))
         })?;
         self.push(state);
         Ok(())

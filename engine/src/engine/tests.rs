@@ -8,7 +8,7 @@ use crate::ErrorClass;
 use crate::control::{Control, ControlRef};
 use crate::datatype::{Buffer, Datatype, Scalar, Stream};
 use crate::mailbox::{Address, Pattern, SendMode};
-use crate::origin::{self, Operation, Path, Place};
+use crate::origin::{self, Operation, Path, Place, Unposted};
 use crate::protocol::Served;
 use crate::reduce::{Op, Reduction};
 use crate::target::{Exposed, Target};
@@ -58,8 +58,16 @@ fn engine() -> Arc<Engine> {
 
 fn submit(engine: &Arc<Engine>, operation: Result<impl Operation>) -> Request {
     let (region, nic, revocation) = Default::default();
-    let path = Path { window: CONTEXT, peer: ME, region, nic, revocation, is_dynamic: true };
-    let id = engine.submit(&mut engine.lock(), &path, operation.unwrap());
+    let path = Path {
+        window: CONTEXT,
+        peer: ME,
+        region,
+        nic,
+        revocation,
+        is_dynamic: true,
+        slot: Default::default(),
+    };
+    let id = engine.submit(&mut engine.lock(), &path, &mut Unposted::new(operation.unwrap()));
     engine.request(id, CALL)
 }
 
@@ -74,9 +82,9 @@ fn over<'a>(bytes: &mut Vec<u8>, datatype: &'a Datatype) -> Buffer<'a> {
 unsafe fn send(engine: &Arc<Engine>, data: Buffer<'_>) -> Request {
     let address = Address { context: CONTEXT, to: ME, tag: 0 };
     // SAFETY: the caller's promise.
-    let outgoing =
+    let mut outgoing =
         engine.prepare(address, SendMode::Standard, unsafe { Stream::new(data) }.unwrap());
-    let id = engine.send(&mut engine.lock(), outgoing);
+    let id = engine.send(&mut engine.lock(), &mut outgoing);
     engine.request(id, CALL)
 }
 

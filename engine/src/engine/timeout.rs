@@ -23,6 +23,12 @@ pub(super) struct Deadline {
     has_overslept: bool,
 }
 
+impl Deadline {
+    pub fn after(engine: &Engine, timeout: Duration) -> Self {
+        Self { at: engine.after(timeout), timeout, has_withdrawn: false, has_overslept: false }
+    }
+}
+
 impl Engine {
     /// That of a wait which has just been recorded.
     pub(super) fn deadline(&self, state: &mut State) -> Option<Deadline> {
@@ -30,7 +36,7 @@ impl Engine {
         let timeout =
             timeout.or_else(|| state.protocol.windows.timeout(call.subject.context()?))?;
         let at = (Call::first_wait(since) + timeout).max(since + timeout.min(GRACE));
-        Some(Deadline { at, timeout, has_withdrawn: false, has_overslept: false })
+        Some(Deadline { at, ..Deadline::after(self, timeout) })
     }
 
     /// Gives the error of a wait whose deadline has passed, unless it is worth waiting on.
@@ -38,11 +44,11 @@ impl Engine {
     pub(super) fn expire(
         &self,
         state: &mut State,
+        Call { name, subject, .. }: Call,
         deadline: &mut Deadline,
         needs: &Needs,
     ) -> Option<Error> {
-        let (Call { name, subject, .. }, timeout) =
-            (self.current_wait(state).call, deadline.timeout);
+        let timeout = deadline.timeout;
         if self.now() - deadline.at > OVERSLEPT
             && !std::mem::replace(&mut deadline.has_overslept, true)
         {

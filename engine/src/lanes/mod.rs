@@ -132,18 +132,19 @@ impl Lanes {
         self.limits[peer.index()] - MAX_HEADER
     }
 
-    /// Sends `message` and `extra` more bytes of data, which `fill` writes, if there is room.
+    /// Sends `message` and `extra` more bytes of data, which `fill` writes, if there is room. The
+    /// message is a function so that each caller gets an encoder for its kind alone.
     #[inline(always)]
-    pub fn send(
+    pub fn send<'a>(
         &mut self,
         peers: &mut PeerTable,
         peer: Peer,
-        message: &Message<'_>,
+        message: impl Fn() -> Message<'a>,
         extra: usize,
         mut fill: impl FnMut(&mut [u8]),
     ) -> Result<bool> {
         let (len, fill) =
-            (message.len() + extra, &mut |out: &mut [u8]| fill(message.write_to(out)));
+            (message().len() + extra, &mut |out: &mut [u8]| fill(message().write_to(out)));
         peers.check_serves(peer)?;
         peers.meet(peer);
         let Some(carrier) = self.routes[peer.index()] else {

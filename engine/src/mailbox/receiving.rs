@@ -35,7 +35,7 @@ pub(super) struct Pull {
 
 impl Mailbox {
     /// Starts a receive. It fills `into` whether or not anybody waits for it.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         pattern: Pattern,

@@ -77,7 +77,12 @@ impl Outgoing {
 
     /// Sends `message` with the next `len` bytes of the data, and says whether there was room.
     #[inline(always)]
-    fn carry(&mut self, message: &Message<'_>, len: usize, outlets: &mut Outlets<'_>) -> bool {
+    fn carry<'a>(
+        &mut self,
+        message: impl Fn() -> Message<'a>,
+        len: usize,
+        outlets: &mut Outlets<'_>,
+    ) -> bool {
         let (left, to) = (self.data.left(), self.address.to);
         let sent = outlets.lanes.send(outlets.peers, to, message, len, |out| self.data.read(out));
         let is_sent = matches!(sent, Ok(true));
@@ -90,14 +95,20 @@ impl Outgoing {
 impl Mailbox {
     /// Starts a send to a peer that is not gone, and gives its request unless it has ended already.
     #[inline]
-    pub fn send(&mut self, mut outgoing: Outgoing, outlets: &mut Outlets<'_>) -> Option<RequestId> {
+    pub fn send(
+        &mut self,
+        outgoing: &mut Outgoing,
+        outlets: &mut Outlets<'_>,
+    ) -> Option<RequestId> {
         let to = outgoing.address.to;
         let is_first = self.queues(to).unsent.is_empty();
-        let tried = if is_first { self.try_send(&mut outgoing, outlets) } else { Tried::NoRoom };
+        let tried = if is_first { self.try_send(outgoing, outlets) } else { Tried::NoRoom };
         if matches!(tried, Tried::Sent) {
             return None;
         }
         let id = outlets.completions.begin(Awaits::Turn(to));
+        let spent = Outgoing::new(outgoing.address, outgoing.mode, Stream::empty());
+        let outgoing = std::mem::replace(outgoing, spent);
         match tried {
             Tried::Announced(send) => self.await_receive(id, send, outgoing, outlets.completions),
             _ => self.activate(to).unsent.push_back((id, outgoing)),
@@ -168,7 +179,7 @@ impl Mailbox {
         let cleared = &mut self.queues[peer.index()].cleared;
         while let Some(Rendezvous { id, send, outgoing }) = cleared.front_mut() {
             let len = outgoing.data.left().min(outlets.lanes.payload_limit(peer));
-            if !outgoing.carry(&Message::Data { send: *send, data: &[] }, len, outlets) {
+            if !outgoing.carry(|| Message::Data { send: *send, data: &[] }, len, outlets) {
                 break;
             }
             if outgoing.data.left() == 0 {
@@ -200,7 +211,7 @@ impl Mailbox {
             return Tried::NoRoom;
         }
         if outgoing.mode == SendMode::Standard && len <= limit && outgoing.exposure.is_none() {
-            if !outgoing.carry(&Message::Eager { context, tag, data: &[] }, len, outlets) {
+            if !outgoing.carry(|| Message::Eager { context, tag, data: &[] }, len, outlets) {
                 return Tried::NoRoom;
             }
             *used += credit::cost(len);
@@ -211,7 +222,7 @@ impl Mailbox {
         });
         let (send, key) = (self.last_send + 1, key.filter(|key| key.len() <= limit).unwrap_or(&[]));
         let message = Message::ReadyToSend { context, tag, len, send, key };
-        if !matches!(outlets.lanes.send(outlets.peers, to, &message, 0, |_| {}), Ok(true)) {
+        if !matches!(outlets.lanes.send(outlets.peers, to, || message, 0, |_| {}), Ok(true)) {
             return Tried::NoRoom;
         }
         *used += credit::cost(key.len());

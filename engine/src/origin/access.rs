@@ -213,53 +213,41 @@ impl Access {
         };
         let unit = if let Kind::Accumulate(it) = kind { it.scalar().size() } else { 1 };
         let limit = port.lanes.payload_limit(port.path.peer);
-        let (fetch, data, only) = (self.sink.left() > 0, &[][..], &mut [Run::default()]);
-        let (command, size) = match &mut self.target {
-            &mut Blocks::One(offset) => {
-                let room = limit - Runs::ENCODED_RUN;
+        let (fetch, data) = (self.sink.left() > 0, &[][..]);
+        let (source, sink) = (&mut self.source, &mut self.sink);
+        let parcel = Parcel { size: 0, author, is_in_place, source, sink };
+        // Each kind has a call of its own, in which the command is a constant.
+        let (size, is_sent) = match &mut self.target {
+            Blocks::One(next) => {
+                let (offset, room) = (*next, limit - Runs::ENCODED_RUN);
                 let size = if most <= room { most } else { room - room % unit };
-                let command = match kind {
-                    Kind::Put => Command::PutBlock { offset, data },
-                    Kind::Get => Command::GetBlock { offset, len: size as u16 },
-                    Kind::Accumulate(reduction) if self.source.left() > 0 => {
-                        Command::AccumulateBlock { reduction, fetch, offset, data }
+                let parcel = Parcel { size, ..parcel };
+                let is_sent = match kind {
+                    Kind::Put => parcel.send(port, || Command::PutBlock { offset, data }),
+                    Kind::Get => {
+                        parcel.send(port, || Command::GetBlock { offset, len: size as u16 })
                     }
-                    Kind::Accumulate(reduction) => {
-                        *only = [Run::block(offset, size)];
-                        Command::Accumulate { reduction, fetch, runs: Runs::Listed(only), data }
+                    Kind::Accumulate(reduction) if parcel.source.left() > 0 => parcel
+                        .send(port, || Command::AccumulateBlock { reduction, fetch, offset, data }),
+                    Kind::Accumulate(_) => {
+                        parcel.send_runs(port, kind, &[Run::block(offset, size)])
                     }
-                };
-                (command, size)
+                }?;
+                *next += if is_sent { size as isize } else { 0 };
+                (size, is_sent)
             }
             Blocks::Many(walk) => {
-                let Walk { cursor, batch, size } = &mut **walk;
-                if *size == 0 {
-                    *size = cursor.batch(batch, unit, most, limit, Runs::ENCODED_RUN);
+                if walk.size == 0 {
+                    walk.size =
+                        walk.cursor.batch(&mut walk.batch, unit, most, limit, Runs::ENCODED_RUN);
                 }
-                let runs = Runs::Listed(batch);
-                let command = match kind {
-                    Kind::Put => Command::Put { runs, data },
-                    Kind::Get => Command::Get { runs },
-                    Kind::Accumulate(reduction) => {
-                        Command::Accumulate { reduction, fetch, runs, data }
-                    }
-                };
-                (command, *size)
+                let size = walk.size;
+                let is_sent = Parcel { size, ..parcel }.send_runs(port, kind, &walk.batch)?;
+                walk.size = if is_sent { 0 } else { size };
+                (size, is_sent)
             }
         };
-        let (sent, fetched) = (size.min(self.source.left()), size.min(self.sink.left()));
-        let (source, sink) = ((&mut self.source, sent), (&mut self.sink, fetched));
-        let is_sent = match port.path.region.as_ref().filter(|_| is_in_place && sent > 0) {
-            Some(region) => port.command_in_place(region.lane, command, author, source, sink)?,
-            None => port.command(command, author, source, sink)?,
-        };
-        if is_sent {
-            self.left -= size;
-            match &mut self.target {
-                Blocks::One(offset) => *offset += size as isize,
-                Blocks::Many(walk) => walk.size = 0,
-            }
-        }
+        self.left -= if is_sent { size } else { 0 };
         Ok(is_sent)
     }
 
@@ -268,6 +256,42 @@ impl Access {
     #[inline(always)]
     fn writer(&self, port: &Port<'_>) -> Author {
         if self.is_confirmed || port.path.is_dynamic { port.author } else { Author::Epoch }
+    }
+}
+
+/// The next `size` bytes of an access, which one command covers.
+struct Parcel<'a> {
+    size: usize,
+    author: Author,
+    is_in_place: bool,
+    source: &'a mut Stream,
+    sink: &'a mut Stream,
+}
+
+impl Parcel<'_> {
+    #[inline(always)]
+    fn send<'c>(self, port: &mut Port<'_>, command: impl Fn() -> Command<'c>) -> Result<bool> {
+        let (sent, fetched) = (self.size.min(self.source.left()), self.size.min(self.sink.left()));
+        let (source, sink) = ((self.source, sent), (self.sink, fetched));
+        let is_in_place =
+            matches!(command(), Command::AccumulateBlock { .. }) && self.is_in_place && sent > 0;
+        match port.path.region.as_ref().filter(|_| is_in_place) {
+            Some(region) => {
+                port.command_in_place(region.lane, command(), self.author, source, sink)
+            }
+            None => port.command(command, self.author, source, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn send_runs(self, port: &mut Port<'_>, kind: Kind, runs: &[Run]) -> Result<bool> {
+        let (runs, fetch, data) = (Runs::Listed(runs), self.sink.left() > 0, &[][..]);
+        let command = match kind {
+            Kind::Put => Command::Put { runs, data },
+            Kind::Get => Command::Get { runs },
+            Kind::Accumulate(reduction) => Command::Accumulate { reduction, fetch, runs, data },
+        };
+        self.send(port, || command)
     }
 }
 
@@ -310,7 +334,7 @@ impl Operation for Access {
 
 #[inline(never)]
 fn notify(port: &mut Port<'_>, counter: Counter, author: Author) -> Result<bool> {
-    port.ask(Command::Notify { counter }, author)
+    port.ask(|| Command::Notify { counter }, author)
 }
 
 #[inline(never)]

@@ -137,13 +137,14 @@ impl Ledger {
         command: &Command<'_>,
         len: usize,
         author: Author,
-        into: Piece,
+        into: impl FnOnce() -> Piece,
     ) {
         if let Some(lock) = &mut self.pending_lock {
             lock.bytes_behind += len;
             lock.is_unlocked |= matches!(command, Command::Unlock);
         }
         if command.expects_answer() {
+            let into = into();
             self.awaited_bytes += into.size();
             self.awaited.push_back(Answer { into, author, follows: self.unanswered.take() });
             self.unflushed = Unflushed::Nothing;

@@ -8,13 +8,14 @@ mod port;
 mod steps;
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use access::{Access, Place};
 pub use ledger::{Author, Ledger};
 pub use nic::{Change, NicUpdate};
-pub use port::{Path, Port, Region};
+pub use port::{Path, Port, Region, Slot};
 use rustc_hash::FxHashMap;
+use slab::Slab;
 pub use steps::{AfterReads, Append, CompareSwap, Drain, Flush};
 
 use self::ledger::Mark;
@@ -29,6 +30,23 @@ pub trait Operation: Send + 'static {
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool>;
 }
 
+/// An operation on its way to a queue. It stays where it was made unless it has to wait there, since
+/// moving it would cost a small access more than posting it does.
+pub struct Unposted<O>(Option<O>);
+
+impl<O: Operation> Unposted<O> {
+    #[inline(always)]
+    pub fn new(operation: O) -> Self {
+        Self(Some(operation))
+    }
+
+    /// Changes it where it is.
+    #[inline(always)]
+    pub fn adjust(&mut self, change: impl FnOnce(&mut O)) {
+        self.0.as_mut().map(change);
+    }
+}
+
 /// What operations are posted through, and where their results go.
 pub struct Outlets<'a> {
     pub lanes: &'a mut Lanes,
@@ -38,11 +56,12 @@ pub struct Outlets<'a> {
 
 #[derive(Default)]
 pub struct Origins {
-    all: FxHashMap<(Context, Peer), Origin>,
+    all: Slab<Origin>,
+    slots: FxHashMap<(Context, Peer), usize>,
     /// The targets of each window that have ever been used.
     used: FxHashMap<Context, Vec<Peer>>,
-    /// Those that have something queued, or a request that has not ended.
-    busy: Vec<(Context, Peer)>,
+    /// The slots of those that have something queued, or a request that has not ended.
+    busy: Vec<usize>,
 }
 
 /// One target of one window. Once the target is gone nothing here changes, so what was lost keeps
@@ -72,13 +91,14 @@ impl Origins {
         &mut self,
         path: &Path,
         author: Author,
-        operation: impl Operation,
+        operation: &mut Unposted<impl Operation>,
         outlets: &mut Outlets<'_>,
     ) -> Result<Option<u64>> {
-        let origin = Self::entry(&mut self.all, &mut self.used, path);
+        let slot = self.slot(path).unwrap_or_else(|| self.open(path));
+        let origin = &mut self.all[slot];
         let number = origin.start(author, operation, outlets)?;
         if number.is_some() {
-            origin.note_busy(&mut self.busy);
+            origin.note_busy(slot, &mut self.busy);
         }
         Ok(number)
     }
@@ -88,18 +108,22 @@ impl Origins {
     pub fn submit(
         &mut self,
         path: &Path,
-        operation: impl Operation,
+        operation: &mut Unposted<impl Operation>,
         outlets: &mut Outlets<'_>,
     ) -> Option<RequestId> {
-        let origin = Self::entry(&mut self.all, &mut self.used, path);
+        let slot = self.slot(path).unwrap_or_else(|| self.open(path));
+        let origin = &mut self.all[slot];
         let (window, peer, number) = (path.window, path.peer, origin.next_number());
-        let id = outlets.completions.begin(Awaits::Target { window, peer, number });
-        match origin.start(Author::Request(id), operation, outlets) {
+        let id = outlets.completions.next_id();
+        let started = origin.start(Author::Request(id), operation, outlets);
+        // Somebody is going to wait for it, so it travels while the rest is noted.
+        outlets.lanes.push();
+        if matches!(started, Ok(None)) && origin.has_reached(origin.ledger.mark(), outlets.lanes) {
+            return None;
+        }
+        outlets.completions.begin(Awaits::Target { window, peer, number });
+        match started {
             Ok(Some(_)) => {}
-            Ok(None) if origin.has_reached(origin.ledger.mark(), outlets.lanes) => {
-                let _succeeded = outlets.completions.take(id);
-                return None;
-            }
             Ok(None) => origin.note_posted(Author::Request(id), Ok(()), outlets.completions),
             Err(error) => origin.note_posted(Author::Request(id), Err(error), outlets.completions),
         }
@@ -111,7 +135,7 @@ impl Origins {
                 .unwrap_or_else(|why| outlets.completions.fail(id, why));
             outlets.completions.end(id, None);
         } else {
-            origin.note_busy(&mut self.busy);
+            origin.note_busy(slot, &mut self.busy);
         }
         Some(id)
     }
@@ -122,11 +146,12 @@ impl Origins {
     }
 
     /// Posts what has room, ends the requests that are complete, and says whether there were any.
+    #[inline]
     pub fn advance(&mut self, outlets: &mut Outlets<'_>) -> bool {
         let mut has_moved = false;
-        self.busy.retain(|key| {
-            let Some(origin) = self.all.get_mut(key) else { return false };
-            let is_served = !outlets.peers.is_gone(key.1);
+        self.busy.retain(|&slot| {
+            let origin = &mut self.all[slot];
+            let is_served = !outlets.peers.is_gone(origin.path.peer);
             has_moved |= is_served && origin.advance(outlets);
             origin.is_busy = is_served && !origin.is_idle();
             origin.is_busy
@@ -137,12 +162,20 @@ impl Origins {
     /// The state of a target that has ever been used.
     #[inline(always)]
     pub fn find(&mut self, window: Context, peer: Peer) -> Option<&mut Origin> {
-        self.all.get_mut(&(window, peer))
+        Some(&mut self.all[*self.slots.get(&(window, peer))?])
+    }
+
+    /// As [`find`](Self::find), without a search.
+    #[inline(always)]
+    pub fn on(&mut self, path: &Path) -> Option<&mut Origin> {
+        let slot = self.slot(path)?;
+        Some(&mut self.all[slot])
     }
 
     #[cfg(test)]
     pub(crate) fn ledger(&mut self, path: &Path) -> &mut Ledger {
-        &mut Self::entry(&mut self.all, &mut self.used, path).ledger
+        let slot = self.slot(path).unwrap_or_else(|| self.open(path));
+        &mut self.all[slot].ledger
     }
 
     /// The targets of `window` that have ever been used.
@@ -158,34 +191,44 @@ impl Origins {
     /// Forgets a window, whose operations have all ended or were lost with their target.
     pub fn close(&mut self, window: Context) {
         for peer in self.used.remove(&window).unwrap_or_default() {
-            self.all.remove(&(window, peer));
+            self.slots.remove(&(window, peer)).map(|slot| self.all.remove(slot));
         }
+        self.busy.retain(|&slot| self.all.contains(slot));
     }
 
     #[inline(always)]
-    fn entry<'a>(
-        all: &'a mut FxHashMap<(Context, Peer), Origin>,
-        used: &mut FxHashMap<Context, Vec<Peer>>,
-        path: &Path,
-    ) -> &'a mut Origin {
-        match all.entry((path.window, path.peer)) {
-            Entry::Occupied(origin) => origin.into_mut(),
-            Entry::Vacant(place) => place.insert(Origin::new(path, used)),
-        }
+    fn slot(&self, path: &Path) -> Option<usize> {
+        let slot = path.slot.0.load(Relaxed);
+        let is_its = |it: &Origin| (it.path.window, it.path.peer) == (path.window, path.peer);
+        if self.all.get(slot).is_some_and(is_its) { Some(slot) } else { self.search(path) }
+    }
+
+    #[cold]
+    fn search(&self, path: &Path) -> Option<usize> {
+        let slot = self.slots.get(&(path.window, path.peer)).copied();
+        slot.inspect(|&slot| path.slot.0.store(slot, Relaxed))
+    }
+
+    #[cold]
+    fn open(&mut self, path: &Path) -> usize {
+        self.used.entry(path.window).or_default().push(path.peer);
+        let (ledger, queue, posted) = Default::default();
+        let origin =
+            Origin { path: path.clone(), ledger, queue, dequeued: 0, posted, is_busy: false };
+        let slot = self.all.insert(origin);
+        self.slots.insert((path.window, path.peer), slot);
+        slot
     }
 }
 
 impl Origin {
-    #[cold]
-    fn new(path: &Path, used: &mut FxHashMap<Context, Vec<Peer>>) -> Self {
-        used.entry(path.window).or_default().push(path.peer);
-        let (ledger, queue, posted) = Default::default();
-        Self { path: path.clone(), ledger, queue, dequeued: 0, posted, is_busy: false }
-    }
-
     /// Whether nothing is queued, and no request is under way.
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty() && self.posted.is_empty()
+    }
+
+    pub fn has_queued(&self) -> bool {
+        !self.queue.is_empty()
     }
 
     /// Whether the operation with this number has left the queue.
@@ -229,11 +272,11 @@ impl Origin {
     fn start(
         &mut self,
         author: Author,
-        mut operation: impl Operation,
+        Unposted(operation): &mut Unposted<impl Operation>,
         outlets: &mut Outlets<'_>,
     ) -> Result<Option<u64>> {
         let mut has_begun = false;
-        if self.queue.is_empty() {
+        if let Some(operation) = operation.as_mut().filter(|_| self.queue.is_empty()) {
             let mut port = Self::port(&self.path, &mut self.ledger, author, outlets);
             if operation.advance(&mut port)? {
                 return Ok(None);
@@ -241,8 +284,12 @@ impl Origin {
             has_begun = port.has_moved;
         }
         outlets.peers.check_serves(self.path.peer)?;
-        let number = self.next_number();
-        self.queue.push_back(Some(Queued { operation: Box::new(operation), author, has_begun }));
+        let (number, operation) = (self.next_number(), operation.take());
+        self.queue.push_back(operation.map(|it| Queued {
+            operation: Box::new(it),
+            author,
+            has_begun,
+        }));
         Ok(Some(number))
     }
 
@@ -301,9 +348,9 @@ impl Origin {
     }
 
     #[inline(always)]
-    fn note_busy(&mut self, busy: &mut Vec<(Context, Peer)>) {
+    fn note_busy(&mut self, slot: usize, busy: &mut Vec<usize>) {
         if !std::mem::replace(&mut self.is_busy, true) {
-            busy.push((self.path.window, self.path.peer));
+            busy.push(slot);
         }
     }
 

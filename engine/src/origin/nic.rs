@@ -206,7 +206,7 @@ impl Word {
                 Command::Accumulate { reduction, fetch: true, runs: Runs::Listed(&run), data }
             }
         };
-        port.command(command, port.author, (&mut Stream::empty(), 0), (&mut previous, WORD))
+        port.command(|| command, port.author, (&mut Stream::empty(), 0), (&mut previous, WORD))
     }
 }
 

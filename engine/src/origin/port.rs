@@ -1,6 +1,7 @@
 //! What an operation can do to its target. Each call posts once, or says that there is no room.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use super::ledger::{Author, Ledger, Unflushed};
 use crate::control::Revocation;
@@ -24,6 +25,17 @@ pub struct Path {
     pub revocation: Option<Revocation>,
     /// Whether only the peer knows what may be reached, so that it may refuse any one access.
     pub is_dynamic: bool,
+    pub slot: Slot,
+}
+
+/// Where the engine last found the state of a path, which spares it a search.
+#[derive(Default)]
+pub struct Slot(pub(super) AtomicUsize);
+
+impl Clone for Slot {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// A peer's registered memory.
@@ -59,29 +71,32 @@ pub(super) enum Posted {
 impl Port<'_> {
     /// Sends a command that has no data in either direction.
     #[inline(always)]
-    pub(super) fn ask(&mut self, command: Command<'_>, author: Author) -> Result<bool> {
+    pub(super) fn ask<'c>(
+        &mut self,
+        command: impl Fn() -> Command<'c>,
+        author: Author,
+    ) -> Result<bool> {
         self.command(command, author, (&mut Stream::empty(), 0), (&mut Stream::empty(), 0))
     }
 
     /// Sends `command` with the next bytes of `source`. Its answer goes to the next bytes of `sink`.
     #[inline(always)]
-    pub(super) fn command(
+    pub(super) fn command<'c>(
         &mut self,
-        command: Command<'_>,
+        command: impl Fn() -> Command<'c>,
         author: Author,
         (source, extra): (&mut Stream, usize),
         (sink, answered): (&mut Stream, usize),
     ) -> Result<bool> {
-        let message = Message::Command { window: self.path.window, command };
-        let (len, left) = (message.len() + extra, source.left());
-        let is_sent = self.admits(&command, len, author)?
-            && self
-                .lanes
-                .send(self.peers, self.path.peer, &message, extra, |it| source.read(it))?;
+        let window = self.path.window;
+        let message = || Message::Command { window, command: command() };
+        let (len, left) = (message().len() + extra, source.left());
+        let is_sent = self.admits(&command(), len, author)?
+            && self.lanes.send(self.peers, self.path.peer, message, extra, |it| source.read(it))?;
         if is_sent {
             // A lane that has just broken takes a message without asking for its bytes.
             source.truncate(left - extra);
-            self.note_sent(&command, len, author, sink.take_piece(answered));
+            self.note_sent(&command(), len, author, || sink.take_piece(answered));
         }
         Ok(is_sent)
     }
@@ -111,7 +126,7 @@ impl Port<'_> {
         let Some(count) = posted else { return Ok(false) };
         source.take_block(extra);
         self.ledger.last_transfer = self.ledger.last_transfer.max(count);
-        self.note_sent(&command, len, author, sink.take_piece(answered));
+        self.note_sent(&command, len, author, || sink.take_piece(answered));
         Ok(true)
     }
 
@@ -167,7 +182,7 @@ impl Port<'_> {
                 self.ledger.last_transfer = self.ledger.last_transfer.max(count);
                 Ok(true)
             }
-            _ => self.ask(Command::Flush, author),
+            _ => self.ask(|| Command::Flush, author),
         }
     }
 
@@ -204,11 +219,17 @@ impl Port<'_> {
     #[cold]
     #[inline(never)]
     fn part(&mut self) -> Result<bool> {
-        self.ask(Command::Flush, Author::Epoch)
+        self.ask(|| Command::Flush, Author::Epoch)
     }
 
     #[inline(always)]
-    fn note_sent(&mut self, command: &Command<'_>, len: usize, author: Author, into: Piece) {
+    fn note_sent(
+        &mut self,
+        command: &Command<'_>,
+        len: usize,
+        author: Author,
+        into: impl FnOnce() -> Piece,
+    ) {
         self.ledger.on_sent(command, len, author, into);
         self.has_moved = true;
     }

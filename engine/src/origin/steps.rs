@@ -54,7 +54,7 @@ impl<O: Operation> Operation for AfterReads<O> {
 impl Operation for Command<'static> {
     #[inline(always)]
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
-        port.ask(*self, port.author)
+        port.ask(|| *self, port.author)
     }
 }
 
@@ -62,7 +62,7 @@ impl Operation for Signal<'static> {
     #[inline]
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
         let message = Message::Signal { window: port.path.window, signal: *self };
-        port.lanes.send(port.peers, port.path.peer, &message, 0, |_| {})
+        port.lanes.send(port.peers, port.path.peer, || message, 0, |_| {})
     }
 }
 
@@ -70,7 +70,7 @@ impl Operation for Append {
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
         while self.0.left() > 0 {
             let len = self.0.left().min(port.lanes.payload_limit(port.path.peer));
-            let (command, source) = (Command::Append { data: &[] }, (&mut self.0, len));
+            let (command, source) = (|| Command::Append { data: &[] }, (&mut self.0, len));
             if !port.command(command, Author::Epoch, source, (&mut Stream::empty(), 0))? {
                 return Ok(false);
             }
@@ -82,9 +82,9 @@ impl Operation for Append {
 impl Operation for CompareSwap {
     #[inline]
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
-        let size = self.previous.left();
-        let command =
-            Command::CompareSwap { offset: self.offset, values: &self.values[..2 * size] };
+        let (offset, size) = (self.offset, self.previous.left());
+        let values = &self.values[..2 * size];
+        let command = || Command::CompareSwap { offset, values };
         port.command(command, port.author, (&mut Stream::empty(), 0), (&mut self.previous, size))
     }
 }

@@ -36,6 +36,7 @@ pub struct PeerTable {
     pub aborted: Option<(Peer, u8)>,
     /// Whether a peer has finished, regrouped or gone since the engine last looked.
     pub has_news: bool,
+    has_had_news: bool,
     members: Vec<Member>,
     gone: usize,
     has_finished: bool,
@@ -127,6 +128,7 @@ impl PeerTable {
             verdicts: Vec::new(),
             aborted: None,
             has_news: false,
+            has_had_news: false,
             members,
             gone: 0,
             has_finished: false,
@@ -229,7 +231,7 @@ impl PeerTable {
     pub fn note_regrouping(&mut self, peer: Peer, meeting: Context) {
         if !self.regrouped.contains(&meeting) {
             self.members[peer.index()].standing = Standing::Regrouping(meeting);
-            self.has_news = true;
+            self.note_news();
         }
     }
 
@@ -255,6 +257,16 @@ impl PeerTable {
     #[inline]
     pub fn has_revoked(&self, peer: Peer, window: Option<Context>) -> bool {
         self.revoked.iter().any(|&(by, it)| by == peer && window.is_none_or(|window| window == it))
+    }
+
+    /// Whether every rank still runs, and nobody is noting whom a wait needs. No check can fail then.
+    #[inline(always)]
+    pub fn is_uneventful(&self) -> bool {
+        !self.has_had_news && self.consulted.is_none()
+    }
+
+    fn note_news(&mut self) {
+        (self.has_news, self.has_had_news) = (true, true);
     }
 
     pub fn has_lost_any(&self) -> bool {
@@ -371,7 +383,7 @@ impl PeerTable {
 
     pub fn note_finished(&mut self, peer: Peer) {
         self.members[peer.index()].standing = Standing::Finished;
-        self.has_news = true;
+        self.note_news();
     }
 
     pub fn has_finished(&self, peer: Peer) -> bool {
@@ -411,7 +423,7 @@ impl PeerTable {
         (member.standing, member.quiet) = (Standing::Gone { why, lingers }, Duration::ZERO);
         self.gone += usize::from(self.rights(peer).is_none());
         self.outbox.discard(peer);
-        self.has_news = true;
+        self.note_news();
     }
 
     #[inline]

@@ -93,19 +93,23 @@ impl Network {
 
     fn origin(&mut self, rank: usize) -> &mut Ledger {
         let (region, nic, revocation) = Default::default();
-        let path = Path { window: WINDOW, peer: OWNER, region, nic, revocation, is_dynamic: false };
+        let path = Path {
+            window: WINDOW,
+            peer: OWNER,
+            region,
+            nic,
+            revocation,
+            is_dynamic: false,
+            slot: Default::default(),
+        };
         self.ranks[rank].origins.ledger(&path)
     }
 
     fn command(&mut self, rank: usize, command: Command<'_>, into: Option<Piece>) {
         let message = Message::Command { window: WINDOW, command };
         assert!(self.origin(rank).has_room(&command, message.len()));
-        self.origin(rank).on_sent(
-            &command,
-            message.len(),
-            Author::Epoch,
-            into.unwrap_or(Piece::EMPTY),
-        );
+        self.origin(rank)
+            .on_sent(&command, message.len(), Author::Epoch, || into.unwrap_or(Piece::EMPTY));
         self.ranks[rank].peers.tell(OWNER, message);
     }
 

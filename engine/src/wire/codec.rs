@@ -1,9 +1,11 @@
-//! How each field of a message is written: fixed-width and little-endian.
+//! How each field of a message is written, little-endian.
 
 use crate::control::{Counter, LockKind, SyncCounter};
 use crate::datatype::{Run, Scalar};
 use crate::reduce::{OPS, Reduction};
 use crate::{Context, Peer};
+
+const LONG_CONTEXT: u32 = u32::MAX;
 
 /// Where encoded bytes go.
 pub trait Sink {
@@ -88,17 +90,38 @@ as_number!(Reduction as u16, |r| u16::from_le_bytes([r.op() as u8, r.scalar() as
     Reduction::new(*OPS.get(op)?, *Scalar::ALL.get(scalar)?).ok()
 });
 
+/// Small numbers take four bytes, so that a lock, a put of a word and an unlock share a cache line.
+/// Others follow `LONG_CONTEXT`.
 impl Field<'_> for Context {
-    #[inline]
+    #[inline(always)]
     fn encode(&self, out: &mut impl Sink) {
-        self.communicator.encode(out);
-        self.lane.encode(out);
+        let is_short = is_short(self);
+        (if is_short { (self.communicator << 16 | self.lane) as u32 } else { LONG_CONTEXT })
+            .encode(out);
+        if !is_short {
+            self.communicator.encode(out);
+            self.lane.encode(out);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(input: &mut &[u8]) -> Option<Self> {
-        Some(Self { communicator: u64::decode(input)?, lane: u64::decode(input)? })
+        match u32::decode(input)? {
+            LONG_CONTEXT => {
+                Some(Self { communicator: u64::decode(input)?, lane: u64::decode(input)? })
+                    .filter(|context| !is_short(context))
+            }
+            short => {
+                Some(Self { communicator: (short >> 16).into(), lane: (short & 0xffff).into() })
+                    .filter(is_short)
+            }
+        }
     }
+}
+
+#[inline(always)]
+fn is_short(context: &Context) -> bool {
+    context.communicator | context.lane < 1 << 15
 }
 
 /// The rest of the message, so always its last field.

@@ -115,7 +115,7 @@ tagged! {
         /// One that `yields` writes only by `Commit`, and loses the lock if it stalls.
         7 Lock { kind: LockKind, seated: bool, yields: bool },
         8 Unlock,
-        /// The first three again, for one block. The put of a word and a flush share a cache line.
+        /// The first three again, for one block.
         9 PutBlock { offset: isize, data: &'a [u8] },
         10 GetBlock { offset: isize, len: u16 },
         11 AccumulateBlock { reduction: Reduction, fetch: bool, offset: isize, data: &'a [u8] },
@@ -189,7 +189,7 @@ impl<'a> Message<'a> {
 }
 
 impl Command<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn expects_answer(&self) -> bool {
         match self {
             Self::Get { .. } | Self::GetBlock { .. } | Self::CompareSwap { .. } => true,

@@ -29,6 +29,9 @@ pub fn samples() -> Vec<Message<'static>> {
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
     let others = [
         Message::Credit { amount: 0 },
+        Message::Released { context: Context { communicator: 0x7fff, lane: 0x7fff } },
+        Message::Released { context: Context { communicator: 1, lane: 0x8000 } },
+        Message::Released { context: Context { communicator: u64::MAX, lane: u64::MAX } },
         Message::Signal { window: WINDOW, signal: Signal::Refused { answers: true, refusal } },
         Message::Reclaim { context: WINDOW, lost: &[1, 0, 0, 0] },
         Message::Eager { context: WINDOW, tag: -4, data: b"hello" },

@@ -48,6 +48,13 @@ impl Outgoing {
         let start = |to| unsafe { comm.core.send(self.data, to, self.tag, mode) };
         Ok(self.to.map(start).transpose()?)
     }
+
+    #[inline]
+    fn complete(self, comm: &Comm, mode: SendMode) -> Result {
+        // SAFETY: the program's promise.
+        let send = |to| unsafe { comm.core.send_and_wait(self.data, to, self.tag, mode) };
+        Ok(self.to.map_or(Ok(()), send)?)
+    }
 }
 
 impl Pattern {
@@ -77,10 +84,6 @@ fn start_receive(
     Ok(Some(unsafe { comm.core.receive(data.buffer(count, datatype)?, source, tag) }?))
 }
 
-fn finish(message: Option<Request>) -> Ending {
-    message.map_or(Ending::with(Status::NOBODY), |message| Ending::of(message.wait()))
-}
-
 pub fn send(
     data: Address,
     count: impl Integer,
@@ -90,7 +93,7 @@ pub fn send(
     comm: CommHandle,
 ) -> Result {
     let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    finish(outgoing.start(&*comm.get()?, SendMode::Standard)?).result
+    outgoing.complete(&*comm.get()?, SendMode::Standard)
 }
 
 pub fn ssend(
@@ -102,7 +105,7 @@ pub fn ssend(
     comm: CommHandle,
 ) -> Result {
     let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    finish(outgoing.start(&*comm.get()?, SendMode::Synchronous)?).result
+    outgoing.complete(&*comm.get()?, SendMode::Synchronous)
 }
 
 pub fn recv(
@@ -114,7 +117,14 @@ pub fn recv(
     comm: CommHandle,
     status: StatusOut<'_>,
 ) -> Result {
-    report(finish(start_receive(&*comm.get()?, data, count, datatype, source, tag)?), status)
+    let (comm, count, datatype) = (comm.get()?, count.count("count")?, datatype.committed()?);
+    let Some(Pattern { source, tag }) = Pattern::new(source, tag)? else {
+        return report(Ending::with(Status::NOBODY), status);
+    };
+    // SAFETY: the program's promise.
+    let received =
+        unsafe { comm.core.receive_and_wait(data.buffer(count, datatype)?, source, tag) };
+    report(Ending::of(received.map(Some)), status)
 }
 
 pub fn isend(
@@ -166,9 +176,9 @@ pub fn sendrecv<N: Integer>(
     let outgoing = Outgoing::new(send_data, send_count, send_type, to, send_tag)?;
     outgoing.to.map(|to| comm.core.correspondents().peer(to)).transpose()?;
     let receiving = start_receive(&comm, data, count, datatype, source, tag)?;
-    let sent = outgoing.start(&comm, SendMode::Standard).and_then(|send| finish(send).result);
+    let sent = outgoing.complete(&comm, SendMode::Standard);
     receiving.iter().filter(|_| sent.is_err()).for_each(Request::cancel);
-    let received = finish(receiving);
+    let received = receiving.map_or(Ending::with(Status::NOBODY), |it| Ending::of(it.wait()));
     sent.and_then(|()| report(received, status))
 }
 

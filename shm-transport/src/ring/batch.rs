@@ -14,13 +14,14 @@ pub const MESSAGE_LIMIT: usize = RECORD_LIMIT - size_of::<u64>();
 
 pub struct Sender {
     writer: Writer,
-    /// The ring has room for this.
-    held: Vec<u8>,
+    batch: Box<[u8; BATCH_LIMIT]>,
+    /// How much of the batch is in use. The ring has room for that.
+    held: usize,
 }
 
 impl Sender {
     pub fn new(writer: Writer) -> Self {
-        Self { writer, held: Vec::new() }
+        Self { writer, batch: Box::new([0; BATCH_LIMIT]), held: 0 }
     }
 
     /// Takes a message if there is room, and says whether there was.
@@ -32,10 +33,10 @@ impl Sender {
             prefix.copy_from_slice(&(len as u16).to_ne_bytes());
             fill(message);
         };
-        let (start, end) = (self.held.len(), self.held.len() + PREFIX + len);
+        let (start, end) = (self.held, self.held + PREFIX + len);
         if end <= BATCH_LIMIT && self.writer.has_room(end) {
-            self.held.resize(end, 0);
-            pack(&mut self.held[start..]);
+            pack(&mut self.batch[start..end]);
+            self.held = end;
             return true;
         }
         self.publish();
@@ -59,9 +60,9 @@ impl Sender {
 
     #[inline]
     fn publish(&mut self) {
-        if !self.held.is_empty() {
-            assert!(self.writer.write(self.held.len(), &mut |out| out.copy_from_slice(&self.held)));
-            self.held.clear();
+        if self.held > 0 {
+            let held = &self.batch[..std::mem::take(&mut self.held)];
+            assert!(self.writer.write(held.len(), &mut |out| out.copy_from_slice(held)));
         }
     }
 }

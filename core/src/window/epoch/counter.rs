@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use farwin_engine::control::SyncCounter;
-use farwin_engine::origin::{AfterReads, Author};
+use farwin_engine::origin::{AfterReads, Author, Unposted};
 use farwin_engine::peers::PeerTable;
 use farwin_engine::thresholds::MAX_QUEUED;
 use farwin_engine::wait::{Call, Meeting};
@@ -46,7 +46,13 @@ impl Window {
         counter: SyncCounter,
     ) -> Result<()> {
         let signal = AfterReads(Signal::Sync { counter, rank: self.team.rank as u32 });
-        self.engine.issue(state, &target.path, (Author::Epoch, MAX_QUEUED), signal)
+        self.engine.issue(
+            state,
+            &target.path,
+            (Author::Epoch, MAX_QUEUED),
+            &mut Unposted::new(signal),
+            "signal",
+        )
     }
 
     #[inline]

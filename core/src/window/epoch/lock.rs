@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 use farwin_engine::control::{Attempt, ControlRef, LockKind, Seat};
-use farwin_engine::origin::{AfterReads, Author};
+use farwin_engine::origin::{AfterReads, Author, Unposted};
 use farwin_engine::thresholds::MAX_QUEUED;
 use farwin_engine::wire::{Command, Message, Signal};
 use farwin_engine::{Locked, Result};
@@ -197,7 +197,13 @@ impl Window {
         let mut state = self.engine.lock();
         let path = &target.path;
         let command = Command::Lock { kind, seated: self.word(target).is_some(), yields };
-        self.engine.issue(&mut state, path, (Author::Epoch, 0), command)?;
+        self.engine.issue(
+            &mut state,
+            path,
+            (Author::Epoch, 0),
+            &mut Unposted::new(command),
+            "lock",
+        )?;
         if target.control.is_none() {
             drop(state);
             self.engine.note_asked(path);
@@ -205,7 +211,7 @@ impl Window {
         }
         let granted = self.await_lock(&mut state, path);
         let warning = report(&mut state, path, |author| author == Author::Epoch).err();
-        state.protocol.origins.find(path.window, path.peer).map(|it| it.ledger.barred.take());
+        state.protocol.origins.on(path).map(|it| it.ledger.barred.take());
         let Some(refusal) = granted.clone().err().or(warning) else { return Ok(()) };
         // A lock call that fails leaves nothing locked.
         let _ = self.ask_to_unlock(&mut state, target);
@@ -254,7 +260,13 @@ impl Window {
             return Ok(());
         }
         let unlock = AfterReads(Command::Unlock);
-        self.engine.issue(state, &target.path, (Author::Epoch, MAX_QUEUED), unlock)
+        self.engine.issue(
+            state,
+            &target.path,
+            (Author::Epoch, MAX_QUEUED),
+            &mut Unposted::new(unlock),
+            "unlock",
+        )
     }
 
     #[cold]
