@@ -8,7 +8,7 @@
 //!
 //! - Messages arrive once each, in the order sent.
 //! - A message arrives only after the data of every earlier write is visible to the target's CPU.
-//! - Atomics are applied in the order posted.
+//! - Atomics on one word are applied in the order posted.
 //! - Operations that were [`Post::Queued`] are reported complete in the order posted.
 //!
 //! Nothing else is ordered. In particular a read may take its data after a later message has

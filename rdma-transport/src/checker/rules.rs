@@ -92,20 +92,18 @@ fn completion_queues_hold_every_request_of_many_failing_links() {
 }
 
 #[test]
-fn an_atomic_is_fenced_only_behind_another() {
+fn an_atomic_waits_only_for_another_on_its_word_and_is_never_fenced() {
     let mut job = pair();
-    let (memory, window) = job.0[1].window(8);
+    let (memory, window) = job.0[1].window(16);
     let swap = |expected, new| Atomic::CompareSwap { expected, new };
-    for atomic in [swap(0, 1), swap(1, 2), swap(2, 3)] {
-        _ = job.post(0, 1, Op::Atomic(atomic, &window, 0, Memory::zeroed(8)));
+    for (atomic, at) in [(swap(0, 1), 0), (swap(0, 7), 8), (swap(1, 2), 0), (swap(2, 3), 0)] {
+        _ = job.post(0, 1, Op::Atomic(atomic, &window, at, Memory::zeroed(8)));
     }
     job.flush(0, 1);
-    assert_eq!(memory.words(), [3]);
-    _ = job.post(0, 1, Op::Atomic(swap(3, 4), &window, 0, Memory::zeroed(8)));
-    job.flush(0, 1);
-    let fences =
-        Vec::from_iter(posted().concat().iter().map(|(_, flags)| flags & IBV_SEND_FENCE != 0));
-    assert_eq!(fences, [false, true, true, false]);
+    assert_eq!(memory.words(), [3, 7]);
+    let chains = posted();
+    assert_eq!(Vec::from_iter(chains.iter().map(Vec::len)), [2, 1, 1]);
+    assert!(chains.concat().iter().all(|(_, flags)| flags & IBV_SEND_FENCE == 0));
 }
 
 #[test]

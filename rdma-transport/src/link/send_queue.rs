@@ -58,7 +58,6 @@ impl Request {
 
 struct Entry {
     request: Request,
-    is_fenced: bool,
     staging_mark: usize,
 }
 
@@ -79,7 +78,6 @@ pub struct SendQueue {
     oldest: u16,
     held: usize,
     held_bytes: usize,
-    atomics: usize,
     pub writes: Writes,
 }
 
@@ -95,7 +93,6 @@ impl SendQueue {
             oldest: 0,
             held: 0,
             held_bytes: 0,
-            atomics: 0,
             writes: Writes::Visible,
         }
     }
@@ -121,27 +118,24 @@ impl SendQueue {
     /// is dropped.
     #[inline]
     pub unsafe fn hold(&mut self, request: Request) {
-        // The device may start an atomic before an earlier one has been applied.
-        let is_fenced = matches!(request.verb, Verb::Atomic(..)) && self.atomics > 0;
         match request.verb {
             Verb::Write(_) => self.writes = Writes::Unflushed,
             Verb::Read(_) if self.writes == Writes::Unflushed => {
                 let sequence = self.oldest.wrapping_add(self.entries.len() as u16);
                 self.writes = Writes::VisibleAfter(sequence);
             }
-            Verb::Atomic(..) => self.atomics += 1,
-            Verb::Read(_) | Verb::Send => {}
+            Verb::Read(_) | Verb::Atomic(..) | Verb::Send => {}
         }
         self.held += 1;
         self.held_bytes += request.local.length as usize;
-        self.entries.push_back(Entry { request, is_fenced, staging_mark: self.staging.mark() });
+        self.entries.push_back(Entry { request, staging_mark: self.staging.mark() });
     }
 
     /// Lengthens the last request by `len` bytes, if it is a SEND that is still held and would
     /// stay within `limit`, and answers with the new bytes.
     #[inline]
     pub fn extend_send(&mut self, len: usize, limit: usize) -> Option<ibv_sge> {
-        let Entry { request, staging_mark, .. } = self.entries.back_mut()?;
+        let Entry { request, staging_mark } = self.entries.back_mut()?;
         let is_open = self.held > 0 && matches!(request.verb, Verb::Send) && !request.is_overhead;
         if !is_open || request.local.length as usize + len > limit {
             return None;
@@ -188,7 +182,7 @@ impl SendQueue {
     pub fn complete(&mut self, sequence: u16, pool: &mut BouncePool) -> usize {
         let count = usize::from(sequence.wrapping_sub(self.oldest)) + 1;
         let mut completed = 0;
-        for Entry { request, staging_mark, .. } in self.entries.drain(..count) {
+        for Entry { request, staging_mark } in self.entries.drain(..count) {
             if !request.copy_to.is_null() {
                 let (from, len) = (request.local.addr as *const u8, request.local.length as usize);
                 // SAFETY: the device has filled the transport's own bytes, and `hold` has the
@@ -201,7 +195,6 @@ impl SendQueue {
             if self.writes == Writes::VisibleAfter(self.oldest) {
                 self.writes = Writes::Visible;
             }
-            self.atomics -= usize::from(matches!(request.verb, Verb::Atomic(..)));
             self.staging.free_up_to(staging_mark);
             self.oldest = self.oldest.wrapping_add(1);
             completed += request.completes;
@@ -244,7 +237,7 @@ impl Entry {
                 work.wr.atomic.rkey = target.rkey;
                 work.wr.atomic.compare_add = compare_add;
                 work.wr.atomic.swap = swap;
-                (opcode, if self.is_fenced { IBV_SEND_FENCE } else { 0 })
+                (opcode, 0)
             }
         };
         work

@@ -176,6 +176,12 @@ impl ReliableConnection {
     ) -> Result<Post> {
         let word = locate(at.key, at.offset).filter(|&(_, reach)| reach >= WORD);
         let (target, _) = word.ok_or_else(bad_key)?;
+        // The device may start an atomic before an earlier one has been applied. A fence would order
+        // them, but soft-RoCE never sends a fenced atomic a second time, and the queue then stops.
+        let is_on_it = |it: &Request| matches!(it.verb, Verb::Atomic(word, _) if { word.address } == { target.address });
+        if self.queue.requests().any(is_on_it) {
+            return Ok(Post::Full);
+        }
         // SAFETY: the caller vouches for `previous`.
         unsafe { self.fetch_word(shared, Verb::Atomic(target, atomic), previous.cast()) }
     }
