@@ -282,8 +282,10 @@ impl Network {
     /// Every rank learns of it, each in its own time, as it would from the coordinator.
     fn vanish(&mut self, now: Duration, rank: Peer) {
         if !std::mem::replace(&mut self.hosts[rank.index()].is_down, true) {
-            let others = (0..self.hosts.len() as u32).map(Peer).filter(|&peer| peer != rank);
-            others.for_each(|peer| self.lose(now, (rank, peer)));
+            // Its link to itself goes through the same adapter.
+            let has_link = |&peer: &Peer| peer != rank || self.links.contains_key(&(rank, rank));
+            let peers = Vec::from_iter((0..self.hosts.len() as u32).map(Peer).filter(has_link));
+            peers.into_iter().for_each(|peer| self.lose(now, (rank, peer)));
         }
     }
 

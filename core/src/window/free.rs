@@ -49,9 +49,13 @@ impl Window {
         self.close();
 
         let mut state = engine.lock();
+        let me = state.protocol.peers.me;
         engine.current_wait(&mut state).members = Some(self.group().clone());
         let waited = engine.wait(&mut state, |State { protocol, .. }| {
             match protocol.releases.is_open(window) {
+                true if protocol.peers.is_gone(me) => {
+                    protocol.peers.check_serves(me).map(|()| None)
+                }
                 true => protocol.peers.check_none_keeps(window).map(|()| None),
                 false => Ok(Some(())),
             }

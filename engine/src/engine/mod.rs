@@ -282,8 +282,11 @@ impl Engine {
         let protocol = &mut state.protocol;
         protocol.peers.finish();
         protocol.releases.release_all(&mut protocol.peers);
-        let _ = self
-            .wait(&mut state, |state| Ok((!state.protocol.releases.is_open(JOB)).then_some(())));
+        let _ = self.wait(&mut state, |State { protocol, .. }| {
+            // A rank whose adapter has failed has lost itself, and no leader tells it anything.
+            let is_lost = protocol.peers.is_gone(protocol.peers.me);
+            Ok((is_lost || !protocol.releases.is_open(JOB)).then_some(()))
+        });
         self.say_last_words(&mut state);
         drop(state);
         self.give_back_reclaimed();

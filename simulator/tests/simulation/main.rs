@@ -81,3 +81,9 @@ fn a_seed_replays_exactly_and_no_other_does_the_same() {
     assert_eq!(Vec::from_iter((0..20).map(simulate)), traces);
     assert!(traces.windows(2).all(|pair| pair[0].digest != pair[1].digest));
 }
+
+/// Under these seeds a rank's host vanishes while it updates its own window through its adapter.
+#[test]
+fn a_rank_that_loses_its_link_to_itself_still_finishes() {
+    [1391, 2536].into_iter().for_each(|seed| _ = simulate(seed));
+}
