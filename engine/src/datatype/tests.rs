@@ -60,7 +60,7 @@ fn random_type(rng: &mut Rng, depth: usize) -> (Datatype, Vec<isize>) {
 
 #[test]
 fn a_cursor_visits_the_bytes_that_the_constructors_define() {
-    for seed in 0..3000 {
+    for seed in 0..if cfg!(miri) { 10 } else { 3000 } {
         let mut rng = Rng::with_seed(seed);
         let (datatype, one) = random_type(&mut rng, seed as usize % 4);
         let count = rng.usize(0..4);
@@ -121,7 +121,7 @@ fn a_huge_regular_type_is_built_at_once_and_walked_in_long_runs() {
 #[test]
 fn a_batch_ends_on_a_whole_element_and_fits_with_its_runs() {
     let pairs = Datatype::scalar(Scalar::PairI16I32);
-    for room in 80..1500 {
+    for room in 80..if cfg!(miri) { 82 } else { 1500 } {
         let (mut cursor, mut runs, mut left) = (Cursor::new(&pairs, 50, 0), RunList::new(), 300);
         while left > 0 {
             let size = cursor.batch(&mut runs, 6, left, room, 24);

@@ -71,7 +71,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut list, mut taken) = (FreeList::default(), Vec::<(usize, usize)>::new());
         list.give(64, 1 << 16);
-        for _ in 0..5000 {
+        for _ in 0..if cfg!(miri) { 100 } else { 5000 } {
             let (len, alignment) = (64 * rng.usize(1..40), 64 << rng.u8(0..6));
             if let Some(start) = list.take(len, alignment) {
                 assert!(start % alignment == 0 && start >= 64 && start + len <= 64 + (1 << 16));
