@@ -12,8 +12,7 @@ use farwin_engine::{
 };
 use farwin_proto::v1::{GuestOffer, NamedWindow, OpenRequest, open_request};
 
-use crate::control::{Names, wire};
-use crate::host;
+use crate::control::{Names, Sentinel, wire};
 use crate::logging::start_logging;
 use crate::place::describe_this_process;
 use crate::settings::{ENVIRONMENT, Means, Settings};
@@ -23,6 +22,7 @@ use crate::transports::Candidates;
 pub struct Visit {
     engine: Arc<Engine>,
     pub described: NamedWindow,
+    _sentinel: Sentinel,
     names: Names,
 }
 
@@ -35,15 +35,14 @@ impl Visit {
         disp_unit: usize,
     ) -> Result<(Window, Self)> {
         start_logging()?;
-        host::raise_limits();
         let opened = Names::connect(coordinator, credential, name)
             .and_then(|names| Self::begin(names, name, disp_unit));
         opened.map_err(|cause| cause.reworded(format!("cannot open {name:?}: {cause}")))
     }
 
     /// How this process reaches the owner.
-    pub fn route(&self) -> Route {
-        self.engine.current_route(OWNER).0
+    pub fn route(&self) -> &Route {
+        &self.engine.routes()[OWNER.index()]
     }
 
     /// Says what the loss of the owner means to a guest.
@@ -69,8 +68,10 @@ impl Visit {
         let secret = [auth::nonce()?, auth::nonce()?].concat();
         let candidates = Candidates::open(GUEST, &members, &JobKey::derive(&secret, &[]), &means)?;
         let mine = candidates.endpoints();
+        let sentinel = Sentinel::listen(names.local_address())
+            .map_err(|cause| error!(Other, "cannot listen for the coordinator: {cause}"))?;
         let offer = GuestOffer {
-            sentinel_port: names.keep_sentinel(means.tcp.clone())?,
+            sentinel_port: sentinel.port,
             member: Some(wire::encode_member(members[1].clone())),
             endpoints: Some(wire::encode_endpoints(mine.clone())),
             forced: means.forced.map_or(0, wire::encode_transport),
@@ -86,7 +87,7 @@ impl Visit {
         let theirs = admitted.endpoints.and_then(wire::endpoints).ok_or_else(malformed)?;
         let (routes, transport) = candidates.choose_one(&[theirs, mine])?;
         let engine = Engine::start(parts(routes, transport, &means))?;
-        let this = Self { engine, described, names };
+        let this = Self { engine, described, _sentinel: sentinel, names };
         let hearer = Arc::downgrade(&this.engine);
         this.names.on_end(visit, move |why| {
             drop(hearer.upgrade().inspect(|engine| engine.note_ended(OWNER, why)))

@@ -7,5 +7,4 @@ mod faults;
 mod fortran;
 mod header;
 mod programs;
-mod rails;
 mod tools;

@@ -1,40 +1,22 @@
 //! Where the link to each peer stands.
 
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
 
 use farwin_engine::Peer;
 
 use crate::endpoint::Endpoint;
 use crate::handshake::Attempt;
 use crate::link::ReliableConnection;
-use crate::verbs::CompletionQueue;
 
 #[derive(Default)]
 pub enum State {
     #[default]
-    Unconnected,
+    Unused,
     Connecting(Box<ReliableConnection>, Attempt),
     Up(Box<ReliableConnection>),
     /// Stopped, with a cause that the engine has not heard. Messages may still wait to be polled.
-    Failing(Option<Box<ReliableConnection>>, Failure),
+    Failing(Option<Box<ReliableConnection>>, String),
     Closed,
-}
-
-pub struct Failure {
-    pub cause: String,
-    /// Whether a new connection would only fail in the same way.
-    pub is_final: bool,
-}
-
-impl Failure {
-    pub fn passing(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_final: false }
-    }
-
-    pub fn lasting(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_final: true }
-    }
 }
 
 impl State {
@@ -49,7 +31,7 @@ impl State {
         match self {
             Self::Connecting(link, _) | Self::Up(link) => Some(link),
             Self::Failing(link, _) => link,
-            Self::Unconnected | Self::Closed => None,
+            Self::Unused | Self::Closed => None,
         }
     }
 }
@@ -59,10 +41,6 @@ pub struct Contact {
     /// Known once the peer has been met.
     pub endpoint: Option<Endpoint>,
     pub state: State,
-    /// That of its last connection, or of the one that is being made.
-    pub generation: u32,
-    /// Where its connections have room to complete.
-    pub completions: Option<Arc<CompletionQueue>>,
     /// Whether the peer is in the list of those to push.
     pub is_touched: bool,
 }
