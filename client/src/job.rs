@@ -72,10 +72,10 @@ impl Job {
         &self.alone
     }
 
-    /// How this rank reaches `rank`.
+    /// How this rank reaches `rank` now.
     pub fn route(&self, rank: usize) -> Result<Route> {
         let peer = self.world.as_raw().team().group().peer(rank)?;
-        Ok(Route::of(&self.world.raw_job().0.engine().routes()[peer.index()]))
+        Ok(Route::of(&self.world.raw_job().0.engine().current_route(peer).0))
     }
 
     /// `len` zeroed elements of the memory that is fastest, as a window or as a buffer: other ranks

@@ -47,6 +47,8 @@ pub struct Descriptor {
     pub keys: Vec<(TransportKind, RemoteKey)>,
     /// Whether the rank asks for NIC atomics and can take part in them.
     pub nic_atomics: bool,
+    /// Whether its device may only read the bytes, since they are mapped so.
+    pub is_read_only: bool,
 }
 
 /// The control plane, as a window sees it.

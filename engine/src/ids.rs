@@ -10,6 +10,32 @@ impl Peer {
     /// Stands for a guest in what its owner tells others.
     pub const SOME_GUEST: Self = Self(u32::MAX);
 
+    /// How many links a transport may have to one peer.
+    #[doc(hidden)]
+    pub const STREAMS: u8 = 16;
+    const STREAM_SHIFT: u32 = u32::BITS - Self::STREAMS.ilog2();
+
+    /// A transport's name for one of its links to this peer. That of stream 0 is the peer's own.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn on_stream(self, stream: u8) -> Self {
+        Self(self.without_stream().0 | u32::from(stream) << Self::STREAM_SHIFT)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn stream(self) -> u8 {
+        (self.0 >> Self::STREAM_SHIFT) as u8
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn without_stream(self) -> Self {
+        Self(self.0 % (1 << Self::STREAM_SHIFT))
+    }
+
     /// The position of this peer in a table of the whole job.
     #[inline]
     pub fn index(self) -> usize {

@@ -24,6 +24,7 @@ mod ids;
 pub mod lanes;
 pub mod mailbox;
 pub mod memory;
+pub mod network;
 pub mod origin;
 pub mod peers;
 pub mod protocol;

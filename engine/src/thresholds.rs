@@ -2,6 +2,8 @@
 //!
 //! A transport states its own two sizes: its longest message, and its smallest write or read.
 
+use std::ops::Range;
+
 use crate::transport::TransportKind;
 
 /// Shorter blocks of a strided access are packed into commands rather than posted one by one.
@@ -13,6 +15,8 @@ pub const LARGEST_RIDER: usize = 1 << 10;
 pub const LARGEST_HELD_BACK: usize = 8 << 10;
 /// From this size on, waiting for a transport to send an operand costs less than copying it.
 pub const SMALLEST_IN_PLACE: usize = 128 << 10;
+/// From this size on, a block of a dynamic window is worth asking for its key.
+pub const SMALLEST_LEASED: usize = 32 << 10;
 /// Heartbeats queue behind writes and reads, so no more than twice this is under way to a peer.
 pub const PACE: usize = 8 << 20;
 
@@ -37,6 +41,17 @@ pub const MAX_DEFERRED: usize = 4096;
 pub const MAX_QUEUED: u64 = 4096;
 /// How much a rank may have sent in tagged messages that its peer's program has not received.
 pub const CREDIT: usize = 1 << 20;
+
+/// How much of its messages a rank keeps for a peer that has not acknowledged them.
+pub const JOURNAL: usize = 4 << 20;
+/// The same for its transfers. Only small writes are copied.
+pub const MAX_UNCONFIRMED: usize = 1 << 20;
+/// From this size on, a rail is offered a message where the journal has it.
+pub const SENT_FROM_JOURNAL: usize = 16 << 10;
+/// The sizes of the stripes of a transfer that several lanes share.
+pub const STRIPE: Range<usize> = 128 << 10..1 << 20;
+/// A lane that has this much under way gets no further stripe.
+pub const LANE_LOAD: usize = 2 << 20;
 
 /// From this size on, the receiver of a message reads it from the sender's buffer.
 pub const fn smallest_pulled(transport: TransportKind) -> usize {

@@ -10,19 +10,24 @@
 //! - A message arrives only after the data of every earlier write is visible to the target's CPU.
 //! - Atomics on one word are applied in the order posted.
 //! - Operations that were [`Post::Queued`] are reported complete in the order posted.
+//! - A read completes only after the data of every earlier write is visible too.
 //!
 //! Nothing else is ordered. In particular a read may take its data after a later message has
 //! arrived, so the engine waits for reads before it tells the target that it has finished.
 //!
 //! # Failure
 //!
-//! Posting never fails. A link that is broken, or that cannot be connected, answers
-//! [`Post::Full`] and is reported once through [`Events::lost`]. It is never connected again.
+//! Posting never fails. A link that cannot carry anything answers [`Post::Full`], and is reported once.
+//! One that is [lost](Events::lost) is never connected again: its peer has ended, has closed it, or has
+//! broken the rules. One that is only [broken](Events::broken) may be, from either end, and starts
+//! empty. The engine reaches such transports through a [`Network`](crate::network::Network), on which
+//! no link breaks.
 
 use std::any::Any;
 use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{Peer, Result};
 
@@ -65,6 +70,29 @@ pub struct Capabilities {
     pub read_write: bool,
     /// Whether [`Transport::atomic`] may be called.
     pub atomics: bool,
+    /// The size below which the engine's messages are cheaper than a write or a read.
+    pub smallest_transfer: usize,
+}
+
+impl Capabilities {
+    /// What every link can do.
+    pub const LEAST: Self = Self {
+        message_limit: MIN_MESSAGE_LIMIT,
+        read_write: false,
+        atomics: false,
+        smallest_transfer: 0,
+    };
+}
+
+/// Why a pair's traffic is not on its best path.
+#[derive(Clone, Debug)]
+pub struct Detour {
+    /// What it takes instead. That is the best path again if none `is_carrying` it.
+    pub transport: TransportKind,
+    pub device: Arc<str>,
+    pub is_carrying: bool,
+    /// What is wrong with each better path.
+    pub cause: String,
 }
 
 /// What became of a posted operation.
@@ -141,13 +169,8 @@ pub struct Region {
     pub key: RemoteKey,
 }
 
-/// Memory that a device has pinned. Its key works until this is dropped, which is slow too.
-pub struct Pinned {
-    /// For peers.
-    pub key: RemoteKey,
-    /// What keeps the pages pinned. Only the transport can read it.
-    pub pages: Box<dyn Any + Send>,
-}
+/// Memory that a device has pinned, until this is dropped. Only its transport can read it.
+pub struct Pinned(pub Box<dyn Any + Send>);
 
 /// The slow part of registering memory with a device. The engine calls it without its lock.
 pub trait Pinner: Send + Sync {
@@ -167,9 +190,13 @@ pub trait Pinner: Send + Sync {
 #[derive(Clone, Copy, Debug)]
 pub struct Remote<'a> {
     /// The key that the peer's transport made. A malformed or stale one loses the link.
-    pub key: &'a RemoteKey,
+    pub key: &'a [u8],
     /// Bytes from the start of the region.
     pub offset: u64,
+}
+
+impl Remote<'_> {
+    pub const NOWHERE: Self = Self { key: &[], offset: 0 };
 }
 
 /// An update of one aligned 8-byte word by the target's device.
@@ -199,7 +226,22 @@ pub trait Events {
     /// The oldest `count` queued operations of the link are complete.
     fn completed(&mut self, peer: Peer, count: usize);
 
-    /// The link is broken. Every message that arrived whole has been delivered, and the
+    /// The oldest queued operation is an atomic that may or may not have been applied.
+    fn failed(&mut self, peer: Peer) {
+        self.lost(peer, "its link broke during an atomic");
+    }
+
+    /// The link has carried packets both ways, and takes posts. Only a rail says so.
+    fn connected(&mut self, peer: Peer) {
+        let _ = peer;
+    }
+
+    /// As [`lost`](Self::lost), but the link may be connected again. Only a rail says so.
+    fn broken(&mut self, peer: Peer, cause: &str) {
+        self.lost(peer, cause);
+    }
+
+    /// The link has ended for good. Every message that arrived whole has been delivered, and the
     /// transport will never again touch a buffer that was posted on the link.
     fn lost(&mut self, peer: Peer, cause: &str);
 }
@@ -211,12 +253,17 @@ pub trait Transport: Send {
     /// Which transport this is.
     fn kind(&self) -> TransportKind;
 
+    /// Whether it is, or has a rail of, this kind.
+    fn carries(&self, kind: TransportKind) -> bool {
+        kind == self.kind()
+    }
+
     /// What the link to `peer` can do.
     fn capabilities(&mut self, peer: Peer) -> Capabilities;
 
-    /// The size below which the engine's messages are cheaper than a write or a read.
-    fn smallest_transfer(&self) -> usize {
-        0
+    /// Whether a write that was queued completes only once the target's host has its data.
+    fn completes_on_arrival(&self) -> bool {
+        false
     }
 
     /// Registers memory, which is not empty and may overlap other regions. Transfers whose local
@@ -234,7 +281,7 @@ pub trait Transport: Send {
     }
 
     /// As [`register`](Self::register), for memory that this transport's pinner has pinned.
-    fn adopt(&mut self, pinned: Pinned) -> Region {
+    fn adopt(&mut self, pinned: Pinned) -> Result<Region> {
         let _ = pinned;
         unreachable!("only a transport that has a pinner is given pinned memory")
     }
@@ -308,20 +355,20 @@ pub trait Transport: Send {
     /// owes in reply, and says whether there was any.
     fn poll(&mut self, events: &mut dyn Events) -> bool;
 
-    /// Prepares for a thread to sleep on [`event_fd`](Self::event_fd). Answers `false` if there is
+    /// Prepares for a thread to sleep on [`event_fds`](Self::event_fds). Answers `false` if there is
     /// work to poll already. Either way [`disarm`](Self::disarm) follows.
     ///
-    /// Until then the descriptor becomes readable whenever a poll has something to do: a message,
+    /// Until then a descriptor becomes readable whenever a poll has something to do: a message,
     /// a peer's request or connection, a completion, a lost link, a retry that is due, or room
-    /// after `Full`. Other threads may post, push and poll meanwhile, and that still holds. That of
-    /// an idle transport is never readable.
+    /// after `Full`. Other threads may post, push and poll meanwhile, and that still holds. Those of
+    /// an idle transport never are.
     fn arm(&mut self) -> bool;
 
-    /// The sleeper is awake. Clears the descriptor, and spares peers the cost of waking this rank.
+    /// The sleeper is awake. Clears the descriptors, and spares peers the cost of waking this rank.
     fn disarm(&mut self);
 
-    /// The descriptor to sleep on. It is the same for as long as the transport lives.
-    fn event_fd(&self) -> BorrowedFd<'_>;
+    /// The descriptors to sleep on. They are the same for as long as the transport lives.
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>>;
 
     /// Whether all that was accepted on live links would still arrive if this process ended now.
     fn is_drained(&mut self) -> bool;
@@ -330,9 +377,39 @@ pub trait Transport: Send {
     /// few times a second while the peer is silent, and never blocks.
     fn host_answers(&mut self, peer: Peer) -> bool;
 
-    /// Breaks the link for good, without an event. On return the transport will never again
+    /// Ends the link for good, without an event. On return the transport will never again
     /// touch a buffer that was posted on it.
     fn close(&mut self, peer: Peer);
+
+    /// Does what is due once some time has `passed`, and says whether it has reported anything. It is
+    /// called a few times a second.
+    fn tick(&mut self, passed: Duration, events: &mut dyn Events) -> bool {
+        let _ = (passed, events);
+        false
+    }
+
+    /// Where the traffic to `peer` goes, unless that is its best path.
+    fn detour(&mut self, peer: Peer) -> Option<Detour> {
+        let _ = peer;
+        None
+    }
+
+    /// Starts to connect a rail's link, unless it is up or connecting. An event says how that ends.
+    fn connect(&mut self, peer: Peer) {
+        let _ = peer;
+    }
+
+    /// As [`close`](Self::close), but a rail's link may be connected again. Nothing more that was sent
+    /// on it is delivered or applied here.
+    fn reset(&mut self, peer: Peer) {
+        self.close(peer);
+    }
+
+    /// Whether a rail's link keeps sending what nobody acknowledges, and would not soon give up.
+    fn is_stalled(&mut self, peer: Peer) -> bool {
+        let _ = peer;
+        false
+    }
 }
 
 /// Fills `out` with `head` and then `data`.

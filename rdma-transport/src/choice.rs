@@ -1,9 +1,13 @@
 //! Which device, port and GID to use. Nothing here touches a device.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use crate::Config;
+
+/// The bits of a partition key that name the partition. The other says that a member is a full one.
+pub const PARTITION: u16 = 0x7fff;
 
 /// The kind of network that a GID belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +73,11 @@ impl Merit {
         }
     }
 
+    /// Ports whose best GIDs have the same are equally fit.
+    fn tier(self) -> Self {
+        if self == Self::ControlAddress { Self::Ipv4 } else { self }
+    }
+
     fn reason(self) -> &'static str {
         match self {
             Self::InfiniBand => "the port's own GID",
@@ -88,6 +97,26 @@ pub fn choose_gid(table: &[Gid], config: &Config) -> Option<Gid> {
     usable.min_by_key(|&gid| (Merit::of(gid, config.control_address), gid.index))
 }
 
+/// The index of the partition to use: the one that is `wanted`, or else the first of which the port is a
+/// full member. Two limited members cannot talk to each other.
+pub fn choose_partition(table: &[u16], wanted: Option<u16>) -> Option<u16> {
+    let is_allowed = |key: u16| match wanted {
+        Some(wanted) => key & PARTITION == wanted & PARTITION,
+        None => key & PARTITION != 0,
+    };
+    let allowed = table.iter().zip(0..).filter(|(key, _)| is_allowed(**key));
+    allowed.min_by_key(|(key, _)| **key & !PARTITION == 0).map(|(_, index)| index)
+}
+
+/// Puts the best first, and turns those that are as good by the rank's place on its machine.
+pub fn arrange<T>(ports: &mut [T], candidate: impl Fn(&T) -> &Candidate, config: &Config) {
+    ports.sort_by_cached_key(|port| candidate(port).rank(config));
+    let worth = |port: &T| candidate(port).worth(config);
+    if let Some(equal) = ports.chunk_by_mut(|one, other| worth(one) == worth(other)).next() {
+        equal.rotate_left(config.local_rank % equal.len());
+    }
+}
+
 /// An active port with its best GID.
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -95,13 +124,27 @@ pub struct Candidate {
     pub is_software: bool,
     pub port: u8,
     pub gid: Gid,
+    /// In Gbit/s.
+    pub rate: u16,
+    /// Whether it is attached to a processor on which the rank may run.
+    pub is_near: bool,
 }
 
 impl Candidate {
     /// Sorts the best first. Names break ties, so that equal hosts choose alike.
     pub fn rank(&self, config: &Config) -> impl Ord + use<> {
         let merit = Merit::of(self.gid, config.control_address);
-        (self.is_software, merit, self.device.clone(), self.port)
+        (self.worth(config), merit, self.device.clone(), self.port)
+    }
+
+    /// Ports that have the same can stand in for each other.
+    pub fn breed(&self) -> (bool, Merit) {
+        (self.is_software, Merit::of(self.gid, None).tier())
+    }
+
+    fn worth(&self, config: &Config) -> impl Ord + use<> {
+        let tier = Merit::of(self.gid, config.control_address).tier();
+        (self.is_software, tier, Reverse(self.rate), !self.is_near)
     }
 
     pub fn describe(&self, config: &Config) -> String {
@@ -173,6 +216,8 @@ mod tests {
             is_software: device.starts_with("rxe"),
             port,
             gid: gid(0, address, fabric),
+            rate: 100,
+            is_near: true,
         };
         let best_first = [
             candidate("mlx5_4", 1, "fe80::1", InfiniBand),
@@ -186,6 +231,32 @@ mod tests {
         let config = control("192.0.2.1");
         for pair in best_first.windows(2) {
             assert!(pair[0].rank(&config) < pair[1].rank(&config), "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn a_full_member_is_preferred_and_a_partition_may_be_asked_for() {
+        let table = [0x7fff, 0, 0x8000, 0x0012, 0x8012, 0xffff];
+        let chosen =
+            [None, Some(0x7fff), Some(0x8012), Some(0x13)].map(|it| choose_partition(&table, it));
+        assert_eq!(chosen, [Some(4), Some(5), Some(4), None]);
+        assert_eq!(choose_partition(&table[..4], None), Some(0));
+    }
+
+    #[test]
+    fn the_ranks_of_a_host_spread_over_the_fastest_ports_that_are_near() {
+        let ports = [("a", 25, true), ("b", 200, false), ("c", 200, true), ("d", 200, true)];
+        let mut ports = ports.map(|(device, rate, is_near)| Candidate {
+            device: device.into(),
+            is_software: false,
+            port: 1,
+            gid: gid(0, "fe80::1", InfiniBand),
+            rate,
+            is_near,
+        });
+        for (local_rank, expected) in ["cdba", "dcba", "cdba"].into_iter().enumerate() {
+            arrange(&mut ports, |it| it, &Config { local_rank, ..Config::default() });
+            assert_eq!(String::from_iter(ports.iter().map(|it| &*it.device)), expected);
         }
     }
 }

@@ -1,18 +1,21 @@
-//! What a rank tells all others about its port, once.
+//! What a rank tells all others about each of its ports, once, and which ports of a pair talk.
 
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::net::Ipv6Addr;
 
 use bytemuck::{Pod, Zeroable};
 use farwin_engine::auth::Nonce;
 use farwin_engine::{Result, ensure, error};
+use rustc_hash::FxBuildHasher;
 
-use crate::choice::Fabric;
-use crate::nic::Nic;
+use crate::choice::{Fabric, PARTITION};
+use crate::nic::{MAX_RAILS, Nic};
 use crate::verbs::bindings::*;
 
 /// The version of everything that this transport sends. All of it is in the host's byte order, as
 /// the device's atomics are, so a host of the other order shows as another version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// More READs in flight than this gain nothing, and cost the responder's resources.
 const MAX_READS: i32 = 16;
@@ -34,7 +37,11 @@ pub struct Endpoint {
     pub has_atomics: u8,
     pub needs_global_route: u8,
     pub lid: u16,
-    padding: u16,
+    partition: u16,
+    /// In Gbit/s.
+    rate: u16,
+    /// A hash of its device's name and its number.
+    name: u16,
 }
 
 impl Endpoint {
@@ -46,13 +53,15 @@ impl Endpoint {
             nonce,
             gid: nic.choice.gid.address.octets(),
             max_transfer,
-            mtu: nic.port.active_mtu,
+            mtu: nic.mtu,
             reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).clamp(0, MAX_READS) as u8,
             fabric: nic.choice.gid.fabric as u8,
             has_atomics: nic.has_atomics().into(),
-            needs_global_route: nic.port.flags & IB_UVERBS_QPF_GRH_REQUIRED as u8,
-            lid: nic.port.lid,
-            padding: 0,
+            needs_global_route: nic.attributes.flags & IB_UVERBS_QPF_GRH_REQUIRED as u8,
+            lid: nic.attributes.lid,
+            partition: nic.partition_key & PARTITION,
+            rate: nic.choice.rate,
+            name: FxBuildHasher.hash_one(nic.name()) as u16,
         }
     }
 
@@ -81,7 +90,11 @@ impl Endpoint {
     fn network(&self) -> String {
         let gid = Ipv6Addr::from(self.gid);
         match self.fabric() {
-            Some(Fabric::InfiniBand) => format!("InfiniBand subnet {:#x}", gid.to_bits() >> 64),
+            Some(Fabric::InfiniBand) => format!(
+                "InfiniBand subnet {:#x}, partition {:#x}",
+                gid.to_bits() >> 64,
+                self.partition
+            ),
             Some(Fabric::RoceV2) if gid.to_ipv4_mapped().is_some() => "RoCE v2 over IPv4".into(),
             Some(Fabric::RoceV2) if gid.is_unicast_link_local() => {
                 "RoCE v2 over link-local IPv6".into()
@@ -98,11 +111,62 @@ impl Endpoint {
         ensure!(one == another, Other, "one RDMA port is on {one}, and the other on {another}");
         Ok(())
     }
+
+    /// How likely two ports are to be on one subnet, which a GID does not say. Where each rail has its
+    /// own, no packet may be able to cross. Hosts are cabled alike, so names decide what addresses do not.
+    fn closeness(&self, other: &Self) -> impl Ord + use<> {
+        let [mine, theirs] = [self, other].map(|it| Ipv6Addr::from(it.gid));
+        let longest = if mine.to_ipv4_mapped().is_some() { 96 + 24 } else { 64 };
+        ((mine.to_bits() ^ theirs.to_bits()).leading_zeros().min(longest), self.name == other.name)
+    }
 }
 
-/// Whether the ranks with these endpoints can talk, or else why not. The order does not matter.
-pub fn reachable(a: &[u8], b: &[u8]) -> Result<()> {
-    Endpoint::decode(a)?.can_reach(&Endpoint::decode(b)?)
+/// A port of each of two ranks, by its place among that rank's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pairing {
+    /// This rank's.
+    pub mine: usize,
+    /// The peer's.
+    pub theirs: usize,
+    /// That of the slower, in Gbit/s.
+    pub rate: u32,
+}
+
+/// The endpoint of each port in those of a rank, which lie end to end.
+pub fn each_port(endpoints: &[u8]) -> impl Iterator<Item = &[u8]> {
+    endpoints.chunks(size_of::<Endpoint>()).take(MAX_RAILS)
+}
+
+/// Which ports of two ranks talk, the best first, or why none can. The rank that `is_lower` and the
+/// other find the same.
+pub fn pair_up(mine: &[u8], theirs: &[u8], is_lower: bool) -> Result<Vec<Pairing>> {
+    let decode = |endpoints| each_port(endpoints).map(Endpoint::decode).collect::<Result<Vec<_>>>();
+    let (here, there) = (decode(mine)?, decode(theirs)?);
+    let (mut possible, mut refusal) = (Vec::new(), error!(Arg, "an RDMA endpoint is empty"));
+    for (mine, theirs) in
+        (0..here.len()).flat_map(|it| (0..there.len()).map(move |other| (it, other)))
+    {
+        match here[mine].can_reach(&there[theirs]) {
+            Ok(()) => possible.push(Pairing {
+                mine,
+                theirs,
+                rate: here[mine].rate.min(there[theirs].rate).into(),
+            }),
+            Err(why) => refusal = why,
+        }
+    }
+    let order = |it: &Pairing| {
+        (Reverse(it.rate), it.mine + it.theirs, if is_lower { it.mine } else { it.theirs })
+    };
+    possible.sort_by_key(|it| (Reverse(here[it.mine].closeness(&there[it.theirs])), order(it)));
+    let mut chosen = Vec::<Pairing>::new();
+    for pairing in possible {
+        if chosen.iter().all(|it| it.mine != pairing.mine && it.theirs != pairing.theirs) {
+            chosen.push(pairing);
+        }
+    }
+    chosen.sort_by_key(order);
+    if chosen.is_empty() { Err(refusal) } else { Ok(chosen) }
 }
 
 /// The key that a mailbox's device demands of datagrams, so that it drops strays by itself.
@@ -126,6 +190,39 @@ mod tests {
             ..Endpoint::zeroed()
         };
         bytemuck::bytes_of(&endpoint).to_vec()
+    }
+
+    fn reachable(a: &[u8], b: &[u8]) -> Result<()> {
+        pair_up(a, b, true).map(drop)
+    }
+
+    #[test]
+    fn ports_pair_up_by_subnet_then_by_name_and_else_in_their_order() {
+        let host =
+            |fabric, gids: &[&str]| Vec::from_iter(gids.iter().flat_map(|it| endpoint(fabric, it)));
+        let pairs = |a: &[u8], b: &[u8]| {
+            let here =
+                Vec::from_iter(pair_up(a, b, true).unwrap().iter().map(|it| (it.mine, it.theirs)));
+            assert!(
+                pair_up(b, a, false)
+                    .unwrap()
+                    .iter()
+                    .map(|it| (it.theirs, it.mine))
+                    .eq(here.clone())
+            );
+            here
+        };
+        let a = host(Fabric::RoceV2, &["::ffff:10.0.1.1", "::ffff:10.0.2.1", "::ffff:10.0.3.1"]);
+        let b = host(Fabric::RoceV2, &["::ffff:10.0.3.2", "::ffff:10.0.2.2"]);
+        assert_eq!(pairs(&a, &b), [(1, 1), (2, 0)]);
+        let [a, b] = [["fe80::1", "fe80::f0"], ["fe80::f1", "fe80::2"]]
+            .map(|it| host(Fabric::InfiniBand, &it));
+        assert_eq!(pairs(&a, &b), [(0, 0), (1, 1)]);
+        let named = |names: [u16; 2]| {
+            let port = Endpoint::decode(&endpoint(Fabric::InfiniBand, "fe80::1")).unwrap();
+            bytemuck::cast_slice(&names.map(|name| Endpoint { name, ..port })).to_vec()
+        };
+        assert_eq!(pairs(&named([1, 2]), &named([2, 1])), [(0, 1), (1, 0)]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ mod verbs;
 
 pub use choice::Gid;
 pub use config::Config;
-pub use endpoint::reachable;
+pub use endpoint::{Pairing, each_port, pair_up};
 pub use nic::{Preferred, preferred};
 pub use passive::{PassiveQueuePair, QueuePairAddress};
 pub use survey::{DeviceSurvey, PortState, PortSurvey, survey};

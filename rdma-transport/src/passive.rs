@@ -5,7 +5,7 @@ use farwin_engine::{Result, auth, ensure, error};
 
 use crate::Config;
 use crate::endpoint::Endpoint;
-use crate::nic::Nic;
+use crate::nic::{Nic, mtu_bytes};
 use crate::verbs::bindings::*;
 use crate::verbs::{self, Capacity, Channel, CompletionQueue, Path, QueuePair, Registration};
 
@@ -57,7 +57,7 @@ impl PassiveQueuePair {
             "queue pair numbers and sequence numbers have {NUMBER_BITS} bits"
         );
         let their_mtu =
-            (IBV_MTU_256..=IBV_MTU_4096).find(|&mtu| bytes(mtu) == theirs.mtu).ok_or_else(
+            (IBV_MTU_256..=IBV_MTU_4096).find(|&mtu| mtu_bytes(mtu) == theirs.mtu).ok_or_else(
                 || error!(Arg, "an MTU is 256, 512, 1024, 2048 or 4096 bytes, not {}", theirs.mtu),
             )?;
         let access = match access {
@@ -67,7 +67,7 @@ impl PassiveQueuePair {
             Access::RemoteRead => IBV_ACCESS_REMOTE_READ,
             Access::Local => 0,
         };
-        Nic::find(verbs::library()?, config, |nic| {
+        let opened = Nic::find(verbs::library()?, config, 1, |nic| {
             let failed = |cause| {
                 error!(Other, "{} cannot connect to that queue pair: {cause}", nic.device.name)
             };
@@ -75,11 +75,11 @@ impl PassiveQueuePair {
             let channel = Channel::new(&nic.device).map_err(failed)?;
             let completions =
                 CompletionQueue::new(&channel, capacity.completions()).map_err(failed)?;
-            let pair = QueuePair::reliable(&completions, capacity, nic.choice.port, access)
+            let pair = QueuePair::reliable(&completions, None, capacity, nic.port, access)
                 .map_err(failed)?;
 
             let nonce @ [a, b, c, ..] = auth::nonce()?;
-            let mine = Endpoint::new(&nic, pair.number, nonce, nic.port.max_msg_sz);
+            let mine = Endpoint::new(&nic, pair.number, nonce, nic.attributes.max_msg_sz);
             let mut other = mine;
             (other.gid, other.lid) = (theirs.gid, theirs.lid);
             let path = Path {
@@ -96,20 +96,17 @@ impl PassiveQueuePair {
                 lid: mine.lid,
                 queue_pair: pair.number,
                 first_sequence: path.local_sequence,
-                mtu: bytes(path.mtu),
+                mtu: mtu_bytes(path.mtu),
             };
             // SAFETY: the caller's promise.
             let registration = unsafe { Registration::new(&nic.device, memory, access) }?;
             Ok(Self { _pair: pair, registration, address, reads: path.reads })
-        })
+        });
+        opened.map(|mut all| all.remove(0))
     }
 
     /// The key to the memory.
     pub fn rkey(&self) -> u32 {
         self.registration.remote_key
     }
-}
-
-fn bytes(mtu: ibv_mtu) -> u32 {
-    256 << (mtu - IBV_MTU_256)
 }

@@ -28,6 +28,14 @@ impl Poller {
         Ok(Self { alarm: Alarm::new(poll.registry(), Token(0))?, poll, due: None })
     }
 
+    /// Stops watching descriptors that will be readable for ever.
+    pub fn forget(&self, sources: [BorrowedFd<'_>; 2]) {
+        // It fails only if that is done already.
+        sources
+            .iter()
+            .for_each(|it| _ = self.poll.registry().deregister(&mut SourceFd(&it.as_raw_fd())));
+    }
+
     /// Is readable from `when` on, or sooner if that has been asked for already.
     pub fn wake_by(&mut self, when: Instant) {
         if self.due.is_none_or(|due| when < due) {

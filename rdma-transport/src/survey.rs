@@ -4,7 +4,7 @@ use farwin_engine::Result;
 
 use crate::Config;
 use crate::choice::{Gid, Merit, choose_gid};
-use crate::nic::gid_table;
+use crate::nic::{gid_table, mtu_bytes};
 use crate::verbs::bindings::*;
 use crate::verbs::{self, Device};
 
@@ -63,7 +63,6 @@ fn port(device: &Device, number: u8) -> Option<PortSurvey> {
     let port = device.port(number).ok()?;
     let gids: Vec<_> = gid_table(device, number, &port).into_iter().filter(Gid::is_used).collect();
     let best = choose_gid(&gids, &Config::default());
-    let bytes = |mtu: ibv_mtu| 128 << mtu.min(IBV_MTU_4096);
     Some(PortSurvey {
         number,
         state: match port.state {
@@ -72,8 +71,8 @@ fn port(device: &Device, number: u8) -> Option<PortSurvey> {
             _ => PortState::Down,
         },
         is_ethernet: u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET,
-        mtu: bytes(port.active_mtu),
-        max_mtu: bytes(port.max_mtu),
+        mtu: mtu_bytes(port.active_mtu),
+        max_mtu: mtu_bytes(port.max_mtu),
         is_only_link_local: best.is_some_and(|gid| Merit::of(gid, None) == Merit::LinkLocal),
         gids,
     })

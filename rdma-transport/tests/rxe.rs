@@ -26,7 +26,7 @@ scenario_tests! {
 }
 
 fn rings_within(rank: &Rank, limit: Duration) -> bool {
-    let poller = rank.transport.event_fd();
+    let poller = rank.transport.event_fds()[0];
     let mut watched = [PollFd::new(&poller, PollFlags::IN)];
     poll(&mut watched, Some(&limit.try_into().unwrap())).unwrap() == 1
 }
@@ -112,7 +112,7 @@ fn the_routable_gid_is_chosen_and_wrong_overrides_are_explained() {
 
 #[test]
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
-fn a_large_buffer_is_sent_in_place_even_if_it_is_read_only() {
+fn a_large_buffer_is_sent_even_if_it_is_read_only() {
     static DATA: [u8; 256 << 10] = [7; _];
     let mut job = Job::new(open, 2);
     let (memory, window) = job.0[1].window(DATA.len());
@@ -126,19 +126,9 @@ fn a_large_buffer_is_sent_in_place_even_if_it_is_read_only() {
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
 fn the_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
     // Root is exempt from the limit, and the limit is the whole process's.
-    const CHILD: &str = "FARWIN_TEST_UNPRIVILEGED";
     const NOBODY: u32 = 65534;
-    if env::var_os(CHILD).is_some() {
+    if is_alone(Some(NOBODY)) {
         exhaust_locked_memory();
-    } else {
-        let output = Command::new("/proc/self/exe")
-            .args(["--ignored", "--exact", thread::current().name().unwrap()])
-            .env(CHILD, "1")
-            .current_dir("/")
-            .uid(NOBODY)
-            .output()
-            .unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
     }
 }
 
@@ -162,13 +152,57 @@ fn exhaust_locked_memory() {
     for part in ["limit is 8192 KiB", "65536 KiB are needed", "ulimit -l"] {
         assert!(message.contains(part), "{message}");
     }
-    let (memory, window) = job.0[0].window(4 << 20);
+    let (memory, window) = job.0[0].window(2 << 20);
 
-    // Under a limit, a large buffer is copied and takes none of it.
-    let (data, copy) = (pattern(0, 512 << 10), Memory::zeroed(4 << 20));
-    assert_eq!(job.post(1, 0, Op::Write(Memory::holding(&data), &window, 0)), Post::Done);
+    // A large buffer is copied, and takes none of the limit.
+    let (data, copy) = (pattern(0, 512 << 10), Memory::zeroed(2 << 20));
+    _ = job.post(1, 0, Op::Write(Memory::holding(&data), &window, 0));
     job.flush(1, 0);
     _ = job.post(1, 0, Op::Read(copy, &window, 0));
     job.flush(1, 0);
     assert!(copy.bytes() == memory.bytes() && copy.bytes().starts_with(&data));
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn a_rank_pins_little_for_63_peers_and_less_for_each_further_one() {
+    let pinned_kib = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().unwrap()
+    };
+    // The count is the whole process's.
+    if !is_alone(None) {
+        return;
+    }
+    let (before, mut rank) = (pinned_kib(), open(Peer(0), job_key(), &Config::default()));
+    let mut pinned_with = |peers: std::ops::Range<u32>| {
+        for peer in peers.map(Peer) {
+            rank.meet(peer, &rank.endpoint()).unwrap();
+            rank.connect(peer);
+        }
+        pinned_kib() - before
+    };
+    let (first, further) = (pinned_with(1..64), pinned_with(64..128));
+    assert!(
+        first <= 8 << 10 && (1..=64 * 32).contains(&(further - first)),
+        "{first} and {further} KiB"
+    );
+}
+
+/// Runs this test again in a process of its own, as `user`, and says whether this is that process.
+fn is_alone(user: Option<u32>) -> bool {
+    const CHILD: &str = "FARWIN_TEST_ALONE";
+    if env::var_os(CHILD).is_some() {
+        return true;
+    }
+    let output = Command::new("/proc/self/exe")
+        .args(["--ignored", "--exact", thread::current().name().unwrap()])
+        .env(CHILD, "1")
+        .current_dir("/")
+        .uid(user.unwrap_or(0))
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    false
 }

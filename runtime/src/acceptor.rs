@@ -6,9 +6,9 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, SystemTime};
 
 use farwin_core::window::{Admission, Export};
-use farwin_engine::OWNER;
 use farwin_engine::auth::JobKey;
 use farwin_engine::{Error, Result, complain, ensure, error};
+use farwin_engine::{GUEST, OWNER};
 use farwin_proto::Token;
 use farwin_proto::v1::owner_event::{Kind as Event, Knock};
 use farwin_proto::v1::owner_message::{Kind, Reply};
@@ -181,9 +181,9 @@ impl Listener {
         let candidates =
             Candidates::open(OWNER, &members, &JobKey::derive(&offer.secret, &[]), &means)?;
         let mine = candidates.endpoints();
-        let (_, transport) = candidates.choose_one(&[mine.clone(), theirs])?;
-        let kind = transport.kind();
-        let Admission { window, key, .. } = export.admit(visit, transport)?;
+        let (routes, transport) = candidates.choose_one(&[mine.clone(), theirs])?;
+        let kind = routes[GUEST.index()].transport.unwrap_or(transport.kind());
+        let Admission { window, key, .. } = export.admit(visit, transport, kind)?;
         Ok(visit_event::Kind::Farwin(v1::GuestAdmission {
             endpoints: Some(wire::encode_endpoints(mine)),
             window: Some(wire::window_id(window)),

@@ -10,6 +10,7 @@ use farwin_proto::Token;
 
 use crate::acceptor::Acceptor;
 use crate::control::{Departure, Joining, Member, Session, Sighting};
+use crate::host;
 use crate::logging::start_logging;
 use crate::place::describe_this_process;
 use crate::report;
@@ -47,6 +48,7 @@ impl Runtime {
 
     fn start_as_told() -> Result<Self> {
         start_logging()?;
+        host::raise_limits();
         static HAS_JOINED: AtomicBool = AtomicBool::new(false);
         let Settings { launch, host_id, cpus, means } = Settings::read(&ENVIRONMENT)?;
         let here = describe_this_process(&host_id)?;
@@ -72,6 +74,7 @@ impl Runtime {
 
     /// Joins `job` as its only rank, whatever rank the environment describes.
     pub fn start_alone_at(coordinator: String, token: String, job: String) -> Result<Self> {
+        host::raise_limits();
         let Settings { host_id, means, .. } = Settings::without_launch(&ENVIRONMENT)?;
         let launch = Launch {
             coordinator,
@@ -160,12 +163,14 @@ impl Runtime {
             member,
             timeout,
             patience: means.patience,
+            tcp: means.tcp.clone(),
         };
         let session = Arc::new(Session::join(joining)?);
 
         means.rdma.control_address = Some(session.local_address());
         let key = JobKey::derive(token.as_bytes(), session.run());
-        let candidates = Candidates::open(rank, session.members(), &key, &means);
+        let candidates = Candidates::open(rank, session.members(), &key, &means)
+            .inspect(Candidates::admit_neighbours);
         let mine = candidates.as_ref().map(Candidates::endpoints).map_err(Clone::clone);
         let endpoints = session.exchange_endpoints(mine);
         let parts = candidates?.choose(&endpoints?)?;

@@ -32,20 +32,23 @@ fn state(member: &Member) -> Report {
             .collect(),
         waits: snapshot.waits.into_iter().map(wait).collect(),
         progress: snapshot.collectives.into_iter().map(progress).collect(),
+        detours: routes(member).iter().filter(|route| route.detour).count() as u32,
         ..Report::default()
     }
 }
 
 fn routes(member: &Member) -> Vec<v1::Route> {
-    (0..)
-        .zip(member.engine().routes())
-        .map(|(peer, route)| v1::Route {
-            peer,
+    let route = |&peer: &Peer| {
+        let (route, detour) = member.engine().current_route(peer);
+        v1::Route {
+            peer: peer.0,
             transport: route.transport.map(encode_transport).unwrap_or_default(),
             device: route.device.as_deref().unwrap_or_default().into(),
             reason: route.reason.to_string(),
-        })
-        .collect()
+            detour,
+        }
+    };
+    member.engine().everyone().peers().iter().map(route).collect()
 }
 
 fn read(

@@ -72,7 +72,9 @@ impl Survey<'_> {
         let mine = mine.as_ref().map_err(Clone::clone)?;
         let theirs = theirs.as_ref().map_err(|why| format!("on its side, {why}"))?;
         match kind {
-            Rdma => farwin_rdma::reachable(mine, theirs).map_err(|why| why.to_string()),
+            Rdma => {
+                farwin_rdma::pair_up(mine, theirs, true).map(drop).map_err(|why| why.to_string())
+            }
             _ => Ok(()),
         }
     }

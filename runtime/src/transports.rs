@@ -5,7 +5,7 @@ use std::sync::Arc;
 use farwin_engine::auth::JobKey;
 use farwin_engine::directory::Neighbours;
 use farwin_engine::memory::Pool;
-use farwin_engine::time::LONGEST;
+use farwin_engine::network::Network;
 use farwin_engine::transport::Transport;
 use farwin_engine::transport::TransportKind::{self, Rdma, Shm, Tcp};
 use farwin_engine::{Error, ErrorClass, Peer, Result, complain, error};
@@ -15,6 +15,8 @@ use farwin_shm::Listening;
 use farwin_tcp::{Scope, TcpTransport};
 
 use crate::control::{Endpoints, Member, Offer};
+use crate::host;
+use crate::rails::Rails;
 use crate::routes::Survey;
 use crate::settings::Means;
 
@@ -24,7 +26,7 @@ pub struct Candidates<'a> {
     members: &'a [Member],
     means: &'a Means,
     shm: Result<Listening>,
-    rdma: Result<RdmaTransport>,
+    rdma: Result<Vec<RdmaTransport>>,
     tcp: Result<TcpTransport>,
 }
 
@@ -45,13 +47,31 @@ impl<'a> Candidates<'a> {
         // Shared windows borrow memory, whatever carries the messages.
         let shm =
             open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
+        let on_this_machine = |it: &&Member| it.machine == here.machine;
+        let is_far = |it: &Member| !is_wanted(Shm, it.host == here.host);
+        let remote = members
+            .iter()
+            .enumerate()
+            .filter(|&(rank, it)| rank != me.index() && is_far(it))
+            .count();
         let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
-            let mut rdma = RdmaTransport::open(me, key.clone(), &means.rdma)?;
-            rdma.allow_handshakes(means.patience.timeout().unwrap_or(LONGEST));
-            Ok(rdma)
+            let local_rank = members[..me.index()].iter().filter(on_this_machine).count();
+            let config =
+                farwin_rdma::Config { local_rank, peers: Some(remote), ..means.rdma.clone() };
+            match remote {
+                // The device only applies atomics then, which all ranks must take to the same.
+                0 => RdmaTransport::open(
+                    me,
+                    key.clone(),
+                    &farwin_rdma::Config { local_rank: 0, ..config },
+                )
+                .map(|port| vec![port]),
+                _ => RdmaTransport::open_all(me, key.clone(), &config),
+            }
         });
-        let tcp = open_if(is_wanted(Tcp, neighbours + 1 < members.len()), || {
-            TcpTransport::open(me, key.clone(), scope)
+        // A pair on verbs has its lifeline there, even if that may carry no data.
+        let tcp = open_if(is_wanted(Tcp, false) || remote > 0 && means.forced != Some(Shm), || {
+            TcpTransport::open(me, key.clone(), &farwin_tcp::Config { scope, ..means.tcp.clone() })
         });
         let failures =
             [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())];
@@ -64,10 +84,22 @@ impl<'a> Candidates<'a> {
         }
     }
 
+    /// Lets the job's other ranks on this host copy to and from this process. That must come before they
+    /// learn of its endpoints.
+    pub fn admit_neighbours(&self) {
+        let neighbours =
+            self.members.iter().filter(|it| it.host == self.members[self.me.index()].host);
+        if self.means.cross_memory && self.shm.is_ok() {
+            host::admit_neighbours(&Vec::from_iter(neighbours.map(|member| member.pid)));
+        }
+    }
+
     pub fn endpoints(&self) -> Endpoints {
         Endpoints {
             shm: offer(&self.shm, Listening::endpoint),
-            rdma: offer(&self.rdma, RdmaTransport::endpoint),
+            rdma: offer(&self.rdma, |ports| {
+                ports.iter().flat_map(RdmaTransport::endpoint).collect()
+            }),
             tcp: offer(&self.tcp, TcpTransport::endpoint),
         }
     }
@@ -75,14 +107,16 @@ impl<'a> Candidates<'a> {
     /// Chooses the routes, and introduces each transport to the ranks that it reaches.
     pub fn choose(mut self, endpoints: &[Endpoints]) -> Result<Parts> {
         let Self { me, members, means, .. } = self;
-        let routes = self.survey(endpoints)?;
         self.warn_of_unusable_device(endpoints);
+        let (routes, network) = self.survey(endpoints)?;
 
         let is_routed =
             |kind: TransportKind| routes.iter().any(|route| route.transport == Some(kind));
         let machine = &members[me.index()].machine;
         let here = || members.iter().filter(|member| member.machine == *machine);
-        let pool = Arc::new(Pool::among(here().map(|member| member.pid).collect()));
+        let processes = Vec::from_iter(here().map(|member| member.pid));
+        let (is_forced, is_crowded) = (means.forced.is_some(), host::is_crowded(&processes));
+        let pool = Arc::new(Pool::among(processes));
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
             let (shm, lender) =
@@ -91,12 +125,7 @@ impl<'a> Candidates<'a> {
             transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
         }
         // Even with no route over it, the device may be asked for its atomics.
-        transports.extend(self.rdma.map(|rdma| Box::new(rdma) as _));
-        transports.extend(self.tcp.ok().filter(|_| is_routed(Tcp)).map(|tcp| Box::new(tcp) as _));
-
-        let ranks_here = here().count();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (is_forced, is_crowded) = (means.forced.is_some(), ranks_here > cores);
+        transports.extend(network.map(|network| Box::new(network) as _));
         Ok(Parts {
             me,
             routes,
@@ -116,48 +145,48 @@ impl<'a> Candidates<'a> {
         mut self,
         endpoints: &[Endpoints; 2],
     ) -> Result<(Vec<Route>, Box<dyn Transport>)> {
-        let routes = self.survey(endpoints)?;
-        let transport: Box<dyn Transport> = match routes.iter().find_map(|route| route.transport) {
-            Some(Shm) => Box::new(self.shm?.serve_messages()?),
-            Some(Rdma) => Box::new(self.rdma?),
-            _ => Box::new(self.tcp?),
+        let (routes, network) = self.survey(endpoints)?;
+        let is_near = routes.iter().any(|route| route.transport == Some(Shm));
+        let transport: Box<dyn Transport> = match network.filter(|_| !is_near) {
+            Some(network) => Box::new(network),
+            None => Box::new(self.shm?.serve_messages()?),
         };
         Ok((routes, transport))
     }
 
-    fn survey(&mut self, endpoints: &[Endpoints]) -> Result<Vec<Route>> {
+    /// Takes the ports and TCP, which make the network.
+    fn survey(&mut self, endpoints: &[Endpoints]) -> Result<(Vec<Route>, Option<Network>)> {
         let Self { me, members, means, .. } = *self;
-        let device = &self.rdma.as_ref().map(RdmaTransport::describe).unwrap_or_default();
-        let routes = Survey { me, members, endpoints, forced: means.forced, device }.routes()?;
-        let here = &self.members[self.me.index()];
-        for (index, (route, theirs)) in routes.iter().zip(endpoints).enumerate() {
-            let (peer, there) = (Peer(index as u32), &self.members[index]);
+        let ports = self.rdma.as_mut().map(std::mem::take).unwrap_or_default();
+        let tcp = std::mem::replace(&mut self.tcp, Err(error!(Other, "the network has it"))).ok();
+        let device = &ports.first().map(RdmaTransport::describe).unwrap_or_default();
+        let mut routes =
+            Survey { me, members, endpoints, forced: means.forced, device }.routes()?;
+        let (here, mut rails) =
+            (&members[me.index()], Rails::new(me, ports, tcp, means.forced.is_none()));
+        for (index, (route, theirs)) in routes.iter_mut().zip(endpoints).enumerate() {
+            let (peer, there) = (Peer(index as u32), &members[index]);
             if let (Ok(shm), Ok(endpoint)) = (&mut self.shm, &theirs.shm)
                 && there.host == here.host
             {
                 shm.meet(peer, endpoint)?;
             }
-            if let (Ok(rdma), Ok(endpoint)) = (&mut self.rdma, &theirs.rdma)
-                && route.has_verbs
-            {
-                rdma.meet(peer, endpoint)?;
-            }
-            if let (Ok(tcp), Ok(endpoint)) = (&mut self.tcp, &theirs.tcp)
-                && route.transport == Some(Tcp)
-            {
-                tcp.meet(peer, endpoint, there.machine == here.machine)?;
-            }
+            rails.meet(route, [&endpoints[me.index()], theirs], there.machine == here.machine)?;
             tracing::debug!(%peer, transport = ?route.transport, reason = &*route.reason, "route");
         }
-        Ok(routes)
+        Ok((routes, rails.into_network()))
     }
 
     /// A device that was asked for, or that only a limit keeps out, is worth a warning from one rank.
     fn warn_of_unusable_device(&self, endpoints: &[Endpoints]) {
         let (earlier, rest) = endpoints.split_at(self.me.index());
-        let farwin_rdma::Config { device, port, gid_index, .. } = &self.means.rdma;
-        let is_chosen = (device.is_some() || port.is_some() || gid_index.is_some())
-            && !device.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("none"))
+        let is_chosen = self.means.rdma.is_chosen()
+            && !self
+                .means
+                .rdma
+                .device
+                .as_ref()
+                .is_some_and(|name| name.eq_ignore_ascii_case("none"))
             && self.means.forced.is_none()
             && self.members.len() > 1;
         if let Err(why) = &self.rdma

@@ -12,7 +12,8 @@ use farwin_engine::{
 };
 use farwin_proto::v1::{GuestOffer, NamedWindow, OpenRequest, open_request};
 
-use crate::control::{Names, Sentinel, wire};
+use crate::control::{Names, wire};
+use crate::host;
 use crate::logging::start_logging;
 use crate::place::describe_this_process;
 use crate::settings::{ENVIRONMENT, Means, Settings};
@@ -22,7 +23,6 @@ use crate::transports::Candidates;
 pub struct Visit {
     engine: Arc<Engine>,
     pub described: NamedWindow,
-    _sentinel: Sentinel,
     names: Names,
 }
 
@@ -35,14 +35,15 @@ impl Visit {
         disp_unit: usize,
     ) -> Result<(Window, Self)> {
         start_logging()?;
+        host::raise_limits();
         let opened = Names::connect(coordinator, credential, name)
             .and_then(|names| Self::begin(names, name, disp_unit));
         opened.map_err(|cause| cause.reworded(format!("cannot open {name:?}: {cause}")))
     }
 
     /// How this process reaches the owner.
-    pub fn route(&self) -> &Route {
-        &self.engine.routes()[OWNER.index()]
+    pub fn route(&self) -> Route {
+        self.engine.current_route(OWNER).0
     }
 
     /// Says what the loss of the owner means to a guest.
@@ -68,10 +69,8 @@ impl Visit {
         let secret = [auth::nonce()?, auth::nonce()?].concat();
         let candidates = Candidates::open(GUEST, &members, &JobKey::derive(&secret, &[]), &means)?;
         let mine = candidates.endpoints();
-        let sentinel = Sentinel::listen(names.local_address())
-            .map_err(|cause| error!(Other, "cannot listen for the coordinator: {cause}"))?;
         let offer = GuestOffer {
-            sentinel_port: sentinel.port,
+            sentinel_port: names.keep_sentinel(means.tcp.clone())?,
             member: Some(wire::encode_member(members[1].clone())),
             endpoints: Some(wire::encode_endpoints(mine.clone())),
             forced: means.forced.map_or(0, wire::encode_transport),
@@ -87,7 +86,7 @@ impl Visit {
         let theirs = admitted.endpoints.and_then(wire::endpoints).ok_or_else(malformed)?;
         let (routes, transport) = candidates.choose_one(&[theirs, mine])?;
         let engine = Engine::start(parts(routes, transport, &means))?;
-        let this = Self { engine, described, _sentinel: sentinel, names };
+        let this = Self { engine, described, names };
         let hearer = Arc::downgrade(&this.engine);
         this.names.on_end(visit, move |why| {
             drop(hearer.upgrade().inspect(|engine| engine.note_ended(OWNER, why)))

@@ -1,14 +1,15 @@
 //! Tells a process that has ended from one whose connection has only broken.
 //!
-//! A rank or a guest keeps a sentinel: a listening socket on which it never accepts. Its kernel takes
-//! connections there while the process lives, even stopped, and refuses them once it has ended.
+//! A rank or a guest keeps a sentinel: a listening socket, whose kernel takes connections while the process
+//! lives, even stopped, and refuses them once it has ended. A firewall refuses in the same way, but never
+//! closes a connection in good order, as the kernel does with the idle one that is kept here.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use farwin_proto::limits::UNANSWERED_SECONDS;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -20,7 +21,7 @@ const LEAST_PAUSE: Duration = Duration::from_millis(20);
 /// What a host that has been silent for this long has left behind is forgotten.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(120 - UNANSWERED_SECONDS);
 
-pub struct Sentinel(JoinHandle<Option<SocketAddr>>);
+pub struct Sentinel(JoinHandle<Option<(SocketAddr, TcpStream)>>);
 
 /// What is known of a process that has not been seen to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,12 +40,12 @@ impl Sentinel {
     pub fn of(from: Option<SocketAddr>, port: u32) -> Option<Self> {
         let mut address = from?;
         address.set_port(u16::try_from(port).ok().filter(|&port| port != 0)?);
-        Some(Self(tokio::spawn(async move { connect(address).await.ok().map(|_| address) })))
+        Some(Self(tokio::spawn(async move { connect(address).await.ok().map(|it| (address, it)) })))
     }
 
     /// Returns once the process has ended, and meanwhile says now and then what is known of it.
     pub async fn ended(self, mut note: impl FnMut(Reach)) {
-        let address = self.0.await.ok().flatten();
+        let (address, mut kept) = self.0.await.ok().flatten().unzip();
         let mut answered = Instant::now();
         loop {
             let connected = match address {
@@ -52,11 +53,15 @@ impl Sentinel {
                 None => Err(ErrorKind::HostUnreachable),
             };
             match connected {
-                Err(ErrorKind::ConnectionRefused) => return,
+                Err(ErrorKind::ConnectionRefused) if has_ended(address, kept.as_ref()).await => {
+                    return;
+                }
                 Ok(connection) => {
                     note(Reach::Answers);
-                    // The end of the process resets it.
-                    let _ = connection.peek(&mut [0]).await;
+                    // One that a stopped process has not accepted is reset, and the older may do better.
+                    if matches!(connection.peek(&mut [0]).await, Ok(0)) {
+                        kept = Some(connection);
+                    }
                     answered = Instant::now();
                     sleep(LEAST_PAUSE).await;
                 }
@@ -70,6 +75,28 @@ impl Sentinel {
             }
         }
     }
+}
+
+/// Whether a refusal is the kernel's. On loopback, the port can then be bound.
+async fn has_ended(address: Option<SocketAddr>, kept: Option<&TcpStream>) -> bool {
+    match address.map(|it| SocketAddr::new(it.ip().to_canonical(), it.port())) {
+        Some(address) if address.ip().is_loopback() => is_vacant(address).is_ok(),
+        _ => is_closed(kept).await,
+    }
+}
+
+fn is_vacant(address: SocketAddr) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())
+}
+
+/// Whether the other end has closed it in good order, or does so in a moment.
+async fn is_closed(connection: Option<&TcpStream>) -> bool {
+    let Some(connection) = connection else { return false };
+    // Once a reset has been reported, a socket reads as ended too, but is no longer connected.
+    matches!(timeout(LEAST_PAUSE, connection.peek(&mut [0])).await, Ok(Ok(0)))
+        && connection.peer_addr().is_ok()
 }
 
 /// Has the connection break once its other host has been silent for a while. The kernel answers for

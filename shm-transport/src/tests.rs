@@ -66,7 +66,7 @@ impl Rank {
     }
 
     fn rings_within(&self, limit: Duration) -> bool {
-        let event_fd = self.transport.event_fd();
+        let event_fd = self.transport.event_fds()[0];
         poll(&mut [PollFd::new(&event_fd, PollFlags::IN)], Some(&limit.try_into().unwrap()))
             == Ok(1)
     }

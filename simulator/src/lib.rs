@@ -1,10 +1,11 @@
 //! Many ranks in one process, on a simulated network and a virtual clock.
 //!
 //! Each rank is the real engine on a thread of its own, but only one thread runs at a time. A seed
-//! decides which, how long each packet takes, how much a link holds, and when a rank is lost. So a run
+//! decides which, how long each packet takes, how much a link holds, and when one breaks or a rank is lost. So a run
 //! that fails does so again in exactly the same way.
 
 mod coordinator;
+mod fabric;
 mod network;
 mod transport;
 mod world;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use farwin_core::Member;
 use farwin_core::communicator::Communicator;
+use farwin_engine::network::{Network, Rail};
 use farwin_engine::time::{Patience, VirtualClock};
 use farwin_engine::transport::{Transport, TransportKind};
 use farwin_engine::{Engine, Parts, Peer, Route};
@@ -33,6 +35,8 @@ pub struct Scenario {
     pub ranks: usize,
     /// A rank whose host vanishes, and when.
     pub loss: Option<(usize, Duration)>,
+    /// Whether links are reset, cut and held up, and come back.
+    pub breaks_links: bool,
 }
 
 /// One rank of a simulation.
@@ -49,12 +53,14 @@ pub struct Trace {
     pub digest: u64,
     /// The virtual time at the end.
     pub elapsed: Duration,
+    /// How many faults the links have had.
+    pub faults: u32,
 }
 
 impl Scenario {
     /// Runs `program` on each rank, which then finishes. It panics if a rank does, or if the job hangs.
     pub fn run(self, program: impl Fn(&Rank) + Send + Sync + 'static) -> Trace {
-        let world = World::new(self.seed, self.ranks, self.loss);
+        let world = World::new(self);
         let (coordinator, program) = (Arc::<Coordinator>::default(), Arc::new(program));
         // Handing the turn over is many times cheaper on one processor.
         let mut processor = CpuSet::new();
@@ -85,8 +91,8 @@ impl Scenario {
         coordinator: Arc<Coordinator>,
         program: &dyn Fn(&Rank),
     ) {
-        let (transport, clock) = (Simulated::new(world, me), Arc::new(Clock::new(world, me)));
-        let kind = transport.kind();
+        let (transport, clock) = (network(world, me, self.ranks), Arc::new(Clock::new(world, me)));
+        let kind = world.lock().network.fabric.rails[0].kind;
         let route = |peer| Route {
             transport: (peer != me).then_some(kind),
             device: None,
@@ -98,7 +104,7 @@ impl Scenario {
         let engine = Engine::start(Parts {
             me,
             routes: (0..self.ranks as u32).map(Peer).map(route).collect(),
-            transports: vec![Box::new(transport)],
+            transports: vec![transport],
             pool: Arc::default(),
             directory: Some(line.clone()),
             neighbours: None,
@@ -137,6 +143,14 @@ impl Rank {
 
 /// The two ends of a simulated link, for one thread to drive, and a call that lets time pass.
 pub fn linked_pair(seed: u64) -> ([Box<dyn Transport>; 2], impl Fn()) {
-    let world = World::new(seed, 2, None);
-    ([0, 1].map(|me| Box::new(Simulated::new(&world, Peer(me))) as _), move || world.step())
+    let world = World::new(Scenario { seed, ranks: 2, loss: None, breaks_links: false });
+    ([0, 1].map(|me| network(&world, Peer(me), 2)), move || world.step())
+}
+
+fn network(world: &Arc<World>, me: Peer, ranks: usize) -> Box<dyn Transport> {
+    let plans =
+        (0..ranks as u32).map(|peer| world.lock().network.fabric.plan(me, Peer(peer))).collect();
+    let count = world.lock().network.fabric.rails.len();
+    let rail = |slot| Rail { transport: Box::new(Simulated::new(world, me, slot)), slot };
+    Box::new(Network::new(me, (0..count).map(rail).collect(), plans, |_, _, _| {}))
 }

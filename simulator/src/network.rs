@@ -1,58 +1,58 @@
 //! The links between hosts, and the devices at their ends.
 //!
 //! They take every liberty that the transport contract allows. A write reads its source only as it
-//! lands, a read may be overtaken by later messages, and links are in no order with each other.
+//! lands, or lands after its origin has given the connection up. A read may be overtaken by later
+//! messages, and links are in no order with each other.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use farwin_engine::Peer;
-use farwin_engine::transport::{Access, Atomic, Capabilities, Post, Span, TransportKind};
+use farwin_engine::transport::{Access, Atomic, Post, Span};
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
-/// What a seed makes of the fabric.
-pub struct Shape {
-    pub kind: TransportKind,
-    pub capabilities: Capabilities,
-    pub smallest_transfer: usize,
-    /// How many bytes of messages a link holds until they are polled.
-    capacity: usize,
-    /// How many operations it keeps under way.
-    depth: usize,
-    /// Of a packet, in nanoseconds. A few take a hundred times as long.
-    longest_delay: u64,
-}
+use crate::fabric::{Fabric, Fault, Shape};
 
 pub struct Network {
-    pub shape: Shape,
+    pub fabric: Fabric,
     pub rng: Rng,
     /// The ranks that have been given work since the world last looked.
     pub roused: Vec<Peer>,
     hosts: Vec<Host>,
     links: FxHashMap<Ends, Wire>,
-    events: BTreeMap<(Duration, u64), (Ends, Event)>,
+    events: BTreeMap<(Duration, u64), (Ends, u64, Event)>,
     last_number: u64,
 }
 
-/// From an origin to a target.
-pub type Ends = (Peer, Peer);
+/// One end of a link, and where it leads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ends {
+    pub rail: usize,
+    pub from: Peer,
+    pub to: Peer,
+}
 
 #[derive(Default)]
 struct Host {
     is_down: bool,
-    inbox: VecDeque<(Peer, Delivery)>,
-    regions: FxHashMap<u64, (Span, Access)>,
+    /// By rail.
+    inboxes: [VecDeque<(Peer, Delivery)>; Fabric::MAX_RAILS],
+    regions: FxHashMap<u64, (usize, Span, Access)>,
 }
 
 #[derive(Default)]
 struct Wire {
     stage: Stage,
+    /// The number of its connection, or of its call. Packets of any other are dropped.
+    connection: u64,
     /// When its last packet arrives.
     busy_until: Duration,
     in_flight: usize,
     unpolled: usize,
     was_full: bool,
+    /// Whether a packet has been dropped, so that no later one is taken.
+    has_gap: bool,
     /// The queued operations that have not been reported, by number, and whether each is done.
     queued: VecDeque<(u64, bool)>,
 }
@@ -60,17 +60,21 @@ struct Wire {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
     #[default]
-    Unused,
+    Unconnected,
     Connecting,
+    /// Its owner has yet to poll the news that it is up, or is broken.
+    Ready,
+    Breaking,
     Up,
-    /// Its origin's end is gone, and what was on its way is lost.
     Closed,
 }
 
 /// What a poll finds.
 pub enum Delivery {
-    Message(Vec<u8>),
+    Message(Vec<u8>, u64),
     Completed(usize),
+    Connected(u64),
+    Broken,
     Lost,
     /// There is nothing to report, but a post may now succeed.
     Room,
@@ -80,41 +84,36 @@ pub enum Delivery {
 pub enum Packet {
     Message(Vec<u8>),
     Write(Span, (u64, u64)),
+    /// A write that no longer needs its source.
+    Written(Vec<u8>, (u64, u64)),
     Read(Span, (u64, u64)),
     Atomic(Atomic, Span, (u64, u64)),
     Flush,
 }
 
 enum Event {
-    Connected,
+    Called,
     /// With the number of its operation, if that was queued.
     Arrived(Packet, Option<u64>),
     Acknowledged(u64),
-    /// The target learns that the origin's end is gone.
-    Reset,
+    /// This end finds that its connection is no more.
+    Broken,
     Vanished,
 }
 
+impl Ends {
+    fn back(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
+}
+
 impl Network {
-    pub fn new(mut rng: Rng, ranks: usize, loss: Option<(usize, Duration)>) -> Self {
-        let (is_verbs, mut one_of) = (rng.bool(), |all: &[usize]| all[rng.usize(..all.len())]);
-        let shape = Shape {
-            kind: if is_verbs { TransportKind::Rdma } else { TransportKind::Tcp },
-            capabilities: Capabilities {
-                message_limit: one_of(&[4096, 8000, 65_000]),
-                read_write: is_verbs || one_of(&[0, 1, 1]) == 1,
-                atomics: is_verbs,
-            },
-            smallest_transfer: one_of(&[0, 0, 512]),
-            capacity: one_of(&[1, 300, 10_000, 200_000]),
-            depth: one_of(&[1, 3, 128]),
-            longest_delay: one_of(&[100, 5_000, 50_000]) as u64,
-        };
+    pub fn new(rng: Rng, fabric: Fabric, ranks: usize, loss: Option<(usize, Duration)>) -> Self {
         let hosts = (0..ranks).map(|_| Host::default()).collect();
         let (roused, links, events) = Default::default();
-        let mut network = Self { shape, rng, roused, hosts, links, events, last_number: 0 };
-        if let Some((rank, at)) = loss {
-            network.schedule(at, (Peer(rank as u32), Peer(rank as u32)), Event::Vanished);
+        let mut network = Self { fabric, rng, roused, hosts, links, events, last_number: 0 };
+        if let Some((rank, at)) = loss.map(|(rank, at)| (Peer(rank as u32), at)) {
+            network.schedule(at, Ends { rail: 0, from: rank, to: rank }, 0, Event::Vanished);
         }
         network
     }
@@ -124,16 +123,16 @@ impl Network {
     }
 
     pub fn has_work(&self, rank: Peer) -> bool {
-        !self.hosts[rank.index()].inbox.is_empty()
+        self.hosts[rank.index()].inboxes.iter().any(|inbox| !inbox.is_empty())
     }
 
     pub fn next_due(&self) -> Option<Duration> {
         self.events.keys().next().map(|&(due, _)| due)
     }
 
-    pub fn register(&mut self, owner: Peer, memory: Span, access: Access) -> u64 {
+    pub fn register(&mut self, owner: Peer, rail: usize, memory: Span, access: Access) -> u64 {
         self.last_number += 1;
-        self.hosts[owner.index()].regions.insert(self.last_number, (memory, access));
+        self.hosts[owner.index()].regions.insert(self.last_number, (rail, memory, access));
         self.last_number
     }
 
@@ -141,137 +140,223 @@ impl Network {
         self.hosts[owner.index()].regions.remove(&region);
     }
 
+    pub fn connect(&mut self, now: Duration, ends: Ends) {
+        if self.wire(ends).stage == Stage::Unconnected {
+            self.last_number += 1;
+            let (connection, due) = (self.last_number, now + 2 * self.delay(ends));
+            *self.wire(ends) = Wire { stage: Stage::Connecting, connection, ..Wire::default() };
+            self.schedule(due, ends, connection, Event::Called);
+        }
+    }
+
     /// `packet` is made only if there is room.
     pub fn post(&mut self, now: Duration, ends: Ends, packet: impl FnOnce() -> Packet) -> Post {
-        let (delay, link) = (self.delay(), self.links.entry(ends).or_default());
-        if link.stage == Stage::Unused {
-            link.stage = Stage::Connecting;
-            self.schedule(now + 2 * delay, ends, Event::Connected);
-            return Post::Full;
-        }
-        if link.stage != Stage::Up
-            || link.unpolled >= self.shape.capacity
-            || link.queued.len() >= self.shape.depth
-        {
+        let (delay, &Shape { capacity, depth, copied, .. }) =
+            (self.delay(ends), &self.fabric.rails[ends.rail]);
+        let link = self.links.entry(ends).or_default();
+        if link.stage != Stage::Up || link.unpolled >= capacity || link.queued.len() >= depth {
             link.was_full = true;
             return Post::Full;
         }
-        let packet = packet();
+        let packet = match packet() {
+            Packet::Write(source, to) if source.len <= copied => {
+                // SAFETY: the caller has its buffer during the call.
+                Packet::Written(unsafe { copy(source) }, to)
+            }
+            packet => packet,
+        };
         self.last_number += 1;
         let number = match &packet {
             Packet::Message(bytes) => {
                 link.unpolled += bytes.len();
                 None
             }
+            Packet::Written(..) => None,
             _ => Some(self.last_number),
         };
         link.queued.extend(number.map(|number| (number, false)));
         link.in_flight += 1;
         link.busy_until = link.busy_until.max(now + delay);
         let late = if matches!(packet, Packet::Read(..)) { 3 * delay } else { Duration::ZERO };
-        let due = link.busy_until + late;
-        self.schedule(due, ends, Event::Arrived(packet, number));
+        let (due, connection) = (link.busy_until + late, link.connection);
+        self.schedule(due, ends, connection, Event::Arrived(packet, number));
         if number.is_some() { Post::Queued } else { Post::Done }
     }
 
-    pub fn poll(&mut self, me: Peer) -> Option<(Peer, Delivery)> {
-        let (from, delivery) = self.hosts[me.index()].inbox.pop_front()?;
-        if let (Delivery::Message(bytes), Some(link)) = (&delivery, self.links.get_mut(&(from, me)))
-        {
-            link.unpolled -= bytes.len();
-            if std::mem::take(&mut link.was_full) {
-                self.deliver(from, me, Delivery::Room);
+    pub fn poll(&mut self, me: Peer, rail: usize) -> Option<(Peer, Delivery)> {
+        let (peer, delivery) = self.hosts[me.index()].inboxes[rail].pop_front()?;
+        let ends = Ends { rail, from: me, to: peer };
+        match delivery {
+            Delivery::Message(ref bytes, connection)
+                if self.wire(ends.back()).connection == connection =>
+            {
+                let theirs = self.wire(ends.back());
+                theirs.unpolled -= bytes.len();
+                if std::mem::take(&mut theirs.was_full) {
+                    self.deliver(ends.back(), Delivery::Room);
+                }
             }
+            Delivery::Connected(connection) if self.is_current(ends, connection) => {
+                self.wire(ends).stage = Stage::Up
+            }
+            Delivery::Broken if self.wire(ends).stage == Stage::Breaking => {
+                self.wire(ends).stage = Stage::Unconnected
+            }
+            _ => {}
         }
-        Some((from, delivery))
+        Some((peer, delivery))
     }
 
     /// Whether all that `me` has posted has arrived.
     pub fn is_drained(&self, me: Peer) -> bool {
         let is_busy = |link: &Wire| link.stage == Stage::Up && link.in_flight > 0;
-        !self.links.iter().any(|(&(from, _), link)| from == me && is_busy(link))
+        !self.links.iter().any(|(ends, link)| ends.from == me && is_busy(link))
     }
 
-    /// Ends the origin's end of a link, without telling it.
-    pub fn close(&mut self, now: Duration, ends @ (me, peer): Ends) {
-        self.hosts[me.index()].inbox.retain(|(from, _)| *from != peer);
-        self.sever(now, ends);
+    /// Whether it has something to send on a path that holds everything up.
+    pub fn is_stalled(&self, now: Duration, ends: Ends) -> bool {
+        self.links.get(&ends).is_some_and(|link| link.in_flight > 0 || !link.queued.is_empty())
+            && matches!(self.fabric.fault(now, ends), Some(Fault::Held { .. }))
+    }
+
+    /// Ends this end's connection, for now or `for_good`, without telling it.
+    pub fn reset(&mut self, now: Duration, ends: Ends, for_good: bool) {
+        if for_good || self.wire(ends).stage != Stage::Closed {
+            self.hosts[ends.from.index()].inboxes[ends.rail].retain(|(from, _)| *from != ends.to);
+            self.sever(now, ends, if for_good { Stage::Closed } else { Stage::Unconnected });
+        }
     }
 
     /// Ends every link of a rank whose process has ended.
     pub fn leave(&mut self, now: Duration, me: Peer) {
         self.hosts[me.index()] = Host { is_down: true, ..Host::default() };
-        let peers = self.links.keys().filter_map(|&(from, to)| (to == me).then_some(from));
-        Vec::from_iter(peers).into_iter().for_each(|peer| self.sever(now, (me, peer)));
-        self.links
-            .iter_mut()
-            .filter(|((from, _), _)| *from == me)
-            .for_each(|(_, link)| link.stage = Stage::Closed);
+        let mut its = Vec::from_iter(self.links.keys().copied().filter(|ends| ends.from == me));
+        its.sort();
+        its.into_iter().for_each(|ends| self.sever(now, ends, Stage::Closed));
     }
 
     /// Carries out the next event, and gives its ends.
     pub fn step(&mut self) -> Option<Ends> {
-        let ((now, _), (ends @ (from, to), event)) = self.events.pop_first()?;
-        if let Event::Arrived(..) = event {
-            self.links.entry(ends).or_default().in_flight -= 1;
-        }
-        match event {
-            Event::Vanished => self.vanish(now, from),
-            Event::Reset => self.lose(now, (to, from)),
-            _ if self.is_closed(ends) => {}
-            Event::Connected if !self.is_up(to) => self.lose(now, ends),
-            Event::Connected => {
-                self.links.entry(ends).or_default().stage = Stage::Up;
-                self.deliver(from, to, Delivery::Room);
+        let ((now, number), (ends, connection, event)) = self.events.pop_first()?;
+        let is_current = self.is_current(ends, connection);
+        let fault = match event {
+            Event::Broken | Event::Vanished => None,
+            _ => self.fabric.meet_fault(&mut self.rng, now, ends),
+        };
+        match (event, fault) {
+            (Event::Vanished, _) => self.vanish(now, ends.from),
+            // It keeps its number, and so its place among the others that are held.
+            (event, Some(Fault::Held { until })) => {
+                drop(self.events.insert((until, number), (ends, connection, event)))
             }
-            Event::Arrived(..) if self.is_closed((to, from)) || !self.is_up(to) => {}
-            Event::Arrived(Packet::Message(bytes), _) => {
-                self.deliver(to, from, Delivery::Message(bytes))
+            (Event::Arrived(packet, number), None) => {
+                self.arrive(now, ends, connection, packet, number)
             }
-            Event::Arrived(packet, number) => match self.apply(to, packet).and(number) {
-                Some(number) => {
-                    let due = now + self.delay();
-                    self.schedule(due, ends, Event::Acknowledged(number));
-                }
-                None => self.lose(now, ends),
-            },
-            Event::Acknowledged(number) => {
-                let queued = &mut self.links.entry(ends).or_default().queued;
+            // Nothing that follows a lost packet is taken, though its origin has given up.
+            (Event::Arrived(..), _) if !is_current => {
+                self.events.retain(|_, (its_ends, it, _)| (*its_ends, *it) != (ends, connection));
+            }
+            _ if !is_current => {}
+            (_, Some(Fault::Dropped { noticed_after })) => {
+                self.wire(ends).has_gap = true;
+                self.schedule(now + noticed_after, ends, connection, Event::Broken);
+            }
+            (Event::Broken, None) => self.report(now, ends, Stage::Breaking),
+            (Event::Called, None) => self.answer(now, ends),
+            (Event::Acknowledged(_), None) if self.wire(ends).has_gap => {}
+            (Event::Acknowledged(number), None) => {
+                let queued = &mut self.wire(ends).queued;
                 queued.iter_mut().for_each(|(it, is_done)| *is_done |= *it == number);
                 let count = queued.iter().take_while(|(_, is_done)| *is_done).count();
                 if queued.drain(..count).count() > 0 {
-                    self.deliver(from, to, Delivery::Completed(count));
+                    self.deliver(ends, Delivery::Completed(count));
                 }
             }
         }
         Some(ends)
     }
 
+    fn answer(&mut self, now: Duration, ends: Ends) {
+        if !self.is_up(ends.to) || self.wire(ends.back()).stage == Stage::Closed {
+            return self.report(now, ends, Stage::Closed);
+        }
+        if matches!(self.wire(ends.back()).stage, Stage::Ready | Stage::Up) {
+            self.report(now, ends.back(), Stage::Breaking);
+        }
+        self.last_number += 1;
+        let connection = self.last_number;
+        for end in
+            Vec::from_iter([ends].into_iter().chain(Some(ends.back()).filter(|&back| back != ends)))
+        {
+            *self.wire(end) = Wire { stage: Stage::Ready, connection, ..Wire::default() };
+            self.deliver(end, Delivery::Connected(connection));
+        }
+    }
+
+    fn arrive(
+        &mut self,
+        now: Duration,
+        ends: Ends,
+        connection: u64,
+        packet: Packet,
+        number: Option<u64>,
+    ) {
+        let is_current = self.is_current(ends, connection);
+        if is_current {
+            self.wire(ends).in_flight -= 1;
+        }
+        if is_current && self.wire(ends).has_gap {
+            return;
+        }
+        if !self.is_current(ends.back(), connection) || !self.is_up(ends.to) {
+            let due = now + self.delay(ends);
+            return self.schedule(due, ends, connection, Event::Broken);
+        }
+        match packet {
+            Packet::Message(bytes) => {
+                self.deliver(ends.back(), Delivery::Message(bytes, connection))
+            }
+            packet => match (self.apply(ends, packet), number) {
+                (Some(()), Some(number)) => {
+                    let due = now + self.delay(ends);
+                    self.schedule(due, ends, connection, Event::Acknowledged(number));
+                }
+                (None, _) if is_current => self.report(now, ends, Stage::Closed),
+                _ => {}
+            },
+        }
+    }
+
     /// Does the work of the target's device, unless the key does not allow it.
-    fn apply(&mut self, target: Peer, packet: Packet) -> Option<()> {
+    fn apply(&mut self, ends: Ends, packet: Packet) -> Option<()> {
         let locate = |(region, offset): (u64, u64), len: usize, writes: bool| {
-            let &(memory, access) = self.hosts[target.index()].regions.get(&region)?;
+            let &(rail, memory, access) = self.hosts[ends.to.index()].regions.get(&region)?;
             let is_allowed = access == Access::Remote || access == Access::RemoteRead && !writes;
             let fits = (offset as usize).checked_add(len)? <= memory.len;
-            (is_allowed && fits).then(|| memory.start.wrapping_add(offset as usize))
+            (rail == ends.rail && is_allowed && fits)
+                .then(|| memory.start.wrapping_add(offset as usize))
         };
         // SAFETY: the contract keeps a region valid while it is registered, and a buffer until its
-        // operation is reported or its link is closed. No rank runs meanwhile.
+        // operation is reported or its connection is severed. No rank runs meanwhile.
         unsafe {
             match packet {
                 Packet::Write(source, to) => {
                     locate(to, source.len, true)?.copy_from(source.start, source.len)
                 }
+                Packet::Written(data, to) => {
+                    locate(to, data.len(), true)?.copy_from(data.as_ptr(), data.len())
+                }
                 Packet::Read(into, from) => {
                     locate(from, into.len, false)?.copy_to(into.start, into.len)
                 }
                 Packet::Atomic(atomic, previous, at) => {
-                    let word = locate(at, previous.len, true)?.cast::<u64>();
-                    previous.start.cast::<u64>().write(word.replace(match atomic {
+                    let word = locate(at, size_of::<u64>(), true)?.cast::<u64>();
+                    let found = word.replace(match atomic {
                         Atomic::FetchAdd(addend) => word.read().wrapping_add(addend),
                         Atomic::CompareSwap { expected, new } if word.read() == expected => new,
                         Atomic::CompareSwap { .. } => word.read(),
-                    }));
+                    });
+                    previous.start.copy_from(found.to_ne_bytes().as_ptr(), previous.len);
                 }
                 Packet::Message(_) | Packet::Flush => {}
             }
@@ -282,44 +367,79 @@ impl Network {
     /// Every rank learns of it, each in its own time, as it would from the coordinator.
     fn vanish(&mut self, now: Duration, rank: Peer) {
         if !std::mem::replace(&mut self.hosts[rank.index()].is_down, true) {
+            let all =
+                (0..self.hosts.len() as u32).map(|to| Ends { rail: 0, from: rank, to: Peer(to) });
             // Its link to itself goes through the same adapter.
-            let has_link = |&peer: &Peer| peer != rank || self.links.contains_key(&(rank, rank));
-            let peers = Vec::from_iter((0..self.hosts.len() as u32).map(Peer).filter(has_link));
-            peers.into_iter().for_each(|peer| self.lose(now, (rank, peer)));
+            let its = Vec::from_iter(all.filter(|it| it.to != rank || self.links.contains_key(it)));
+            its.into_iter().for_each(|ends| self.report(now, ends, Stage::Closed));
         }
     }
 
-    /// Ends the origin's end of a link, and tells it.
-    fn lose(&mut self, now: Duration, ends @ (me, peer): Ends) {
-        self.deliver(me, peer, Delivery::Lost);
-        self.sever(now, ends);
+    /// Ends this end's connection, and tells it.
+    fn report(&mut self, now: Duration, ends: Ends, next: Stage) {
+        self.deliver(ends, if next == Stage::Closed { Delivery::Lost } else { Delivery::Broken });
+        self.sever(now, ends, next);
     }
 
-    fn sever(&mut self, now: Duration, ends: Ends) {
-        let (delay, link) = (self.delay(), self.links.entry(ends).or_default());
-        if std::mem::replace(&mut link.stage, Stage::Closed) != Stage::Closed {
-            self.schedule(now + delay, ends, Event::Reset);
+    /// What is on its way may still arrive, up to a packet that is lost, but touches no buffer here.
+    fn sever(&mut self, now: Duration, ends: Ends, stage: Stage) {
+        let Wire { connection, has_gap, in_flight, busy_until, .. } =
+            std::mem::replace(self.wire(ends), Wire { stage, ..Wire::default() });
+        let mut survivors = if has_gap { 0 } else { self.rng.usize(..=2 * in_flight) };
+        self.events.retain(|_, (its_ends, its_connection, event)| {
+            let Event::Arrived(packet, _) = event else { return true };
+            if (*its_ends, *its_connection) != (ends, connection) {
+                return true;
+            }
+            *packet = match std::mem::replace(packet, Packet::Flush) {
+                // SAFETY: the connection has had the buffer until now.
+                Packet::Write(source, to) => Packet::Written(unsafe { copy(source) }, to),
+                Packet::Atomic(atomic, previous, at) => {
+                    Packet::Atomic(atomic, Span { len: 0, ..previous }, at)
+                }
+                Packet::Read(..) => Packet::Flush,
+                other => other,
+            };
+            survivors.checked_sub(1).map(|left| survivors = left).is_some()
+        });
+        // A socket says so, and a queue pair does not.
+        if connection != 0 && (stage == Stage::Closed || !self.fabric.rails[ends.rail].is_verbs()) {
+            let due = busy_until.max(now) + self.delay(ends);
+            self.schedule(due, ends.back(), connection, Event::Broken);
         }
     }
 
-    fn is_closed(&self, ends: Ends) -> bool {
-        self.links.get(&ends).is_some_and(|link| link.stage == Stage::Closed)
+    fn wire(&mut self, ends: Ends) -> &mut Wire {
+        self.links.entry(ends).or_default()
     }
 
-    fn deliver(&mut self, to: Peer, from: Peer, delivery: Delivery) {
-        if !self.is_closed((to, from)) {
-            self.hosts[to.index()].inbox.push_back((from, delivery));
-            self.roused.push(to);
+    fn is_current(&self, ends: Ends, connection: u64) -> bool {
+        connection != 0 && self.links.get(&ends).is_some_and(|link| link.connection == connection)
+    }
+
+    /// To the rank that has this end.
+    fn deliver(&mut self, ends: Ends, delivery: Delivery) {
+        if self.wire(ends).stage != Stage::Closed {
+            self.hosts[ends.from.index()].inboxes[ends.rail].push_back((ends.to, delivery));
+            self.roused.push(ends.from);
         }
     }
 
-    fn delay(&mut self) -> Duration {
+    fn delay(&mut self, ends: Ends) -> Duration {
         let factor = if self.rng.u8(..50) == 0 { 100 } else { 1 };
-        Duration::from_nanos(factor * self.rng.u64(1..=self.shape.longest_delay))
+        Duration::from_nanos(factor * self.rng.u64(1..=self.fabric.rails[ends.rail].longest_delay))
     }
 
-    fn schedule(&mut self, due: Duration, ends: Ends, event: Event) {
+    fn schedule(&mut self, due: Duration, ends: Ends, connection: u64, event: Event) {
         self.last_number += 1;
-        self.events.insert((due, self.last_number), (ends, event));
+        self.events.insert((due, self.last_number), (ends, connection, event));
     }
+}
+
+/// # Safety
+///
+/// The bytes are readable.
+unsafe fn copy(bytes: Span) -> Vec<u8> {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(bytes.start, bytes.len) }.to_vec()
 }

@@ -1,4 +1,4 @@
-//! The transport contract, over the simulated network.
+//! One rail: the transport contract, over the simulated network.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use farwin_engine::{Peer, Result};
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::network::{Delivery, Packet};
+use crate::fabric::Shape;
+use crate::network::{Delivery, Ends, Packet};
 use crate::world::World;
 
 pub struct Simulated {
@@ -25,57 +26,66 @@ pub struct Simulated {
 struct Device {
     world: Arc<World>,
     me: Peer,
+    rail: usize,
 }
 
 /// The key works until this is dropped.
 struct Registration(Device, u64);
 
 impl Simulated {
-    pub fn new(world: &Arc<World>, me: Peer) -> Self {
+    pub fn new(world: &Arc<World>, me: Peer, rail: usize) -> Self {
         let event_fd = eventfd(0, EventfdFlags::CLOEXEC).expect("there is a descriptor to spare");
-        let device = Arc::new(Device { world: world.clone(), me });
+        let device = Arc::new(Device { world: world.clone(), me, rail });
         Self { device, regions: FxHashMap::default(), event_fd }
     }
 
     fn post(&self, peer: Peer, packet: impl FnOnce() -> Packet) -> Post {
         let state = &mut *self.device.world.lock();
-        state.network.post(state.now, (self.device.me, peer), packet)
+        state.network.post(state.now, self.ends(peer), packet)
+    }
+
+    fn ends(&self, to: Peer) -> Ends {
+        Ends { rail: self.device.rail, from: self.device.me, to }
+    }
+
+    fn shape(&self) -> Shape {
+        self.device.world.lock().network.fabric.rails[self.device.rail].clone()
     }
 }
 
 /// A key that is malformed names no region.
 fn place(Remote { key, offset }: Remote<'_>) -> (u64, u64) {
-    (key.0[..].try_into().map_or(0, u64::from_le_bytes), offset)
+    (key.try_into().map_or(0, u64::from_le_bytes), offset)
 }
 
 impl Transport for Simulated {
     fn kind(&self) -> TransportKind {
-        self.device.world.lock().network.shape.kind
+        self.shape().kind
     }
 
     fn capabilities(&mut self, _: Peer) -> Capabilities {
-        self.device.world.lock().network.shape.capabilities
+        self.shape().capabilities
     }
 
-    fn smallest_transfer(&self) -> usize {
-        self.device.world.lock().network.shape.smallest_transfer
+    fn completes_on_arrival(&self) -> bool {
+        self.shape().is_verbs()
     }
 
     unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
         // SAFETY: the caller's promise.
-        unsafe { self.device.pin(memory, access) }.map(|pinned| self.adopt(pinned))
+        unsafe { self.device.pin(memory, access) }.and_then(|pinned| self.adopt(pinned))
     }
 
     fn pinner(&self) -> Option<Arc<dyn Pinner>> {
         (self.kind() == TransportKind::Rdma).then(|| self.device.clone() as _)
     }
 
-    fn adopt(&mut self, Pinned { key, pages }: Pinned) -> Region {
+    fn adopt(&mut self, pinned: Pinned) -> Result<Region> {
         let registration: Box<Registration> =
-            pages.downcast().expect("this transport has pinned it");
+            pinned.0.downcast().expect("this transport has pinned it");
         let id = RegionId(registration.1);
         self.regions.insert(id, registration);
-        Region { id, key }
+        Ok(Region { id, key: RemoteKey(id.0.to_le_bytes().into()) })
     }
 
     fn deregister(&mut self, region: RegionId) -> Option<Box<dyn Send>> {
@@ -121,12 +131,15 @@ impl Transport for Simulated {
     fn poll(&mut self, events: &mut dyn Events) -> bool {
         let network = &mut self.device.world.lock().network;
         let batch = network.rng.usize(1..=8);
-        let found = Vec::from_iter(std::iter::from_fn(|| network.poll(self.device.me)).take(batch));
+        let next = || network.poll(self.device.me, self.device.rail);
+        let found = Vec::from_iter(std::iter::from_fn(next).take(batch));
         for (peer, delivery) in &found {
             match delivery {
-                Delivery::Message(bytes) => events.message(*peer, bytes),
+                Delivery::Message(bytes, _) => events.message(*peer, bytes),
                 Delivery::Completed(count) => events.completed(*peer, *count),
-                Delivery::Lost => events.lost(*peer, "its simulated link has broken"),
+                Delivery::Connected(_) => events.connected(*peer),
+                Delivery::Broken => events.broken(*peer, "its simulated link has broken"),
+                Delivery::Lost => events.lost(*peer, "its simulated link has ended"),
                 Delivery::Room => {}
             }
         }
@@ -139,8 +152,8 @@ impl Transport for Simulated {
 
     fn disarm(&mut self) {}
 
-    fn event_fd(&self) -> BorrowedFd<'_> {
-        self.event_fd.as_fd()
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.event_fd.as_fd()]
     }
 
     fn is_drained(&mut self) -> bool {
@@ -153,7 +166,22 @@ impl Transport for Simulated {
 
     fn close(&mut self, peer: Peer) {
         let state = &mut *self.device.world.lock();
-        state.network.close(state.now, (self.device.me, peer));
+        state.network.reset(state.now, self.ends(peer), true);
+    }
+
+    fn connect(&mut self, peer: Peer) {
+        let state = &mut *self.device.world.lock();
+        state.network.connect(state.now, self.ends(peer));
+    }
+
+    fn reset(&mut self, peer: Peer) {
+        let state = &mut *self.device.world.lock();
+        state.network.reset(state.now, self.ends(peer), false);
+    }
+
+    fn is_stalled(&mut self, peer: Peer) -> bool {
+        let state = self.device.world.lock();
+        state.network.is_stalled(state.now, self.ends(peer))
     }
 }
 
@@ -166,9 +194,8 @@ impl Drop for Simulated {
 
 impl Pinner for Device {
     unsafe fn pin(&self, memory: Span, access: Access) -> Result<Pinned> {
-        let number = self.world.lock().network.register(self.me, memory, access);
-        let pages = Box::new(Registration(self.clone(), number));
-        Ok(Pinned { key: RemoteKey(number.to_le_bytes().into()), pages })
+        let number = self.world.lock().network.register(self.me, self.rail, memory, access);
+        Ok(Pinned(Box::new(Registration(self.clone(), number))))
     }
 
     fn has_room_for_buffers(&self) -> bool {

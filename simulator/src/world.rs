@@ -11,11 +11,12 @@ use fastrand::Rng;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHasher;
 
-use crate::Trace;
+use crate::fabric::Fabric;
 use crate::network::Network;
+use crate::{Scenario, Trace};
 
 /// No workload takes this long, so one that does has hung.
-const HUNG: Duration = Duration::from_secs(300);
+const HUNG: Duration = Duration::from_secs(900);
 
 pub struct World {
     state: Mutex<State>,
@@ -46,11 +47,11 @@ pub struct Clock {
 }
 
 impl World {
-    pub fn new(seed: u64, ranks: usize, loss: Option<(usize, Duration)>) -> Arc<Self> {
+    pub fn new(Scenario { seed, ranks, loss, breaks_links }: Scenario) -> Arc<Self> {
         let mut rng = Rng::with_seed(seed);
         let state = State {
             now: Duration::ZERO,
-            network: Network::new(rng.fork(), ranks, loss),
+            network: Network::new(rng.fork(), Fabric::new(&mut rng, breaks_links), ranks, loss),
             rng,
             ready: (0..ranks as u32).map(Peer).collect(),
             alarms: BTreeSet::new(),
@@ -72,7 +73,11 @@ impl World {
         let mut state = self.lock();
         self.pass_turn(&mut state);
         self.turns[self.turns.len() - 1].wait_while(&mut state, |state| state.outcome.is_none());
-        let trace = Trace { digest: state.digest.finish(), elapsed: state.now };
+        let trace = Trace {
+            digest: state.digest.finish(),
+            elapsed: state.now,
+            faults: state.network.fabric.faults,
+        };
         state.outcome.take().unwrap_or(Ok(())).map(|()| trace)
     }
 

@@ -1,4 +1,5 @@
-//! One suite for the transport contract: on the simulated transport, and on the three real ones.
+//! One suite for the transport contract: on shared memory, and on a network of simulated rails, of TCP
+//! and of verbs.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,12 +7,16 @@ use std::time::{Duration, Instant};
 use farwin_engine::Peer;
 use farwin_engine::auth::JobKey;
 use farwin_engine::memory::Pool;
+use farwin_engine::network::{LanePlan, Link, Network, Plan, Rail};
 use farwin_engine::transport::*;
 use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
-use farwin_tcp::{Scope, TcpTransport};
+use farwin_tcp::{LIFELINE, TcpTransport};
+
+const TICK: Duration = Duration::from_millis(100);
 
 struct Pair {
+    last_tick: Instant,
     ends: Vec<End>,
     let_time_pass: Box<dyn Fn()>,
 }
@@ -67,25 +72,39 @@ fn contents(memory: Span) -> Vec<u8> {
 impl Pair {
     fn new(transports: [Box<dyn Transport>; 2], let_time_pass: impl Fn() + 'static) -> Self {
         let ends = transports.map(|transport| End { transport, log: Log::default() }).into();
-        Self { ends, let_time_pass: Box::new(let_time_pass) }
+        Self { last_tick: Instant::now(), ends, let_time_pass: Box::new(let_time_pass) }
     }
 
     fn capabilities(&mut self) -> Capabilities {
         self.ends[0].transport.capabilities(Peer(1))
     }
 
-    fn expose(&mut self, memory: Span) -> RemoteKey {
+    fn expose(&mut self, memory: Span) -> Vec<u8> {
+        let transport = &mut self.ends[1].transport;
         // SAFETY: the memory is never freed.
-        unsafe { self.ends[1].transport.register(memory, Access::Remote) }.unwrap().key
+        let region = unsafe {
+            match transport.pinner() {
+                Some(pinner) => transport.adopt(pinner.pin(memory, Access::Remote).unwrap()),
+                None => transport.register(memory, Access::Remote),
+            }
+        };
+        region.unwrap().key.0
     }
 
     fn until(&mut self, mut is_so: impl FnMut(&mut Self) -> bool) {
         let started = Instant::now();
         while !is_so(self) {
             assert!(started.elapsed() < Duration::from_secs(60), "it does not come about");
+            let is_due = self.last_tick.elapsed() >= TICK;
+            if is_due {
+                self.last_tick = Instant::now();
+            }
             for End { transport, log } in &mut self.ends {
                 transport.push();
                 transport.poll(log);
+                if is_due {
+                    transport.tick(TICK, log);
+                }
             }
             (self.let_time_pass)();
         }
@@ -164,7 +183,7 @@ fn data_is_there_before_a_later_message_and_after_a_flush(mut pair: Pair) {
 fn atomics_are_applied_in_order_where_there_are_any(mut pair: Pair) {
     let (word, found) = (memory(&[0; 8]), memory(&[0xff; 24]));
     let at = Remote { key: &pair.expose(word), offset: 0 };
-    assert_eq!(pair.capabilities().atomics, pair.ends[0].transport.kind() == TransportKind::Rdma);
+    assert_eq!(pair.capabilities().atomics, pair.ends[0].transport.carries(TransportKind::Rdma));
     if pair.capabilities().atomics {
         let swap = |expected, new| Atomic::CompareSwap { expected, new };
         for (index, atomic) in [Atomic::FetchAdd(5), swap(5, 9), swap(5, 1)].into_iter().enumerate()
@@ -186,7 +205,6 @@ fn a_peer_that_has_ended_is_lost_once_and_after_its_last_words(mut pair: Pair) {
         pair.ends[1].transport.is_drained()
     });
     pair.ends.pop();
-    // A queue pair learns of it only by trying.
     pair.until(|pair| !pair.try_post(0, sending(b"anyone?")) && pair.ends[0].log.losses > 0);
     let mut tries = 0..1000;
     pair.until(|pair| pair.try_post(0, sending(b"anyone?")) || tries.next().is_none());
@@ -209,7 +227,7 @@ fn a_closed_link_takes_nothing_and_reports_nothing(mut pair: Pair) {
 
 fn a_malformed_key_loses_the_link_and_changes_nothing(mut pair: Pair) {
     let (window, source) = (memory(&[0; 64]), memory(&[1; 64]));
-    let key = &RemoteKey(pair.expose(window).0[1..].to_vec());
+    let key = &pair.expose(window)[1..];
     if pair.capabilities().read_write {
         pair.until(|pair| {
             // SAFETY: the memory is never freed.
@@ -246,14 +264,34 @@ fn shm() -> Pair {
     real(ends.map(|end| end.serve(Arc::new(Pool::default()), true, None).unwrap().0))
 }
 
+fn tcp_rails() -> [TcpTransport; 2] {
+    let open = |me| TcpTransport::open(me, key(), &Default::default()).unwrap();
+    met(open, TcpTransport::endpoint, |it, peer, at| drop(it.meet(peer, at, true).unwrap()))
+}
+
+/// The first rail has the one lane, and the last the lifeline.
+fn networks(rails: [Vec<Box<dyn Transport>>; 2]) -> Pair {
+    let mut ranks = [0, 1].map(Peer).into_iter();
+    real(rails.map(|rails| {
+        let (me, mut plans) = (ranks.next().unwrap(), vec![Plan::default(); 2]);
+        let (name, device) = (Peer(1 - me.0), "the only one".into());
+        let lanes = vec![LanePlan { link: Link { rail: 0, name }, slot: 0, class: 0, device }];
+        let lifeline = Some(Link { rail: rails.len() - 1, name: name.on_stream(LIFELINE) });
+        plans[name.index()] = Plan { lanes, lifeline, has_atomics: true };
+        let rails = rails.into_iter().zip(0..).map(|(transport, slot)| Rail { transport, slot });
+        Network::new(me, rails.collect(), plans, |_, _, _| {})
+    }))
+}
+
 fn tcp() -> Pair {
-    let open = |me| TcpTransport::open(me, key(), Scope::Machine).unwrap();
-    real(met(open, TcpTransport::endpoint, |it, peer, at| it.meet(peer, at, true).unwrap()))
+    networks(tcp_rails().map(|tcp| vec![Box::new(tcp) as _]))
 }
 
 fn rdma() -> Pair {
     let open = |me| RdmaTransport::open(me, key(), &Default::default()).unwrap();
-    real(met(open, RdmaTransport::endpoint, |it, peer, at| it.meet(peer, at).unwrap()))
+    let ports = met(open, RdmaTransport::endpoint, |it, peer, at| it.meet(peer, at).unwrap());
+    let mut tcp = tcp_rails().into_iter();
+    networks(ports.map(|port| vec![Box::new(port) as _, Box::new(tcp.next().unwrap()) as _]))
 }
 
 macro_rules! on_every_transport {

@@ -16,8 +16,8 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn decode(key: &RemoteKey) -> Option<Self> {
-        bytemuck::try_pod_read_unaligned(&key.0).ok()
+    pub fn decode(key: &[u8]) -> Option<Self> {
+        bytemuck::try_pod_read_unaligned(key).ok()
     }
 }
 

@@ -17,6 +17,17 @@ pub use hosts::Hosts;
 /// For one job. It is generous, so that only a hang reaches it.
 pub const TIME_LIMIT: Duration = Duration::from_secs(150);
 
+/// A script that gives each of two guests the devices `rxe1` and `rxe2`, on interfaces `rail1` and
+/// `rail2` that can be cut apart from each other and from `eth0`.
+pub const TWO_RAILS: &str = "PATH=$PATH:/usr/sbin
+    rdma link delete rxe0
+    sysctl -qw net.ipv4.conf.all.arp_ignore=1
+    for rail in 1 2; do
+        ip link add rail$rail link eth0 up type macvlan mode bridge
+        ip address add 10.$rail.0.$RXE_NODE/24 dev rail$rail
+        rdma link add rxe$rail type rxe netdev rail$rail
+    done";
+
 /// The root of the repository, where it was when this crate was built.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the repository")

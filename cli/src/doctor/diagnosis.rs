@@ -130,11 +130,7 @@ fn locked_memory(locked: &LockedMemory) -> Option<Finding> {
         "RDMA can use only {limit} of memory in each process; memlock in /etc/security/limits.conf \
          raises that for good, and --ulimit memlock=-1 does for a container"
     );
-    let remedy = match locked.hard_limit {
-        None => "ulimit -l unlimited",
-        Some(_) => "sudo prlimit --pid $$ --memlock=unlimited",
-    };
-    Some(problem(what, remedy))
+    Some(problem(what, "sudo prlimit --pid $$ --memlock=unlimited"))
 }
 
 fn failed_trials(trials: &Trials, has_device: bool) -> Vec<Finding> {
@@ -150,7 +146,9 @@ fn failed_trials(trials: &Trials, has_device: bool) -> Vec<Finding> {
             TransportKind::Rdma => suspect(&[
                 settings::RDMA_DEVICE.row,
                 settings::RDMA_PORT.row,
+                settings::RDMA_PORTS.row,
                 settings::RDMA_GID_INDEX.row,
+                settings::RDMA_PKEY.row,
             ]),
             _ => DEBUG.into(),
         };

@@ -8,6 +8,8 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
+use super::network::{Choice, choices};
+
 const DEVICES: &str = "/sys/class/infiniband";
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
@@ -18,6 +20,7 @@ pub struct Host {
     pub kernel_devices: Vec<String>,
     pub has_device_files: bool,
     pub has_loopback: bool,
+    pub choices: Vec<Choice>,
     pub locked_memory: LockedMemory,
     pub huge_pages: Vec<HugePages>,
     /// The kernel's policy on transparent huge pages for the kind of memory that farwin allocates.
@@ -49,6 +52,7 @@ impl Host {
             kernel_devices: names_in(DEVICES),
             has_device_files: names_in("/dev/infiniband").iter().any(|it| it.starts_with("uverbs")),
             has_loopback: has_loopback(),
+            choices: choices(),
             locked_memory: LockedMemory::of_this_process(),
             huge_pages,
             transparent_huge_pages: policy.and_then(chosen),

@@ -2,6 +2,7 @@
 
 mod diagnosis;
 mod host;
+mod network;
 mod report;
 mod trial;
 
@@ -34,6 +35,8 @@ pub fn examine(options: &Options) -> Result<ExitCode> {
     if options.as_rank {
         return trial::take_part();
     }
+    // As a rank does, so that the limits shown are those that it meets.
+    farwin_runtime::raise_limits();
     let (host, trials) = (Host::examine(), Trials::run());
     let findings = diagnosis::diagnose(&host, &trials);
     match options.json {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::diagnosis::Finding;
 use super::host::{Host, HugePages, LockedMemory};
+use super::network::Choice;
 use super::trial::{Transfer, Trials};
 use crate::inspect::json;
 use crate::inspect::text::{bytes, table};
@@ -20,6 +21,11 @@ pub fn print(host: &Host, trials: &Trials, findings: &[Finding]) -> Result<()> {
         Err(cause) => vec![format!("  {}", one_line(cause))],
     };
     table("RDMA devices", devices)?;
+
+    let choice = |Choice { what, value, setting }: &_| {
+        format!("  {what}\t{}\t{}", one_line(value), setting.name)
+    };
+    table("\nBetween hosts", host.choices.iter().map(choice))?;
 
     let transparent = host.transparent_huge_pages.as_deref().unwrap_or("absent");
     let pool = |&HugePages { size, total, free }| {
@@ -63,10 +69,12 @@ pub fn print_json(host: &Host, trials: &Trials, findings: &[Finding]) -> Result<
     let pool =
         |HugePages { size, total, free }: &_| json!({"size": size, "total": total, "free": free});
     let finding = |finding @ Finding { what, remedy, .. }: &_| json!({"severity": severity(finding), "what": what, "remedy": remedy});
+    let choice = |Choice { what, value, setting }: &_| json!({"what": what, "value": value, "setting": setting.name});
     let forced = trials.forced.iter().map(|(kind, trial)| (kind.to_string(), trial_as_json(trial)));
     json::print(&json!({
         "devices": host.devices.iter().flatten().map(device_as_json).collect::<Value>(),
         "libraryError": host.devices.as_ref().err().map(ToString::to_string),
+        "network": host.choices.iter().map(choice).collect::<Value>(),
         "lockedMemory": {"limit": limit, "hardLimit": hard_limit, "exempt": is_exempt},
         "hugePages": host.huge_pages.iter().map(pool).collect::<Value>(),
         "transparentHugePages": host.transparent_huge_pages,

@@ -101,3 +101,22 @@ fn a_rank_behind_a_bridge_address_that_all_hosts_have_is_not_mistaken_with_names
     let turned_a_caller_away = |rank: &Ended| rank.stderr.contains("dropped a TCP caller");
     assert!(ranks.iter().any(turned_a_caller_away), "{ranks:#?}");
 }
+
+#[test]
+#[ignore = "needs nftables, iproute2 and user namespaces"]
+fn a_guest_goes_on_when_its_connections_are_reset_with_nftables() {
+    let script = r#"head -c 8M /dev/urandom > data
+        tc qdisc add dev lo root tbf rate 40mbit burst 256k latency 50ms
+        "$0" put w data & put=$!
+        until ss -Hti | grep -qE 'bytes_acked:[0-9]{7}'; do sleep 0.05; done
+        nft 'table inet cut { chain it {
+            type filter hook input priority 0; tcp flags & rst == 0 reject with tcp reset
+        }; }'
+        sleep 1; kill -0 $put; nft delete table inet cut
+        wait $put; tc qdisc del dev lo root; "$0" get w | cmp - data"#;
+    let (hosts, farwin, folder) = (Hosts::new(1), built().join("farwin"), tempfile::tempdir());
+    let mut serve = hosts.command(0, &farwin);
+    serve.args(["serve", "--window", "w=8MiB", "--", "sh", "-ec", script]).arg(farwin);
+    serve.env("FARWIN_TRANSPORT", "tcp").env("PATH", concat!(env!("PATH"), ":/usr/sbin"));
+    run(serve.current_dir(folder.as_ref().unwrap())).succeeded();
+}

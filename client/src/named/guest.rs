@@ -88,7 +88,7 @@ impl<T: Pod> Guest<T> {
 
     /// How this process reaches the owner.
     pub fn route(&self) -> Route {
-        Route::of(self.stay.visit.route())
+        Route::of(&self.stay.visit.route())
     }
 
     /// As [`Window::set_timeout`](crate::Window::set_timeout).

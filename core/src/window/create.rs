@@ -9,7 +9,7 @@ use farwin_engine::directory::{Descriptor, Flavor};
 use farwin_engine::memory::{AllocOptions, Block};
 use farwin_engine::protocol::{Holdings, Served};
 use farwin_engine::target::{self, Attached, Exposed};
-use farwin_engine::transport::{Span, TransportKind};
+use farwin_engine::transport::{Access, Span, TransportKind};
 use farwin_engine::wait::{Call, Meeting, Subject};
 use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
 use parking_lot::Mutex;
@@ -264,6 +264,7 @@ impl Part {
             memory: pool.locate(memory).filter(|_| memory.len > 0),
             control: control.placement(),
             keys: Vec::new(),
+            is_read_only: false,
             nic_atomics: layout.nic_atomics && matches!(flavor, Flavor::Create | Flavor::Allocate),
         };
         let exposed = if flavor == Flavor::Dynamic {
@@ -330,7 +331,9 @@ unsafe fn register(
         }
         // SAFETY: the caller's promise.
         match unsafe { engine.expose(kind, memory) } {
-            Ok(region) => {
+            Ok((region, access)) => {
+                descriptor.is_read_only |= access == Access::RemoteRead;
+                descriptor.nic_atomics &= !descriptor.is_read_only;
                 holdings.regions.push((kind, region.id));
                 descriptor.keys.push((kind, region.key));
             }

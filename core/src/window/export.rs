@@ -78,15 +78,24 @@ impl Export {
         self.rights.is_writable
     }
 
-    /// Serves a guest over `transport`, which has met it and nobody else.
-    pub fn admit(&self, visit: u64, mut transport: Box<dyn Transport>) -> Result<Admission> {
+    /// Serves a guest over `transport`, which has met it and nobody else, on a route of `kind`.
+    pub fn admit(
+        &self,
+        visit: u64,
+        mut transport: Box<dyn Transport>,
+        kind: TransportKind,
+    ) -> Result<Admission> {
         self.admit_with(visit, |memory, access| {
             // On shared memory a key is an address in this process, which opens all of it.
-            let is_keyed = memory.len > 0 && transport.kind() != TransportKind::Shm;
+            let is_keyed = memory.len > 0 && kind != TransportKind::Shm;
             // SAFETY: the transport is dropped with the visit, and so before the memory.
-            let region =
-                is_keyed.then(|| unsafe { transport.register(memory, access) }).transpose();
-            let region = region.or_else(|cause| {
+            let region = is_keyed.then(|| unsafe {
+                match transport.pinner().filter(|_| kind == TransportKind::Rdma) {
+                    Some(pinner) => transport.adopt(pinner.pin(memory, access)?),
+                    None => transport.register(memory, access),
+                }
+            });
+            let region = region.transpose().or_else(|cause| {
                 if self.engine.is_forced {
                     return Err(cause);
                 }

@@ -7,6 +7,7 @@ mod accumulate;
 mod completion;
 mod create;
 mod direct;
+mod dynamic;
 mod epoch;
 mod export;
 mod free;
@@ -34,7 +35,6 @@ use farwin_engine::control::{ControlRef, Liveness};
 use farwin_engine::directory::Flavor;
 use farwin_engine::memory::{Block, View};
 use farwin_engine::origin::Path;
-use farwin_engine::target::{Attached, Exposed};
 use farwin_engine::transport::Span;
 use farwin_engine::wait::{Call, Subject};
 use farwin_engine::{Context, Engine, Error, Group, Hints, LockOrder, Peer, Result, ensure, error};
@@ -179,20 +179,6 @@ impl Window {
         *self.profile.attributes.lock() = Arc::downgrade(attributes);
     }
 
-    /// Lets other ranks reach `memory` through a dynamic window, at its address.
-    ///
-    /// # Safety
-    ///
-    /// Any thread may read and write the memory until it is detached or the window is freed.
-    pub unsafe fn attach(&self, memory: Span) -> Result<()> {
-        self.with_attached(|attached| attached.attach(memory))
-    }
-
-    /// Detaches the memory that was attached at `address`. Nothing touches it after this returns.
-    pub fn detach(&self, address: usize) -> Result<()> {
-        self.with_attached(|attached| attached.detach(address))
-    }
-
     /// Runs a call, and names this window in its error.
     #[inline(always)]
     fn attribute<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -228,17 +214,6 @@ impl Window {
         } else {
             Ok(())
         }
-    }
-
-    fn with_attached(&self, change: impl FnOnce(&mut Attached) -> Result<()>) -> Result<()> {
-        self.attribute(|| {
-            match &mut self.engine.lock().protocol.windows.get(self.id())?.target.exposed {
-                Exposed::Dynamic(attached) => change(attached),
-                Exposed::Fixed(_) => {
-                    Err(error!(RmaFlavor, "only a dynamic window has memory attached and detached"))
-                }
-            }
-        })
     }
 }
 

@@ -7,7 +7,7 @@ use farwin_engine::control::{Control, ControlRef, Revocation};
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
 use farwin_engine::memory::View;
 use farwin_engine::origin::{Path, Region};
-use farwin_engine::transport::{Span, TransportKind};
+use farwin_engine::transport::{RemoteKey, Span, TransportKind};
 use farwin_engine::{Context, Engine, Peer};
 
 use super::Target;
@@ -51,9 +51,15 @@ impl Reach<'_> {
             (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
         };
         let region = |kind| {
-            let (_, key) = descriptor.keys.iter().find(|(keyed, _)| *keyed == kind)?;
+            let key = match descriptor.keys.iter().find(|(keyed, _)| *keyed == kind) {
+                Some((_, key)) => key.clone(),
+                None if (flavor, kind) == (Flavor::Dynamic, TransportKind::Rdma) => {
+                    RemoteKey::default()
+                }
+                None => return None,
+            };
             let lane = self.engine.lock().lanes.lane(kind, peer)?;
-            Some(Arc::new(Region { lane, key: key.clone() }))
+            Some(Arc::new(Region { lane, key, is_read_only: descriptor.is_read_only }))
         };
         let path = Path {
             slot: Default::default(),

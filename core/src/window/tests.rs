@@ -22,7 +22,7 @@ impl Transport for Stalled {
     }
 
     fn capabilities(&mut self, _: Peer) -> Capabilities {
-        Capabilities { message_limit: MIN_MESSAGE_LIMIT, read_write: true, atomics: true }
+        Capabilities { read_write: true, atomics: true, ..Capabilities::LEAST }
     }
 
     unsafe fn register(&mut self, _: Span, _: Access) -> Result<Region> {
@@ -58,8 +58,8 @@ impl Transport for Stalled {
         true
     }
 
-    fn event_fd(&self) -> BorrowedFd<'_> {
-        self.1.as_fd()
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.1.as_fd()]
     }
 
     fn is_drained(&mut self) -> bool {

@@ -132,6 +132,11 @@ impl Engine {
         let passed = (now - std::mem::replace(last_tick, now)).min(2 * *tick);
         let tick = *tick;
 
+        let has_news = state.lanes.tick(passed, &mut state.protocol);
+        if has_news {
+            self.count_losses(state);
+            self.note_work(state);
+        }
         self.bury_the_ended(state);
         let is_due = |&mut (_, since): &mut (Peer, Instant)| now >= since + tick;
         for (peer, _) in state.detector.untold.extract_if(.., is_due).collect::<Vec<_>>() {
@@ -149,7 +154,7 @@ impl Engine {
         if has_moved {
             self.wake_sleepers(state);
         }
-        has_lost || has_moved
+        has_news || has_lost || has_moved
     }
 
     /// Acquaintances are watched in any case. A wait that any rank could hold up watches only the

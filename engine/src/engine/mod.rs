@@ -37,9 +37,9 @@ use crate::memory::{Borrowed, Pool, Registrar};
 use crate::peers::{PeerTable, Rights};
 use crate::protocol::{Holdings, Protocol};
 use crate::time::{LONGEST, Patience, VirtualClock};
-use crate::transport::{Access, Pinner, Region, RegionId, Span, Transport, TransportKind};
+use crate::transport::{Access, Detour, Pinner, Region, RegionId, Span, Transport, TransportKind};
 use crate::wait::{Call, Meeting, Subject, Wait, Waits};
-use crate::{Context, Error, Group, Peer, Result, ensure, error};
+use crate::{Context, Error, ErrorClass, Group, Peer, Result, ensure, error};
 
 /// Under this name the ranks agree that the job is over.
 const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
@@ -136,7 +136,7 @@ impl Engine {
         let failed =
             |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
         let guests = Guests::new(routes.len()).map_err(failed)?;
-        let event_fds = transports.iter().map(|transport| transport.event_fd());
+        let event_fds = transports.iter().flat_map(|transport| transport.event_fds());
         let event_fds = event_fds.chain(directory.as_ref().map(|_| guests.event_fd()));
         let event_fds = event_fds.map(|event_fd| event_fd.try_clone_to_owned());
         let event_fds = event_fds.collect::<Result<Vec<_>, _>>().map_err(failed)?;
@@ -211,6 +211,21 @@ impl Engine {
     /// The route to each rank of the job.
     pub fn routes(&self) -> &[Route] {
         &self.routes
+    }
+
+    /// How this rank reaches `peer` now, and whether that is a detour from its [route](Self::routes).
+    pub fn current_route(&self, peer: Peer) -> (Route, bool) {
+        let chosen = self.routes[peer.index()].clone();
+        let detour = self.lock().lanes.routed(peer).and_then(|transport| transport.detour(peer));
+        let Some(Detour { transport, device, is_carrying, cause }) = detour else {
+            return (chosen, false);
+        };
+        let reason = match is_carrying {
+            true => format!("a detour over {device}, since {cause}"),
+            false => format!("no path works: {cause}"),
+        };
+        let device = (transport == TransportKind::Rdma).then_some(device);
+        (Route { transport: Some(transport), device, reason: reason.into(), ..chosen }, true)
     }
 
     /// This rank's memory.
@@ -358,22 +373,30 @@ impl Engine {
     }
 
     /// Lets peers reach `memory` over a transport that this rank has. The caller must not have the
-    /// lock, since a device pins every page first.
+    /// lock, since a device pins every page first. Memory that a device finds to be read-only is
+    /// exposed as that, and the access says so.
     ///
     /// # Safety
     ///
     /// As for [`Transport::register`].
-    pub unsafe fn expose(&self, kind: TransportKind, memory: Span) -> Result<Region> {
-        let pinner = self.pinner.as_ref().filter(|_| kind == TransportKind::Rdma);
-        // SAFETY: the caller's promise.
-        let pinned = pinner.map(|it| unsafe { it.pin(memory, Access::Remote) }).transpose()?;
+    pub unsafe fn expose(&self, kind: TransportKind, memory: Span) -> Result<(Region, Access)> {
+        let pin = |pinner: &Arc<dyn Pinner>| {
+            // SAFETY: the caller's promise.
+            let pin = |access| unsafe { pinner.pin(memory, access) }.map(|pinned| (pinned, access));
+            pin(Access::Remote).or_else(|cause| match cause.class() {
+                ErrorClass::Arg => pin(Access::RemoteRead),
+                _ => Err(cause),
+            })
+        };
+        let pinned =
+            self.pinner.as_ref().filter(|_| kind == TransportKind::Rdma).map(pin).transpose()?;
         let mut state = self.lock();
         let transport = state.lanes.transport(kind);
         let transport = transport.ok_or_else(|| error!(Other, "this rank has left the job"))?;
         match pinned {
-            Some(pinned) => Ok(transport.adopt(pinned)),
+            Some((pinned, access)) => Ok((transport.adopt(pinned)?, access)),
             // SAFETY: the caller's promise.
-            None => unsafe { transport.register(memory, Access::Remote) },
+            None => Ok((unsafe { transport.register(memory, Access::Remote) }?, Access::Remote)),
         }
     }
 

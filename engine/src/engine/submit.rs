@@ -74,8 +74,9 @@ impl Engine {
             // SAFETY: a stream is readable until its send has ended. The receiver has stopped
             // reading by then, and the pin keeps the pages until it goes.
             && let Ok(pinned) = unsafe { pinner.pin(block, Access::RemoteRead) }
+            && let Some(Ok(region)) = self.lock().lanes.routed(address.to).map(|it| it.adopt(pinned))
         {
-            outgoing.expose_pinned(pinned);
+            outgoing.expose(region);
         }
         outgoing
     }
@@ -90,7 +91,7 @@ impl Engine {
             // SAFETY: as for a pin.
             && let Ok(region) = unsafe { transport.register(block, Access::RemoteRead) }
         {
-            outgoing.expose_registered(region.id, region.key);
+            outgoing.expose(region);
         }
         let (_, mailbox, mut outlets) = state.queues();
         mailbox.send(outgoing, &mut outlets)

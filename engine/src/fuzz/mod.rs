@@ -2,9 +2,11 @@
 
 mod datatypes;
 mod messages;
+mod packets;
 
 pub use datatypes::datatypes;
 pub use messages::messages;
+pub use packets::packets;
 
 #[cfg(test)]
 mod tests {
@@ -31,6 +33,21 @@ mod tests {
                 input.extend([rng.u8(..), message.len() as u8].into_iter().chain(message));
             }
             super::messages(&input);
+        }
+    }
+
+    #[test]
+    fn packets_in_any_order_lose_at_most_their_sender() {
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut input = Vec::new();
+            for _ in 0..rng.u8(..30) {
+                let (tag, len) = (rng.u8(1..7), rng.choice([5, 5, 9]).unwrap());
+                let [first, second] = [0; 2].map(|_| telling_byte(&mut rng) % 4);
+                let packet = [tag, first, 0, 0, 0, second, 0, 0, 0];
+                input.extend([rng.u8(..), len].iter().chain(&packet[..len.into()]));
+            }
+            super::packets(&input);
         }
     }
 

@@ -73,8 +73,8 @@ impl Guests {
     pub fn add(&mut self, transport: Box<dyn Transport>) -> io::Result<Peer> {
         let free = self.slots.iter().position(|slot| matches!(slot, Slot::Free));
         let index = free.unwrap_or(self.slots.len());
-        let source = &mut SourceFd(&transport.event_fd().as_raw_fd());
-        self.poll.registry().register(source, Token(index), Interest::READABLE)?;
+        let registry = self.poll.registry();
+        for_each_source(&*transport, |it| registry.register(it, Token(index), Interest::READABLE))?;
         self.slots.resize_with(self.slots.len().max(index + 1), || Slot::Free);
         self.slots[index] = Slot::Linked { transport, idle_polls: 0 };
         self.lively.push(index);
@@ -88,8 +88,7 @@ impl Guests {
         if let Slot::Linked { transport, .. } =
             std::mem::replace(&mut self.slots[index], Slot::Closed)
         {
-            let _ =
-                self.poll.registry().deregister(&mut SourceFd(&transport.event_fd().as_raw_fd()));
+            let _ = for_each_source(&*transport, |it| self.poll.registry().deregister(it));
             self.lively.retain(|&lively| lively != index);
             self.linked -= 1;
         }
@@ -139,6 +138,17 @@ impl Guests {
         self.linked > 0 && self.poll_links(events)
     }
 
+    /// As [`Transport::tick`].
+    pub fn tick(&mut self, passed: Duration, events: &mut dyn Events) -> bool {
+        let mut worked = false;
+        for (slot, guest) in self.slots.iter_mut().zip((self.first as u32..).map(Peer)) {
+            if let Slot::Linked { transport, .. } = slot {
+                worked |= transport.tick(passed, &mut Renumbered { guest, events });
+            }
+        }
+        worked
+    }
+
     /// As [`Transport::arm`].
     pub fn arm(&mut self) -> bool {
         self.is_armed = true;
@@ -179,13 +189,10 @@ impl Guests {
                 return true;
             }
             // An event comes only once, and the descriptor may have been readable since the last.
-            let source = &mut SourceFd(&transport.event_fd().as_raw_fd());
-            let is_quiet = transport.arm()
-                && self
-                    .poll
-                    .registry()
-                    .reregister(source, Token(index), Interest::READABLE)
-                    .is_ok();
+            let registry = self.poll.registry();
+            let watch =
+                |it: &mut SourceFd<'_>| registry.reregister(it, Token(index), Interest::READABLE);
+            let is_quiet = transport.arm() && for_each_source(&**transport, watch).is_ok();
             if !is_quiet {
                 transport.disarm();
             }
@@ -210,6 +217,13 @@ impl Guests {
             }
         }
     }
+}
+
+fn for_each_source(
+    transport: &dyn Transport,
+    mut act: impl FnMut(&mut SourceFd<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    transport.event_fds().iter().try_for_each(|it| act(&mut SourceFd(&it.as_raw_fd())))
 }
 
 struct Renumbered<'a> {

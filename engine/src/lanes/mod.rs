@@ -2,6 +2,8 @@
 
 mod guests;
 
+use std::time::Duration;
+
 pub use guests::{GUEST, Guests, OWNER};
 
 use crate::peers::PeerTable;
@@ -27,7 +29,14 @@ pub struct Lanes {
 
 struct Carrier {
     transport: Box<dyn Transport>,
+    tally: Tally,
+}
+
+/// What has become of the operations that one transport has queued.
+struct Tally {
     counts: Vec<Counts>,
+    /// The atomics that have failed, by their counts, until their operations have heard.
+    failures: Vec<(Peer, u64)>,
 }
 
 /// Of the operations on one lane that were `Post::Queued`.
@@ -43,7 +52,6 @@ pub struct Lane {
     carrier: usize,
     pub peer: Peer,
     pub capabilities: Capabilities,
-    pub smallest_transfer: usize,
 }
 
 /// Takes the messages that arrive.
@@ -85,10 +93,14 @@ impl Lanes {
         guests: Guests,
         routes: impl Iterator<Item = Option<TransportKind>>,
     ) -> Self {
-        let index = |kind| transports.iter().position(|transport| Some(transport.kind()) == kind);
+        let index = |kind: Option<TransportKind>| {
+            transports.iter().position(|transport| kind.is_some_and(|kind| transport.carries(kind)))
+        };
         let routes: Vec<_> = routes.map(index).collect();
-        let carrier =
-            |transport| Carrier { transport, counts: vec![Counts::default(); routes.len()] };
+        let carrier = |transport| Carrier {
+            transport,
+            tally: Tally { counts: vec![Counts::default(); routes.len()], failures: Vec::new() },
+        };
         Self {
             carriers: transports.into_iter().map(carrier).collect(),
             guests,
@@ -105,15 +117,22 @@ impl Lanes {
     }
 
     pub fn transport(&mut self, kind: TransportKind) -> Option<&mut dyn Transport> {
-        self.transports().find(|transport| transport.kind() == kind)
+        self.transports().find(|transport| transport.carries(kind))
     }
 
     pub fn lane(&mut self, kind: TransportKind, peer: Peer) -> Option<Lane> {
-        let carrier = self.carriers.iter().position(|it| it.transport.kind() == kind)?;
-        let transport = &mut self.carriers[carrier].transport;
-        let (capabilities, smallest_transfer) =
-            (transport.capabilities(peer), transport.smallest_transfer());
-        Some(Lane { carrier, peer, capabilities, smallest_transfer })
+        let carrier = self.carriers.iter().position(|it| it.transport.carries(kind))?;
+        Some(Lane {
+            carrier,
+            peer,
+            capabilities: self.carriers[carrier].transport.capabilities(peer),
+        })
+    }
+
+    /// The lane that carries the messages to `peer`.
+    pub fn routed_lane(&mut self, peer: Peer) -> Option<Lane> {
+        let capabilities = self.routed(peer)?.capabilities(peer);
+        Some(Lane { carrier: self.routes[peer.index()]?, peer, capabilities })
     }
 
     /// The transport that carries the messages to `peer`.
@@ -169,7 +188,7 @@ impl Lanes {
         match post(&mut *carrier.transport) {
             Post::Done => Some(0),
             Post::Queued => {
-                let counts = &mut carrier.counts[lane.peer.index()];
+                let counts = &mut carrier.tally.counts[lane.peer.index()];
                 counts.queued += 1;
                 Some(counts.queued)
             }
@@ -180,7 +199,14 @@ impl Lanes {
     #[inline]
     pub fn has_completed(&self, lane: Lane, count: u64) -> bool {
         let carrier = self.carriers.get(lane.carrier);
-        count == 0 || carrier.is_some_and(|it| it.counts[lane.peer.index()].completed >= count)
+        count == 0
+            || carrier.is_some_and(|it| it.tally.counts[lane.peer.index()].completed >= count)
+    }
+
+    /// Says whether the atomic that had this `count` has failed. It says so once.
+    pub fn take_failure(&mut self, lane: Lane, count: u64) -> bool {
+        let failures = &mut self.carriers[lane.carrier].tally.failures;
+        failures.extract_if(.., |failure| *failure == (lane.peer, count)).count() > 0
     }
 
     /// Starts what the transports have held back to be batched.
@@ -194,10 +220,19 @@ impl Lanes {
     #[inline]
     pub fn poll(&mut self, inbox: &mut impl Inbox) -> bool {
         let (mut worked, broken) = (false, &mut self.broken);
-        for Carrier { transport, counts } in &mut self.carriers {
-            worked |= transport.poll(&mut Delivery { inbox, counts, broken });
+        for Carrier { transport, tally } in &mut self.carriers {
+            worked |= transport.poll(&mut Delivery { inbox, tally: Some(tally), broken });
         }
-        worked | self.guests.poll(&mut Delivery { inbox, counts: &mut [], broken })
+        worked | self.guests.poll(&mut Delivery { inbox, tally: None, broken })
+    }
+
+    /// See [`Transport::tick`].
+    pub fn tick(&mut self, passed: Duration, inbox: &mut impl Inbox) -> bool {
+        let (mut worked, broken) = (false, &mut self.broken);
+        for Carrier { transport, tally } in &mut self.carriers {
+            worked |= transport.tick(passed, &mut Delivery { inbox, tally: Some(tally), broken });
+        }
+        worked | self.guests.tick(passed, &mut Delivery { inbox, tally: None, broken })
     }
 
     /// Arms every transport, and says whether all are quiet.
@@ -261,7 +296,7 @@ impl Lanes {
         let (me, mut rest) = (inbox.peers().me, &self.own_messages[..]);
         while let Some((len, tail)) = rest.split_first_chunk() {
             let (bytes, tail) = tail.split_at(usize::from_ne_bytes(*len));
-            Delivery { inbox, counts: &mut [], broken: &mut self.broken }.message(me, bytes);
+            Delivery { inbox, tally: None, broken: &mut self.broken }.message(me, bytes);
             rest = tail;
         }
         let delivered = !self.own_messages.is_empty();
@@ -272,7 +307,8 @@ impl Lanes {
 
 struct Delivery<'a, I> {
     inbox: &'a mut I,
-    counts: &'a mut [Counts],
+    /// Only messages are posted to guests and to this rank, and those have none.
+    tally: Option<&'a mut Tally>,
     broken: &'a mut Vec<(Peer, String)>,
 }
 
@@ -292,7 +328,16 @@ impl<I: Inbox> Events for Delivery<'_, I> {
     }
 
     fn completed(&mut self, peer: Peer, count: usize) {
-        self.counts[peer.index()].completed += count as u64;
+        if let Some(Tally { counts, .. }) = &mut self.tally {
+            counts[peer.index()].completed += count as u64;
+        }
+    }
+
+    fn failed(&mut self, peer: Peer) {
+        if let Some(Tally { counts, failures }) = &mut self.tally {
+            counts[peer.index()].completed += 1;
+            failures.push((peer, counts[peer.index()].completed));
+        }
     }
 
     fn lost(&mut self, peer: Peer, cause: &str) {

@@ -130,7 +130,7 @@ impl Mailbox {
             Some(Awaits::Turn(peer)) => {
                 let unsent = &mut self.queues[peer.index()].unsent;
                 if let Some((_, mut outgoing)) = take(unsent, |(queued, _)| *queued == id) {
-                    self.retire(&mut outgoing, completions);
+                    self.retire(&mut outgoing);
                 }
             }
             Some(Awaits::Receive { peer, send }) => {
@@ -144,7 +144,7 @@ impl Mailbox {
     }
 
     /// Forgets every transfer with `peer`, which is gone. What it had sent whole is still there.
-    pub fn forget(&mut self, peer: Peer, completions: &mut Completions) {
+    pub fn forget(&mut self, peer: Peer) {
         self.posted.retain(|posted| posted.pattern.source != Some(peer));
         self.receiving.retain(|(source, _), _| *source != peer);
         let announced = self.announced.extract_if(|_, it| it.outgoing.address.to == peer);
@@ -155,7 +155,7 @@ impl Mailbox {
             queues.unread.clear();
             queues.reading.clear();
         }
-        sends.iter_mut().for_each(|outgoing| self.retire(outgoing, completions));
+        sends.iter_mut().for_each(|outgoing| self.retire(outgoing));
     }
 
     #[inline]

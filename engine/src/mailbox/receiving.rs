@@ -177,9 +177,7 @@ impl Mailbox {
         if queues.unread.is_empty() && queues.reading.is_empty() {
             return false;
         }
-        let kind = lanes.routed(peer).map(|transport| transport.kind());
-        let lane = kind.and_then(|kind| lanes.lane(kind, peer));
-        let Some(lane) = lane.filter(|lane| lane.capabilities.read_write) else {
+        let Some(lane) = lanes.routed_lane(peer).filter(|lane| lane.capabilities.read_write) else {
             for Pull { incoming, .. } in std::mem::take(&mut queues.unread) {
                 self.clear_to_send(incoming, peers, completions);
             }
@@ -195,7 +193,8 @@ impl Mailbox {
                 break;
             }
             let piece = Span { len: rest.len.min(PACE), ..rest };
-            let from = Remote { key, offset: (incoming.arrival.received - rest.len) as u64 };
+            let from =
+                Remote { key: &key.0, offset: (incoming.arrival.received - rest.len) as u64 };
             // SAFETY: the receive ends only once the read is complete, or the lane is closed.
             let posted = lanes.post(lane, |transport| unsafe { transport.read(peer, piece, from) });
             let Some(count) = posted else { break };

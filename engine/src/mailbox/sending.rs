@@ -6,7 +6,7 @@ use crate::completions::{Awaits, Chore, Completions, RequestId};
 use crate::datatype::Stream;
 use crate::origin::Outlets;
 use crate::thresholds::CREDIT;
-use crate::transport::{Pinned, RegionId, RemoteKey};
+use crate::transport::Region;
 use crate::wire::{Message, Violation};
 use crate::{Context, Peer, Result, error};
 
@@ -32,12 +32,7 @@ pub struct Outgoing {
     mode: SendMode,
     data: Stream,
     /// Set while the receiver may read the data by itself.
-    exposure: Option<Box<Exposure>>,
-}
-
-enum Exposure {
-    Pinned(Pinned),
-    Registered(RegionId, RemoteKey),
+    exposure: Option<Box<Region>>,
 }
 
 /// A send that its receiver knows of.
@@ -65,14 +60,9 @@ impl Outgoing {
         &self.data
     }
 
-    /// Lets the receiver read the data, which its transport has pinned.
-    pub fn expose_pinned(&mut self, pinned: Pinned) {
-        self.exposure = Some(Box::new(Exposure::Pinned(pinned)));
-    }
-
     /// Lets the receiver read the data, which its transport has registered.
-    pub fn expose_registered(&mut self, region: RegionId, key: RemoteKey) {
-        self.exposure = Some(Box::new(Exposure::Registered(region, key)));
+    pub fn expose(&mut self, region: Region) {
+        self.exposure = Some(Box::new(region));
     }
 
     /// Sends `message` with the next `len` bytes of the data, and says whether there was room.
@@ -127,7 +117,7 @@ impl Mailbox {
         len: usize,
         completions: &mut Completions,
     ) -> Result<(), Violation> {
-        let mut rendezvous = self.take_announced(from, send, len, completions)?;
+        let mut rendezvous = self.take_announced(from, send, len)?;
         if len == 0 {
             completions.end(rendezvous.id, None);
         } else {
@@ -144,7 +134,7 @@ impl Mailbox {
         send: u64,
         completions: &mut Completions,
     ) -> Result<(), Violation> {
-        let Rendezvous { id, .. } = self.take_announced(from, send, 0, completions)?;
+        let Rendezvous { id, .. } = self.take_announced(from, send, 0)?;
         completions.fail(id, error!(Cancelled, "the send was cancelled"));
         completions.end(id, None);
         Ok(())
@@ -160,7 +150,8 @@ impl Mailbox {
     /// Sends what has been waiting for `peer`, as far as it can, and says whether there was any.
     pub(super) fn advance_sends(&mut self, peer: Peer, outlets: &mut Outlets<'_>) -> bool {
         for region in self.queues[peer.index()].retired.drain(..) {
-            outlets.lanes.routed(peer).map(|transport| transport.deregister(region));
+            let pinned = outlets.lanes.routed(peer).and_then(|it| it.deregister(region));
+            outlets.completions.chores.extend(pinned.map(Chore::Drop));
         }
         let mut has_moved = false;
         while let Some((id, mut outgoing)) = self.queues[peer.index()].unsent.pop_front() {
@@ -192,13 +183,9 @@ impl Mailbox {
     }
 
     /// Ends the receiver's access to the data.
-    pub(super) fn retire(&mut self, outgoing: &mut Outgoing, completions: &mut Completions) {
-        match outgoing.exposure.take().map(|exposure| *exposure) {
-            Some(Exposure::Pinned(pinned)) => completions.chores.push(Chore::Drop(pinned.pages)),
-            Some(Exposure::Registered(region, _)) => {
-                self.activate(outgoing.address.to).retired.push(region)
-            }
-            None => {}
+    pub(super) fn retire(&mut self, outgoing: &mut Outgoing) {
+        if let Some(region) = outgoing.exposure.take() {
+            self.activate(outgoing.address.to).retired.push(region.id);
         }
     }
 
@@ -217,9 +204,7 @@ impl Mailbox {
             *used += credit::cost(len);
             return Tried::Sent;
         }
-        let key = outgoing.exposure.as_deref().map(|exposure| match exposure {
-            Exposure::Pinned(Pinned { key, .. }) | Exposure::Registered(_, key) => &key.0[..],
-        });
+        let key = outgoing.exposure.as_deref().map(|region| &region.key.0[..]);
         let (send, key) = (self.last_send + 1, key.filter(|key| key.len() <= limit).unwrap_or(&[]));
         let message = Message::ReadyToSend { context, tag, len, send, key };
         if !matches!(outlets.lanes.send(outlets.peers, to, || message, 0, |_| {}), Ok(true)) {
@@ -247,7 +232,6 @@ impl Mailbox {
         from: Peer,
         send: u64,
         len: usize,
-        completions: &mut Completions,
     ) -> Result<Rendezvous, Violation> {
         let fits =
             |it: &Rendezvous| it.outgoing.address.to == from && len <= it.outgoing.data.left();
@@ -255,7 +239,7 @@ impl Mailbox {
         let rendezvous = is_known.then(|| self.announced.remove(&send)).flatten();
         let mut rendezvous =
             rendezvous.ok_or(Violation("it asked for a message that was not announced"))?;
-        self.retire(&mut rendezvous.outgoing, completions);
+        self.retire(&mut rendezvous.outgoing);
         Ok(rendezvous)
     }
 }

@@ -27,8 +27,8 @@ impl Chunk {
     pub fn new(len: usize, huge_page: Option<usize>, neighbours: &[u32]) -> Result<Self> {
         let Some(page) = huge_page else { return Self::ordinary(len, neighbours) };
         Self::huge(len, page).or_else(|cause| {
-            tracing::debug!(%cause, page, "no reserved huge pages; asking for transparent ones");
-            Self::ordinary(len, neighbours).inspect(|chunk| chunk.mapping.prefer_huge_pages())
+            tracing::debug!(%cause, page, "no reserved huge pages; leaving it to transparent ones");
+            Self::ordinary(len, neighbours)
         })
     }
 

@@ -86,10 +86,6 @@ impl Heritable {
     pub fn forks(&self) -> Forks {
         self.forks
     }
-
-    pub fn prefer_huge_pages(&self) {
-        self.mapping.prefer_huge_pages();
-    }
 }
 
 impl Drop for Heritable {

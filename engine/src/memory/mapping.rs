@@ -34,6 +34,10 @@ impl Mapping {
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: this replaces only the reservation.
         let start = unsafe { mm::mmap(place, len, access, flags, &file, 0) }?;
+        // Whoever first touches a page decides its size, and that may be a neighbour. The system is free
+        // to refuse.
+        // SAFETY: the range is the new mapping, and the advice does not change its contents.
+        let _ = unsafe { mm::madvise(start, len, Advice::LinuxHugepage) };
         Ok(Self(Span { start: start.cast(), len }))
     }
 
@@ -52,12 +56,6 @@ impl Mapping {
     #[inline]
     pub fn span(&self) -> Span {
         self.0
-    }
-
-    /// Asks for transparent huge pages, which the system is free to refuse.
-    pub(super) fn prefer_huge_pages(&self) {
-        // SAFETY: the range is this mapping, and the advice does not change its contents.
-        let _ = unsafe { mm::madvise(self.0.start.cast(), self.0.len, Advice::LinuxHugepage) };
     }
 }
 

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::control::Counter;
 use crate::datatype::{Buffer, Datatype, OwnedCursor, Run, RunList, Stream};
 use crate::reduce::{Op, Reduction};
-use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_IN_PLACE};
+use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_IN_PLACE, SMALLEST_LEASED};
 use crate::transport::Span;
 use crate::wire::{Command, Runs};
 
@@ -53,6 +53,10 @@ enum Way {
     /// This is a block that found no room, and its offset at the target.
     Transfers {
         refused: Option<(Span, isize)>,
+    },
+    /// By the key of an attachment, for as long as this rank has it.
+    Leased {
+        has_asked: bool,
     },
     Commands {
         is_in_place: bool,
@@ -159,7 +163,18 @@ impl Access {
             let is_in_place = is_block && self.source.left() >= SMALLEST_IN_PLACE;
             return Way::Commands { is_in_place };
         }
-        let pays = mean_block.min(size) >= region.lane.smallest_transfer
+        if self.kind == Kind::Put && region.is_read_only {
+            return Way::Commands { is_in_place: false };
+        }
+        if port.path.is_dynamic {
+            let is_block = matches!(self.target, Blocks::One(_))
+                && self.source.as_block().and(self.sink.as_block()).is_some();
+            return match is_block && size >= SMALLEST_LEASED {
+                true => Way::Leased { has_asked: false },
+                false => Way::Commands { is_in_place: false },
+            };
+        }
+        let pays = mean_block.min(size) >= region.lane.capabilities.smallest_transfer
             && mean_block >= size.min(SMALLEST_BLOCK);
         let can_ride = size <= LARGEST_RIDER
             && (self.kind == Kind::Put && self.is_active || port.ledger.awaits_lock());
@@ -197,6 +212,44 @@ impl Access {
         }
         self.way = Way::Transfers { refused };
         Ok(self.left == 0)
+    }
+
+    /// Posts what it has the key for, and says whether it has done. Commands then take any rest.
+    #[inline(never)]
+    fn post_leased(
+        &mut self,
+        port: &mut Port<'_>,
+        region: &Region,
+        mut has_asked: bool,
+    ) -> Result<bool> {
+        let (direction, stream) = match self.kind {
+            Kind::Put => (Direction::Write, &mut self.source),
+            _ => (Direction::Read, &mut self.sink),
+        };
+        while let (&mut Blocks::One(offset), Some(rest), 1..) =
+            (&mut self.target, stream.as_block(), self.left)
+        {
+            let has_lease = port.has_lease(offset, self.left, &mut has_asked)?;
+            self.way = Way::Leased { has_asked };
+            match has_lease {
+                None => return Ok(false),
+                Some(false) => break,
+                Some(true) => {}
+            }
+            let local = Span { len: self.left.min(PACE), ..rest };
+            // SAFETY: the promise made for the stream.
+            let posted = unsafe { port.transfer(region, direction, local, offset) }?;
+            if !matches!(posted, Posted::No) {
+                stream.take_block(local.len);
+                self.target.take_block(local.len);
+                self.left -= local.len;
+            }
+            if !matches!(posted, Posted::Yes) && self.left > 0 {
+                return Ok(false);
+            }
+        }
+        self.way = Way::Commands { is_in_place: false };
+        Ok(true)
     }
 
     /// Sends the next command, and says whether there was room.
@@ -302,6 +355,11 @@ impl Operation for Access {
             self.way = self.choose_way(port, mean_block);
         }
         let path = port.path;
+        if let (&Way::Leased { has_asked }, Some(region)) = (&self.way, &path.region)
+            && !self.post_leased(port, region, has_asked)?
+        {
+            return Ok(false);
+        }
         match (&self.way, &path.region) {
             (&Way::Transfers { refused }, Some(region)) => {
                 if !self.post_transfers(port, region, refused)? {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::leases::Leases;
 use crate::completions::{Completions, RequestId};
 use crate::datatype::Piece;
 use crate::lanes::Pace;
@@ -33,6 +34,7 @@ pub struct Ledger {
     pub(super) last_transfer: u64,
     pub(super) last_read: u64,
     pub(super) pace: Pace,
+    pub leases: Leases,
     pending_lock: Option<PendingLock>,
     /// The first failure of each author that has no request.
     failures: Vec<(Author, Error)>,

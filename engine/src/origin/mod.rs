@@ -2,6 +2,7 @@
 //! order as there is room. So starting one never blocks, and a target that stalls delays no other.
 
 mod access;
+mod leases;
 mod ledger;
 mod nic;
 mod port;
@@ -22,6 +23,7 @@ use self::ledger::Mark;
 use crate::completions::{Awaits, Completions, RequestId};
 use crate::lanes::Lanes;
 use crate::peers::PeerTable;
+use crate::wire::{Message, Signal};
 use crate::{Context, Error, Peer, Result};
 
 /// Work on a target, as a value.
@@ -159,6 +161,15 @@ impl Origins {
         has_moved
     }
 
+    /// Gives a key back to `peer`, once what was posted with it has completed. Says whether it will.
+    pub fn recall_key(&mut self, window: Context, peer: Peer, start: usize) -> bool {
+        let Some(&slot) = self.slots.get(&(window, peer)) else { return false };
+        let origin = &mut self.all[slot];
+        origin.ledger.leases.on_recall(start, origin.ledger.last_transfer);
+        origin.note_busy(slot, &mut self.busy);
+        true
+    }
+
     /// The state of a target that has ever been used.
     #[inline(always)]
     pub fn find(&mut self, window: Context, peer: Peer) -> Option<&mut Origin> {
@@ -224,7 +235,7 @@ impl Origins {
 impl Origin {
     /// Whether nothing is queued, and no request is under way.
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.posted.is_empty()
+        self.queue.is_empty() && self.posted.is_empty() && self.ledger.leases.recalled.is_empty()
     }
 
     pub fn has_queued(&self) -> bool {
@@ -310,7 +321,26 @@ impl Origin {
             self.queue.pop_front();
             (self.dequeued, has_moved) = (self.dequeued + 1, true);
         }
+        if !self.ledger.leases.recalled.is_empty() {
+            self.return_keys(outlets);
+        }
         has_moved | self.end_completed(outlets.lanes, outlets.completions)
+    }
+
+    /// It waits for nothing that is queued, since that may be waiting for the target's lock.
+    #[cold]
+    fn return_keys(&mut self, outlets: &mut Outlets<'_>) {
+        let (Path { window, peer, region, .. }, recalled) =
+            (&self.path, &mut self.ledger.leases.recalled);
+        let is_unused = |&mut (_, last_use): &mut _| {
+            region.as_ref().is_none_or(|region| outlets.lanes.has_completed(region.lane, last_use))
+        };
+        while let Some((start, _)) = recalled.pop_front_if(is_unused) {
+            outlets.peers.tell(
+                *peer,
+                Message::Signal { window: *window, signal: Signal::KeyReturned { start } },
+            );
+        }
     }
 
     /// Ends the requests that are complete, and says whether there were any.

@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 
 use super::port::{Port, Region};
 use super::{Operation, Place};
-use crate::Result;
 use crate::datatype::{OwnedCursor, Run, Stream};
 use crate::reduce::{Op, Reduction};
 use crate::thresholds::NIC_BATCH;
 use crate::transport::{Atomic, Remote};
 use crate::wire::{Command, Runs};
+use crate::{Result, error};
 
 const WORD: usize = size_of::<u64>();
 
@@ -52,6 +52,8 @@ struct Word {
     /// What it is believed to hold, for an operation that the device lacks.
     guess: u64,
     is_done: bool,
+    /// The lane's count after its atomic.
+    count: u64,
 }
 
 /// Where the device leaves the words that it fetches.
@@ -101,7 +103,7 @@ impl NicUpdate {
             }
             let offset = self.offsets.next(WORD).map_or(0, |word| word.offset);
             let operand = u64::from_ne_bytes(operand);
-            self.batch.push(Word { offset, change, operand, guess: 0, is_done: false });
+            self.batch.push(Word { offset, change, operand, guess: 0, is_done: false, count: 0 });
             self.left -= 1;
         }
         Ok(())
@@ -119,11 +121,12 @@ impl NicUpdate {
             // SAFETY: the slot is not freed while it is lent.
             return word.send(port, unsafe { Stream::block(previous.cast(), WORD) });
         }
-        let at = Remote { key: &region.key, offset: word.offset as u64 };
+        let at = Remote { key: &region.key.0, offset: word.offset as u64 };
         // SAFETY: as above.
         let posted = port.lanes.post(region.lane, |transport| unsafe {
             transport.atomic(region.lane.peer, word.atomic(), at, previous)
         });
+        self.batch[index].count = posted.unwrap_or(0);
         self.last = self.last.max(posted.unwrap_or(0));
         port.has_moved |= posted.is_some();
         Ok(posted.is_some())
@@ -167,6 +170,17 @@ impl Operation for NicUpdate {
             let is_answered = port.ledger.is_answered(port.ledger.mark());
             if !(is_answered && port.lanes.has_completed(region.lane, self.last)) {
                 return Ok(false);
+            }
+            let failed =
+                self.batch.iter().filter(|word| port.lanes.take_failure(region.lane, word.count));
+            if failed.count() > 0 {
+                self.fetched.is_lent = false;
+                let peer = region.lane.peer;
+                return Err(error!(
+                    Other,
+                    "the RDMA link to {peer} broke, so an atomic of its device may or may not have been applied"
+                )
+                .about(peer));
             }
             self.end_round();
         }

@@ -9,7 +9,7 @@ use crate::datatype::{Piece, Stream};
 use crate::lanes::{Lane, Lanes};
 use crate::peers::PeerTable;
 use crate::transport::{Remote, RemoteKey, Span};
-use crate::wire::{Command, MAX_HEADER, Message, Refusal};
+use crate::wire::{Command, MAX_HEADER, Message, Refusal, Signal};
 use crate::{Context, Peer, Result};
 
 /// How this rank reaches one peer's part of one window.
@@ -41,7 +41,9 @@ impl Clone for Slot {
 /// A peer's registered memory.
 pub struct Region {
     pub lane: Lane,
+    /// It is empty in a dynamic window, each of whose attachments has its own.
     pub key: RemoteKey,
+    pub is_read_only: bool,
 }
 
 pub struct Port<'a> {
@@ -146,7 +148,9 @@ impl Port<'_> {
         if !(self.may_use_keys()? && self.ledger.pace.has_room(self.lanes, region.lane)) {
             return Ok(Posted::No);
         }
-        let (peer, remote) = (self.path.peer, Remote { key: &region.key, offset: offset as u64 });
+        let (peer, fixed) = (self.path.peer, Remote { key: &region.key.0, offset: offset as u64 });
+        let lease = self.path.is_dynamic.then(|| self.ledger.leases.find(offset, local.len));
+        let remote = lease.flatten().unwrap_or(fixed);
         // A neighbour's transport copies before it returns.
         let writing = Revocation::start_writing(self.path.revocation.as_ref());
         let _writing = writing.ok_or_else(|| Refusal::NoWindow.explain(peer))?;
@@ -166,6 +170,28 @@ impl Port<'_> {
         self.has_moved = true;
         let ends_step = ledger.pace.note_posted(local.len, ledger.last_transfer);
         Ok(if ends_step { Posted::LastForNow } else { Posted::Yes })
+    }
+
+    /// Whether this rank has the key to these bytes of a dynamic window. If it has not, it asks once,
+    /// and gives `None` until the target has answered.
+    #[inline(never)]
+    pub(super) fn has_lease(
+        &mut self,
+        offset: isize,
+        len: usize,
+        has_asked: &mut bool,
+    ) -> Result<Option<bool>> {
+        self.peers.check_serves(self.path.peer)?;
+        let leases = &mut self.ledger.leases;
+        if leases.find(offset, len).is_some() {
+            return Ok(Some(true));
+        }
+        if !(leases.is_asking || std::mem::replace(has_asked, true)) {
+            leases.is_asking = true;
+            let signal = Signal::AskKey { offset };
+            self.peers.tell(self.path.peer, Message::Signal { window: self.path.window, signal });
+        }
+        Ok((!leases.is_asking).then_some(false))
     }
 
     /// Posts what completes once the target has applied all that was posted before.

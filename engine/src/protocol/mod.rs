@@ -199,7 +199,7 @@ impl Protocol {
 
     /// Ends all that this rank has under way with `peer`.
     pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
-        self.mailbox.forget(peer, &mut self.completions);
+        self.mailbox.forget(peer);
         self.completions.fail_all(peer, &why);
         self.peers.note_gone(peer, why, lingers);
     }
@@ -246,6 +246,10 @@ impl Protocol {
         if let (Signal::Answer { data }, Some(origin)) = (signal, origins.find(window, from)) {
             return origin.ledger.on_answer(data);
         }
+        if let Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } = signal {
+            self.on_key_signal(from, window, signal);
+            return Ok(());
+        }
         let Some(Served { target, .. }) = windows.0.get_mut(&window) else { return Ok(()) };
         let unasked = Violation("it sent an answer unasked");
         match signal {
@@ -261,6 +265,14 @@ impl Protocol {
                 origin.ledger.on_refused(from, answers, refusal, completions)?;
             }
             Signal::LockFreed => target.grant_locks(peers),
+            Signal::KeyReturned { start } => {
+                target
+                    .exposed
+                    .attached()
+                    .into_iter()
+                    .for_each(|it| it.on_key_returned(from, start));
+            }
+            Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } => {}
             Signal::Withdraw => target.withdraw(from, peers),
             // Delivering a message wakes every sleeper, watchers included.
             Signal::Sync { counter, rank } => {
@@ -270,6 +282,32 @@ impl Protocol {
             }
         }
         Ok(())
+    }
+
+    /// The sender waits for its answer, so it gets one even if the window is gone.
+    #[cold]
+    fn on_key_signal(&mut self, from: Peer, window: Context, signal: Signal<'_>) {
+        let Self { peers, origins, windows, .. } = self;
+        let signal = match signal {
+            Signal::AskKey { offset } => {
+                let attached =
+                    windows.0.get_mut(&window).and_then(|it| it.target.exposed.attached());
+                let (start, len, key) =
+                    attached.and_then(|it| it.lend_key(from, offset)).unwrap_or_default();
+                Signal::Key { start, len, key }
+            }
+            Signal::RecallKey { start } if !origins.recall_key(window, from, start) => {
+                Signal::KeyReturned { start }
+            }
+            Signal::Key { start, len, key } => {
+                return origins
+                    .find(window, from)
+                    .into_iter()
+                    .for_each(|it| it.ledger.leases.on_key(start, len, key));
+            }
+            _ => return,
+        };
+        peers.tell(from, Message::Signal { window, signal });
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::datatype::Run;
-use crate::transport::Span;
+use crate::transport::{Region, RegionId, Span};
 use crate::wire::Refusal;
-use crate::{Result, ensure, error};
+use crate::{Peer, Result, ensure, error};
 
 pub enum Exposed {
     /// Offsets count from the start of the span.
@@ -21,9 +21,22 @@ pub struct Attached {
     /// Regions of no bytes overlap nothing, but can be detached like any other. This has how many
     /// there are at each address.
     empty: BTreeMap<usize, usize>,
+    /// Those that a device can reach, by their first addresses.
+    keyed: BTreeMap<usize, Keyed>,
+}
+
+struct Keyed {
+    region: Region,
+    len: usize,
+    /// The origins that have the key.
+    holders: Vec<Peer>,
 }
 
 impl Exposed {
+    pub fn attached(&mut self) -> Option<&mut Attached> {
+        if let Self::Dynamic(attached) = self { Some(attached) } else { None }
+    }
+
     /// What the offsets of `runs` count from, if all of them may be reached.
     #[inline]
     pub fn admit(&self, runs: impl Iterator<Item = Run>) -> Result<*mut u8, Refusal> {
@@ -88,17 +101,50 @@ impl Attached {
         Ok(())
     }
 
-    pub fn detach(&mut self, start: usize) -> Result<()> {
+    /// Lets origins ask for the key to memory that is attached, unless it no longer is.
+    pub fn add_key(&mut self, memory: Span, region: Region) {
+        let (start, len) = (memory.start.addr(), memory.len);
+        if self.end_by_start.get(&start) == Some(&(start + len)) {
+            self.keyed.insert(start, Keyed { region, len, holders: Vec::new() });
+        }
+    }
+
+    /// The start, the length and the key of the attachment that holds `offset`.
+    pub fn lend_key(&mut self, to: Peer, offset: isize) -> Option<(usize, usize, &[u8])> {
+        let (&start, Keyed { region, len, holders }) =
+            self.keyed.range_mut(..=offset as usize).next_back()?;
+        if offset as usize - start >= *len || !self.end_by_start.contains_key(&start) {
+            return None;
+        }
+        holders.extend(Some(to).filter(|to| !holders.contains(to)));
+        Some((start, *len, &region.key.0))
+    }
+
+    pub fn on_key_returned(&mut self, by: Peer, start: usize) {
+        self.keyed.entry(start).and_modify(|keyed| keyed.holders.retain(|&holder| holder != by));
+    }
+
+    /// No command reaches the memory after this. If it says that the memory has a key, its
+    /// [`holders`](Self::holders) still do.
+    pub fn detach(&mut self, start: usize) -> Result<bool> {
         match self.empty.get_mut(&start) {
             Some(1) => drop(self.empty.remove(&start)),
             Some(count) => *count -= 1,
-            None => ensure!(
-                self.end_by_start.remove(&start).is_some(),
-                Base,
-                "no memory is attached to the window at {start:#x}"
-            ),
+            None => {
+                let is_attached = self.end_by_start.remove(&start).is_some();
+                ensure!(is_attached, Base, "no memory is attached to the window at {start:#x}");
+                return Ok(self.keyed.contains_key(&start));
+            }
         }
-        Ok(())
+        Ok(false)
+    }
+
+    pub fn holders(&self, start: usize) -> &[Peer] {
+        self.keyed.get(&start).map_or(&[], |keyed| &keyed.holders)
+    }
+
+    pub fn remove_key(&mut self, start: usize) -> Option<RegionId> {
+        self.keyed.remove(&start).map(|keyed| keyed.region.id)
     }
 
     pub fn size(&self) -> usize {

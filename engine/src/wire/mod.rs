@@ -139,6 +139,14 @@ tagged! {
         4 Sync { counter: SyncCounter, rank: u32 },
         /// The sender would rather be refused the lock than wait any longer.
         5 Withdraw,
+        /// For the key to the attachment that holds this address.
+        6 AskKey { offset: isize },
+        /// The answer. The key is empty if there is none.
+        7 Key { start: usize, len: usize, key: &'a [u8] },
+        /// The attachment that starts here is being detached.
+        8 RecallKey { start: usize },
+        /// The sender has done with its key.
+        9 KeyReturned { start: usize },
     }
 }
 

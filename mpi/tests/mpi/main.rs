@@ -7,4 +7,5 @@ mod faults;
 mod fortran;
 mod header;
 mod programs;
+mod rails;
 mod tools;

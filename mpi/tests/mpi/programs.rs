@@ -35,6 +35,7 @@ programs! {
     messages_take_bounded_memory_and_never_deadlock_for_it: "farwin/flow",
     costs_grow_no_faster_than_the_work: "farwin/growth",
     a_request_has_its_own_result_and_its_windows_timeout: "farwin/requests",
+    read_only_memory_is_a_source_and_a_window: "farwin/pinned",
     no_thread_of_the_library_takes_a_signal: "farwin/signals",
 }
 
@@ -70,6 +71,21 @@ pub fn all_pass_on_rdma(programs: &[PathBuf]) {
     guest.args(["-c", script]).arg(built().join("farwin")).args(programs);
     let ended = run_within(&mut guest, Duration::from_secs(660)).succeeded();
     assert_eq!(ended.stdout.matches("passed").count(), programs.len(), "{ended:?}");
+}
+
+#[test]
+#[ignore = "needs the soft-RoCE rig"]
+fn a_window_of_any_size_works_under_a_limit_on_locked_memory_on_rdma() {
+    let script = r#"ulimit -l 8192
+        for kib in 4000 6000 6400 6600 6800 7000 12000; do
+            setpriv --reuid 1000 --regid 1000 --clear-groups --inh-caps=-all "$0" run -n 2 \
+                sh -c 'FARWIN_HOST_ID=$FARWIN_RANK exec "$0" "$1"' "$1" $kib
+        done"#;
+    let (folder, mut guest) = (scratch(), in_guest("sh"));
+    let program = compile("farwin/pinned", folder.path(), &[]);
+    let script = format!("chmod a+x {}; {script}", folder.path().display());
+    let ended = run(guest.args(["-ec", &script]).arg(built().join("farwin")).arg(program));
+    assert_eq!(ended.succeeded().stdout.matches("passed").count(), 7);
 }
 
 /// MPICH's `mpiexec`, up to the name of the program.

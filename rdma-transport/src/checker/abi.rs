@@ -18,14 +18,17 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| Library {
     ibv_free_device_list: ignore,
     ibv_open_device: open_device,
     ibv_close_device: close_device,
-    ibv_get_async_event: no_async_event,
+    ibv_get_async_event: async_event,
     ibv_ack_async_event: ignore,
     ibv_query_device: query_device,
     ibv_query_port: query_port,
     _ibv_query_gid_ex: query_gid,
     ibv_alloc_pd: alloc_pd,
     ibv_dealloc_pd: free,
-    ibv_reg_mr: reg_mr,
+    ibv_query_pkey: query_pkey,
+    ibv_reg_mr_iova2: reg_mr,
+    ibv_create_srq: create_srq,
+    ibv_destroy_srq: free,
     ibv_dereg_mr: dereg_mr,
     ibv_create_comp_channel: create_channel,
     ibv_destroy_comp_channel: destroy_channel,
@@ -37,7 +40,7 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| Library {
     ibv_modify_qp: modify_qp,
     ibv_destroy_qp: destroy_qp,
     ibv_create_ah: create_ah,
-    ibv_destroy_ah: free,
+    ibv_destroy_ah: destroy_ah,
     ibv_fork_init: zero,
     ibv_is_fork_initialized: zero,
 });
@@ -103,6 +106,7 @@ extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
         poll_cq: Some(poll_cq),
         post_send: Some(post_send),
         post_recv: Some(post_recv),
+        post_srq_recv: Some(post_srq_recv),
         ..Default::default()
     };
     boxed(ibv_context { device, ops, async_fd: silent_descriptor(), ..Default::default() })
@@ -113,8 +117,32 @@ unsafe extern "C" fn close_device(context: *mut ibv_context) -> c_int {
     free(context)
 }
 
-extern "C" fn no_async_event(_: *mut ibv_context, _: *mut ibv_async_event) -> c_int {
-    -1
+unsafe extern "C" fn async_event(context: *mut ibv_context, out: *mut ibv_async_event) -> c_int {
+    let (adapter, _) = adapter_of(context);
+    match with_network(|network| network.next_event(adapter)) {
+        Ok((event_type, number)) => {
+            (*out).event_type = event_type;
+            match event_type {
+                IBV_EVENT_PORT_ERR => (*out).element.port_num = number as c_int,
+                _ => (*out).element.qp = boxed(ibv_qp { qp_num: number, ..Default::default() }),
+            }
+            0
+        }
+        Err(errno) => {
+            refuse::<()>(errno);
+            -1
+        }
+    }
+}
+
+unsafe extern "C" fn query_pkey(
+    _: *mut ibv_context,
+    _: u8,
+    index: c_int,
+    out: *mut __be16,
+) -> c_int {
+    *out = PARTITIONS[index as usize].to_be();
+    0
 }
 
 unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut ibv_device_attr) -> c_int {
@@ -145,6 +173,7 @@ unsafe extern "C" fn query_port(
         state: if port == PORT { adapter.port_state } else { IBV_PORT_DOWN },
         active_mtu: adapter.mtu,
         gid_tbl_len: 8,
+        pkey_tbl_len: PARTITIONS.len() as u16,
         max_msg_sz: adapter.max_transfer,
         lid,
         link_layer: link_layer as u8,
@@ -181,12 +210,16 @@ unsafe extern "C" fn reg_mr(
     pd: *mut ibv_pd,
     start: *mut c_void,
     len: usize,
-    access: c_int,
+    iova: u64,
+    access: c_uint,
 ) -> *mut ibv_mr {
     let (adapter, start) = (adapter_of((*pd).context).0, start as u64);
-    let region = Region { adapter, range: start..start + len as u64, access: access as c_uint };
+    let region = Region { adapter, range: start..start + len as u64, access };
     object(with_network(|network| {
         require(len > 0, "a region is not empty")?;
+        require(iova == start, "requests name memory by its own addresses")?;
+        let is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING != 0;
+        require(!is_relaxed || access & IBV_ACCESS_REMOTE_WRITE == 0, "a window may be polled")?;
         let key = network.new_handle();
         network.regions.insert(key, region);
         Ok(ibv_mr { lkey: key, rkey: key, ..Default::default() })
@@ -256,7 +289,8 @@ unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) 
     }
     request.cap.max_inline_data = request.cap.max_inline_data.min(limits.inline / 2);
     let queue = (*request.send_cq).handle;
-    let pair = Pair { adapter, queue, is_datagram, cap: request.cap, ..Pair::default() };
+    let shared = request.srq.as_ref().map(|it| it.handle);
+    let pair = Pair { adapter, queue, shared, is_datagram, cap: request.cap, ..Pair::default() };
     let number = with_network(|network| network.add_pair(pair));
     object(number.map(|qp_num| ibv_qp { qp_num, ..Default::default() }))
 }
@@ -275,9 +309,37 @@ unsafe extern "C" fn destroy_qp(pair: *mut ibv_qp) -> c_int {
     free(pair)
 }
 
-unsafe extern "C" fn create_ah(pd: *mut ibv_pd, route: *mut ibv_ah_attr) -> *mut ibv_ah {
-    let (from, _) = adapter_of((*pd).context);
-    object(with_network(|network| network.resolve(from, &*route)).map(|_| ibv_ah::default()))
+/// Another thread makes it, so its route is checked when it is used.
+#[repr(C)]
+struct Address(ibv_ah, ibv_ah_attr);
+
+unsafe extern "C" fn create_ah(_: *mut ibv_pd, route: *mut ibv_ah_attr) -> *mut ibv_ah {
+    boxed(Address(ibv_ah::default(), *route)).cast()
+}
+
+unsafe extern "C" fn destroy_ah(address: *mut ibv_ah) -> c_int {
+    free(address.cast::<Address>())
+}
+
+unsafe extern "C" fn create_srq(_: *mut ibv_pd, request: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+    let size = (*request).attr.max_wr as usize;
+    with_network(|network| {
+        let handle = network.new_handle();
+        network.shared.insert(handle, Receives { size, ..Receives::default() });
+        boxed(ibv_srq { handle, ..Default::default() })
+    })
+}
+
+unsafe extern "C" fn post_srq_recv(
+    queue: *mut ibv_srq,
+    request: *mut ibv_recv_wr,
+    _: *mut *mut ibv_recv_wr,
+) -> c_int {
+    code(with_network(|network| {
+        let Receives { size, posted } = network.shared.get_mut(&(*queue).handle).unwrap();
+        posted.push_back(((*request).wr_id, *(*request).sg_list));
+        require(posted.len() <= *size, "the shared receive queue has a size")
+    }))
 }
 
 unsafe extern "C" fn post_send(
@@ -292,6 +354,9 @@ unsafe extern "C" fn post_send(
             let local = *request.sg_list;
             let is_inline = request.send_flags & IBV_SEND_INLINE != 0;
             let inline = is_inline.then(|| bytes(local.addr, local.length as usize).to_vec());
+            if let Pair { is_datagram: true, adapter, .. } = network.pairs[&number] {
+                network.resolve(adapter, &(*request.wr.ud.ah.cast::<Address>()).1)?;
+            }
             network.post(number, Work { request, local, inline })?;
             chain.push((request.opcode, request.send_flags));
             next = request.next;

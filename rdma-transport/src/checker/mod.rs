@@ -20,7 +20,7 @@ use crate::{Config, RdmaTransport};
 /// Opens a rank on a host that has these adapters.
 fn open_on(adapters: &[Adapter], me: Peer, key: JobKey, config: &Config) -> Result<RdmaTransport> {
     with_network(|network| network.install(adapters));
-    RdmaTransport::open_with(&abi::LIBRARY, me, key, config)
+    RdmaTransport::open_with(&abi::LIBRARY, me, key, config, 1).map(|mut all| all.remove(0))
 }
 
 fn open(me: Peer, key: JobKey, config: &Config) -> RdmaTransport {

@@ -12,6 +12,8 @@ use crate::verbs::bindings::*;
 pub const PORT: u8 = 2;
 /// Where a RoCE port has its routable GID, behind a link-local one and a gap.
 pub const ROCE_GID: u8 = 3;
+/// The port is a limited member of the first.
+pub const PARTITIONS: [u16; 3] = [0x7fff, 0xffff, 0x8012];
 pub const MAX_COMPLETIONS: usize = 1500;
 const MAX_UNSIGNALLED: usize = 48;
 
@@ -66,6 +68,12 @@ pub struct Queue {
     pub entries: VecDeque<(ibv_wc, usize)>,
 }
 
+#[derive(Default)]
+pub struct Receives {
+    pub size: usize,
+    pub posted: VecDeque<(u64, ibv_sge)>,
+}
+
 pub struct Work {
     pub request: ibv_send_wr,
     pub local: ibv_sge,
@@ -76,6 +84,8 @@ pub struct Work {
 pub struct Pair {
     pub adapter: usize,
     pub queue: u32,
+    /// Its shared receive queue.
+    pub shared: Option<u32>,
     pub is_datagram: bool,
     pub cap: ibv_qp_cap,
     pub attributes: ibv_qp_attr,
@@ -97,6 +107,16 @@ pub struct Network {
     pub regions: BTreeMap<u32, Region>,
     pub queues: BTreeMap<u32, Queue>,
     pub pairs: BTreeMap<u32, Pair>,
+    pub shared: BTreeMap<u32, Receives>,
+    /// By adapter, each with its queue pair or port.
+    pub events: Vec<(usize, ibv_event_type, u32)>,
+    pub removed: Vec<usize>,
+    /// How often a removed adapter has been asked for events.
+    pub futile_calls: usize,
+    /// Whether the next datagram cannot be routed.
+    pub has_no_route: bool,
+    /// The service level and the traffic class that every route must have.
+    pub classes: (u8, u8),
     handles: u32,
     /// A bit for each coming datagram, lowest first, that is set if it is to be lost.
     pub losses: u64,
@@ -141,6 +161,11 @@ impl Network {
     /// The adapter that a route from `from` leads to.
     pub fn resolve(&self, from: usize, route: &ibv_ah_attr) -> Verdict<usize> {
         require(route.port_num == PORT, "a route names its port")?;
+        require(route.sl == self.classes.0, "a route has the service level")?;
+        require(
+            route.is_global == 0 || route.grh.traffic_class == self.classes.1,
+            "a route has the traffic class",
+        )?;
         let mut all = 0..self.adapters.len();
         if self.adapters[from].is_infiniband {
             return all.find(|&to| lid(to) == route.dlid).ok_or("InfiniBand routes by LID");
@@ -155,7 +180,8 @@ impl Network {
     pub fn add_pair(&mut self, pair: Pair) -> Verdict<u32> {
         let sharing = self.pairs.values().chain([&pair]).filter(|other| other.queue == pair.queue);
         let need: u32 = sharing.map(|pair| pair.cap.max_send_wr + pair.cap.max_recv_wr).sum();
-        let fits = need as usize <= self.queues[&pair.queue].size;
+        let shared = pair.shared.map_or(0, |queue| self.shared[&queue].size);
+        let fits = need as usize + shared <= self.queues[&pair.queue].size;
         require(fits, "a completion queue holds every outstanding request")?;
         let number = self.new_handle();
         self.pairs.insert(number, pair);
@@ -169,6 +195,8 @@ impl Network {
         match (old.qp_state, new.qp_state) {
             (IBV_QPS_RESET, IBV_QPS_INIT) => {
                 require(new.port_num == PORT, "a queue pair names its port")?;
+                let is_full_member = PARTITIONS[usize::from(new.pkey_index)] >> 15 == 1;
+                require(is_full_member, "two limited members cannot talk")?;
                 merged = new;
             }
             (IBV_QPS_INIT, IBV_QPS_RTR) | (IBV_QPS_RTR, IBV_QPS_RTS) if is_datagram => {}
@@ -176,18 +204,39 @@ impl Network {
                 let peer = self.adapters[self.resolve(adapter, &new.ah_attr)?];
                 require(new.path_mtu <= limits.mtu.min(peer.mtu), "the MTU suits both ports")?;
                 require(new.max_dest_rd_atomic <= limits.reads, "a responder has few READs")?;
-                merged = ibv_qp_attr { qp_access_flags: old.qp_access_flags, ..new };
+                merged = ibv_qp_attr {
+                    qp_access_flags: old.qp_access_flags,
+                    pkey_index: old.pkey_index,
+                    ..new
+                };
             }
             (IBV_QPS_RTR, IBV_QPS_RTS) => {
                 require(new.max_rd_atomic <= limits.reads, "a requester has few READs")?;
                 require(new.retry_cnt < 7, "retries end")?;
+                require(new.rnr_retry == 7, "a shared receive queue may be empty for long")?;
                 (merged.max_rd_atomic, merged.sq_psn) = (new.max_rd_atomic, new.sq_psn);
             }
-            (_, IBV_QPS_ERR) => {}
+            (_, IBV_QPS_ERR) => self.events.push((adapter, IBV_EVENT_QP_LAST_WQE_REACHED, number)),
+            (_, IBV_QPS_RESET) => {
+                let pair = self.pair(number);
+                (pair.receives, pair.posted, pair.slots_taken, pair.unannounced) =
+                    Default::default();
+                let queue = self.queues.get_mut(&self.pairs[&number].queue).unwrap();
+                queue.entries.retain(|(entry, _)| entry.qp_num != number);
+            }
             _ => return Err("a queue pair goes through its states in order"),
         }
         self.pair(number).attributes = merged;
         Ok(())
+    }
+
+    pub fn next_event(&mut self, adapter: usize) -> Result<(ibv_event_type, u32), i32> {
+        if self.removed.contains(&adapter) {
+            self.futile_calls += 1;
+            return Err(libc::EIO);
+        }
+        let next = self.events.extract_if(.., |(its, ..)| *its == adapter).next();
+        next.map(|(_, kind, number)| (kind, number)).ok_or(libc::EAGAIN)
     }
 
     fn allows(&self, adapter: usize, key: u32, at: u64, len: u32, access: u32) -> bool {
@@ -226,7 +275,8 @@ impl Network {
     pub fn run(&mut self) {
         let busy = self.pairs.iter().filter(|(_, pair)| !pair.posted.is_empty());
         for number in Vec::from_iter(busy.map(|(&number, _)| number)) {
-            let posted = mem::take(&mut self.pair(number).posted);
+            let ready = self.count_ready(number);
+            let posted = Vec::from_iter(self.pair(number).posted.drain(..ready));
             let mut statuses = vec![IBV_WC_SUCCESS; posted.len()];
             // READs and atomics take effect as late as they may, and in the worst order.
             let mut late = Vec::new();
@@ -250,6 +300,20 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// A SEND that finds no receive is tried again, and holds up what follows it.
+    fn count_ready(&self, number: u32) -> usize {
+        let Pair { posted, attributes, .. } = &self.pairs[&number];
+        let peer = self
+            .pairs
+            .get(&attributes.dest_qp_num)
+            .filter(|it| it.attributes.qp_state != IBV_QPS_ERR);
+        let room = peer.and_then(|peer| peer.shared).filter(|_| attributes.qp_state != IBV_QPS_ERR);
+        let mut sends =
+            posted.iter().enumerate().filter(|(_, work)| work.request.opcode == IBV_WR_SEND);
+        let refused = room.and_then(|queue| sends.nth(self.shared[&queue].posted.len()));
+        refused.map_or(posted.len(), |(index, _)| index)
     }
 
     fn complete(&mut self, number: u32, entry: ibv_wc, slots: usize) {
@@ -280,10 +344,15 @@ impl Network {
         if is_datagram {
             // SAFETY: a datagram is addressed through this field.
             let to = unsafe { request.wr.ud };
+            ensure(!mem::take(&mut self.has_no_route), IBV_WC_LOC_QP_OP_ERR)?;
             let is_lost = self.losses & 1 == 1;
             self.losses >>= 1;
             let peer = self.pairs.get(&to.remote_qpn);
-            if !is_lost && peer.is_some_and(|peer| peer.attributes.qkey == to.remote_qkey) {
+            let takes_it = |Pair { attributes: theirs, .. }: &Pair| {
+                (theirs.qp_state, theirs.qkey, theirs.pkey_index)
+                    == (IBV_QPS_RTS, to.remote_qkey, attributes.pkey_index)
+            };
+            if !is_lost && peer.is_some_and(takes_it) {
                 self.deliver(to.remote_qpn, &[&[0; 40], &data()[..]].concat());
             }
             return Ok(());
@@ -337,7 +406,11 @@ impl Network {
 
     /// Says whether a receive was posted that holds `data`.
     fn deliver(&mut self, to: u32, data: &[u8]) -> bool {
-        let Some((wr_id, into)) = self.pair(to).receives.pop_front() else { return false };
+        let receives = match self.pairs[&to].shared {
+            Some(queue) => &mut self.shared.get_mut(&queue).unwrap().posted,
+            None => &mut self.pair(to).receives,
+        };
+        let Some((wr_id, into)) = receives.pop_front() else { return false };
         let (adapter, byte_len) = (self.pairs[&to].adapter, data.len() as u32);
         let fits = byte_len <= into.length
             && self.allows(adapter, into.lkey, into.addr, into.length, IBV_ACCESS_LOCAL_WRITE);

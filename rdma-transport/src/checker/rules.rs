@@ -5,7 +5,7 @@ use std::mem;
 use farwin_engine::Peer;
 use farwin_engine::transport::{Atomic, Post, Transport};
 
-use super::network::{Adapter, with_network};
+use super::network::{Adapter, PORT, with_network};
 use super::shared::job::{Job, Memory, Op, job_key, pattern};
 use super::shared::scenarios::flood;
 use super::{open, open_on};
@@ -181,6 +181,58 @@ fn a_handshake_survives_any_loss_among_its_first_packets() {
             assert_data_moves_both_ways(&mut job, 8);
         }
     }
+}
+
+#[test]
+fn a_mailbox_that_a_datagram_has_stopped_is_started_again() {
+    let mut job = Job::new(open, 2);
+    with_network(|network| network.has_no_route = true);
+    assert_data_moves_both_ways(&mut job, 8);
+    assert!(!with_network(|network| network.has_no_route));
+}
+
+#[test]
+fn every_packet_has_the_partition_and_the_classes_that_were_asked_for() {
+    let config = Config {
+        partition_key: Some(0x12),
+        service_level: 3,
+        traffic_class: 106,
+        mtu: Some(1024),
+        ..Config::default()
+    };
+    with_network(|network| network.classes = (3, 106));
+    let mut job = Job::of((0..2).map(|rank| open(Peer(rank), job_key(), &config)).collect());
+    assert_data_moves_both_ways(&mut job, 8);
+    let pairs = with_network(|network| {
+        Vec::from_iter(network.pairs.values().map(|it| (it.is_datagram, it.attributes)))
+    });
+    assert!(pairs.iter().all(
+        |(is_datagram, it)| it.pkey_index == 2 && (*is_datagram || it.path_mtu == IBV_MTU_1024)
+    ));
+
+    let absent = Config { partition_key: Some(0x13), ..Config::default() };
+    let refusal = open_on(&[Adapter::default()], Peer(0), job_key(), &absent).err().unwrap();
+    assert!(refusal.to_string().contains("is not in the partition 0x0013"), "{refusal}");
+}
+
+#[test]
+fn a_port_that_goes_down_breaks_its_links_at_once() {
+    let mut job = pair();
+    with_network(|network| network.events.push((0, IBV_EVENT_PORT_ERR, PORT.into())));
+    job.0[0].transport.disarm();
+    assert_eq!((&*job.loss(0, 1), job.0[0].log.for_good), ("the port is down", 0));
+}
+
+#[test]
+fn a_device_that_was_removed_is_left_alone() {
+    let mut job = pair();
+    with_network(|network| network.removed.push(0));
+    (0..10).for_each(|_| job.0[0].transport.disarm());
+    assert!(job.loss(0, 1).contains("has been removed"));
+    job.0[0].log.lost.clear();
+    job.0[0].transport.connect(Peer(1));
+    assert!(job.loss(0, 1).contains("has been removed"));
+    assert_eq!(with_network(|network| network.futile_calls), 1);
 }
 
 #[test]

@@ -1,18 +1,17 @@
 //! The datagram queue pair that carries handshakes. It needs no IP, and promises no delivery.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::{io, slice};
 
 use farwin_engine::auth::Nonce;
 use farwin_engine::{Peer, Result, error};
 
 use super::Packet;
+use super::addresses::Addresses;
 use crate::completions::{Completions, Tag};
 use crate::endpoint::{Endpoint, mailbox_key};
 use crate::nic::Nic;
 use crate::verbs::bindings::*;
-use crate::verbs::{AddressHandle, Buffer, Capacity, QueuePair};
+use crate::verbs::{Buffer, Capacity, QueuePair};
 
 const CAPACITY: Capacity = Capacity { sends: 63, receives: 127, inline: 0 };
 const SLOT: usize = 128;
@@ -25,7 +24,10 @@ pub struct Mailbox {
     pair: QueuePair,
     /// The receive slots, then the send slots.
     buffer: Buffer,
-    addresses: HashMap<Peer, AddressHandle>,
+    pub addresses: Addresses,
+    key: u32,
+    /// Whether a request has failed, which stops the queue pair.
+    pub has_failed: bool,
     posted: usize,
     completed: usize,
 }
@@ -37,20 +39,24 @@ impl Mailbox {
         let len = (CAPACITY.receives + CAPACITY.sends) * SLOT;
         let buffer = Buffer::new(&nic.device, len, IBV_ACCESS_LOCAL_WRITE)?;
         let queue = completions.claim(CAPACITY.completions()).map_err(failed)?;
-        let pair = QueuePair::datagram(queue, CAPACITY, nic.choice.port, mailbox_key(nonce))
-            .map_err(failed)?;
-        let mailbox = Self { pair, buffer, addresses: HashMap::new(), posted: 0, completed: 0 };
-        (0..CAPACITY.receives as u16).try_for_each(|slot| mailbox.listen(slot)).map_err(failed)?;
+        let pair = QueuePair::datagram(queue, CAPACITY).map_err(failed)?;
+        let (addresses, key) = (Addresses::default(), mailbox_key(nonce));
+        let mut mailbox =
+            Self { pair, buffer, addresses, key, has_failed: false, posted: 0, completed: 0 };
+        mailbox.start(nic, completions).map_err(failed)?;
         Ok(mailbox)
+    }
+
+    /// Starts afresh under the same number, which the peers know.
+    pub fn start(&mut self, nic: &Nic, completions: &mut Completions) -> io::Result<()> {
+        self.pair.start(nic.port, self.key)?;
+        completions.disown(self.pair.number);
+        (self.has_failed, self.posted, self.completed) = (false, 0, 0);
+        (0..CAPACITY.receives as u16).try_for_each(|slot| self.listen(slot))
     }
 
     pub fn number(&self) -> u32 {
         self.pair.number
-    }
-
-    /// Whether sending to `peer` needs no look-up, and so cannot wait.
-    pub fn knows(&self, peer: Peer) -> bool {
-        self.addresses.contains_key(&peer)
     }
 
     /// With the send queue full, the packet is lost like any other.
@@ -58,10 +64,7 @@ impl Mailbox {
         if self.posted - self.completed == CAPACITY.sends {
             return Ok(());
         }
-        let address = match self.addresses.entry(peer) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(AddressHandle::new(&nic.device, nic.route_to(to))?),
-        };
+        let address = self.addresses.of(nic, peer, to)?;
         let offset = (CAPACITY.receives + self.posted % CAPACITY.sends) * SLOT;
         let mut piece = self.buffer.piece(offset, size_of::<Packet>());
         let mut request = ibv_send_wr {
@@ -87,6 +90,9 @@ impl Mailbox {
 
     pub fn sent(&mut self) {
         self.completed += 1;
+        if self.completed == self.posted {
+            self.addresses.drop_retired();
+        }
     }
 
     /// Takes the datagram that a completion announced, and listens on its slot again.

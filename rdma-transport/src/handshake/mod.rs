@@ -2,7 +2,9 @@
 //!
 //! The exchange is [`Step::Offer`], [`Step::Accept`], [`Step::Confirm`]. Each end repeats its last
 //! packet until it knows that the other's queue pair is ready, and posts nothing before that.
+//! An end that has lost the connection offers the next *generation*, which makes the other drop its own.
 
+mod addresses;
 mod mailbox;
 mod packet;
 
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use mailbox::Mailbox;
 pub use packet::{End, Packet, Seal, Step};
 
-const FIRST_WAIT: Duration = Duration::from_millis(10);
+const FIRST_WAIT: Duration = Duration::from_millis(4);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// A handshake that is under way.
@@ -38,14 +40,13 @@ impl Attempt {
         }
     }
 
-    /// Plans the next repetition, after a try that began at `began`.
-    pub fn tried(&mut self, began: Instant, outcome: std::io::Result<()>) {
-        let now = Instant::now();
-        self.obstacle = outcome.err();
-        if self.obstacle.is_some() {
-            self.waited += now - began;
+    /// Plans the next repetition.
+    pub fn tried(&mut self, outcome: std::io::Result<()>) {
+        // An address that is still being found says nothing new.
+        if !outcome.as_ref().is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock) {
+            self.obstacle = outcome.err();
         }
-        self.due = now + self.next_wait;
+        self.due = Instant::now() + self.next_wait;
         self.waited += self.next_wait;
         self.next_wait = LONGEST_WAIT.min(2 * self.next_wait);
     }

@@ -24,6 +24,8 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct End {
+    /// Which connection of the pair this is. A later one replaces it.
+    pub generation: u32,
     pub queue_pair: u32,
     pub first_sequence: u32,
     /// Eight bytes that a flush may read.
@@ -54,8 +56,8 @@ pub struct Seal {
 }
 
 impl Seal {
-    /// The proof covers the receiver's nonce. A link connects once in that nonce's life, so a
-    /// recorded packet can only repeat what its sender did say.
+    /// The proof covers the receiver's nonce and the generation, so a recorded packet can only repeat
+    /// what its sender did say, about a connection that is current or over.
     pub fn packet(&self, to: Peer, their_nonce: &Nonce, step: Step, end: End) -> Packet {
         let body = Body { version: VERSION, from: self.me.0, step: step as u32, end };
         let proof = self.key.prove(claim(self.me, to, &covered(their_nonce, &body)));

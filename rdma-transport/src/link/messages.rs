@@ -1,21 +1,20 @@
-//! Messages over SEND, and the credits that keep a receive posted for each.
+//! Messages over SEND, and the credits that keep one peer from taking every receive.
 //!
 //! A SEND is a batch: the credits that it returns, then each message behind its length. A batch
 //! with messages spends a credit. One without spends none, and is sent only to return at least
-//! half of all credits, so at most two can be unread: two more slots are kept for them.
+//! half of all credits, so at most two can be unread: a peer needs two more slots for them.
 
-use std::{io, slice};
+use std::slice;
 
 use farwin_engine::transport::{Events, MIN_MESSAGE_LIMIT, Post};
 use farwin_engine::{Result, ensure, error};
 
-use super::send_queue::{Memory, Request, Verb};
-use super::{ReliableConnection, Shared, refused};
-use crate::completions::Tag;
+use super::send_queue::{Request, Verb};
+use super::{ReliableConnection, Shared};
 
 pub const SLOT: usize = 8 << 10;
 pub const CREDITS: u16 = 10;
-pub const SLOTS: usize = CREDITS as usize + 2;
+pub const SLOTS_FOR_EACH: usize = CREDITS as usize + 2;
 /// The size of the count of credits, and of a length.
 const FIELD: usize = size_of::<u16>();
 pub const MESSAGE_LIMIT: usize = SLOT - 2 * FIELD;
@@ -36,14 +35,14 @@ impl ReliableConnection {
         let start = if let Some(added) = self.queue.extend_send(FIELD + len, SLOT) {
             added.addr as *mut u8
         } else if self.credits > 0
-            && let Some(start) = self.open_batch(FIELD + len)
+            && let Some(start) = self.open_batch(shared, FIELD + len)
         {
             self.credits -= 1;
             start
         } else {
             return Ok(Post::Full);
         };
-        // SAFETY: these bytes were just taken from the ring, for a request that is not yet posted.
+        // SAFETY: these bytes were just taken for a request that is not yet posted.
         let (length, message) =
             unsafe { slice::from_raw_parts_mut(start, FIELD + len) }.split_at_mut(FIELD);
         length.copy_from_slice(&(len as u16).to_ne_bytes());
@@ -53,15 +52,14 @@ impl ReliableConnection {
     }
 
     /// Holds a SEND that returns what is owed, and answers with its `len` bytes for messages.
-    fn open_batch(&mut self, len: usize) -> Option<*mut u8> {
+    fn open_batch(&mut self, shared: &mut Shared, len: usize) -> Option<*mut u8> {
         if !self.queue.has_room() {
             return None;
         }
-        let local = self.queue.staging.take(FIELD + len)?;
+        let (local, memory) = self.stage(shared, FIELD + len)?;
         let start = local.addr as *mut u8;
-        let request =
-            Request { is_overhead: len == 0, ..Request::new(Verb::Send, local, Memory::Staging) };
-        // SAFETY: the ring's bytes are this request's until it completes.
+        let request = Request { is_overhead: len == 0, ..Request::new(Verb::Send, local, memory) };
+        // SAFETY: the bytes are this request's until it completes.
         unsafe {
             start.cast::<u16>().write_unaligned(std::mem::take(&mut self.owed));
             self.queue.hold(request);
@@ -71,17 +69,14 @@ impl ReliableConnection {
 
     /// Returns credits by themselves if the peer may be running short. Without room to do so, a
     /// completion is due, after which this is called again.
-    pub(super) fn return_credits(&mut self) {
+    pub(super) fn return_credits(&mut self, shared: &mut Shared) {
         if self.owed >= CREDITS / 2 {
-            self.open_batch(0);
+            self.open_batch(shared, 0);
         }
     }
 
     /// Delivers the batch that a completion announced.
-    pub fn receive(&mut self, slot: u16, len: usize, events: &mut dyn Events) -> Result<()> {
-        let start = self.slots.at(usize::from(slot) * SLOT);
-        // SAFETY: the bytes lie in the slot, which the device has finished with.
-        let batch = unsafe { slice::from_raw_parts(start, len.min(SLOT)) };
+    pub fn receive(&mut self, batch: &[u8], events: &mut dyn Events) -> Result<()> {
         let malformed = || error!(Other, "the peer sent a malformed batch of messages");
         let (returned, mut rest) = split_field(batch).ok_or_else(malformed)?;
         ensure!(returned <= CREDITS - self.credits, Other, "the peer returned unspent credits");
@@ -93,13 +88,7 @@ impl ReliableConnection {
             events.message(self.peer, message);
             rest = after;
         }
-        self.listen(slot).map_err(refused)
-    }
-
-    pub(super) fn listen(&self, slot: u16) -> io::Result<()> {
-        let into = self.slots.piece(usize::from(slot) * SLOT, SLOT);
-        // SAFETY: the slot outlives the pair, and is read only after its completion.
-        unsafe { self.pair.post_receive(Tag::LinkReceive { peer: self.peer, slot }.id(), into) }
+        Ok(())
     }
 }
 

@@ -1,36 +1,39 @@
-//! One reliable queue pair, and all that is posted on it. After any error the link is broken.
+//! One reliable queue pair, and all that is posted on it. Any error ends it.
 
 mod bounce;
 mod messages;
+mod receives;
 mod send_queue;
 mod staging;
 mod transfer;
 
 use std::io;
+use std::sync::Arc;
 
 use farwin_engine::transport::{RegionId, RemoteKey};
 use farwin_engine::{Error, Peer, Result, auth, error};
 
 use self::bounce::BouncePool;
+use self::messages::CREDITS;
 pub use self::messages::MESSAGE_LIMIT;
-use self::messages::{CREDITS, SLOT, SLOTS};
+pub use self::receives::Receives;
 use self::send_queue::{Chain, DEPTH, Memory, SendQueue};
 use self::staging::Staging;
 pub use self::transfer::Direction;
 use self::transfer::Transfer;
-use crate::completions::Completions;
 use crate::endpoint::Endpoint;
 use crate::handshake::End;
 use crate::nic::Nic;
 use crate::regions::{Regions, Target};
-use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ};
-use crate::verbs::{Buffer, Capacity, Path, QueuePair};
+use crate::verbs::bindings::IBV_ACCESS_REMOTE_READ;
+use crate::verbs::{Buffer, Capacity, CompletionQueue, Path, QueuePair};
 
-const CAPACITY: Capacity = Capacity { sends: DEPTH, receives: SLOTS, inline: 256 };
+pub const CAPACITY: Capacity = Capacity { sends: DEPTH, receives: 0, inline: 256 };
 
-/// What the links of a rank have in common.
+/// What the links of a port have in common.
 pub struct Shared {
     pub regions: Regions,
+    pub receives: Receives,
     pool: BouncePool,
     /// What peers read to flush.
     scratch: Buffer,
@@ -38,10 +41,10 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(nic: &Nic, regions: Regions) -> Result<Self> {
-        let pool = BouncePool::new(&nic.device)?;
+    pub fn new(nic: &Nic, regions: Regions, receives: usize, thrift: usize) -> Result<Self> {
+        let (pool, receives) = (BouncePool::new(nic, thrift)?, Receives::new(nic, receives)?);
         let scratch = Buffer::new(&nic.device, size_of::<u64>(), IBV_ACCESS_REMOTE_READ)?;
-        Ok(Self { regions, pool, scratch, chain: Chain::default() })
+        Ok(Self { regions, receives, pool, scratch, chain: Chain::default() })
     }
 }
 
@@ -57,29 +60,28 @@ pub struct ReliableConnection {
     max_transfer: usize,
     /// The peer's scratch word.
     scratch: Target,
-    slots: Buffer,
     /// Batches that this end may still send, and credits that it has to return.
     credits: u16,
     owed: u16,
 }
 
 impl ReliableConnection {
-    /// A link that awaits [`connect`](Self::connect), with its receives posted.
+    /// One that awaits [`connect`](Self::connect).
     pub fn new(
-        peer: Peer,
+        (peer, generation): (Peer, u32),
         nic: &Nic,
-        completions: &mut Completions,
+        completions: &Arc<CompletionQueue>,
         shared: &Shared,
     ) -> Result<Self> {
-        let failed = |cause| no_queue_pair(nic, &cause);
-        let slots = Buffer::new(&nic.device, SLOTS * SLOT, IBV_ACCESS_LOCAL_WRITE)?;
         let queue = SendQueue::new(peer, Staging::new(&nic.device)?);
-        let completions = completions.claim(CAPACITY.completions()).map_err(failed)?;
-        let pair = QueuePair::reliable(completions, CAPACITY, nic.choice.port, nic.remote_access())
-            .map_err(failed)?;
+        let receives = Some(&shared.receives.queue);
+        let pair =
+            QueuePair::reliable(completions, receives, CAPACITY, nic.port, nic.remote_access())
+                .map_err(|cause| no_queue_pair(nic, &cause))?;
         // A random start keeps out packets that were meant for an earlier owner of the number.
         let [a, b, c, ..] = auth::nonce()?;
         let end = End {
+            generation,
             queue_pair: pair.number,
             first_sequence: u32::from_le_bytes([a, b, c, 0]),
             scratch: Target {
@@ -87,7 +89,7 @@ impl ReliableConnection {
                 rkey: shared.scratch.registration.remote_key,
             },
         };
-        let link = Self {
+        Ok(Self {
             pair,
             peer,
             end,
@@ -95,21 +97,9 @@ impl ReliableConnection {
             backlog: None,
             max_transfer: 0,
             scratch: Target::default(),
-            slots,
             credits: CREDITS,
             owed: 0,
-        };
-        (0..SLOTS as u16).try_for_each(|slot| link.listen(slot)).map_err(failed)?;
-        Ok(link)
-    }
-
-    /// Checks that the device can make a link's queue pair, which some cannot.
-    pub fn probe(nic: &Nic, completions: &mut Completions) -> Result<()> {
-        let failed = |cause| no_queue_pair(nic, &cause);
-        let completions = completions.claim(CAPACITY.completions()).map_err(failed)?;
-        QueuePair::reliable(completions, CAPACITY, nic.choice.port, nic.remote_access())
-            .map(drop)
-            .map_err(failed)
+        })
     }
 
     /// Makes this end ready, within the limits of both ports.
@@ -137,7 +127,7 @@ impl ReliableConnection {
 
     /// Posts all that is held or owed, as far as there is room.
     pub fn push(&mut self, shared: &mut Shared) -> Result<()> {
-        self.return_credits();
+        self.return_credits(shared);
         self.resume(shared)?;
         self.queue.post(&self.pair, &mut shared.chain).map_err(refused)
     }
@@ -175,7 +165,7 @@ impl ReliableConnection {
     }
 }
 
-fn no_queue_pair(nic: &Nic, cause: &io::Error) -> Error {
+pub fn no_queue_pair(nic: &Nic, cause: &io::Error) -> Error {
     error!(Other, "{} cannot make a reliable (RC) queue pair: {cause}", nic.device.name)
 }
 

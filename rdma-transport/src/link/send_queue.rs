@@ -13,8 +13,8 @@ use super::bounce::{BouncePool, Chunk};
 use super::staging::Staging;
 use crate::completions::Tag;
 use crate::regions::Target;
+use crate::verbs::QueuePair;
 use crate::verbs::bindings::*;
-use crate::verbs::{QueuePair, Registration};
 
 pub const DEPTH: usize = 120;
 /// A chain is posted without waiting for a push once it has this many requests or bytes.
@@ -34,8 +34,6 @@ pub enum Memory {
     Staging,
     Bounce(Chunk),
     Region(RegionId),
-    /// The caller's, registered until the request ends.
-    Pinned(#[expect(dead_code, reason = "it is only dropped")] Registration),
 }
 
 pub struct Request {
@@ -136,7 +134,8 @@ impl SendQueue {
     #[inline]
     pub fn extend_send(&mut self, len: usize, limit: usize) -> Option<ibv_sge> {
         let Entry { request, staging_mark } = self.entries.back_mut()?;
-        let is_open = self.held > 0 && matches!(request.verb, Verb::Send) && !request.is_overhead;
+        let is_in_ring = matches!((request.verb, &request.memory), (Verb::Send, Memory::Staging));
+        let is_open = self.held > 0 && is_in_ring && !request.is_overhead;
         if !is_open || request.local.length as usize + len > limit {
             return None;
         }

@@ -8,9 +8,9 @@ use farwin_engine::Result;
 use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, ibv_sge};
 use crate::verbs::{Buffer, Device};
 
-const SIZE: usize = 64 << 10;
+const SIZE: usize = 24 << 10;
 /// The most that one request takes. An empty ring always has this much in one piece.
-pub const MAX_STAGED: usize = SIZE / 4;
+pub const MAX_STAGED: usize = SIZE / 3;
 
 pub struct Staging {
     buffer: Buffer,

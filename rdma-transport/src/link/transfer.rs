@@ -5,6 +5,7 @@ use std::ptr;
 use farwin_engine::transport::{Atomic, Post, Remote, RemoteKey, Span};
 use farwin_engine::{Error, Result, error};
 
+use super::bounce::Size;
 use super::send_queue::{Memory, Request, Verb, Writes};
 use super::staging::MAX_STAGED;
 use super::{ReliableConnection, Shared};
@@ -15,8 +16,6 @@ use crate::verbs::bindings::ibv_sge;
 const ALWAYS_COPIED: usize = 256;
 /// Unregistered bytes up to this many go through the link's ring, and spare the pool.
 const SMALL: usize = 4096;
-/// From this size on, a device that registers cheaply does so for one request rather than copy.
-const SMALLEST_PINNED: usize = 128 << 10;
 const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,8 +31,6 @@ pub struct Transfer {
     offset: u64,
     /// Whether the caller's buffer is needed after the call that posted it.
     is_queued: bool,
-    /// Memory that the device has refused once is copied from then on.
-    may_pin: bool,
 }
 
 impl ReliableConnection {
@@ -56,17 +53,16 @@ impl ReliableConnection {
         let last = remote.offset.checked_add(local.len.saturating_sub(1) as u64);
         last.and_then(|last| locate(remote.key, last)).ok_or_else(bad_key)?;
 
-        let is_queued = direction == Direction::Read;
-        let mut transfer =
-            Transfer { direction, local, offset: remote.offset, is_queued, may_pin: true };
+        // The network keeps a copy of a write that is not queued, in case the link breaks.
+        let is_queued = direction == Direction::Read || local.len > SMALL;
+        let mut transfer = Transfer { direction, local, offset: remote.offset, is_queued };
         self.advance(shared, &mut transfer, remote.key)?;
-        // One whose memory was refused waits here, so that no retry asks the device again.
-        if transfer.local.len == local.len && transfer.may_pin {
+        if transfer.local.len == local.len {
             return Ok(Post::Full);
         }
         if transfer.local.len > 0 {
             transfer.is_queued = true;
-            self.backlog = Some((transfer, remote.key.clone()));
+            self.backlog = Some((transfer, RemoteKey(remote.key.to_vec())));
             return Ok(Post::Queued);
         }
         Ok(if transfer.is_queued { Post::Queued } else { Post::Done })
@@ -75,7 +71,7 @@ impl ReliableConnection {
     /// Posts more of a transfer that did not fit at once.
     pub(super) fn resume(&mut self, shared: &mut Shared) -> Result<()> {
         if let Some((mut transfer, key)) = self.backlog.take() {
-            self.advance(shared, &mut transfer, &key)?;
+            self.advance(shared, &mut transfer, &key.0)?;
             self.backlog = (transfer.local.len > 0).then_some((transfer, key));
         }
         Ok(())
@@ -83,21 +79,14 @@ impl ReliableConnection {
 
     /// Makes requests of `transfer` while there is room. It stops only when the link has requests
     /// of its own under way, whose completion resumes it.
-    fn advance(
-        &mut self,
-        shared: &mut Shared,
-        transfer: &mut Transfer,
-        key: &RemoteKey,
-    ) -> Result<()> {
+    fn advance(&mut self, shared: &mut Shared, transfer: &mut Transfer, key: &[u8]) -> Result<()> {
         while transfer.local.len > 0 && self.queue.has_room() {
             let (target, reach) = locate(key, transfer.offset).ok_or_else(bad_key)?;
             let start = transfer.local.start;
             let wanted = Span { start, len: transfer.local.len.min(reach).min(self.max_transfer) };
-            // SAFETY: the buffer outlasts its requests, as is argued where they are held.
-            let placed = unsafe { self.place(shared, transfer, wanted) };
-            let Some((local, memory)) = placed else { break };
+            let Some((local, memory)) = self.place(shared, wanted) else { break };
             let len = local.length as usize;
-            let in_place = matches!(memory, Memory::Region(_) | Memory::Pinned(_));
+            let in_place = matches!(memory, Memory::Region(_));
             let mut request = match transfer.direction {
                 Direction::Write => Request::new(Verb::Write(target), local, memory),
                 Direction::Read => Request::new(Verb::Read(target), local, memory),
@@ -122,17 +111,8 @@ impl ReliableConnection {
     }
 
     /// Registered memory for the start of `wanted`: the bytes themselves, or a place for a copy.
-    ///
-    /// # Safety
-    ///
-    /// `wanted` stays valid for the transfer until the answer is dropped.
     #[inline]
-    unsafe fn place(
-        &mut self,
-        shared: &mut Shared,
-        transfer: &mut Transfer,
-        wanted: Span,
-    ) -> Option<(ibv_sge, Memory)> {
+    fn place(&mut self, shared: &mut Shared, wanted: Span) -> Option<(ibv_sge, Memory)> {
         if wanted.len > ALWAYS_COPIED
             && let Some(cover) = shared.regions.cover(wanted.start.addr())
         {
@@ -140,27 +120,26 @@ impl ReliableConnection {
             let local = ibv_sge { addr: wanted.start as u64, length, lkey: cover.local_key };
             return Some((local, Memory::Region(cover.region)));
         }
-        if wanted.len >= SMALLEST_PINNED && transfer.may_pin {
-            // SAFETY: the caller's promise.
-            let pinned =
-                unsafe { shared.regions.pin(wanted, transfer.direction == Direction::Read) };
-            transfer.may_pin = pinned.is_some();
-            if let Some(pinned) = pinned {
-                let (addr, length) = (wanted.start as u64, wanted.len as u32);
-                let local = ibv_sge { addr, length, lkey: pinned.local_key };
-                return Some((local, Memory::Pinned(pinned)));
-            }
-        }
         if wanted.len > SMALL {
-            if let Some((chunk, local)) = shared.pool.take(wanted.len) {
+            if let Some((chunk, local)) = shared.pool.take(Size::Large, wanted.len) {
                 return Some((local, Memory::Bounce(chunk)));
             }
-            // A link waits for its own chunks only: another's may be stuck on a dead peer.
-            if self.queue.requests().any(|request| matches!(request.memory, Memory::Bounce(_))) {
+            // A link waits for its own chunks only: another's may be stuck on a stopped peer.
+            let has_large =
+                |it: &Request| matches!(&it.memory, Memory::Bounce(it) if it.size == Size::Large);
+            if self.queue.requests().any(has_large) {
                 return None;
             }
         }
-        Some((self.queue.staging.take(wanted.len.min(MAX_STAGED))?, Memory::Staging))
+        self.stage(shared, wanted.len.min(MAX_STAGED))
+    }
+
+    /// Room for a message or a small transfer: in the link's own ring, or else in the pool.
+    #[inline]
+    pub(super) fn stage(&mut self, shared: &mut Shared, len: usize) -> Option<(ibv_sge, Memory)> {
+        let pooled =
+            || shared.pool.take(Size::Small, len).map(|(chunk, it)| (it, Memory::Bounce(chunk)));
+        self.queue.staging.take(len).map(|local| (local, Memory::Staging)).or_else(pooled)
     }
 
     /// # Safety

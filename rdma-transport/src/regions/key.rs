@@ -38,8 +38,8 @@ pub struct Target {
 /// The place at `offset` and how many bytes its rkey reaches, unless `key` is malformed or ends
 /// before `offset`.
 #[inline]
-pub fn locate(key: &RemoteKey, offset: u64) -> Option<(Target, usize)> {
-    let (layout, rkeys) = key.0.split_at_checked(size_of::<Layout>())?;
+pub fn locate(key: &[u8], offset: u64) -> Option<(Target, usize)> {
+    let (layout, rkeys) = key.split_at_checked(size_of::<Layout>())?;
     let layout: Layout = bytemuck::pod_read_unaligned(layout);
     let (index, reach) = layout.segment(offset)?;
     let rkey = u32::from_ne_bytes(*rkeys.as_chunks().0.get(index as usize)?);
@@ -54,10 +54,10 @@ mod tests {
     fn cuts_fall_on_aligned_addresses_even_in_an_unaligned_region() {
         let key = Layout { start: 1003, len: 40, stride: 16 }.key(&[7, 8, 9]);
         let at = |address, rkey, reach| Some((Target { address, rkey }, reach));
-        assert_eq!(locate(&key, 0), at(1003, 7, 13));
-        assert_eq!(locate(&key, 13), at(1016, 8, 16));
-        assert_eq!(locate(&key, 39), at(1042, 9, 1));
-        assert_eq!(locate(&key, 40), None);
+        assert_eq!(locate(&key.0, 0), at(1003, 7, 13));
+        assert_eq!(locate(&key.0, 13), at(1016, 8, 16));
+        assert_eq!(locate(&key.0, 39), at(1042, 9, 1));
+        assert_eq!(locate(&key.0, 40), None);
     }
 
     #[test]
@@ -69,8 +69,8 @@ mod tests {
             Layout { start: 0, len: 64, stride: 8 }.key(&[1]),
             Layout { start: u64::MAX, len: u64::MAX, stride: u64::MAX }.key(&[1]),
         ] {
-            assert_eq!(locate(&key, 8), None);
-            assert_eq!(locate(&key, u64::MAX - 1), None);
+            assert_eq!(locate(&key.0, 8), None);
+            assert_eq!(locate(&key.0, u64::MAX - 1), None);
         }
     }
 }

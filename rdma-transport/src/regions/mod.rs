@@ -16,7 +16,7 @@ use crate::verbs::bindings::{IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ, ibv
 use crate::verbs::{Device, Registration};
 
 /// Registering commits every page, so local memory is registered when it is used, in pieces.
-const LOCAL_PIECE: u64 = 16 << 20;
+const LOCAL_PIECE: u64 = 2 << 20;
 
 /// The registration that holds the start of a buffer.
 #[derive(Clone, Copy)]
@@ -40,11 +40,17 @@ pub struct Registrar {
 }
 
 /// The registrations of one region, each with the bytes that it holds.
-struct Pages(Vec<(Span, Registration)>);
+struct Pages {
+    key: RemoteKey,
+    made: Vec<(Span, Registration)>,
+    is_writable: bool,
+}
 
 pub struct Regions {
     pub registrar: Arc<Registrar>,
-    pins_buffers: bool,
+    relaxed: ibv_access_flags,
+    /// The registrations that the device may not write, and so no transfer uses in place.
+    read_only: HashMap<RegionId, Vec<Registration>>,
     segments: HashMap<RegionId, Vec<Span>>,
     classes: BTreeMap<u32, SizeClass>,
     /// The lengths of the local pieces that no transfer has needed yet, by start and region.
@@ -69,12 +75,14 @@ impl Pinner for Registrar {
     unsafe fn pin(&self, memory: Span, access: Access) -> Result<Pinned> {
         let flags =
             if access == Access::Remote { self.remote_access } else { IBV_ACCESS_REMOTE_READ };
-        let (layout, spans) = Self::segments(memory, self.stride);
+        let (layout, mut spans) = Self::segments(memory, self.stride);
+        // No transfer will take that rail again, and the others are to have their keys.
+        spans.retain(|_| !self.device.is_dead());
         // SAFETY: the span is part of `memory`, and the registration ends with the result.
         let register = |span| Ok((span, unsafe { Registration::new(&self.device, span, flags) }?));
         let made = spans.into_iter().map(register).collect::<Result<Vec<_>>>()?;
         let key = layout.key(&Vec::from_iter(made.iter().map(|(_, it)| it.remote_key)));
-        Ok(Pinned { key, pages: Box::new(Pages(made)) })
+        Ok(Pinned(Box::new(Pages { key, made, is_writable: access == Access::Remote })))
     }
 
     fn has_room_for_buffers(&self) -> bool {
@@ -92,8 +100,8 @@ impl Regions {
             has_no_limit: getrlimit(Resource::Memlock).current.is_none(),
         };
         Self {
-            // An adapter's firmware is slow to register, and it sends while the CPU copies.
-            pins_buffers: nic.choice.is_software && registrar.has_room_for_buffers(),
+            relaxed: nic.relaxed,
+            read_only: HashMap::new(),
             registrar: Arc::new(registrar),
             segments: HashMap::new(),
             classes: BTreeMap::new(),
@@ -116,10 +124,16 @@ impl Regions {
         Ok(Region { id, key: RemoteKey::default() })
     }
 
-    pub fn adopt(&mut self, Pinned { key, pages }: Pinned) -> Region {
-        let Pages(made) = *pages.downcast().expect("this transport has pinned it");
+    pub fn adopt(&mut self, pinned: Pinned) -> Region {
+        let Pages { key, made, is_writable } =
+            *pinned.0.downcast().expect("this transport has pinned it");
         let id = self.new_region(made.iter().map(|&(span, _)| span).collect());
-        made.into_iter().for_each(|(span, made)| self.file(id, span, made));
+        match is_writable {
+            true => made.into_iter().for_each(|(span, made)| self.file(id, span, made)),
+            false => {
+                drop(self.read_only.insert(id, made.into_iter().map(|(_, made)| made).collect()))
+            }
+        }
         Region { id, key }
     }
 
@@ -130,20 +144,6 @@ impl Regions {
         id
     }
 
-    /// Registers a buffer for one request, where that is cheaper than copying it.
-    ///
-    /// # Safety
-    ///
-    /// `buffer` stays mapped, and writable if it `is_filled`, until the answer is dropped.
-    pub unsafe fn pin(&self, buffer: Span, is_filled: bool) -> Option<Registration> {
-        let access = if is_filled { IBV_ACCESS_LOCAL_WRITE } else { 0 };
-        let is_worth_it = self.pins_buffers && buffer.len as u64 <= self.registrar.stride;
-        // SAFETY: the caller's promise.
-        is_worth_it
-            .then(|| unsafe { Registration::new(&self.registrar.device, buffer, access) })?
-            .ok()
-    }
-
     /// Hides a region from [`cover`](Self::cover). Its keys live until the answer is dropped.
     pub fn remove(&mut self, region: RegionId) -> Vec<Registration> {
         let spans = self.segments.remove(&region).unwrap_or_default();
@@ -152,7 +152,8 @@ impl Regions {
             let class = self.classes.get_mut(&span.len.ilog2())?;
             Some(class.remove(&(span.start.addr(), region.0))?.1)
         };
-        let registrations = spans.into_iter().filter_map(take).collect();
+        let mut registrations = Vec::from_iter(spans.into_iter().filter_map(take));
+        registrations.extend(self.read_only.remove(&region).unwrap_or_default());
         self.classes.retain(|_, class| !class.is_empty());
         registrations
     }
@@ -169,8 +170,9 @@ impl Regions {
         self.dormant.remove(&(start, id));
         let span = Span { start: std::ptr::with_exposed_provenance_mut(start), len };
         // SAFETY: the promise made to `add`, and the registration ends with the region.
-        let made =
-            unsafe { Registration::new(&self.registrar.device, span, IBV_ACCESS_LOCAL_WRITE) };
+        let made = unsafe {
+            Registration::new(&self.registrar.device, span, IBV_ACCESS_LOCAL_WRITE | self.relaxed)
+        };
         let made = made.inspect_err(|cause| tracing::info!(%cause, "pool memory will be copied"));
         self.file(RegionId(id), span, made.ok()?);
         self.find(address)

@@ -1,40 +1,73 @@
-//! The beginning and the end of a link.
+//! The beginning and the end of a link's connections.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use farwin_engine::{Peer, Result, error};
+use farwin_engine::transport::Events;
+use farwin_engine::{Peer, Result, ensure, error};
 
 use super::RdmaTransport;
-use super::peers::State;
+use super::peers::{Failure, State};
 use crate::endpoint::Endpoint;
 use crate::handshake::{Attempt, End, Step};
-use crate::link::ReliableConnection;
+use crate::link::{CAPACITY, ReliableConnection, no_queue_pair};
+
+/// An adapter soon says that a queue pair in error has returned its receive buffer.
+const LONGEST_DRAIN: Duration = Duration::from_millis(100);
+/// Soft-RoCE has by the time that it is in error, and before Linux 6.4 never says so.
+const LONGEST_SOFTWARE_DRAIN: Duration = Duration::from_millis(1);
 
 impl RdmaTransport {
-    /// Starts the link to a peer on its first use.
+    /// Starts a connection, if the link has none and may have one.
     #[cold]
-    pub(super) fn dial(&mut self, peer: Peer) -> Result<()> {
+    pub(super) fn dial(&mut self, peer: Peer) {
+        if matches!(self.peers.entry(peer).state, State::Unconnected)
+            && let Err(cause) = self.try_dial(peer)
+        {
+            self.fail(peer, Failure::passing(cause));
+        }
+    }
+
+    fn try_dial(&mut self, peer: Peer) -> Result<()> {
         let theirs = self.peers.endpoint(peer);
         let theirs = theirs.ok_or_else(|| error!(Rank, "{peer} has no known RDMA endpoint"))?;
-        let mut link = self.new_link(peer)?;
+        let mut link = self.new_link(peer, self.peers[peer].generation.wrapping_add(1))?;
         if peer == self.seal.me {
             // The queue pair is its own other end.
             link.connect(&self.nic, &self.endpoint, &theirs, link.end)?;
             self.peers[peer].state = State::Up(link);
+            self.is_looped_back = true;
+            self.wake_sleeper();
         } else {
             self.attempt(peer, link, Step::Offer);
         }
         Ok(())
     }
 
-    fn new_link(&mut self, peer: Peer) -> Result<Box<ReliableConnection>> {
-        let link = ReliableConnection::new(peer, &self.nic, &mut self.completions, &self.shared)?;
+    pub(super) fn new_link(
+        &mut self,
+        peer: Peer,
+        generation: u32,
+    ) -> Result<Box<ReliableConnection>> {
+        ensure!(!self.nic.device.is_dead(), Other, "the device has failed or has been removed");
+        let contact = self.peers.entry(peer);
+        let queue = match &contact.completions {
+            Some(queue) => queue,
+            None => {
+                let queue = self.completions.claim(CAPACITY.completions());
+                contact
+                    .completions
+                    .insert(queue.map_err(|it| no_queue_pair(&self.nic, &it))?.clone())
+            }
+        };
+        let link = ReliableConnection::new((peer, generation), &self.nic, queue, &self.shared)?;
+        contact.generation = generation;
         // The link may have brought a new completion queue, which a sleeper must hear too.
         if self.is_armed {
             let notified = self.completions.notify();
             notified.map_err(|cause| error!(Other, "cannot wait for completions: {cause}"))?;
         }
+        self.owners.insert(link.end.queue_pair, peer);
         Ok(Box::new(link))
     }
 
@@ -48,10 +81,9 @@ impl RdmaTransport {
 
     fn repeat(&mut self, peer: Peer) {
         let State::Connecting(_, Attempt { step, .. }) = self.peers[peer].state else { return };
-        let began = Instant::now();
         let outcome = self.tell(peer, step);
         if let State::Connecting(_, attempt) = &mut self.peers[peer].state {
-            attempt.tried(began, outcome);
+            attempt.tried(outcome);
             if self.is_armed {
                 self.poller.wake_by(attempt.due);
             }
@@ -79,11 +111,16 @@ impl RdmaTransport {
                     self.repeat(peer);
                 } else {
                     let why = attempt.obstacle.as_ref().map_or_else(
-                        || "the peer has ended, is cut off, or belongs to another job".to_owned(),
+                        || "the peer is stopped, or the path is cut or filtered".to_owned(),
                         |cause| format!("the peer's port cannot be reached: {cause}"),
                     );
                     let timeout = self.connect_timeout;
-                    self.fail(peer, format!("no answer to the handshake in {timeout:?}: {why}"));
+                    self.fail(
+                        peer,
+                        Failure::passing(format!(
+                            "no answer to the handshake in {timeout:?}: {why}"
+                        )),
+                    );
                 }
             }
             true
@@ -100,26 +137,65 @@ impl RdmaTransport {
         self.connecting.iter().filter_map(due).min()
     }
 
-    pub(super) fn on_datagram(&mut self, bytes: &[u8]) {
+    pub(super) fn on_datagram(&mut self, bytes: &[u8], events: &mut dyn Events) {
         match self.seal.open(bytes) {
+            Ok((peer, Step::Refuse, _)) if self.peers.endpoint(peer).is_some() => {
+                self.fail(peer, Failure::lasting("the peer closed the link"));
+            }
             Ok((peer, step, end)) => {
-                // A peer that has not been met yet will repeat itself.
+                // Connecting would wait for the address. The peer will repeat itself.
                 if let Some(theirs) = self.peers.endpoint(peer)
-                    && let Err(cause) = self.on_packet(peer, &theirs, step, end)
+                    && self.is_current(peer, step, end.generation)
+                    && self.mailbox.addresses.of(&self.nic, peer, &theirs).is_ok()
+                    && let Err(cause) = self.on_packet((peer, &theirs), step, end, events)
                 {
-                    self.fail(peer, cause.to_string());
+                    self.fail(peer, Failure::passing(cause));
                 }
             }
             Err(flaw) => tracing::debug!("dropped a handshake packet with {flaw}"),
         }
     }
 
-    fn on_packet(&mut self, peer: Peer, theirs: &Endpoint, step: Step, end: End) -> Result<()> {
+    /// Brings the two ends' generations together, and says whether the packet is to be acted on.
+    fn is_current(&mut self, peer: Peer, step: Step, theirs: u32) -> bool {
+        let contact = &mut self.peers[peer];
+        match &contact.state {
+            State::Closed => true,
+            State::Failing(..) => false,
+            State::Unconnected if theirs > contact.generation => step == Step::Offer,
+            // The peer waits on a connection that this end has dropped.
+            State::Unconnected => {
+                if step != Step::Confirm {
+                    self.dial(peer);
+                }
+                false
+            }
+            State::Connecting(..) if theirs > contact.generation => {
+                self.disconnect(peer, State::Unconnected);
+                self.peers[peer].generation = theirs - 1;
+                self.dial(peer);
+                true
+            }
+            State::Up(_) if theirs > contact.generation => {
+                contact.generation = theirs - 1;
+                self.fail(peer, Failure::passing("the peer has connected again"));
+                false
+            }
+            State::Connecting(..) | State::Up(_) => theirs == contact.generation,
+        }
+    }
+
+    fn on_packet(
+        &mut self,
+        (peer, theirs): (Peer, &Endpoint),
+        step: Step,
+        end: End,
+        events: &mut dyn Events,
+    ) -> Result<()> {
         // A reply that cannot be sent counts as lost: the peer asks again.
         match (&mut self.peers[peer].state, step) {
-            (_, Step::Refuse) => return Err(error!(ProcAborted, "the peer closed the link")),
-            (State::Unused, Step::Offer) => {
-                let mut link = self.new_link(peer)?;
+            (State::Unconnected, Step::Offer) => {
+                let mut link = self.new_link(peer, end.generation)?;
                 link.connect(&self.nic, &self.endpoint, theirs, end)?;
                 self.attempt(peer, link, Step::Accept);
             }
@@ -131,10 +207,10 @@ impl RdmaTransport {
                 match step {
                     Step::Offer => self.repeat(peer),
                     Step::Accept => {
-                        self.establish(peer);
+                        self.establish(peer, events);
                         _ = self.tell(peer, Step::Confirm);
                     }
-                    Step::Confirm | Step::Refuse => self.establish(peer),
+                    Step::Confirm | Step::Refuse => self.establish(peer, events),
                 }
             }
             (State::Up(_), Step::Offer | Step::Accept) => _ = self.tell(peer, Step::Confirm),
@@ -146,40 +222,69 @@ impl RdmaTransport {
 
     /// Both queue pairs are known to be ready.
     #[cold]
-    pub(super) fn establish(&mut self, peer: Peer) {
+    pub(super) fn establish(&mut self, peer: Peer, events: &mut dyn Events) {
         let state = &mut self.peers[peer].state;
         *state = match mem::take(state) {
             State::Connecting(link, _) => State::Up(link),
             other => other,
         };
-        tracing::debug!(peer = peer.0, "RDMA link is up");
+        events.connected(peer);
     }
 
-    /// Stops a link. The next poll reports it, with the first cause.
+    /// Stops a connection. The next poll reports it, with the first cause unless a later one is final.
     #[cold]
-    pub(super) fn fail(&mut self, peer: Peer, cause: String) {
+    pub(super) fn fail(&mut self, peer: Peer, failure: Failure) {
         let state = &mut self.peers[peer].state;
-        if matches!(state, State::Failing(..) | State::Closed) {
-            return;
+        match state {
+            State::Failing(_, first) if failure.is_final && !first.is_final => *first = failure,
+            State::Failing(..) | State::Closed => {}
+            _ => {
+                let link = mem::take(state).into_link().inspect(|link| link.halt());
+                *state = State::Failing(link, failure);
+                self.failing.push(peer);
+                self.wake_sleeper();
+            }
         }
-        tracing::debug!(peer = peer.0, cause, "RDMA link failed");
-        let link = mem::take(state).into_link().inspect(|link| link.halt());
-        *state = State::Failing(link, cause);
-        self.failing.push(peer);
-        if self.is_armed {
-            self.poller.wake_by(Instant::now());
+    }
+
+    /// Ends a link's connection. On return the device touches nothing that was posted on it.
+    pub(super) fn disconnect(&mut self, peer: Peer, next: State) {
+        let Some(link) = mem::replace(&mut self.peers.entry(peer).state, next).into_link() else {
+            return;
+        };
+        let number = link.end.queue_pair;
+        self.owners.remove(&number);
+        link.halt();
+        // Destroying it sooner could take a buffer of the shared receive queue with it.
+        let is_mute = self.nic.choice.is_software || self.nic.device.is_dead();
+        let until = Instant::now() + if is_mute { LONGEST_SOFTWARE_DRAIN } else { LONGEST_DRAIN };
+        self.take_faults();
+        while self.drained.extract_if(.., |it| *it == number).count() == 0 && Instant::now() < until
+        {
+            self.take_faults();
+        }
+        self.completions.disown(number);
+        link.destroy(&mut self.shared);
+        self.completions.disown(number);
+        self.unreported.retain(|&(other, _)| other != peer);
+        self.is_looped_back &= peer != self.seal.me;
+        if !self.completions.found.is_empty() {
+            self.wake_sleeper();
         }
     }
 
     /// Ends a link for good.
     pub(super) fn shut(&mut self, peer: Peer) {
-        let state = mem::replace(&mut self.peers.entry(peer).state, State::Closed);
-        if let Some(link) = state.into_link() {
-            link.destroy(&mut self.shared);
-            // An idle queue pair notices nothing, so this spares the peer a timeout.
-            if self.mailbox.knows(peer) {
-                _ = self.tell(peer, Step::Refuse);
-            }
+        self.disconnect(peer, State::Closed);
+        // An idle queue pair notices nothing, so this spares the peer a timeout.
+        if self.mailbox.addresses.knows(peer) {
+            _ = self.tell(peer, Step::Refuse);
+        }
+    }
+
+    pub(super) fn wake_sleeper(&mut self) {
+        if self.is_armed {
+            self.poller.wake_by(Instant::now());
         }
     }
 }

@@ -13,20 +13,23 @@ use farwin_engine::transport::{
     Access, Atomic, Capabilities, Events, Pinned, Pinner, Post, Region, RegionId, Remote, Span,
     Transport, TransportKind,
 };
-use farwin_engine::{Peer, Result, ensure, error};
+use farwin_engine::{Error, ErrorClass, Peer, Result, ensure, error};
+use rustc_hash::FxHashMap;
 
-use self::peers::{Peers, State};
+use self::peers::{Failure, Peers, State};
 use crate::Config;
 use crate::completions::{Completions, Take};
 use crate::endpoint::Endpoint;
 use crate::handshake::{Mailbox, Seal};
-use crate::link::{Direction, MESSAGE_LIMIT, ReliableConnection, Shared};
-use crate::nic::Nic;
+use crate::link::{Direction, MESSAGE_LIMIT, Receives, ReliableConnection, Shared};
+use crate::nic::{MAX_RAILS, Nic};
 use crate::poller::Poller;
 use crate::regions::Regions;
 use crate::verbs::{self, Library};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ports after the first have this many times fewer buffers, so that eight fit a usual limit.
+const THRIFT: usize = 4;
 /// Looking for asynchronous events is a system call, so a busy thread does it this seldom.
 const POLLS_BETWEEN_FAULT_CHECKS: u32 = 4096;
 
@@ -49,6 +52,11 @@ pub struct RdmaTransport {
     failing: Vec<Peer>,
     /// Operations that completed outside a poll.
     unreported: Vec<(Peer, usize)>,
+    /// Whether the link to this rank itself has come up, and no poll has said so.
+    is_looped_back: bool,
+    /// The peer of each queue pair, and those that have no receive buffer any more.
+    owners: FxHashMap<u32, Peer>,
+    drained: Vec<u32>,
     is_armed: bool,
     polls: u32,
 }
@@ -56,7 +64,12 @@ pub struct RdmaTransport {
 impl RdmaTransport {
     /// Opens the best port that `config` allows, or says why there is none.
     pub fn open(me: Peer, key: JobKey, config: &Config) -> Result<Self> {
-        Self::open_with(verbs::library()?, me, key, config)
+        Self::open_with(verbs::library()?, me, key, config, 1).map(|mut all| all.remove(0))
+    }
+
+    /// As [`open`](Self::open), and the others of its kind after it.
+    pub fn open_all(me: Peer, key: JobKey, config: &Config) -> Result<Vec<Self>> {
+        Self::open_with(verbs::library()?, me, key, config, MAX_RAILS)
     }
 
     pub(crate) fn open_with(
@@ -64,24 +77,27 @@ impl RdmaTransport {
         me: Peer,
         key: JobKey,
         config: &Config,
-    ) -> Result<Self> {
+        most: usize,
+    ) -> Result<Vec<Self>> {
         for limit in [config.max_transfer, config.max_registration].into_iter().flatten() {
             ensure!(limit >= 8, Arg, "an RDMA size limit of {limit} is below the least, 8 bytes");
         }
-        Nic::find(library, config, |nic| {
-            Self::start(nic, Seal { me, key: key.clone(), nonce: auth::nonce()? }, config)
+        let mut thrift = 1;
+        Nic::find(library, config, most, |nic| {
+            let seal = Seal { me, key: key.clone(), nonce: auth::nonce()? };
+            Self::start(nic, seal, config, thrift).inspect(|_| thrift = THRIFT)
         })
     }
 
-    fn start(nic: Nic, seal: Seal, config: &Config) -> Result<Self> {
+    fn start(nic: Nic, seal: Seal, config: &Config, thrift: usize) -> Result<Self> {
         let failed = |cause| error!(Other, "{} cannot be waited on: {cause}", nic.device.name);
         let lowered = |limit: u64, to: Option<usize>| to.map_or(limit, |to| limit.min(to as u64));
-        let max_transfer = lowered(nic.port.max_msg_sz.into(), config.max_transfer) as u32;
+        let max_transfer = lowered(nic.attributes.max_msg_sz.into(), config.max_transfer) as u32;
         let max_registration = lowered(nic.device.attributes.max_mr_size, config.max_registration);
 
-        let mut completions = Completions::new(&nic.device).map_err(failed)?;
-        ReliableConnection::probe(&nic, &mut completions)?;
-        let shared = Shared::new(&nic, Regions::new(&nic, max_registration))?;
+        let receives = Receives::count_for(config.peers, thrift);
+        let mut completions = Completions::new(&nic.device, receives).map_err(failed)?;
+        let shared = Shared::new(&nic, Regions::new(&nic, max_registration), receives, thrift)?;
         let mailbox = Mailbox::new(&nic, &mut completions, &seal.nonce)?;
         let poller =
             Poller::new([completions.channel.events(), nic.device.events()]).map_err(failed)?;
@@ -89,7 +105,7 @@ impl RdmaTransport {
         ensure!(endpoint.reads > 0, Other, "{} has no RDMA READ", nic.device.name);
         let description = nic.choice.describe(config);
         tracing::debug!("opened {description}");
-        Ok(Self {
+        let mut this = Self {
             peers: Peers::default(),
             mailbox,
             shared,
@@ -104,9 +120,16 @@ impl RdmaTransport {
             connecting: Vec::new(),
             failing: Vec::new(),
             unreported: Vec::new(),
+            is_looped_back: false,
+            owners: FxHashMap::default(),
+            drained: Vec::new(),
             is_armed: false,
             polls: 0,
-        })
+        };
+        // Some devices cannot make a link's queue pair.
+        this.new_link(this.seal.me, 0)?;
+        this.owners.clear();
+        Ok(this)
     }
 
     /// What other ranks need to [`meet`](Self::meet) this one.
@@ -127,12 +150,12 @@ impl RdmaTransport {
         self.description.clone()
     }
 
-    /// Lets a handshake take `time`, if that is longer than it may already.
-    pub fn allow_handshakes(&mut self, time: Duration) {
-        self.connect_timeout = self.connect_timeout.max(time);
+    /// The device and the port.
+    pub fn name(&self) -> String {
+        self.nic.name()
     }
 
-    /// Sets how long a handshake may go unanswered before its link is lost. It starts at 10 s.
+    /// Sets how long a handshake may go unanswered before its link is broken. It starts at 10 s.
     pub fn set_connect_timeout(&mut self, timeout: Duration) {
         self.connect_timeout = timeout;
     }
@@ -144,10 +167,8 @@ impl RdmaTransport {
         peer: Peer,
         operation: impl FnOnce(&mut ReliableConnection, &mut Shared) -> Result<Post>,
     ) -> Post {
-        if matches!(self.peers.entry(peer).state, State::Unused)
-            && let Err(cause) = self.dial(peer)
-        {
-            self.fail(peer, cause.to_string());
+        if matches!(self.peers.entry(peer).state, State::Unconnected) {
+            self.dial(peer);
         }
         let State::Up(link) = &mut self.peers[peer].state else { return Post::Full };
         match operation(link, &mut self.shared) {
@@ -156,7 +177,7 @@ impl RdmaTransport {
                 post
             }
             Err(cause) => {
-                self.fail(peer, cause.to_string());
+                self.fail(peer, refusal(cause));
                 Post::Full
             }
         }
@@ -177,10 +198,15 @@ impl RdmaTransport {
             if let State::Up(link) = &mut contact.state
                 && let Err(cause) = link.push(&mut self.shared)
             {
-                self.fail(peer, cause.to_string());
+                self.fail(peer, refusal(cause));
             }
         }
     }
+}
+
+/// What the device refuses may pass. What is wrong with the request does not.
+fn refusal(cause: Error) -> Failure {
+    Failure { is_final: cause.class() != ErrorClass::Other, cause: cause.to_string() }
 }
 
 impl Transport for RdmaTransport {
@@ -191,7 +217,16 @@ impl Transport for RdmaTransport {
     fn capabilities(&mut self, peer: Peer) -> Capabilities {
         let theirs = self.peers.endpoint(peer).is_some_and(|theirs| theirs.has_atomics != 0);
         let atomics = theirs && self.nic.has_atomics();
-        Capabilities { message_limit: MESSAGE_LIMIT, read_write: true, atomics }
+        Capabilities {
+            message_limit: MESSAGE_LIMIT,
+            read_write: true,
+            atomics,
+            smallest_transfer: 0,
+        }
+    }
+
+    fn completes_on_arrival(&self) -> bool {
+        true
     }
 
     unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
@@ -203,8 +238,8 @@ impl Transport for RdmaTransport {
         Some(self.shared.regions.registrar.clone())
     }
 
-    fn adopt(&mut self, pinned: Pinned) -> Region {
-        self.shared.regions.adopt(pinned)
+    fn adopt(&mut self, pinned: Pinned) -> Result<Region> {
+        Ok(self.shared.regions.adopt(pinned))
     }
 
     fn deregister(&mut self, region: RegionId) -> Option<Box<dyn Send>> {
@@ -246,7 +281,7 @@ impl Transport for RdmaTransport {
     fn flush(&mut self, peer: Peer) -> Post {
         match self.peers.entry(peer).state {
             // Nothing has been written, which is no reason to connect.
-            State::Unused | State::Connecting(..) => Post::Done,
+            State::Unconnected | State::Connecting(..) => Post::Done,
             _ => self.post(peer, ReliableConnection::flush),
         }
     }
@@ -257,7 +292,14 @@ impl Transport for RdmaTransport {
 
     fn poll(&mut self, events: &mut dyn Events) -> bool {
         self.gather(Take::Batch);
-        let mut worked = self.handle_found(events);
+        let mut worked = std::mem::take(&mut self.is_looped_back);
+        if worked {
+            events.connected(self.seal.me);
+        }
+        worked |= self.handle_found(events);
+        if self.mailbox.has_failed && !self.nic.device.is_dead() {
+            self.restart_mailbox();
+        }
         self.push_touched();
         if !self.connecting.is_empty() {
             worked |= self.retry_handshakes();
@@ -287,7 +329,10 @@ impl Transport for RdmaTransport {
         if let Some(due) = self.next_retry() {
             self.poller.wake_by(due);
         }
-        self.completions.found.is_empty() && self.unreported.is_empty() && self.failing.is_empty()
+        self.completions.found.is_empty()
+            && self.unreported.is_empty()
+            && self.failing.is_empty()
+            && !self.is_looped_back
     }
 
     fn disarm(&mut self) {
@@ -297,8 +342,8 @@ impl Transport for RdmaTransport {
         self.take_faults();
     }
 
-    fn event_fd(&self) -> BorrowedFd<'_> {
-        self.poller.as_fd()
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.poller.as_fd()]
     }
 
     fn is_drained(&mut self) -> bool {
@@ -312,6 +357,25 @@ impl Transport for RdmaTransport {
         self.touch(peer);
         self.push_touched();
         true
+    }
+
+    fn tick(&mut self, _: Duration, _: &mut dyn Events) -> bool {
+        self.drained.clear();
+        self.take_faults();
+        false
+    }
+
+    fn connect(&mut self, peer: Peer) {
+        self.dial(peer);
+    }
+
+    fn reset(&mut self, peer: Peer) {
+        let is_over = |state: &State| {
+            matches!(state, State::Closed | State::Failing(_, Failure { is_final: true, .. }))
+        };
+        if !is_over(&self.peers.entry(peer).state) {
+            self.disconnect(peer, State::Unconnected);
+        }
     }
 
     fn close(&mut self, peer: Peer) {

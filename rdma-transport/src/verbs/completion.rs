@@ -90,14 +90,14 @@ impl CompletionQueue {
         let count = usize::try_from(count).map_err(|_| io::ErrorKind::InvalidData)?;
         for index in 0..count {
             // A provider writes only the fields that apply, so take only those that are read.
-            // SAFETY: every completion has an id and a status, and a receive that succeeded has
-            // a length.
+            // SAFETY: every completion has an id, a status and a queue pair, and a receive that
+            // succeeded has a length.
             unsafe {
                 let entry: *mut ibv_wc = spare.add(index);
-                let (wr_id, status) = ((*entry).wr_id, (*entry).status);
+                let (wr_id, status, qp_num) = ((*entry).wr_id, (*entry).status, (*entry).qp_num);
                 let received = status == IBV_WC_SUCCESS && (*entry).opcode == IBV_WC_RECV;
                 let byte_len = if received { (*entry).byte_len } else { 0 };
-                entry.write(ibv_wc { wr_id, status, byte_len, ..Default::default() });
+                entry.write(ibv_wc { wr_id, status, qp_num, byte_len, ..Default::default() });
             }
         }
         // SAFETY: the new entries were just written.
@@ -124,7 +124,7 @@ impl Drop for CompletionQueue {
 /// Why a request failed, in the user's terms.
 pub fn describe_status(status: ibv_wc_status) -> String {
     let cause = match status {
-        IBV_WC_RETRY_EXC_ERR => "the peer stopped answering: it has ended or is cut off",
+        IBV_WC_RETRY_EXC_ERR => "the peer's port stopped answering",
         IBV_WC_RNR_RETRY_EXC_ERR => "the peer had no room for a message",
         IBV_WC_REM_ACCESS_ERR => "the peer's device refused a stale key or a bad range",
         IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR => "the peer's device refused a request",
@@ -133,4 +133,16 @@ pub fn describe_status(status: ibv_wc_status) -> String {
         _ => "a request failed",
     };
     format!("{cause} (verbs status {status})")
+}
+
+/// Whether the request would fail in the same way on a new connection.
+pub fn is_final(status: ibv_wc_status) -> bool {
+    matches!(
+        status,
+        IBV_WC_REM_ACCESS_ERR
+            | IBV_WC_REM_INV_REQ_ERR
+            | IBV_WC_LOC_PROT_ERR
+            | IBV_WC_LOC_ACCESS_ERR
+            | IBV_WC_LOC_LEN_ERR
+    )
 }

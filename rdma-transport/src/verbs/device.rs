@@ -6,18 +6,27 @@ use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use farwin_engine::{Result, error};
 
 use super::bindings::*;
 use super::{made, status};
 
-/// What an asynchronous event has broken.
+/// What an asynchronous event says.
 pub enum Fault {
-    /// The queue pair with this number.
+    /// The queue pair with this number has failed.
     QueuePair(u32),
-    /// The device, or a completion queue.
-    Everything,
+    /// It has refused what its peer asked for.
+    Refused(u32),
+    /// It is in error, and has returned the last buffer that it took from the shared receive queue.
+    Drained(u32),
+    /// The port with this number is down.
+    Port(u8),
+    /// A port is up again, or its addresses have changed.
+    Addresses,
+    /// The device has failed or has been removed, for good.
+    Device,
 }
 
 pub struct Device {
@@ -26,6 +35,7 @@ pub struct Device {
     pub(super) domain: NonNull<ibv_pd>,
     pub name: String,
     pub attributes: ibv_device_attr,
+    is_dead: AtomicBool,
 }
 
 // SAFETY: libibverbs lets any thread use a context and a protection domain.
@@ -84,7 +94,14 @@ impl Device {
                 .and_then(|()| made((library.ibv_alloc_pd)(context.as_ptr())))
                 .inspect_err(|_| _ = (library.ibv_close_device)(context.as_ptr()))
                 .map_err(failed)?;
-            Self { library, context, domain, name: name.to_owned(), attributes }
+            Self {
+                library,
+                context,
+                domain,
+                name: name.to_owned(),
+                attributes,
+                is_dead: false.into(),
+            }
         };
         rustix::io::ioctl_fionbio(device.events(), true).map_err(|cause| failed(cause.into()))?;
         // SAFETY: the descriptor is open for as long as the context is.
@@ -114,34 +131,57 @@ impl Device {
         }
     }
 
+    /// An entry of a port's partition table.
+    pub fn partition_key(&self, port: u8, index: u16) -> Option<u16> {
+        let mut key = 0;
+        // SAFETY: `key` is writable.
+        let code = unsafe {
+            (self.library.ibv_query_pkey)(self.context.as_ptr(), port, index.into(), &mut key)
+        };
+        (code == 0).then_some(u16::from_be(key))
+    }
+
+    /// Whether an event has said so. Nothing works on it again.
+    pub fn is_dead(&self) -> bool {
+        self.is_dead.load(Relaxed)
+    }
+
     /// Readable while an asynchronous event waits.
     pub fn events(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open for as long as the context is.
         unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
     }
 
-    /// Takes asynchronous events until one breaks something, or none is left.
-    pub fn next_fault(&self) -> Option<(Fault, &'static str)> {
-        loop {
+    /// Takes asynchronous events until one matters, or none is left.
+    pub fn next_fault(&self) -> Option<Fault> {
+        while !self.is_dead() {
             let mut event = ibv_async_event::default();
             // SAFETY: `event` is writable.
             if unsafe { (self.library.ibv_get_async_event)(self.context.as_ptr(), &mut event) } != 0
             {
-                return None;
+                // The descriptor of a device that has been removed is readable for ever, with this error.
+                let is_removed = io::Error::last_os_error().raw_os_error() == Some(libc::EIO);
+                self.is_dead.fetch_or(is_removed, Relaxed);
+                return is_removed.then_some(Fault::Device);
             }
             // SAFETY: called only for events about a queue pair, which lives until the
             // acknowledgement below.
-            let queue_pair = || Fault::QueuePair(unsafe { (*event.element.qp).qp_num });
+            let queue_pair = || unsafe { (*event.element.qp).qp_num };
             let fault = match event.event_type {
-                IBV_EVENT_QP_FATAL => Some((queue_pair(), "the queue pair failed")),
-                IBV_EVENT_QP_REQ_ERR => Some((queue_pair(), "the peer made an invalid request")),
-                IBV_EVENT_QP_ACCESS_ERR => {
-                    Some((queue_pair(), "the peer used a stale key or a bad range"))
+                IBV_EVENT_QP_FATAL => Some(Fault::QueuePair(queue_pair())),
+                IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
+                    Some(Fault::Refused(queue_pair()))
                 }
-                IBV_EVENT_CQ_ERR => Some((Fault::Everything, "a completion queue failed")),
-                IBV_EVENT_DEVICE_FATAL => Some((Fault::Everything, "the RDMA device failed")),
+                IBV_EVENT_QP_LAST_WQE_REACHED => Some(Fault::Drained(queue_pair())),
+                // SAFETY: an event about a port has its number.
+                IBV_EVENT_PORT_ERR => Some(Fault::Port(unsafe { event.element.port_num } as u8)),
+                IBV_EVENT_PORT_ACTIVE | IBV_EVENT_GID_CHANGE => Some(Fault::Addresses),
+                IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR | IBV_EVENT_DEVICE_FATAL => {
+                    Some(Fault::Device)
+                }
                 _ => None,
             };
+            self.is_dead.fetch_or(matches!(fault, Some(Fault::Device)), Relaxed);
             tracing::debug!(device = self.name, event = event.event_type, "asynchronous event");
             // SAFETY: the event was just taken, and is acknowledged once.
             unsafe { (self.library.ibv_ack_async_event)(&mut event) };
@@ -149,6 +189,7 @@ impl Device {
                 return fault;
             }
         }
+        None
     }
 
     /// The calls that `verbs.h` makes inline. Every provider fills them in.

@@ -32,10 +32,11 @@ impl Registration {
         access: ibv_access_flags,
     ) -> Result<Self> {
         let (domain, start) = (device.domain.as_ptr(), memory.start.cast());
+        // Only this form takes the optional flags, which a device may ignore.
+        let register = device.library.ibv_reg_mr_iova2;
         // SAFETY: the caller vouches for the memory.
-        let region =
-            made(unsafe { (device.library.ibv_reg_mr)(domain, start, memory.len, access as _) })
-                .map_err(|cause| refusal(&device.name, memory.len, &cause))?;
+        let region = made(unsafe { register(domain, start, memory.len, start as u64, access) })
+            .map_err(|cause| refusal(&device.name, memory.len, &cause))?;
         // SAFETY: the region was just made.
         let ibv_mr { lkey, rkey, .. } = unsafe { region.read() };
         Ok(Self { device: device.clone(), region, local_key: lkey, remote_key: rkey })
@@ -61,6 +62,12 @@ fn refusal(device: &str, len: usize, cause: &io::Error) -> Error {
             limit / 1024,
             pinned_kib().unwrap_or(0),
         ),
+        (Some(libc::EFAULT), _) => {
+            error!(
+                Arg,
+                "{device} cannot register {need} KiB of memory, which is read-only or not mapped"
+            )
+        }
         _ => error!(NoMem, "{device} cannot register {need} KiB of memory: {cause}"),
     }
 }

@@ -8,6 +8,7 @@ mod completion;
 mod device;
 mod memory;
 mod queue_pair;
+mod receive_queue;
 
 use std::ffi::c_int;
 use std::io;
@@ -17,10 +18,11 @@ use std::sync::LazyLock;
 use farwin_engine::{Result, error};
 
 pub use bindings::Library;
-pub use completion::{Channel, CompletionQueue, describe_status};
+pub use completion::{Channel, CompletionQueue, describe_status, is_final};
 pub use device::{Device, Fault};
 pub use memory::{Buffer, Registration};
-pub use queue_pair::{AddressHandle, Capacity, Path, QueuePair, Route};
+pub use queue_pair::{AddressHandle, Capacity, Path, Port, QueuePair, Route};
+pub use receive_queue::ReceiveQueue;
 
 /// The system's libibverbs. It is never unloaded, because its providers cannot be.
 pub fn library() -> Result<&'static Library> {

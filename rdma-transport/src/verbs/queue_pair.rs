@@ -6,14 +6,24 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::bindings::*;
-use super::{CompletionQueue, Device, made, status};
+use super::{CompletionQueue, Device, ReceiveQueue, made, status};
 
-/// Each try waits 4.096 µs × 2^17, about half a second.
-const ACK_TIMEOUT: u8 = 17;
+/// Each try waits 4.096 µs × 2^15, so a cut shows after a second. A false alarm costs only a reconnection.
+const ACK_TIMEOUT: u8 = 15;
 /// 7 would retry for ever on soft-RoCE, and a dead peer would never show.
 const RETRIES: u8 = 6;
-/// 0.64 ms. Credits keep a receive posted for every SEND, so this is a safety net.
-const NOT_READY_DELAY: u8 = 12;
+/// A shared receive queue may be empty for as long as its process is stopped. 7 means for ever.
+const NOT_READY_RETRIES: u8 = 7;
+/// 1.28 ms between those tries.
+const NOT_READY_DELAY: u8 = 14;
+
+/// Where a queue pair is attached.
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub number: u8,
+    /// An index of the port's partition table.
+    pub partition: u16,
+}
 
 /// How packets get from a local port to a peer's.
 #[derive(Clone, Copy)]
@@ -22,12 +32,18 @@ pub struct Route {
     pub lid: u16,
     /// The index of the local GID, and the peer's GID, where packets need a global header.
     pub global: Option<(u8, Ipv6Addr)>,
+    pub service_level: u8,
+    pub traffic_class: u8,
 }
 
 impl Route {
     fn attributes(self) -> ibv_ah_attr {
-        let mut attributes =
-            ibv_ah_attr { port_num: self.port, dlid: self.lid, ..Default::default() };
+        let mut attributes = ibv_ah_attr {
+            port_num: self.port,
+            dlid: self.lid,
+            sl: self.service_level,
+            ..Default::default()
+        };
         if let Some((sgid_index, gid)) = self.global {
             attributes.is_global = 1;
             // The hop limit becomes the IP time to live.
@@ -35,10 +51,17 @@ impl Route {
                 dgid: ibv_gid { raw: gid.octets() },
                 sgid_index,
                 hop_limit: u8::MAX,
+                traffic_class: self.traffic_class,
                 ..Default::default()
             };
         }
         attributes
+    }
+}
+
+impl Port {
+    fn attributes(self) -> ibv_qp_attr {
+        ibv_qp_attr { port_num: self.number, pkey_index: self.partition, ..Default::default() }
     }
 }
 
@@ -70,6 +93,7 @@ impl Capacity {
 
 pub struct QueuePair {
     completions: Arc<CompletionQueue>,
+    _receives: Option<Arc<ReceiveQueue>>,
     pair: NonNull<ibv_qp>,
     pub number: u32,
     /// The most bytes that a request may carry inline.
@@ -80,36 +104,37 @@ pub struct QueuePair {
 unsafe impl Send for QueuePair {}
 
 impl QueuePair {
-    /// A reliable queue pair that accepts receives, and awaits [`connect`](Self::connect).
+    /// A reliable queue pair that awaits [`connect`](Self::connect).
     pub fn reliable(
         completions: &Arc<CompletionQueue>,
+        receives: Option<&Arc<ReceiveQueue>>,
         capacity: Capacity,
-        port: u8,
+        port: Port,
         access: ibv_access_flags,
     ) -> io::Result<Self> {
-        let pair = Self::new(completions, IBV_QPT_RC, capacity)?;
-        let init = ibv_qp_attr { port_num: port, qp_access_flags: access, ..Default::default() };
+        let pair = Self::new(completions, receives, IBV_QPT_RC, capacity)?;
+        let init = ibv_qp_attr { qp_access_flags: access, ..port.attributes() };
         pair.enter(IBV_QPS_INIT, init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
         Ok(pair)
     }
 
-    /// A datagram queue pair that is ready, and takes only packets that carry `qkey`.
-    pub fn datagram(
-        completions: &Arc<CompletionQueue>,
-        capacity: Capacity,
-        port: u8,
-        qkey: u32,
-    ) -> io::Result<Self> {
-        let pair = Self::new(completions, IBV_QPT_UD, capacity)?;
-        let init = ibv_qp_attr { port_num: port, qkey, ..Default::default() };
-        pair.enter(IBV_QPS_INIT, init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)?;
-        pair.enter(IBV_QPS_RTR, ibv_qp_attr::default(), 0)?;
-        pair.enter(IBV_QPS_RTS, ibv_qp_attr::default(), IBV_QP_SQ_PSN)?;
-        Ok(pair)
+    /// A datagram queue pair that awaits [`start`](Self::start).
+    pub fn datagram(completions: &Arc<CompletionQueue>, capacity: Capacity) -> io::Result<Self> {
+        Self::new(completions, None, IBV_QPT_UD, capacity)
+    }
+
+    /// Empties a datagram queue pair, and makes it ready for packets that carry `qkey`.
+    pub fn start(&self, port: Port, qkey: u32) -> io::Result<()> {
+        self.enter(IBV_QPS_RESET, ibv_qp_attr::default(), 0)?;
+        let init = ibv_qp_attr { qkey, ..port.attributes() };
+        self.enter(IBV_QPS_INIT, init, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)?;
+        self.enter(IBV_QPS_RTR, ibv_qp_attr::default(), 0)?;
+        self.enter(IBV_QPS_RTS, ibv_qp_attr::default(), IBV_QP_SQ_PSN)
     }
 
     fn new(
         completions: &Arc<CompletionQueue>,
+        receives: Option<&Arc<ReceiveQueue>>,
         qp_type: ibv_qp_type,
         capacity: Capacity,
     ) -> io::Result<Self> {
@@ -128,6 +153,7 @@ impl QueuePair {
             let mut request = ibv_qp_init_attr {
                 send_cq: queue,
                 recv_cq: queue,
+                srq: receives.map_or(ptr::null_mut(), |it| it.queue.as_ptr()),
                 cap,
                 qp_type,
                 ..Default::default()
@@ -138,7 +164,8 @@ impl QueuePair {
                     // SAFETY: the pair was just made.
                     let number = unsafe { (*pair.as_ptr()).qp_num };
                     let inline = request.cap.max_inline_data as usize;
-                    return Ok(Self { completions: completions.clone(), pair, number, inline });
+                    let (completions, _receives) = (completions.clone(), receives.cloned());
+                    return Ok(Self { completions, _receives, pair, number, inline });
                 }
                 Err(_) if inline > 0 => inline /= 2,
                 Err(cause) => return Err(cause),
@@ -158,7 +185,7 @@ impl QueuePair {
             max_rd_atomic: path.reads,
             timeout: ACK_TIMEOUT,
             retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            rnr_retry: NOT_READY_RETRIES,
             ..Default::default()
         };
         let route = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;

@@ -56,7 +56,9 @@ impl Memory {
 pub struct Log {
     pub messages: Vec<(Peer, Vec<u8>)>,
     pub queued: usize,
+    /// Links that have broken or are lost, and how many of them are lost.
     pub lost: Vec<(Peer, String)>,
+    pub for_good: usize,
 }
 
 impl Events for Log {
@@ -70,6 +72,11 @@ impl Events for Log {
     }
 
     fn lost(&mut self, peer: Peer, cause: &str) {
+        self.for_good += 1;
+        self.broken(peer, cause);
+    }
+
+    fn broken(&mut self, peer: Peer, cause: &str) {
         self.lost.push((peer, cause.to_owned()));
     }
 }
@@ -103,7 +110,7 @@ impl Rank {
 
     pub fn try_post(&mut self, to: usize, op: Op<'_>) -> Post {
         fn at(region: &Region, offset: usize) -> Remote<'_> {
-            Remote { key: &region.key, offset: offset as u64 }
+            Remote { key: &region.key.0, offset: offset as u64 }
         }
         let (transport, peer) = (&mut self.transport, Peer(to as u32));
         // SAFETY: the memory is never freed.
@@ -194,12 +201,14 @@ impl Job {
         self.0[to].log.messages.clear();
     }
 
-    /// Waits for `rank` to lose its link to `peer`, checks that it stays lost, and says why.
+    /// Waits for `rank` to lose its connection to `peer`, and says why. No other is reported.
     #[track_caller]
     pub fn loss(&mut self, rank: usize, peer: usize) -> String {
         self.until(|ranks| !ranks[rank].log.lost.is_empty());
         let rank = &mut self.0[rank];
-        assert_eq!(rank.try_post(peer, Op::Send(b"again")), Post::Full);
+        if rank.log.for_good > 0 {
+            assert_eq!(rank.try_post(peer, Op::Send(b"again")), Post::Full);
+        }
         rank.step();
         let [(lost, cause)] = &rank.log.lost[..] else { panic!("lost {:?}", rank.log.lost) };
         assert_eq!(lost.index(), peer);

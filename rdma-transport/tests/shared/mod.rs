@@ -25,6 +25,8 @@ macro_rules! scenario_tests {
             a_rank_of_another_job_is_never_connected
             a_dead_peer_is_reported_after_its_last_message
             closing_a_link_tells_only_the_peer
+            a_link_that_was_reset_connects_again_from_either_end
+            many_peers_share_the_receives_of_a_rank_that_is_stopped
         );
     };
     (@each $attributes:tt $open:ident; $($name:ident)*) => {

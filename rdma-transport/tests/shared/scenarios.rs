@@ -294,3 +294,46 @@ pub fn closing_a_link_tells_only_the_peer(open: Open) {
     assert_eq!(job.0[0].try_post(1, Op::Flush), Post::Full);
     assert!(job.0[0].log.lost.is_empty() && job.0[0].log.queued == 1);
 }
+
+/// There are more rounds than receives, so one that a reset took with it would show.
+pub fn a_link_that_was_reset_connects_again_from_either_end(open: Open) {
+    let config = Config { peers: Some(1), ..Config::default() };
+    let mut job = Job::of((0..2).map(|rank| open(Peer(rank), job_key(), &config)).collect());
+    job.connect(0, 1);
+    for round in 0..30 {
+        let (resetter, other) = (round % 2, 1 - round % 2);
+        _ = job.post(other, resetter, Op::Send(&[7; 8000]));
+        job.0[other].step();
+        job.0[resetter].transport.reset(Peer(other as u32));
+        if round % 4 < 2 {
+            job.0[other].transport.reset(Peer(resetter as u32));
+            job.connect(other, resetter);
+        } else {
+            job.0[resetter].transport.connect(Peer(other as u32));
+            job.loss(other, resetter);
+            job.0[other].log.lost.clear();
+            job.connect(resetter, other);
+        }
+        assert!(job.0.iter().all(|rank| rank.log.for_good == 0 && rank.log.messages.is_empty()));
+    }
+}
+
+pub fn many_peers_share_the_receives_of_a_rank_that_is_stopped(open: Open) {
+    const SIZE: usize = 4;
+    let config = Config { peers: Some(1), ..Config::default() };
+    let mut job =
+        Job::of((0..SIZE as u32).map(|rank| open(Peer(rank), job_key(), &config)).collect());
+    (1..SIZE).for_each(|peer| job.connect(peer, 0));
+    job.0[0].is_stopped = true;
+    for (peer, index) in (1..SIZE).flat_map(|peer| (0..8).map(move |index| (peer, index))) {
+        _ = job.post(peer, 0, Op::Send(&[index; 5000]));
+    }
+    let until = std::time::Instant::now() + Duration::from_millis(1500);
+    job.until(|_| std::time::Instant::now() >= until);
+    job.0[0].is_stopped = false;
+    job.until(|ranks| ranks[0].log.messages.len() == 8 * (SIZE - 1));
+    for peer in 1..SIZE {
+        let its = job.0[0].log.messages.iter().filter(|(from, _)| from.index() == peer);
+        assert!(its.map(|(_, bytes)| bytes[0]).eq(0..8) && job.0[peer].log.lost.is_empty());
+    }
+}

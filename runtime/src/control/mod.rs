@@ -25,7 +25,6 @@ use farwin_engine::time::Patience;
 pub use dial::Dialler;
 pub use inbox::OwnerNews;
 pub use names::Names;
-pub use sentinel::Sentinel;
 pub use session::{OwnerLine, Session};
 pub use simulation::simulate_rank;
 
@@ -49,6 +48,8 @@ pub struct Joining {
     pub timeout: Duration,
     /// How long an exchange waits for a coordinator that is silent or gone.
     pub patience: Patience,
+    /// Which ports it may listen on.
+    pub tcp: farwin_tcp::Config,
 }
 
 /// Where a rank runs.

@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::session::Carrier;
-use super::{Dialler, dial, stream, wire};
+use super::{Dialler, dial, sentinel, stream, wire};
 
 /// The owner may have gibibytes to register before it answers.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -73,6 +73,15 @@ impl Names {
     /// This end of the connection.
     pub fn local_address(&self) -> IpAddr {
         self.local_address
+    }
+
+    /// Lets the coordinator tell when this process ends, and gives the port for that.
+    pub fn keep_sentinel(&self, config: farwin_tcp::Config) -> Result<u32> {
+        let address = self.local_address;
+        call(&self.runtime, async move {
+            let kept = sentinel::keep(address, &config);
+            kept.map_err(|cause| error!(Other, "cannot listen for the coordinator: {cause}"))
+        })
     }
 
     pub fn find(&self, name: &str) -> Result<NamedWindow> {

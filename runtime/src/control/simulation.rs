@@ -31,6 +31,7 @@ pub fn simulate_rank(
         member: Member { host, machine, hostname, pid: rank },
         timeout: Duration::from_secs(60),
         patience: farwin_engine::time::Patience::Unlimited,
+        tcp: Default::default(),
     })?;
     let address = |len| Ok(vec![1; len]);
     session.exchange_endpoints(Ok(Endpoints {
@@ -49,6 +50,7 @@ pub fn simulate_rank(
         control: place,
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1; 16]))],
         nic_atomics: false,
+        is_read_only: false,
     };
     let everyone = Vec::from_iter((0..size).map(Peer));
     session.exchange(Context { communicator: 0, lane: 1 }, &everyone, Ok(descriptor))?;

@@ -24,7 +24,7 @@ use tonic::{Code, Request, Status, Streaming};
 use super::dial::{Dialler, flattened, root_cause};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{Joining, Sentinel, wire};
+use super::{Joining, sentinel, wire};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -43,7 +43,7 @@ pub struct Admission {
 struct Credentials {
     dialler: Dialler,
     token: Token,
-    sentinel: OnceCell<Sentinel>,
+    sentinel: OnceCell<u32>,
 }
 
 struct Connection {
@@ -207,9 +207,9 @@ async fn attempt(
     let mut client = CoordinatorClient::new(channel).max_decoding_message_size(usize::MAX);
 
     if credentials.sentinel.get().is_none() {
-        let _ = credentials.sentinel.set(Sentinel::listen(local_address)?);
+        let _ = credentials.sentinel.set(sentinel::keep(local_address, &joining.tcp)?);
     }
-    let sentinel_port = credentials.sentinel.get().map_or(0, |sentinel| sentinel.port);
+    let sentinel_port = credentials.sentinel.get().copied().unwrap_or(0);
     let (outgoing, queued) = unbounded_channel();
     let messages = tokio_stream::once(wire::join(joining, resumed_run, sentinel_port))
         .chain(UnboundedReceiverStream::new(queued))

@@ -67,6 +67,7 @@ fn joining(address: impl ToString, rank: u32, size: u32) -> Joining {
         member: member(rank),
         timeout: Duration::MAX,
         patience: farwin_engine::time::Patience::Unlimited,
+        tcp: Default::default(),
     }
 }
 
@@ -105,6 +106,7 @@ fn descriptor(rank: u32, lane: u64) -> Descriptor {
         control: Placement { chunk: ChunkId(rank.into()), offset: 64 },
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1, 2, rank as u8]))],
         nic_atomics: rank == 0,
+        is_read_only: rank == 1,
     }
 }
 

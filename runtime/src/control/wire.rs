@@ -99,8 +99,17 @@ pub fn window_part(mine: Result<Descriptor>) -> window_offer::Part {
 }
 
 fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
-    let Descriptor { flavor, size, disp_unit, address, memory, control, keys, nic_atomics } =
-        descriptor;
+    let Descriptor {
+        flavor,
+        size,
+        disp_unit,
+        address,
+        memory,
+        control,
+        keys,
+        nic_atomics,
+        is_read_only,
+    } = descriptor;
     let place = |Placement { chunk, offset }| v1::Placement { chunk: chunk.0, offset };
 
     v1::Descriptor {
@@ -112,6 +121,7 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
         control: Some(place(control)),
         keys: keys.into_iter().map(encode_key).collect(),
         nic_atomics,
+        read_only: is_read_only,
     }
 }
 
@@ -131,6 +141,7 @@ pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
         control: place(sent.control?),
         keys: sent.keys.into_iter().map(key).collect::<Option<_>>()?,
         nic_atomics: sent.nic_atomics,
+        is_read_only: sent.read_only,
     })
 }
 

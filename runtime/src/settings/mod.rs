@@ -42,6 +42,7 @@ pub struct Means {
     /// Whether introspection may read the bytes of windows.
     pub allows_reading: bool,
     pub rdma: farwin_rdma::Config,
+    pub tcp: farwin_tcp::Config,
 }
 
 impl Settings {
@@ -61,7 +62,7 @@ impl Settings {
 }
 
 impl Means {
-    fn read(variables: &Variables) -> Result<Self> {
+    pub fn read(variables: &Variables) -> Result<Self> {
         Ok(Self {
             forced: variables.value(&table::TRANSPORT)?,
             cross_memory: variables.value(&table::CROSS_MEMORY)?,
@@ -77,7 +78,20 @@ impl Means {
                 gid_index: variables.get(&table::RDMA_GID_INDEX)?,
                 max_transfer: variables.get(&table::RDMA_MAX_TRANSFER)?,
                 max_registration: variables.get(&table::RDMA_MAX_REGISTRATION)?,
-                control_address: None,
+                ports: variables.get(&table::RDMA_PORTS)?,
+                partition_key: variables.get(&table::RDMA_PKEY)?,
+                service_level: variables.value(&table::RDMA_SERVICE_LEVEL)?,
+                traffic_class: variables.value(&table::RDMA_TRAFFIC_CLASS)?,
+                mtu: variables.get(&table::RDMA_MTU)?,
+                is_strictly_ordered: !variables.value(&table::RDMA_RELAXED_ORDERING)?,
+                cpus: variables.get(&table::CPUS)?,
+                ..Default::default()
+            },
+            tcp: farwin_tcp::Config {
+                interfaces: variables.get(&table::TCP_INTERFACES)?,
+                ports: variables.get(&table::TCP_PORTS)?,
+                streams: variables.get(&table::TCP_STREAMS)?,
+                ..Default::default()
             },
         })
     }

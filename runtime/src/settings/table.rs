@@ -1,5 +1,6 @@
 //! Every `FARWIN_*` variable. After a change, run `farwin config --markdown > docs/settings.md`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -99,6 +100,24 @@ settings! {
     RDMA_PORT: u8 = kinds::PORT;
     /// The only entry of the GID table to use
     RDMA_GID_INDEX: u32 = kinds::FROM_ZERO;
+    /// The only RDMA ports to use. Without it, every active port of the best kind is used
+    RDMA_PORTS: Vec<(String, Option<u8>)> = kinds::RDMA_PORTS;
+    /// The partition to use. Without it, the first of which the port is a full member
+    RDMA_PKEY: u16 = kinds::PARTITION_KEY;
+    /// The service level of RDMA packets
+    RDMA_SERVICE_LEVEL: u8 = kinds::SERVICE_LEVEL, default "0";
+    /// The traffic class of RDMA packets. On RoCE v2 it is four times the DSCP, plus the ECN bits
+    RDMA_TRAFFIC_CLASS: u8 = kinds::OCTET, default "0";
+    /// Lowers the bytes in an RDMA packet. Without it, a pair takes the smaller of its ports' MTUs
+    RDMA_MTU: u32 = kinds::MTU;
+    /// Whether the device may reorder its writes to buffers that nobody polls. Windows are never such
+    RDMA_RELAXED_ORDERING: bool = kinds::SWITCH, default "on";
+    /// The only interfaces on which TCP carries data between machines
+    TCP_INTERFACES: Vec<String> = kinds::NAMES;
+    /// The only TCP ports on which ranks and guests listen. Each takes two
+    TCP_PORTS: RangeInclusive<u16> = kinds::PORT_RANGE;
+    /// How many TCP connections a pair stripes large transfers over, on each network
+    TCP_STREAMS: u8 = kinds::STREAMS, default "1";
 
     /// What to log to standard error
     LOG: EnvFilter = kinds::LOG_FILTER;

@@ -50,6 +50,7 @@ fn encode(surveys: &[Survey], messages: u64) -> Result<String> {
     let labels = ["job_name", "rank", "window", "name", "operation"];
     let ranks = gauge("ranks", "Ranks, by liveness.", &["job_name", "liveness"])?;
     let wait = gauge("wait_seconds", "The longest wait that a rank is in.", &labels[..2])?;
+    let detours = gauge("detours", "Peers to which a rank's best path is down.", &labels[..2])?;
     let size = gauge("window_size_bytes", "Bytes that a rank exposes.", &labels[..4])?;
     let waiters = gauge("window_lock_waiters", "Ranks queued for a rank's lock.", &labels[..4])?;
     let operations = counter("window_operations_total", "Operations, by origin.", &labels)?;
@@ -66,6 +67,7 @@ fn encode(surveys: &[Survey], messages: u64) -> Result<String> {
         for (rank, report) in &survey.reports {
             let longest = report.waits.iter().map(|wait| wait.seconds).fold(0.0, f64::max);
             wait.with_label_values(&[&job, &rank.to_string()]).set(longest);
+            detours.with_label_values(&[&job, &rank.to_string()]).set(report.detours.into());
         }
         for found in survey.windows() {
             for (rank, part) in found.parts {

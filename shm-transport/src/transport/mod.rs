@@ -121,7 +121,7 @@ impl ShmTransport {
         if matches!(self.links[peer.index()].outbound, Outbound::Closed) {
             return Post::Full;
         }
-        let address = bytemuck::try_pod_read_unaligned(&remote.key.0).ok().and_then(
+        let address = bytemuck::try_pod_read_unaligned(remote.key).ok().and_then(
             |[start, size]: [u64; 2]| {
                 let fits = remote.offset.checked_add(len as u64)? <= size;
                 start.checked_add(remote.offset).filter(|_| fits)
@@ -244,11 +244,12 @@ impl Transport for ShmTransport {
 
     fn capabilities(&mut self, peer: Peer) -> Capabilities {
         let read_write = self.process(peer).is_some();
-        Capabilities { message_limit: MESSAGE_LIMIT, read_write, atomics: false }
-    }
-
-    fn smallest_transfer(&self) -> usize {
-        SMALLEST_TRANSFER
+        Capabilities {
+            message_limit: MESSAGE_LIMIT,
+            read_write,
+            atomics: false,
+            smallest_transfer: SMALLEST_TRANSFER,
+        }
     }
 
     /// The origin copies by itself, so there is nothing to keep here.
@@ -342,8 +343,8 @@ impl Transport for ShmTransport {
         self.serve_sockets();
     }
 
-    fn event_fd(&self) -> BorrowedFd<'_> {
-        self.sockets.as_fd()
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.sockets.as_fd()]
     }
 
     /// A ring outlives its writer, even in a socket that has yet to be accepted.

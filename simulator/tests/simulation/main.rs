@@ -1,5 +1,6 @@
 //! The real engine under seeded schedules, against a sequential model.
 
+mod healing;
 mod model;
 mod play;
 mod stalls;
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use self::model::Program;
 
 /// Every rank plays a program, and the survivors of a loss play another.
-fn simulate(seed: u64) -> Trace {
+fn simulate(seed: u64, breaks_links: bool) -> Trace {
     let mut rng = Rng::with_seed(seed);
     let ranks = match rng.u8(..20) {
         0 => rng.usize(25..=64),
@@ -26,10 +27,12 @@ fn simulate(seed: u64) -> Trace {
     let latest = 10u64.pow(rng.u32(3..9));
     let loss =
         (rng.u8(..3) == 0).then(|| (rng.usize(..ranks), Duration::from_nanos(rng.u64(..latest))));
-    let programs = [ranks, ranks - 1].map(|size| Program::generate(&mut rng, size));
+    let mut programs = [ranks, ranks - 1].map(|size| Program::generate(&mut rng, size));
+    // A device's atomic may fail in a break, which has a test of its own.
+    programs.iter_mut().for_each(|program| program.has_nic_atomics &= !breaks_links);
     let finishers = Arc::new(Mutex::new(Vec::new()));
     let finished = finishers.clone();
-    let trace = Scenario { seed, ranks, loss }.run(move |rank| {
+    let trace = Scenario { seed, ranks, loss, breaks_links }.run(move |rank| {
         let mut survivors = None;
         for program in &programs {
             let communicator = survivors.as_ref().unwrap_or(&rank.world);
@@ -66,24 +69,30 @@ fn seeds() -> Range<u64> {
     first.trim().parse().unwrap()..end.trim().parse().unwrap()
 }
 
+/// Gives how many faults the links have had in all.
+fn for_each_seed(run: fn(u64) -> Trace) -> u32 {
+    std::thread::scope(|scope| {
+        let half = |half| {
+            scope.spawn(move || seeds().skip(half).step_by(2).map(|it| run(it).faults).sum::<u32>())
+        };
+        [0, 1].map(half).into_iter().map(|faults| faults.join().unwrap()).sum()
+    })
+}
+
 #[test]
 fn a_mixed_workload_agrees_with_the_sequential_model() {
-    std::thread::scope(|scope| {
-        for half in 0..2 {
-            scope.spawn(move || seeds().skip(half).step_by(2).for_each(|seed| _ = simulate(seed)));
-        }
-    });
+    for_each_seed(|seed| simulate(seed, false));
+}
+
+#[test]
+fn a_mixed_workload_is_exact_while_links_are_reset_cut_and_held_up() {
+    let faults = for_each_seed(|seed| simulate(seed, true));
+    assert!(seeds().count() < 100 || faults as usize > seeds().count(), "{faults}");
 }
 
 #[test]
 fn a_seed_replays_exactly_and_no_other_does_the_same() {
-    let traces = Vec::from_iter((0..20).map(simulate));
-    assert_eq!(Vec::from_iter((0..20).map(simulate)), traces);
+    let traces = Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1)));
+    assert_eq!(Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1))), traces);
     assert!(traces.windows(2).all(|pair| pair[0].digest != pair[1].digest));
-}
-
-/// Under these seeds a rank's host vanishes while it updates its own window through its adapter.
-#[test]
-fn a_rank_that_loses_its_link_to_itself_still_finishes() {
-    [1391, 2536].into_iter().for_each(|seed| _ = simulate(seed));
 }

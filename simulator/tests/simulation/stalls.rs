@@ -15,7 +15,7 @@ const STALL: Duration = Duration::from_secs(60);
 #[test]
 fn a_stalled_target_delays_no_other_and_what_has_not_left_can_be_cancelled() {
     for seed in 0..20 {
-        Scenario { seed, ranks: 3, loss: None }.run(|rank| {
+        Scenario { seed, ranks: 3, loss: None, breaks_links: false }.run(|rank| {
             let (team, mut words) = (rank.world.team(), vec![1; 3000]);
             let window = allocate(&rank.world, 1, &Hints::new()).unwrap();
             window.lock_all(Assertions::NO_CHECK).unwrap();
@@ -56,7 +56,7 @@ fn a_stalled_target_delays_no_other_and_what_has_not_left_can_be_cancelled() {
 #[test]
 fn a_timeout_names_its_rank_and_window_and_frees_the_buffer() {
     for seed in 0..20 {
-        Scenario { seed, ranks: 2, loss: None }.run(|rank| {
+        Scenario { seed, ranks: 2, loss: None, breaks_links: false }.run(|rank| {
             let window =
                 allocate(&rank.world, 1, &Hints::new().with("farwin_timeout", "5")).unwrap();
             if rank.world.team().rank() == 1 {

@@ -1,14 +1,13 @@
 //! Which of a peer's addresses to call, and when.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use farwin_engine::fork::withhold;
 use socket2::{Domain, Socket, Type};
 
 use super::exchange::Failure;
-use crate::endpoint::Endpoint;
 
 /// How long an address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -16,16 +15,14 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// after twice as long.
 const FIRST_REDIAL: Duration = Duration::from_millis(5);
 const MAX_REDIALS: u32 = 8;
-/// Between calls to a host that does not answer.
-const OUTAGE_REDIAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Candidate {
-    address: SocketAddr,
+    pub address: SocketAddr,
+    /// The address to call from, which picks the interface.
+    from: Option<IpAddr>,
     redials: u32,
     due: Instant,
-    /// Until when silence is taken for an outage. Later addresses may never have been reachable.
-    persists_until: Option<Instant>,
 }
 
 impl Candidate {
@@ -33,6 +30,9 @@ impl Candidate {
     pub fn connect(&self) -> io::Result<Socket> {
         let domain = Domain::for_address(self.address);
         let socket = Socket::new(domain, Type::STREAM.nonblocking(), None).map(withhold)?;
+        if let Some(from) = self.from {
+            socket.bind(&SocketAddr::new(from, 0).into())?;
+        }
         match socket.connect(&self.address.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(socket),
@@ -40,22 +40,22 @@ impl Candidate {
     }
 }
 
-/// The effort to reach one peer.
+/// The effort to connect one link.
 pub struct Dial {
     waiting: Vec<Candidate>,
     failures: Vec<String>,
 }
 
 impl Dial {
-    pub fn new(endpoint: &Endpoint, outage: Duration) -> Self {
+    pub fn new(from: Option<IpAddr>, addresses: impl Iterator<Item = SocketAddr>) -> Self {
         let now = Instant::now();
-        let waiting = endpoint.addresses.iter().zip(0..).map(|(&address, place)| Candidate {
-            address: SocketAddr::new(address, endpoint.port),
+        let candidate = |(address, place)| Candidate {
+            address,
+            from,
             redials: 0,
             due: now + HEAD_START * place,
-            persists_until: (place == 0).then(|| now + outage),
-        });
-        Self { waiting: waiting.collect(), failures: Vec::new() }
+        };
+        Self { waiting: addresses.zip(0..).map(candidate).collect(), failures: Vec::new() }
     }
 
     /// When the next call is to be made, if any is left.
@@ -77,9 +77,6 @@ impl Dial {
         if matches!(failure, Failure::HungUp) && redials < MAX_REDIALS {
             let due = now + FIRST_REDIAL * (1 << redials);
             self.waiting.push(Candidate { redials: redials + 1, due, ..candidate });
-        } else if failure.is_outage() && candidate.persists_until.is_some_and(|until| now < until) {
-            let (redials, due) = (redials.max(1), now + OUTAGE_REDIAL);
-            self.waiting.push(Candidate { redials, due, ..candidate });
         } else {
             self.failures.push(format!("{address} {failure}"));
         }
@@ -87,6 +84,9 @@ impl Dial {
 
     /// Why the peer was not reached.
     pub fn verdict(&self) -> String {
-        format!("it cannot be reached over TCP: {}", self.failures.join("; "))
+        match &*self.failures {
+            [] => "it is on another machine, and listens on loopback only".into(),
+            failures => format!("it cannot be reached over TCP: {}", failures.join("; ")),
+        }
     }
 }

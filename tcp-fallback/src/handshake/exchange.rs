@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use farwin_engine::Peer;
-use farwin_engine::auth;
+use farwin_engine::auth::{self, Nonce};
 use mio::Interest;
 use socket2::{Socket, TcpKeepalive};
 
 use super::Patience;
+use super::contact::{Link, Standing};
 use super::dial::Candidate;
 use super::packet::{Nonces, Packet, Seal, Step};
 use crate::endpoint::VERSION;
@@ -27,6 +28,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 pub enum Failure {
     #[error("hung up")]
     HungUp,
+    #[error("refused the connection")]
+    Refused,
+    #[error("has a newer connection to this rank")]
+    Stale,
     #[error("gave no answer in time")]
     Silent,
     #[error("does not speak farwin's protocol")]
@@ -45,26 +50,11 @@ pub enum Failure {
     Nonce(#[from] farwin_engine::Error),
 }
 
-impl Failure {
-    /// Whether the host has not answered, as opposed to refusing.
-    pub fn is_outage(&self) -> bool {
-        use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
-        match self {
-            Self::Socket(error) => {
-                matches!(
-                    error.kind(),
-                    HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut
-                )
-            }
-            other => matches!(other, Self::Silent),
-        }
-    }
-}
-
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Self::HungUp,
+            ErrorKind::ConnectionRefused => Self::Refused,
             _ => Self::Socket(error),
         }
     }
@@ -130,6 +120,11 @@ impl Exchange {
         }
     }
 
+    /// The number of this connection among those of its link, once it has been chosen.
+    pub fn generation(&self) -> u32 {
+        u32::from_le_bytes(self.nonces.generation)
+    }
+
     pub fn deadline(&self, patience: &Patience) -> Instant {
         self.since
             + match self.awaiting {
@@ -143,13 +138,14 @@ impl Exchange {
     pub fn advance(
         &mut self,
         seal: &Seal,
-        is_wanted: impl Fn(Peer) -> bool,
+        link: impl Fn(Peer) -> Link,
     ) -> Result<Option<Peer>, Failure> {
         // A step reads one packet at most, and the next or the end of the stream may be behind it.
-        let outcome = self
-            .step(seal, is_wanted)
-            .and_then(|peer| Ok(self.socket.watch_again().map(|()| peer)?));
-        if let (Err(failure), Awaiting::Hello) = (&outcome, self.awaiting) {
+        let outcome =
+            self.step(seal, link).and_then(|peer| Ok(self.socket.watch_again().map(|()| peer)?));
+        if let (Err(failure), Awaiting::Hello) = (&outcome, self.awaiting)
+            && !matches!(failure, Failure::Stale)
+        {
             let is_unwanted = matches!(failure, Failure::Unwanted);
             // The refusal is a courtesy, and shows the caller this rank's version.
             let _ =
@@ -158,14 +154,11 @@ impl Exchange {
         outcome
     }
 
-    fn step(
-        &mut self,
-        seal: &Seal,
-        is_wanted: impl Fn(Peer) -> bool,
-    ) -> Result<Option<Peer>, Failure> {
+    fn step(&mut self, seal: &Seal, link: impl Fn(Peer) -> Link) -> Result<Option<Peer>, Failure> {
         self.awaiting = match self.awaiting {
             Awaiting::Connection(peer) => {
                 self.nonces.caller = auth::nonce()?;
+                self.nonces.generation = link(peer).generation.to_le_bytes();
                 // A send also tells how the connection has fared.
                 match self.send(seal.sign(Step::Hello, peer, self.nonces)) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
@@ -177,21 +170,28 @@ impl Exchange {
             Awaiting::Hello => {
                 let Some(hello) = self.receive()? else { return Ok(None) };
                 let peer = hello.sender();
-                self.nonces.caller = hello.nonces.caller;
+                self.nonces = Nonces { listener: Nonce::default(), ..hello.nonces };
                 seal.verify(&hello, Step::Hello, peer, self.nonces)?;
-                if !is_wanted(peer) {
-                    return Err(Failure::Unwanted);
+                let Link { standing, generation } = link(peer);
+                match standing {
+                    Standing::Closed => return Err(Failure::Unwanted),
+                    Standing::Connected if self.generation() < generation => {
+                        return Err(Failure::Stale);
+                    }
+                    _ => {}
                 }
+                self.nonces.generation =
+                    self.generation().max(generation).saturating_add(1).to_le_bytes();
                 self.nonces.listener = auth::nonce()?;
                 self.send(seal.sign(Step::Welcome, peer, self.nonces))?;
                 Awaiting::Confirm(peer)
             }
             Awaiting::Welcome(peer) => {
                 let Some(welcome) = self.receive()? else { return Ok(None) };
-                self.nonces.listener = welcome.nonces.listener;
+                self.nonces = Nonces { caller: self.nonces.caller, ..welcome.nonces };
                 seal.verify(&welcome, Step::Welcome, peer, self.nonces)?;
                 self.send(seal.sign(Step::Confirm, peer, self.nonces))?;
-                if seal.me < peer {
+                if seal.chooses(peer) {
                     return Ok(Some(peer));
                 }
                 Awaiting::Choice(peer)
@@ -199,7 +199,7 @@ impl Exchange {
             Awaiting::Confirm(peer) => {
                 let Some(confirm) = self.receive()? else { return Ok(None) };
                 seal.verify(&confirm, Step::Confirm, peer, self.nonces)?;
-                if seal.me < peer {
+                if seal.chooses(peer) {
                     self.send(seal.sign(Step::Choose, peer, self.nonces))?;
                 }
                 return Ok(Some(peer));

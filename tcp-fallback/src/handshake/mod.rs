@@ -1,9 +1,11 @@
-//! Gives each pair of ranks one authenticated socket.
+//! Gives each link one authenticated socket at a time.
 //!
-//! A pair may have several exchanges under way: from both ends, and to several addresses. The
+//! A link may have several exchanges under way: from both ends, and to several addresses. The
 //! lower rank chooses the first that it finds proven, and drops the rest. The higher rank uses
-//! only a socket that has been chosen. No frame is sent before that, so none can be lost.
+//! only a socket that has been chosen. No frame is sent before that, so none can be lost. A peer that
+//! calls again has given up the socket before, which the new one replaces.
 
+mod contact;
 mod dial;
 mod exchange;
 mod listener;
@@ -14,17 +16,20 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use farwin_engine::Peer;
-use farwin_engine::time::{HOST_TIMEOUT, LONGEST};
-use rustc_hash::FxHashSet;
+use farwin_engine::time::LONGEST;
+use rustc_hash::{FxHashMap, FxHashSet};
 use socket2::Socket;
 
+use self::contact::{Contact, Link, Standing};
 use self::dial::{Candidate, Dial};
 use self::exchange::{Exchange, Failure};
 use self::listener::Listener;
 use self::packet::Seal;
-use crate::endpoint::{Endpoint, MAX_ADDRESSES};
-use crate::link::socket::is_answered;
+use crate::endpoint::Endpoint;
+use crate::interfaces::MAX_ADDRESSES;
+use crate::link::socket::{abort, is_answered, is_stalled};
 use crate::poller::{Poller, Source, Watched};
+use crate::streams::Stream;
 
 /// Past this many callers that have not said hello, the oldest makes way.
 pub const MAX_STRANGERS: usize = 64;
@@ -34,8 +39,6 @@ const ACCEPTS_PER_POLL: usize = 16;
 pub struct Patience {
     /// For an address to accept a connection.
     pub connection: Duration,
-    /// For the first address to answer at all, over as many connections as that takes.
-    pub host: Duration,
     /// For a caller's hello.
     pub stranger: Duration,
     /// For any later packet. The process is there, and may only be busy or in a debugger.
@@ -44,29 +47,26 @@ pub struct Patience {
 
 impl Default for Patience {
     fn default() -> Self {
-        let [connection, stranger] = [10, 10].map(Duration::from_secs);
-        Self { connection, host: HOST_TIMEOUT, stranger, answer: LONGEST }
+        // The kernel repeats its call after 1 s, and then waits longer than starting afresh takes.
+        let (connection, stranger) = (Duration::from_millis(2500), Duration::from_secs(10));
+        Self { connection, stranger, answer: LONGEST }
     }
 }
 
-#[derive(Default)]
-enum Contact {
-    #[default]
-    Unmet,
-    Met(Endpoint),
-    /// It has a link, or never will.
-    Settled,
+/// How the effort to connect a link has ended.
+pub enum Outcome {
+    Connected(Watched),
+    Failed(String),
+    /// The peer has ended, or has done with this rank.
+    Ended(String),
 }
-
-/// The socket for a peer's link, or why there is none.
-pub type Outcome = (Peer, Result<Watched, String>);
 
 pub struct Connector {
     pub patience: Patience,
-    pub outcomes: Vec<Outcome>,
-    seal: Seal,
+    pub outcomes: Vec<(Peer, Outcome)>,
+    pub seal: Seal,
     listener: Listener,
-    contacts: Vec<Contact>,
+    contacts: FxHashMap<Peer, Contact>,
     dials: BTreeMap<Peer, Dial>,
     /// By id, so the oldest first.
     exchanges: BTreeMap<u64, Exchange>,
@@ -80,21 +80,23 @@ impl Connector {
             outcomes: Vec::new(),
             seal,
             listener: Listener::new(poller, listener)?,
-            contacts: Vec::new(),
+            contacts: FxHashMap::default(),
             dials: BTreeMap::new(),
             exchanges: BTreeMap::new(),
             last_id: 0,
         })
     }
 
-    pub fn meet(&mut self, peer: Peer, endpoint: Endpoint) {
-        if peer != self.seal.me && !self.is_settled(peer) {
-            *self.contact(peer) = Contact::Met(endpoint);
+    pub fn meet(&mut self, peer: Peer, endpoint: Endpoint, streams: Vec<Stream>) {
+        if peer != self.seal.me {
+            self.contacts.insert(peer, Contact::new(endpoint, streams));
         }
     }
 
-    pub fn is_settled(&self, peer: Peer) -> bool {
-        matches!(self.contacts.get(peer.index()), Some(Contact::Settled))
+    pub fn is_closed(&self, link: Peer) -> bool {
+        self.contacts
+            .get(&link.without_stream())
+            .is_some_and(|it| it.link(link).standing == Standing::Closed)
     }
 
     #[inline]
@@ -107,30 +109,56 @@ impl Connector {
         self.exchanges.values().any(|it| it.peer() == Some(peer) && is_answered(&it.socket))
     }
 
-    /// Sees that the peer gets an outcome, unless it has had one.
-    pub fn dial(&mut self, poller: &Poller, peer: Peer) {
-        match self.contacts.get(peer.index()) {
-            Some(Contact::Settled) => {}
-            Some(Contact::Met(_)) if self.dials.contains_key(&peer) => {}
-            Some(Contact::Met(endpoint)) if endpoint.addresses.is_empty() => {
-                let cause = "it is on another machine, and listens on loopback only";
-                self.settle(peer, Err(cause.into()));
-                self.set_alarm(poller);
-            }
-            Some(Contact::Met(endpoint)) => {
-                self.dials.insert(peer, Dial::new(endpoint, self.patience.host));
+    pub fn is_stalled(&self, link: Peer) -> bool {
+        self.exchanges.values().any(|it| it.peer() == Some(link) && is_stalled(&it.socket))
+    }
+
+    /// Sees that the link gets an outcome, unless it is connected or closed.
+    pub fn dial(&mut self, poller: &Poller, link: Peer) {
+        if self.dials.contains_key(&link) || self.outcomes.iter().any(|(other, _)| *other == link) {
+            return;
+        }
+        match self.contacts.get(&link.without_stream()) {
+            Some(contact) if contact.link(link).standing == Standing::Unconnected => {
+                self.dials.insert(link, contact.dial(link));
                 poller.set_alarm(Some(Instant::now()));
             }
-            Some(Contact::Unmet) | None => {
-                self.settle(peer, Err("it has no TCP endpoint".into()));
-            }
+            Some(_) => {}
+            None => self.outcomes.push((link, Outcome::Failed("it has no TCP endpoint".into()))),
         }
     }
 
-    /// Gives up on the peer for good, with no outcome.
-    pub fn close(&mut self, poller: &Poller, peer: Peer) {
-        self.stop_connecting(peer);
-        self.outcomes.retain(|(other, _)| *other != peer);
+    /// The link's socket has ended by itself. If the peer `has_hung_up`, it did so in good order.
+    pub fn note_broken(&mut self, link: Peer, has_hung_up: bool) {
+        let is_replaced = self.outcomes.iter().any(|(other, _)| *other == link);
+        if let Some(contact) =
+            self.contacts.get_mut(&link.without_stream()).filter(|_| !is_replaced)
+        {
+            contact.link_mut(link).standing = Standing::Unconnected;
+            contact.has_hung_up |= has_hung_up;
+        }
+    }
+
+    /// Gives up on the link with no outcome, for now or `for_good`.
+    pub fn give_up(&mut self, poller: &Poller, link: Peer, for_good: bool) {
+        // The peer may have taken one of these for the link already.
+        if !for_good {
+            let exchanges = self.exchanges.values().filter(|it| it.peer() == Some(link));
+            exchanges.for_each(|exchange| abort(&exchange.socket));
+            for (other, outcome) in &self.outcomes {
+                if let (true, Outcome::Connected(socket)) = (*other == link, outcome) {
+                    abort(socket);
+                }
+            }
+        }
+        self.stop_connecting(link);
+        self.outcomes.retain(|(other, _)| *other != link);
+        if !self.is_closed(link)
+            && let Some(contact) = self.contacts.get_mut(&link.without_stream())
+        {
+            contact.link_mut(link).standing =
+                if for_good { Standing::Closed } else { Standing::Unconnected };
+        }
         self.set_alarm(poller);
     }
 
@@ -172,15 +200,12 @@ impl Connector {
 
     fn advance_taken(&mut self, id: u64, mut exchange: Exchange) {
         let was_stranger = exchange.peer().is_none();
-        let is_wanted =
-            |peer: Peer| matches!(self.contacts.get(peer.index()), Some(Contact::Met(_)));
-        match exchange.advance(&self.seal, is_wanted) {
-            Ok(Some(peer)) => {
-                let mut socket = exchange.socket;
-                let renamed = socket.watch_as(Source::Connection(peer));
-                let unwatched = |cause| format!("its connection cannot be watched: {cause}");
-                self.settle(peer, renamed.map(|()| socket).map_err(unwatched));
-            }
+        let unmet = Link { standing: Standing::Closed, generation: 0 };
+        let link = |link: Peer| {
+            self.contacts.get(&link.without_stream()).map_or(unmet, |it| it.link(link))
+        };
+        match exchange.advance(&self.seal, link) {
+            Ok(Some(link)) => self.take_connection(link, exchange),
             Ok(None) => {
                 let peer = exchange.peer();
                 self.exchanges.insert(id, exchange);
@@ -221,7 +246,7 @@ impl Connector {
         let hopeless =
             |peer: &Peer, dial: &mut Dial| dial.next_due().is_none() && !in_touch.contains(peer);
         for (peer, dial) in self.dials.extract_if(.., hopeless).collect::<Vec<_>>() {
-            self.settle(peer, Err(dial.verdict()));
+            self.settle(peer, Outcome::Failed(dial.verdict()));
         }
     }
 
@@ -239,27 +264,41 @@ impl Connector {
         }
     }
 
-    fn note_failure(&mut self, peer: Peer, candidate: Candidate, failure: &Failure) {
-        if let Some(dial) = self.dials.get_mut(&peer) {
+    fn take_connection(&mut self, link: Peer, exchange: Exchange) {
+        let (generation, mut socket) = (exchange.generation(), exchange.socket);
+        if let Err(cause) = socket.watch_as(Source::Connection(link)) {
+            return self.settle(
+                link,
+                Outcome::Failed(format!("its connection cannot be watched: {cause}")),
+            );
+        }
+        let at = socket.peer_addr().ok().and_then(|it| Some(it.as_socket()?.ip().to_canonical()));
+        if let Some(contact) = self.contacts.get_mut(&link.without_stream()) {
+            contact.note_connected(link, generation, at);
+        }
+        self.settle(link, Outcome::Connected(socket));
+    }
+
+    fn note_failure(&mut self, link: Peer, candidate: Candidate, failure: &Failure) {
+        let contact = self.contacts.get(&link.without_stream());
+        if contact.is_some_and(|it| it.has_ended(candidate.address, failure)) {
+            let cause = match failure {
+                Failure::Unwanted => "it takes no connection from this rank",
+                _ => "its process has ended",
+            };
+            self.settle(link, Outcome::Ended(cause.into()));
+        } else if let Some(dial) = self.dials.get_mut(&link) {
             dial.note_failure(candidate, failure);
         }
     }
 
-    fn settle(&mut self, peer: Peer, outcome: Result<Watched, String>) {
-        self.stop_connecting(peer);
-        self.outcomes.push((peer, outcome));
+    fn settle(&mut self, link: Peer, outcome: Outcome) {
+        self.stop_connecting(link);
+        self.outcomes.push((link, outcome));
     }
 
-    fn stop_connecting(&mut self, peer: Peer) {
-        *self.contact(peer) = Contact::Settled;
-        self.dials.remove(&peer);
-        self.exchanges.retain(|_, exchange| exchange.peer() != Some(peer));
-    }
-
-    fn contact(&mut self, peer: Peer) -> &mut Contact {
-        if self.contacts.len() <= peer.index() {
-            self.contacts.resize_with(peer.index() + 1, Contact::default);
-        }
-        &mut self.contacts[peer.index()]
+    fn stop_connecting(&mut self, link: Peer) {
+        self.dials.remove(&link);
+        self.exchanges.retain(|_, exchange| exchange.peer() != Some(link));
     }
 }

@@ -21,7 +21,7 @@ pub enum Step {
     Choose,
     /// The listener is not the rank that was wanted, or not of the caller's job or version.
     NotMe,
-    /// The listener has, or has had, a link to the caller, or has not met it.
+    /// The listener has closed its link to the caller, or has not met it.
     Unwanted,
 }
 
@@ -43,6 +43,9 @@ impl Step {
 pub struct Nonces {
     pub caller: Nonce,
     pub listener: Nonce,
+    /// In the hello, how many connections the caller has had on this link. From then on, the number
+    /// that this one would have.
+    pub generation: [u8; 4],
 }
 
 /// Every version starts with the magic and the version.
@@ -80,7 +83,7 @@ impl Packet {
         self.step == step as u8
     }
 
-    /// Who the sender says it is.
+    /// Who the sender says it is, and on which stream.
     pub fn sender(&self) -> Peer {
         Peer(u32::from_le_bytes(self.from))
     }
@@ -93,10 +96,16 @@ pub struct Seal {
 }
 
 impl Seal {
+    /// Whether this end chooses among the connections of a link.
+    pub fn chooses(&self, peer: Peer) -> bool {
+        self.me < peer.without_stream()
+    }
+
     pub fn sign(&self, step: Step, to: Peer, nonces: Nonces) -> Packet {
         let covers = bytemuck::bytes_of(&nonces);
-        let proof = self.key.prove(Claim { purpose: step.purpose(), from: self.me, to, covers });
-        let (from, to) = (self.me.0.to_le_bytes(), to.0.to_le_bytes());
+        let from = self.me.on_stream(to.stream());
+        let proof = self.key.prove(Claim { purpose: step.purpose(), from, to, covers });
+        let (from, to) = (from.0.to_le_bytes(), to.0.to_le_bytes());
         Packet { from, to, nonces, proof, ..Packet::unsigned(step) }
     }
 
@@ -109,7 +118,8 @@ impl Seal {
         nonces: Nonces,
     ) -> Result<(), Failure> {
         let covers = bytemuck::bytes_of(&nonces);
-        let claim = Claim { purpose: step.purpose(), from, to: self.me, covers };
+        let claim =
+            Claim { purpose: step.purpose(), from, to: self.me.on_stream(from.stream()), covers };
         let is_proven = packet.is(step) && self.key.verify(claim, &packet.proof);
         if is_proven { Ok(()) } else { Err(Failure::Unproven) }
     }

@@ -1,4 +1,4 @@
-//! Why a link is lost. Each reads as the end of "rank 3 is gone: ".
+//! Why a connection has ended. Each reads as the end of "rank 3 is gone: ".
 
 use std::io;
 
@@ -26,4 +26,22 @@ pub enum Fault {
     Revoked,
     #[error("its key is not one that the TCP transport made")]
     MalformedKey,
+}
+
+impl Fault {
+    /// Whether another connection would only end the same way.
+    pub fn is_final(&self) -> bool {
+        match self {
+            // A buffer or a window is not mapped as it must be.
+            Self::Socket(cause) => cause.raw_os_error() == Some(libc::EFAULT),
+            other => !matches!(other, Self::Closed),
+        }
+    }
+
+    /// Whether the other end has closed its socket in good order. A reset that follows such a close
+    /// shows as a broken pipe.
+    pub fn is_orderly(&self) -> bool {
+        matches!(self, Self::Closed)
+            || matches!(self, Self::Socket(it) if it.kind() == io::ErrorKind::BrokenPipe)
+    }
 }

@@ -34,7 +34,7 @@ enum Sending {
     Ready,
     /// The socket left some output behind. Polls try again, and pushes need not.
     Backlogged,
-    /// Nothing more is sent. What has arrived is delivered, and then the link is lost.
+    /// Nothing more is sent. What has arrived is delivered, and then the connection ends.
     Failed(Fault),
 }
 
@@ -236,8 +236,8 @@ impl Connection {
             || self.output.is_empty() && matches!(socket::unacknowledged(&self.socket), Ok(0))
     }
 
-    pub fn host_answers(&self) -> bool {
-        socket::is_answered(&self.socket)
+    pub fn socket(&self) -> &Watched {
+        &self.socket
     }
 
     /// Tells the peer, even if a forked child holds the socket too. Here the socket turns

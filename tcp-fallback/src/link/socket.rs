@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use farwin_engine::transport::Span;
 use socket2::Socket;
@@ -107,6 +108,15 @@ pub fn unacknowledged(socket: &Socket) -> io::Result<usize> {
 
 /// Whether the socket is connected, and the peer's kernel has missed no segment and no probe.
 pub fn is_answered(socket: &Socket) -> bool {
+    misses(socket) == Some(0)
+}
+
+/// Whether the socket is connected, and the peer's kernel has missed several in a row.
+pub fn is_stalled(socket: &Socket) -> bool {
+    misses(socket).is_some_and(|misses| misses >= 2)
+}
+
+fn misses(socket: &Socket) -> Option<u8> {
     const ESTABLISHED: u8 = 1;
     // The first fields of `tcp_info`. The kernel copies no more than it is given room for.
     let (mut info, mut len) = ([0u8; 4], 4);
@@ -116,7 +126,13 @@ pub fn is_answered(socket: &Socket) -> bool {
         libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info, &raw mut len)
     };
     let [state, _, retransmits, probes] = info;
-    (status, state, retransmits, probes) == (0, ESTABLISHED, 0, 0)
+    ((status, state) == (0, ESTABLISHED)).then(|| retransmits.max(probes))
+}
+
+/// Has the close that follows reset the connection, which the peer does not take for this process's end.
+pub fn abort(socket: &Socket) {
+    // It fails only if the connection is over already.
+    let _ = socket.set_linger(Some(Duration::ZERO));
 }
 
 #[inline]

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use super::job::{Job, Rank, key};
 use crate::endpoint::Endpoint;
 use crate::handshake::packet::{Packet, Step};
-use crate::{Scope, TcpTransport};
+use crate::{Config, Interface, LIFELINE, Scope, TcpTransport};
 
 /// A second address of the loopback interface, which stands for another host.
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -20,7 +20,8 @@ const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 /// Has rank 0 believe that rank 1 is at these addresses, and gives the first with its port.
 fn mislead(job: &mut Job, addresses: &[Ipv4Addr]) -> SocketAddr {
     let port = job[1].address().port();
-    let endpoint = Endpoint { port, addresses: addresses.iter().map(|&ip| ip.into()).collect() };
+    let interfaces = addresses.iter().map(|&ip| Interface::at(ip.into())).collect();
+    let endpoint = Endpoint { port, streams: 1, interfaces };
     job[0].transport.meet(Peer(1), &endpoint.encode(), false).unwrap();
     (addresses[0], port).into()
 }
@@ -85,7 +86,8 @@ fn every_rank_may_call_every_other_at_once() {
 #[test]
 fn a_rank_that_listens_on_every_interface_is_reached_by_loopback() {
     let control_address = IpAddr::from(ELSEWHERE);
-    let transport = TcpTransport::open(Peer(1), key(), Scope::Network { control_address }).unwrap();
+    let config = Config { scope: Scope::Network { control_address }, ..Config::default() };
+    let transport = TcpTransport::open(Peer(1), key(), &config).unwrap();
     Job::of(vec![Rank::new(0, key()), Rank { transport, ..Rank::new(1, key()) }]).deliver(0, 1);
 }
 
@@ -162,7 +164,6 @@ fn a_silent_address_does_not_hold_up_the_next() {
 fn an_address_that_never_accepts_is_given_up() {
     let mut job = Job::new(2);
     job[0].transport.connector.patience.connection = Duration::from_millis(50);
-    job[0].transport.connector.patience.host = Duration::from_millis(700);
     let _hole = black_hole(mislead(&mut job, &[ELSEWHERE]));
     assert!(!job[0].send(1, b"?"));
     assert!(job.loss(0, 1).contains("no answer in time"));
@@ -205,4 +206,58 @@ fn a_closed_link_is_never_connected_again() {
     assert!(!job[0].send(1, b"?") && !job[0].flush(1) && !job[1].send(0, b"?"));
     assert!(job.loss(1, 0).contains("takes no connection"));
     assert!(job[0].seen.lost.is_empty());
+}
+
+#[test]
+fn a_link_that_was_reset_connects_again_from_either_end_and_starts_empty() {
+    for (resetter, caller) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let mut job = Job::connected(2);
+        assert!(job[1 - resetter].send(resetter, b"never delivered"));
+        job[1 - resetter].transport.push();
+        job[resetter].transport.reset(Peer(1 - resetter));
+        job.loss(1 - resetter, resetter);
+        job[1 - resetter].seen.lost.clear();
+        job.deliver(caller, 1 - caller);
+        assert!(job.0.iter().all(|rank| rank.seen.for_good == 0 && rank.seen.messages.is_empty()));
+    }
+}
+
+#[test]
+fn each_stream_is_a_link_of_its_own() {
+    let mut job = Job::connected(2);
+    let second = Peer(1).on_stream(1);
+    job.until(|job| job[0].send(second.0, b"second"));
+    job.until(|job| job[1].seen.messages == [b"second"]);
+    job[1].seen.messages.clear();
+    job[0].transport.reset(second);
+    job.loss(1, Peer(0).on_stream(1).0);
+    job.deliver(0, 1);
+}
+
+/// On another host nothing but the close shows it, since a firewall refuses as a kernel does.
+#[test]
+fn a_refusal_is_the_end_of_a_distant_peer_only_after_an_orderly_close() {
+    for is_orderly in [true, false] {
+        let mut job = Job::new(2);
+        mislead(&mut job, &[Ipv4Addr::LOCALHOST, ELSEWHERE]);
+        let link = |rank| Peer(rank).on_stream(LIFELINE);
+        job[0].transport.connect(link(1));
+        job.until(|job| job.0.iter().all(|rank| rank.transport.connector.is_idle()));
+        job.until(|job| job[1].transport.host_answers(link(0)));
+        if !is_orderly {
+            job[1].transport.reset(link(0));
+        }
+        job.0.pop();
+        job.call_again(0, link(1).0);
+        let cause = job.loss(0, link(1).0);
+        assert_eq!(job[0].seen.for_good, usize::from(is_orderly), "{cause}");
+    }
+}
+
+#[test]
+fn a_peer_on_this_machine_has_ended_once_its_port_is_free() {
+    let mut job = Job::new(2);
+    job.0.pop();
+    assert!(!job[0].send(1, b"?"));
+    assert_eq!((&*job.loss(0, 1), job[0].seen.for_good), ("its process has ended", 1));
 }

@@ -25,7 +25,7 @@ fn assert_refused(cause: &str, bad: impl Fn(Key, Key) -> Vec<u8>) {
     let freed = job[0].expose(memory.part(100, 100));
     job[0].transport.deregister(freed.id);
     let live = job[0].expose(memory.part(100, 100));
-    let bad = bad(Key::decode(&live.key).unwrap(), Key::decode(&freed.key).unwrap());
+    let bad = bad(Key::decode(&live.key.0).unwrap(), Key::decode(&freed.key.0).unwrap());
 
     let mut stream = job.impersonate(2);
     stream.write_all(&[frame(Header::Message { len: 2 }, b"ok"), bad].concat()).unwrap();
@@ -89,7 +89,7 @@ fn a_reply_longer_than_the_read_is_refused() {
 fn frames_may_arrive_a_byte_at_a_time() {
     let mut job = Job::new(2);
     let memory = Memory::zeroed(4);
-    let to = Place::new(Key::decode(&job[0].expose(memory).key).unwrap(), 1);
+    let to = Place::new(Key::decode(&job[0].expose(memory).key.0).unwrap(), 1);
     let mut stream = job.impersonate(1);
     stream.set_nodelay(true).unwrap();
     let write = frame(Header::Write { len: 3, to }, b"abc");

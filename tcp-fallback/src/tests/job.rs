@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::endpoint::Endpoint;
 use crate::handshake::packet::{Nonces, Packet, Seal, Step};
-use crate::{Scope, TcpTransport};
+use crate::{Config, TcpTransport};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// More than the sockets between two ranks hold.
@@ -61,7 +61,10 @@ impl Memory {
 pub struct Seen {
     pub messages: Vec<Vec<u8>>,
     pub completed: usize,
+    pub connected: Vec<Peer>,
+    /// Links that have broken or are lost, and how many of them are lost.
     pub lost: Vec<(Peer, String)>,
+    pub for_good: usize,
 }
 
 impl Events for Seen {
@@ -74,8 +77,16 @@ impl Events for Seen {
         self.completed += count;
     }
 
+    fn connected(&mut self, peer: Peer) {
+        self.connected.push(peer);
+    }
+
     fn lost(&mut self, peer: Peer, cause: &str) {
-        assert!(self.lost.iter().all(|(other, _)| *other != peer), "{peer} was lost twice");
+        self.for_good += 1;
+        self.lost.push((peer, cause.into()));
+    }
+
+    fn broken(&mut self, peer: Peer, cause: &str) {
         self.lost.push((peer, cause.into()));
     }
 }
@@ -88,7 +99,7 @@ pub struct Rank {
 
 impl Rank {
     pub fn new(me: u32, key: JobKey) -> Self {
-        let transport = TcpTransport::open(Peer(me), key, Scope::Machine).unwrap();
+        let transport = TcpTransport::open(Peer(me), key, &Config::default()).unwrap();
         Self { transport, seen: Seen::default(), queued: 0 }
     }
 
@@ -125,14 +136,14 @@ impl Rank {
     }
 
     pub fn write(&mut self, to: u32, source: Memory, region: &Region, offset: u64) -> bool {
-        let remote = Remote { key: &region.key, offset };
+        let remote = Remote { key: &region.key.0, offset };
         // SAFETY: a `Memory` is never freed.
         let post = unsafe { self.transport.write(Peer(to), source.0, remote) };
         self.is_accepted(post)
     }
 
     pub fn read(&mut self, from: u32, destination: Memory, region: &Region, offset: u64) -> bool {
-        let remote = Remote { key: &region.key, offset };
+        let remote = Remote { key: &region.key.0, offset };
         // SAFETY: a `Memory` is never freed.
         let post = unsafe { self.transport.read(Peer(from), destination.0, remote) };
         self.is_accepted(post)
@@ -148,7 +159,7 @@ impl Rank {
     }
 
     pub fn rings_within(&self, time: Duration) -> bool {
-        let mut bells = [PollFd::from_borrowed_fd(self.transport.event_fd(), PollFlags::IN)];
+        let mut bells = [PollFd::from_borrowed_fd(self.transport.event_fds()[0], PollFlags::IN)];
         poll(&mut bells, Some(&Timespec::try_from(time).unwrap())).unwrap() > 0
     }
 
@@ -209,6 +220,15 @@ impl Job {
         let [(lost, cause)] = &self[rank].seen.lost[..] else { panic!("several links were lost") };
         assert_eq!(*lost, Peer(peer));
         cause.clone()
+    }
+
+    /// As [`loss`](Self::loss), and the rank then forgets it and calls again.
+    #[track_caller]
+    pub fn call_again(&mut self, rank: u32, peer: u32) -> String {
+        let cause = self.loss(rank, peer);
+        self[rank].seen.lost.clear();
+        self[rank].transport.connect(Peer(peer));
+        cause
     }
 
     /// Shakes hands with rank 0 in the name of rank `me`, and gives the bare socket.

@@ -53,7 +53,7 @@ fn a_sleeper_is_woken_to_call_and_to_be_called() {
         let mut job = Job::new(2);
         assert!(!job[caller].send(called, b"?"));
         let rank = sleep_until(&mut job, called as usize, |rank| {
-            rank.transport.connector.is_settled(Peer(caller))
+            rank.seen.connected.contains(&Peer(caller))
         });
         assert!(rank.seen.lost.is_empty());
     }

@@ -11,7 +11,8 @@ struct Slot {
 
 #[derive(Default)]
 pub struct Connections {
-    slots: Vec<Option<Box<Slot>>>,
+    /// By stream and rank.
+    slots: [Vec<Option<Box<Slot>>>; Peer::STREAMS as usize],
     live: Vec<Peer>,
     /// Includes every link that has something to send or to report.
     busy: Vec<Peer>,
@@ -19,15 +20,15 @@ pub struct Connections {
 
 impl Connections {
     pub fn insert(&mut self, peer: Peer, link: Connection) {
-        if self.slots.len() <= peer.index() {
-            self.slots.resize_with(peer.index() + 1, || None);
-        }
-        self.slots[peer.index()] = Some(Box::new(Slot { link, is_listed_busy: false }));
+        let (slots, rank) =
+            (&mut self.slots[usize::from(peer.stream())], peer.without_stream().index());
+        slots.resize_with(slots.len().max(rank + 1), || None);
+        slots[rank] = Some(Box::new(Slot { link, is_listed_busy: false }));
         self.live.push(peer);
     }
 
     pub fn remove(&mut self, peer: Peer) -> Option<Connection> {
-        let slot = self.slots.get_mut(peer.index())?.take()?;
+        let slot = slot(&mut self.slots, peer)?.take()?;
         self.live.retain(|other| *other != peer);
         self.busy.retain(|other| *other != peer);
         Some(slot.link)
@@ -40,7 +41,7 @@ impl Connections {
 
     #[inline]
     pub fn with<T>(&mut self, peer: Peer, action: impl FnOnce(&mut Connection) -> T) -> Option<T> {
-        let slot = self.slots.get_mut(peer.index())?.as_mut()?;
+        let slot = slot(&mut self.slots, peer)?.as_mut()?;
         let outcome = action(&mut slot.link);
         if !slot.is_listed_busy && slot.link.is_busy() {
             slot.is_listed_busy = true;
@@ -58,10 +59,16 @@ impl Connections {
     #[inline]
     pub fn for_each_busy(&mut self, mut action: impl FnMut(&mut Connection)) {
         self.busy.retain(|peer| {
-            let slot = self.slots[peer.index()].as_mut().expect("a busy link is live");
+            let slot =
+                slot(&mut self.slots, *peer).and_then(Option::as_mut).expect("a busy link is live");
             action(&mut slot.link);
             slot.is_listed_busy = slot.link.is_busy();
             slot.is_listed_busy
         });
     }
+}
+
+#[inline]
+fn slot(slots: &mut [Vec<Option<Box<Slot>>>], link: Peer) -> Option<&mut Option<Box<Slot>>> {
+    slots[usize::from(link.stream())].get_mut(link.without_stream().index())
 }

@@ -11,19 +11,25 @@ use farwin_engine::transport::{
     Access, Capabilities, Events, Post, Region, RegionId, Remote, Span, Transport, TransportKind,
 };
 use farwin_engine::{Peer, Result, error};
+use rustc_hash::FxHashMap;
+use socket2::Socket;
 
 use self::links::Connections;
-use crate::endpoint::{Endpoint, Scope};
+use crate::config::Config;
+use crate::endpoint::Endpoint;
 use crate::handshake::Connector;
 use crate::handshake::packet::Seal;
+use crate::interfaces::Interface;
 use crate::link::frame::MESSAGE_LIMIT;
-use crate::link::{Connection, SMALLEST_TRANSFER};
-use crate::poller::{Poller, Source};
+use crate::link::{Connection, SMALLEST_TRANSFER, socket};
+use crate::poller::{Poller, Source, Watched};
 use crate::regions::Regions;
+use crate::streams::{self, Stream};
 
-/// Moves bytes over one TCP connection to each peer.
+/// Moves bytes over TCP. Each link is one connection at a time.
 pub struct TcpTransport {
     links: Connections,
+    lifelines: FxHashMap<Peer, Watched>,
     pub(crate) connector: Connector,
     regions: Regions,
     poller: Poller,
@@ -35,14 +41,15 @@ pub struct TcpTransport {
 }
 
 impl TcpTransport {
-    /// Starts to listen, as widely as `scope` says.
-    pub fn open(me: Peer, key: JobKey, scope: Scope) -> Result<Self> {
+    /// Starts to listen, as `config` says.
+    pub fn open(me: Peer, key: JobKey, config: &Config) -> Result<Self> {
         let failed = |cause| error!(Other, "cannot listen for TCP connections: {cause}");
         let poller = Poller::new().map_err(failed)?;
-        let (listener, endpoint) = Endpoint::listen(scope).map_err(failed)?;
+        let (listener, endpoint) = Endpoint::listen(config)?;
         tracing::debug!(?endpoint, "listening for TCP connections");
         Ok(Self {
             links: Connections::default(),
+            lifelines: FxHashMap::default(),
             connector: Connector::new(&poller, Seal { me, key }, listener).map_err(failed)?,
             regions: Regions::default(),
             poller,
@@ -58,15 +65,36 @@ impl TcpTransport {
         self.endpoint.encode()
     }
 
-    /// Learns the endpoint of a peer. Nothing is sent until first use, and only peers that have
-    /// been met may call. `is_on_this_machine` says that loopback reaches the peer.
-    pub fn meet(&mut self, peer: Peer, endpoint: &[u8], is_on_this_machine: bool) -> Result<()> {
+    /// Learns the endpoint of a peer, and gives the pair's streams, the best first. Nothing is sent
+    /// until first use, and only peers that have been met may call. `is_on_this_machine` says that
+    /// loopback reaches the peer.
+    pub fn meet(
+        &mut self,
+        peer: Peer,
+        endpoint: &[u8],
+        is_on_this_machine: bool,
+    ) -> Result<Vec<Stream>> {
         let mut endpoint = Endpoint::decode(endpoint)?;
         if is_on_this_machine {
-            endpoint.addresses = vec![Ipv4Addr::LOCALHOST.into()];
+            endpoint.interfaces = vec![Interface::at(Ipv4Addr::LOCALHOST.into())];
         }
-        self.connector.meet(peer, endpoint);
-        Ok(())
+        let streams =
+            streams::between((&self.endpoint, &endpoint), self.connector.seal.chooses(peer));
+        self.connector.meet(peer, endpoint, streams.clone());
+        Ok(streams)
+    }
+
+    /// Asks the kernel about the socket of a link that is connected.
+    fn ask(&mut self, link: Peer, question: fn(&Socket) -> bool) -> Option<bool> {
+        let lifeline = self.lifelines.get(&link).map(|socket| question(socket));
+        lifeline.or_else(|| self.links.with(link, |link| question(link.socket())))
+    }
+
+    /// Drops the socket of a link, and says whether it had one.
+    fn abort(&mut self, link: Peer) -> bool {
+        let lifeline = self.lifelines.remove(&link).inspect(|it| socket::abort(it));
+        lifeline.is_some()
+            | self.links.remove(link).inspect(|it| socket::abort(it.socket())).is_some()
     }
 
     /// Posts on the link to `peer` if it is up, and otherwise sees that it gets connected.
@@ -87,11 +115,12 @@ impl Transport for TcpTransport {
     }
 
     fn capabilities(&mut self, _: Peer) -> Capabilities {
-        Capabilities { message_limit: MESSAGE_LIMIT, read_write: true, atomics: false }
-    }
-
-    fn smallest_transfer(&self) -> usize {
-        SMALLEST_TRANSFER
+        Capabilities {
+            message_limit: MESSAGE_LIMIT,
+            read_write: true,
+            atomics: false,
+            smallest_transfer: SMALLEST_TRANSFER,
+        }
     }
 
     unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
@@ -126,12 +155,11 @@ impl Transport for TcpTransport {
     }
 
     fn flush(&mut self, peer: Peer) -> Post {
-        if self.connector.is_settled(peer) {
-            self.post(peer, Connection::flush)
-        } else {
-            // Nothing has been written, which is no reason to connect.
-            Post::Done
-        }
+        // If nothing has been written, that is no reason to connect.
+        let unconnected = if self.connector.is_closed(peer) { Post::Full } else { Post::Done };
+        let post = self.links.with(peer, Connection::flush).unwrap_or(unconnected);
+        self.keep_sleeper_informed();
+        post
     }
 
     fn push(&mut self) {
@@ -155,8 +183,8 @@ impl Transport for TcpTransport {
         self.polls_until_look = 0;
     }
 
-    fn event_fd(&self) -> BorrowedFd<'_> {
-        self.poller.as_fd()
+    fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.poller.as_fd()]
     }
 
     fn is_drained(&mut self) -> bool {
@@ -166,12 +194,26 @@ impl Transport for TcpTransport {
     }
 
     fn host_answers(&mut self, peer: Peer) -> bool {
-        let linked = self.links.with(peer, |link| link.host_answers());
-        linked.unwrap_or_else(|| self.connector.host_answers(peer))
+        self.ask(peer, socket::is_answered).unwrap_or_else(|| self.connector.host_answers(peer))
+    }
+
+    fn is_stalled(&mut self, peer: Peer) -> bool {
+        self.ask(peer, socket::is_stalled).unwrap_or_else(|| self.connector.is_stalled(peer))
+    }
+
+    fn connect(&mut self, peer: Peer) {
+        self.connector.dial(&self.poller, peer);
+        self.keep_sleeper_informed();
+    }
+
+    fn reset(&mut self, peer: Peer) {
+        self.connector.give_up(&self.poller, peer, false);
+        self.abort(peer);
     }
 
     fn close(&mut self, peer: Peer) {
-        self.connector.close(&self.poller, peer);
+        self.connector.give_up(&self.poller, peer, true);
+        self.lifelines.remove(&peer);
         if let Some(link) = self.links.remove(peer) {
             link.hang_up();
         }

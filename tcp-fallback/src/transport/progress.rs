@@ -1,11 +1,15 @@
 //! What a poll looks at, with as few system calls as will do.
 
+use std::io::{ErrorKind, Read};
+
 use farwin_engine::Peer;
-use farwin_engine::transport::Events;
+use farwin_engine::transport::{Events, Transport};
 
 use super::TcpTransport;
-use crate::link::Connection;
+use crate::handshake::Outcome;
+use crate::link::{Connection, Fault};
 use crate::poller::Source;
+use crate::streams::LIFELINE;
 
 /// Up to this many links, reading each is faster than asking epoll and then reading.
 const MAX_READ_DIRECTLY: usize = 2;
@@ -61,6 +65,9 @@ impl TcpTransport {
         let (mut received, mut shook_hands) = (false, false);
         while let Some((source, has_hung_up)) = self.ready.pop() {
             match source {
+                Source::Connection(peer) if peer.stream() == LIFELINE => {
+                    received |= self.look_at_lifeline(peer, events);
+                }
                 Source::Connection(peer) => {
                     received |= self.receive(peer, events);
                     // The end of the stream may be behind what was just read.
@@ -90,25 +97,61 @@ impl TcpTransport {
                 true
             }
             Some(Err(fault)) => {
-                if let Some(mut link) = self.links.remove(peer) {
-                    link.hang_up();
-                    link.report_completed(events);
-                }
-                events.lost(peer, &fault.to_string());
+                self.links.with(peer, |link| link.report_completed(events));
+                self.end(peer, &fault, events);
                 true
             }
         }
     }
 
+    /// Says whether it has ended. Nothing is ever sent on one.
+    #[cold]
+    fn look_at_lifeline(&mut self, link: Peer, events: &mut dyn Events) -> bool {
+        let fault = match self.lifelines.get(&link).map(|socket| (&**socket).read(&mut [0])) {
+            None => return false,
+            Some(Err(cause)) if cause.kind() == ErrorKind::WouldBlock => return false,
+            Some(Err(cause)) => Fault::Socket(cause),
+            Some(Ok(0)) => Fault::Closed,
+            Some(Ok(_)) => Fault::Socket(ErrorKind::InvalidData.into()),
+        };
+        self.end(link, &fault, events);
+        true
+    }
+
+    #[cold]
+    fn end(&mut self, link: Peer, fault: &Fault, events: &mut dyn Events) {
+        if fault.is_final() {
+            self.close(link);
+            return events.lost(link, &fault.to_string());
+        }
+        self.abort(link);
+        self.connector.note_broken(link, fault.is_orderly());
+        events.broken(link, &fault.to_string());
+    }
+
     #[cold]
     fn take_outcomes(&mut self, events: &mut dyn Events) {
-        for (peer, outcome) in self.connector.outcomes.drain(..) {
-            match outcome {
-                Ok(socket) => {
-                    tracing::debug!(%peer, "connected over TCP");
-                    self.links.insert(peer, Connection::new(peer, socket));
+        while !self.connector.outcomes.is_empty() {
+            match self.connector.outcomes.remove(0) {
+                (link, Outcome::Connected(socket)) => {
+                    if self.abort(link) {
+                        events.broken(link, "it has connected again");
+                    }
+                    match link.stream() {
+                        LIFELINE => drop(self.lifelines.insert(link, socket)),
+                        _ => self.links.insert(link, Connection::new(link, socket)),
+                    }
+                    events.connected(link);
                 }
-                Err(cause) => events.lost(peer, &cause),
+                (link, Outcome::Failed(cause)) => {
+                    self.abort(link);
+                    self.connector.note_broken(link, false);
+                    events.broken(link, &cause);
+                }
+                (link, Outcome::Ended(cause)) => {
+                    self.close(link);
+                    events.lost(link, &cause);
+                }
             }
         }
     }

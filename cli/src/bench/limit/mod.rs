@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use farwin::{Communicator, TransportKind};
 use farwin_rdma::{Config, Preferred};
-use farwin_runtime::settings::{ENVIRONMENT, RDMA_DEVICE, RDMA_GID_INDEX, RDMA_PORT};
+use farwin_runtime::settings::{ENVIRONMENT, Means};
 
 use self::socket::BareSocket;
 use super::case::{Case, Operation};
@@ -80,13 +80,9 @@ pub fn has_nic_atomics(pair: &Communicator, transport: TransportKind) -> Result<
 
 /// The port that farwin chose on this rank.
 fn adapter(pair: &Communicator) -> Result<Preferred> {
-    Ok(farwin_rdma::preferred(&Config {
-        device: ENVIRONMENT.get(&RDMA_DEVICE)?,
-        port: ENVIRONMENT.get(&RDMA_PORT)?,
-        gid_index: ENVIRONMENT.get(&RDMA_GID_INDEX)?,
-        control_address: pair.control_address(),
-        ..Config::default()
-    })?)
+    let (control_address, local_rank) = (pair.control_address(), pair.rank());
+    let config = Config { control_address, local_rank, ..Means::read(&ENVIRONMENT)?.rdma };
+    Ok(farwin_rdma::preferred(&config)?.remove(0))
 }
 
 fn copy(case: Case, time: Duration) -> io::Result<Option<f64>> {

@@ -1,8 +1,7 @@
-//! Kills, freezes or cuts off a random rank at a random moment of a mixed workload.
-//!
-//! No survivor may hang or crash, they must agree on who is left, and no acknowledged update may be
-//! missing from their memory. `CAMPAIGN_SEEDS=A..B` chooses the runs.
+//! Faults at random moments of a mixed workload. `CAMPAIGN_SEEDS=A..B` chooses the runs.
 
+mod links;
+mod losses;
 mod workload;
 
 use std::net::Ipv4Addr;
@@ -10,13 +9,11 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use farwin::{Job, Result};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 use farwin_testkit::{Hosts, TIME_LIMIT, command};
-use fastrand::Rng;
-use rustix::process::{Pid, Signal, kill_process};
-
-use crate::support::seeds;
+use tempfile::TempDir;
 
 const RANKS: usize = 4;
 const TOKEN: &str = "campaign";
@@ -25,18 +22,6 @@ const COORDINATORS_HOST: u8 = RANKS as u8;
 const PORT: u16 = 7471;
 /// Most of a run is spent waiting for a timeout, so several go side by side.
 const LANES: u64 = 3;
-
-const CUT_OFF: &str = "nft 'table inet cut {
-    chain in { type filter hook input priority 0; iifname != lo drop; }
-    chain out { type filter hook postrouting priority 0; oifname != lo drop; }
-}'";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    Kill,
-    Freeze,
-    CutOff,
-}
 
 /// Where runs take place, with their coordinator.
 struct Stage {
@@ -48,32 +33,15 @@ struct Stage {
 
 struct Process(Child);
 
-#[test]
-#[ignore = "needs nftables, iproute2 and user namespaces"]
-fn survivors_lose_nothing_on_shm_and_tcp_with_nftables() {
-    play_if_asked();
-    let test = "campaign::survivors_lose_nothing_on_shm_and_tcp_with_nftables";
-    thread::scope(|scope| {
-        for lane in 0..LANES {
-            scope.spawn(move || {
-                let stage = Stage::new(test, Some(Hosts::new(COORDINATORS_HOST + 1)));
-                let seeds = seeds("CAMPAIGN_SEEDS", 0..18).filter(|seed| seed % LANES == lane);
-                seeds.for_each(|seed| stage.run(seed));
-            });
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs an RDMA device: run it under rig/rxe"]
-fn survivors_lose_nothing_on_rdma() {
-    play_if_asked();
-    let stage = Stage::new("campaign::survivors_lose_nothing_on_rdma", None);
-    seeds("CAMPAIGN_SEEDS", 0..2).for_each(|seed| stage.run(seed));
+/// One job under way.
+struct Run {
+    story: String,
+    ranks: [Process; RANKS],
+    folder: TempDir,
 }
 
 /// The ranks and the coordinator are this program, running the same test.
-fn play_if_asked() {
+fn play_if_asked(play: fn(Job, u64) -> Result<()>) {
     match env::var("CAMPAIGN_PART").as_deref() {
         Err(_) => return,
         Ok("coordinator") => {
@@ -81,7 +49,7 @@ fn play_if_asked() {
             let _coordinator = Coordinator::bind(address, Token::new(TOKEN).unwrap()).unwrap();
             std::io::stdin().lines().count();
         }
-        Ok(seed) => workload::play(farwin::init().unwrap(), seed.parse().unwrap()).unwrap(),
+        Ok(seed) => play(farwin::init().unwrap(), seed.parse().unwrap()).unwrap(),
     }
     std::process::exit(0);
 }
@@ -104,62 +72,60 @@ impl Stage {
         Self { test, hosts, _coordinator: Process(coordinator) }
     }
 
-    fn run(&self, seed: u64) {
-        let (mut rng, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
-        let ranks_on_a_host = rng.choice([1, 2, RANKS]).unwrap();
-        let can_cut = self.hosts.is_some() && ranks_on_a_host < RANKS;
-        let fault =
-            [Fault::Kill, Fault::Freeze, Fault::CutOff][rng.usize(..2 + usize::from(can_cut))];
-        let (victim, host_of) = (rng.usize(..RANKS), |rank| (rank / ranks_on_a_host) as u8);
-        let story = format!("seed {seed}: {fault:?} rank {victim}, {ranks_on_a_host} on a host");
-
-        let log = |rank| folder.path().join(format!("log {rank}"));
-        let mut ranks: [_; RANKS] = std::array::from_fn(|rank| {
-            let mut start = part(self.test, self.hosts.as_ref(), host_of(rank), &seed.to_string());
-            let output = fs::File::create(log(rank)).unwrap();
+    /// Returns once every rank has its windows.
+    fn start(
+        &self,
+        seed: u64,
+        story: String,
+        ranks_on_a_host: usize,
+        settings: &[(&str, &str)],
+    ) -> Run {
+        let folder = tempfile::tempdir().unwrap();
+        let ranks = std::array::from_fn(|rank| {
+            let host = (rank / ranks_on_a_host) as u8;
+            let mut start = part(self.test, self.hosts.as_ref(), host, &seed.to_string());
+            let output = fs::File::create(folder.path().join(format!("log {rank}"))).unwrap();
             start.stdin(Stdio::null()).stderr(output.try_clone().unwrap()).stdout(output);
             start.env("CONFORMANCE_FOLDER", folder.path()).env("FARWIN_JOB", seed.to_string());
             start.env("FARWIN_RANK", rank.to_string()).env("FARWIN_SIZE", RANKS.to_string());
-            start.envs(match self.hosts {
-                Some(_) => [("FARWIN_PEER_TIMEOUT", "2"), ("FARWIN_RDMA_DEVICE", "none")],
-                None => [("FARWIN_PEER_TIMEOUT", "5"), ("FARWIN_TRANSPORT", "rdma")],
-            });
-            Process(start.spawn().unwrap())
+            match self.hosts {
+                Some(_) => start.env("FARWIN_RDMA_DEVICE", "none"),
+                None => start.env("FARWIN_TRANSPORT", "rdma"),
+            };
+            Process(start.envs(settings.iter().copied()).spawn().unwrap())
         });
-        let logs = || (0..RANKS).map(|rank| fs::read_to_string(log(rank)).unwrap());
-        let report = || format!("{story}\n{}", logs().collect::<Vec<_>>().join("----\n"));
-        let wait_until = |is_so: &mut dyn FnMut() -> bool| {
-            let deadline = Instant::now() + TIME_LIMIT;
-            while !is_so() {
-                assert!(Instant::now() < deadline, "a rank hangs in {}", report());
-                thread::sleep(Duration::from_millis(5));
-            }
-        };
+        let mut run = Run { story, ranks, folder };
+        run.wait_until(|run| {
+            let receipts = |rank| fs::metadata(run.folder.path().join(format!("receipts {rank}")));
+            (0..RANKS).all(|rank| receipts(rank).is_ok_and(|file| file.len() > 0))
+        });
+        run
+    }
+}
 
-        let receipts = |rank| fs::metadata(folder.path().join(format!("receipts {rank}")));
-        wait_until(&mut || (0..RANKS).all(|rank| receipts(rank).is_ok_and(|file| file.len() > 0)));
-        let longest = if self.hosts.is_some() { 200_000 } else { 2_000_000 };
-        thread::sleep(Duration::from_micros(rng.u64(..longest)));
-        let on_its_host = |script| self.hosts.as_ref().unwrap().shell(host_of(victim), script);
-        match fault {
-            Fault::Kill => ranks[victim].0.kill().unwrap(),
-            Fault::Freeze => kill_process(Pid::from_child(&ranks[victim].0), Signal::STOP).unwrap(),
-            Fault::CutOff => drop(on_its_host(CUT_OFF)),
-        }
+impl Run {
+    /// Waits for a rank, which must succeed.
+    fn expect_to_print(&mut self, rank: usize, text: &str) {
+        self.wait_until(|run| run.ranks[rank].0.try_wait().unwrap().is_some());
+        let has_succeeded = self.ranks[rank].0.wait().unwrap().success();
+        assert!(has_succeeded && self.log(rank).contains(text), "{}", self.report());
+    }
 
-        let is_lost =
-            |rank| rank == victim || (fault == Fault::CutOff && host_of(rank) == host_of(victim));
-        let survivors: Vec<_> = (0..RANKS).filter(|&rank| !is_lost(rank)).collect();
-        for &rank in &survivors {
-            wait_until(&mut || ranks[rank].0.try_wait().unwrap().is_some());
-            let agrees = logs().nth(rank).unwrap().contains(&format!("survivors: {survivors:?}"));
-            assert!(ranks[rank].0.wait().unwrap().success() && agrees, "{}", report());
+    fn wait_until(&mut self, is_so: impl Fn(&mut Self) -> bool) {
+        let deadline = Instant::now() + TIME_LIMIT;
+        while !is_so(self) {
+            assert!(Instant::now() < deadline, "a rank hangs in {}", self.report());
+            thread::sleep(Duration::from_millis(5));
         }
-        drop(ranks);
-        if fault == Fault::CutOff {
-            on_its_host("nft flush ruleset");
-        }
-        println!("{story}");
+    }
+
+    fn log(&self, rank: usize) -> String {
+        fs::read_to_string(self.folder.path().join(format!("log {rank}"))).unwrap()
+    }
+
+    fn report(&self) -> String {
+        let logs = Vec::from_iter((0..RANKS).map(|rank| self.log(rank)));
+        format!("{}\n{}", self.story, logs.join("----\n"))
     }
 }
 

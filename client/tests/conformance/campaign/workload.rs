@@ -1,4 +1,4 @@
-//! What each rank does until it loses another, and how the survivors then check their memory.
+//! What each rank does while faults come, and how it then checks its memory.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -8,11 +8,13 @@ use farwin::{Assertions, Communicator, ErrorClass, Job, Op, Result, Window};
 use fastrand::Rng;
 
 use super::RANKS;
-use crate::support::{NO_HINTS, side_channel};
+use crate::support::{NO_HINTS, neighbours, pattern, side_channel};
 
 /// Enough words for every path: messages, the transport's write, and several batches.
 const BLOCK: usize = 1500;
 const ACCESSES_IN_A_ROUND: usize = 12;
+/// Enough bytes to be striped.
+const BULK: usize = 600_000;
 
 /// Each origin has a block for each kind of update, whose words count its updates of that kind.
 #[derive(Clone, Copy)]
@@ -51,20 +53,9 @@ fn block(origin: usize, update: Update) -> std::ops::Range<usize> {
 
 /// Prints the ranks that survive.
 pub fn play(job: Job, seed: u64) -> Result<()> {
-    let (world, me, len) = (job.world(), job.rank(), RANKS * UPDATES.len() * BLOCK);
-    let windows = [Window::allocate(world, len)?, Window::create(world, vec![0; len], NO_HINTS)?];
+    let (world, me) = (job.world(), job.rank());
     let meetings = Window::<u8>::allocate(world, 1)?;
-    let ledger = File::create(side_channel(&format!("receipts {me}"))).unwrap();
-    let rng = Rng::with_seed(seed * 100 + me as u64);
-    let mut worker = Worker {
-        me,
-        windows,
-        receipts: Receipts::default(),
-        ledger,
-        failures: HashSet::new(),
-        rng,
-    };
-    worker.record();
+    let mut worker = Worker::new(world, seed)?;
 
     let mut in_step = Rng::with_seed(seed);
     let loss = loop {
@@ -84,7 +75,11 @@ pub fn play(job: Job, seed: u64) -> Result<()> {
     let fresh = Window::<u8>::allocate(&survivors, 1)?;
     meet(&survivors, &fresh, &mut Rng::with_seed(seed))?;
     survivors.barrier()?;
-    worker.audit();
+    let receipts = std::array::from_fn(|origin| {
+        let bytes = fs::read(side_channel(&format!("receipts {origin}"))).unwrap();
+        farwin::bytemuck::pod_read_unaligned(&bytes)
+    });
+    worker.audit(&receipts, u64::ge);
     for failure in &worker.failures {
         let mut lost = (0..RANKS).filter(|rank| !ranks.contains(rank));
         assert!(lost.any(|rank| failure.starts_with(&format!("rank {rank} "))), "{failure}");
@@ -92,6 +87,37 @@ pub fn play(job: Job, seed: u64) -> Result<()> {
     worker.windows.into_iter().try_for_each(Window::free)?;
     println!("survivors: {ranks:?}");
     Ok(meetings.free()?)
+}
+
+/// Goes on until rank 0 finds the side channel `enough`, and prints "all counted".
+pub fn play_exactly(job: Job, seed: u64) -> Result<()> {
+    let (world, me, (before, after)) = (job.world(), job.rank(), neighbours(&job));
+    let meetings = Window::<u8>::allocate(world, 1)?;
+    let bulk = Window::create(world, vec![0; BULK], NO_HINTS)?;
+    let (mut worker, mut in_step) = (Worker::new(world, seed)?, Rng::with_seed(seed));
+    for round in 0.. {
+        worker.round(&Vec::from_iter(0..RANKS));
+        assert!(worker.failures.is_empty(), "{:?}", worker.failures);
+        meet(world, &meetings, &mut in_step)?;
+
+        let len = BULK >> in_step.u8(..3).pow(3);
+        let (data, mut found) = (pattern(round + me, len), vec![0; len]);
+        world.send_receive((&data, after, 0), (&mut found, Some(before), None))?;
+        assert!(found == pattern(round + before, len), "the message of round {round}");
+        bulk.fence(|epoch| epoch.write(after, 0, &data))?;
+        assert!(bulk.local().to_vec()[..len] == found, "the put of round {round}");
+        bulk.fence(|epoch| epoch.get(after, 0, &mut found))?;
+        assert!(found == data, "the get of round {round}");
+
+        let mut is_enough = [u8::from(me == 0 && side_channel("enough").exists())];
+        world.all_reduce(&mut is_enough, Op::Max)?;
+        if is_enough == [1] {
+            break;
+        }
+    }
+    worker.audit(&world.all_gather(&[worker.receipts])?.try_into().unwrap(), u64::eq);
+    println!("all counted");
+    Ok(())
 }
 
 /// One collective step, which fails on every rank once one of them is gone.
@@ -110,6 +136,23 @@ fn meet(team: &Communicator, window: &Window<u8>, rng: &mut Rng) -> Result<()> {
 }
 
 impl Worker {
+    fn new(world: &Communicator, seed: u64) -> Result<Self> {
+        let (me, len) = (world.rank(), RANKS * UPDATES.len() * BLOCK);
+        let worker = Self {
+            me,
+            windows: [
+                Window::allocate(world, len)?,
+                Window::create(world, vec![0; len], NO_HINTS)?,
+            ],
+            receipts: Receipts::default(),
+            ledger: File::create(side_channel(&format!("receipts {me}"))).unwrap(),
+            failures: HashSet::new(),
+            rng: Rng::with_seed(seed * 100 + me as u64),
+        };
+        worker.record();
+        Ok(worker)
+    }
+
     fn round(&mut self, targets: &[usize]) {
         for _ in 0..ACCESSES_IN_A_ROUND {
             let (window, target) = (self.rng.usize(..2), *self.rng.choice(targets).unwrap());
@@ -152,12 +195,8 @@ impl Worker {
         self.ledger.write_all_at(farwin::bytemuck::bytes_of(&self.receipts), 0).unwrap();
     }
 
-    /// This rank's memory must hold all that any origin, dead or alive, was told is complete.
-    fn audit(&self) {
-        let receipts: [Receipts; RANKS] = std::array::from_fn(|origin| {
-            let bytes = fs::read(side_channel(&format!("receipts {origin}"))).unwrap();
-            farwin::bytemuck::pod_read_unaligned(&bytes)
-        });
+    /// Compares this rank's memory with what each origin, dead or alive, was told is complete.
+    fn audit(&self, receipts: &[Receipts; RANKS], agrees: fn(&u64, &u64) -> bool) {
         for (index, window) in self.windows.iter().enumerate() {
             let words = window.local().to_vec();
             for (origin, update) in (0..RANKS).flat_map(|origin| UPDATES.map(|it| (origin, it))) {
@@ -166,8 +205,8 @@ impl Worker {
                     Update::Increment => receipts.iter().map(of).sum(),
                     _ => of(&receipts[origin]),
                 };
-                let found = *words[block(origin, update)].iter().min().unwrap();
-                assert!(found >= promised, "{found} of the {promised} updates of rank {origin}");
+                let wrong = words[block(origin, update)].iter().find(|it| !agrees(it, &promised));
+                assert_eq!(wrong, None, "of the {promised} updates of rank {origin}");
             }
         }
     }

@@ -1,0 +1,83 @@
+//! Attaching memory to a dynamic window, and detaching it.
+
+use farwin_engine::protocol::Holdings;
+use farwin_engine::target::Attached;
+use farwin_engine::thresholds::SMALLEST_LEASED;
+use farwin_engine::transport::{Access, RegionId, Span, TransportKind};
+use farwin_engine::wire::{Message, Signal};
+use farwin_engine::{Locked, Result, State, error};
+
+use super::Window;
+
+impl Window {
+    /// Lets other ranks reach `memory` through a dynamic window, at its address.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may read and write the memory until it is detached or the window is freed.
+    pub unsafe fn attach(&self, memory: Span) -> Result<()> {
+        self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
+        if memory.len >= SMALLEST_LEASED && self.targets.iter().any(|it| it.path.region.is_some()) {
+            // SAFETY: the caller's promise. The region ends with the attachment or the window.
+            match unsafe { self.engine.expose(TransportKind::Rdma, memory) } {
+                Ok((region, access)) => {
+                    let state = &mut self.engine.lock();
+                    let regions = &mut state.protocol.windows.get(self.id())?.holdings.regions;
+                    regions.push((TransportKind::Rdma, region.id));
+                    match access {
+                        Access::Remote => self.attached(state)?.add_key(memory, region),
+                        _ => self.deregister(state, region.id),
+                    }
+                }
+                Err(cause) => tracing::info!(%cause, "an attachment will be reached by messages"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Detaches the memory that was attached at `address`. Nothing touches it after this returns, so
+    /// it waits for the ranks that have used RDMA on it to give up its key.
+    pub fn detach(&self, address: usize) -> Result<()> {
+        let _call = self.call("detach").enter();
+        let state = &mut self.engine.lock();
+        self.attribute(|| match self.attached(state)?.detach(address)? {
+            true => self.recall_key(state, address),
+            false => Ok(()),
+        })
+    }
+
+    fn recall_key(&self, state: &mut Locked<'_>, start: usize) -> Result<()> {
+        let recall = Message::Signal { window: self.id(), signal: Signal::RecallKey { start } };
+        for holder in self.attached(state)?.holders(start).to_vec() {
+            state.protocol.peers.tell(holder, recall);
+        }
+        let is_returned = |state: &mut State| {
+            let holders = self.attached(state).map_or(Vec::new(), |it| it.holders(start).to_vec());
+            let peers = &state.protocol.peers;
+            let awaited =
+                holders.iter().filter(|&&it| !peers.is_gone(it) && peers.check_serves(it).is_ok());
+            Ok((awaited.count() == 0).then_some(()))
+        };
+        // A timeout closes the routes of those who have not answered, and the key is then safe too.
+        while self.engine.wait(state, is_returned).is_err() {}
+        self.attached(state)?
+            .remove_key(start)
+            .into_iter()
+            .for_each(|it| self.deregister(state, it));
+        Ok(())
+    }
+
+    fn deregister(&self, state: &mut State, region: RegionId) {
+        if let Ok(served) = state.protocol.windows.get(self.id()) {
+            let regions = served.holdings.regions.extract_if(.., |(_, it)| *it == region).collect();
+            state.deregister(&mut Holdings { regions, memory: Vec::new() });
+        }
+    }
+
+    fn attached<'a>(&self, state: &'a mut State) -> Result<&'a mut Attached> {
+        let attached = state.protocol.windows.get(self.id())?.target.exposed.attached();
+        attached.ok_or_else(|| {
+            error!(RmaFlavor, "only a dynamic window has memory attached and detached")
+        })
+    }
+}

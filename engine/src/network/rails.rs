@@ -1,0 +1,82 @@
+//! The transports under a network, and the plan of the lanes that they give each pair.
+
+use std::sync::Arc;
+
+use crate::Peer;
+use crate::transport::Transport;
+
+/// How many links may be connecting at once. A thousand ranks that all call one would otherwise
+/// overflow its queues. Those that are slow to answer stop counting at the next tick.
+const DIALS: usize = 64;
+
+/// One port of an adapter, or all of TCP.
+pub struct Rail {
+    pub transport: Box<dyn Transport>,
+    /// Where a key has this rail's part.
+    pub slot: usize,
+}
+
+/// A link on one of this rank's rails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Link {
+    pub rail: usize,
+    /// The rail's name for it: the peer, perhaps [on a stream](Peer::on_stream).
+    pub name: Peer,
+}
+
+#[derive(Clone)]
+pub struct LanePlan {
+    pub link: Link,
+    /// The slot of the peer's rail.
+    pub slot: usize,
+    /// A transfer is striped over the lanes that have the same.
+    pub class: u32,
+    /// For people: a device and its port, or an interface.
+    pub device: Arc<str>,
+}
+
+/// How this rank reaches one peer. Both ends have the same lanes in the same order.
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// The best first.
+    pub lanes: Vec<LanePlan>,
+    /// A link that carries nothing, and so shows when the peer's process has ended.
+    pub lifeline: Option<Link>,
+    /// Whether the first lane ends at the device that applies each end's atomics.
+    pub has_atomics: bool,
+}
+
+pub struct Rails {
+    pub all: Vec<Rail>,
+    /// A bit for each rail that carries data, or may be about to.
+    pub hot: u32,
+    dials_left: usize,
+}
+
+impl Rails {
+    pub fn new(all: Vec<Rail>) -> Self {
+        assert!(all.len() <= u32::BITS as usize);
+        Self { all, hot: 0, dials_left: DIALS }
+    }
+
+    #[inline]
+    pub fn of(&mut self, link: Link) -> &mut dyn Transport {
+        &mut *self.all[link.rail].transport
+    }
+
+    pub fn transports(&mut self) -> impl Iterator<Item = &mut dyn Transport> {
+        self.all.iter_mut().map(|rail| &mut *rail.transport as &mut dyn Transport)
+    }
+
+    /// Starts to connect unless too many links are connecting, and says whether it did.
+    pub fn dial(&mut self, link: Link) -> bool {
+        let Some(left) = self.dials_left.checked_sub(1) else { return false };
+        self.dials_left = left;
+        self.of(link).connect(link.name);
+        true
+    }
+
+    pub fn note_dials_ended(&mut self, count: usize) {
+        self.dials_left = DIALS.min(self.dials_left.saturating_add(count));
+    }
+}

@@ -1,0 +1,89 @@
+//! A write, a read, an atomic or a flush, with all that it takes to post it again.
+
+use smallvec::SmallVec;
+
+use crate::transport::{Remote, Span};
+
+/// A key of two rails, and a word of data.
+const INLINE: usize = 96;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Write,
+    Read,
+    Atomic,
+    Flush,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Unposted,
+    Posted {
+        lane: u8,
+    },
+    Done,
+    /// An atomic whose lane broke. It can be neither repeated nor confirmed.
+    Failed,
+}
+
+pub struct Transfer {
+    pub verb: Verb,
+    pub stage: Stage,
+    /// Whether the engine waits to hear of its end.
+    pub is_reported: bool,
+    /// Whether it is a part of a large one, which any lane may carry.
+    pub is_stripe: bool,
+    /// How many messages were accepted before it.
+    pub follows: u64,
+    local: Span,
+    offset: u64,
+    /// The key, and then the data if the caller has its buffer back.
+    kept: SmallVec<[u8; INLINE]>,
+    key_len: usize,
+}
+
+impl Transfer {
+    #[inline(always)]
+    pub fn new(verb: Verb, local: Span, remote: Remote<'_>, follows: u64) -> Self {
+        Self {
+            verb,
+            stage: Stage::Unposted,
+            is_reported: true,
+            is_stripe: false,
+            follows,
+            local,
+            offset: remote.offset,
+            kept: SmallVec::from_slice(remote.key),
+            key_len: remote.key.len(),
+        }
+    }
+
+    /// The caller gets its buffer back, and hears no more.
+    ///
+    /// # Safety
+    ///
+    /// The buffer is readable.
+    #[inline]
+    pub unsafe fn keep_copy(&mut self) {
+        // SAFETY: the caller's promise.
+        self.kept.extend_from_slice(unsafe {
+            std::slice::from_raw_parts(self.local.start, self.local.len)
+        });
+        self.is_reported = false;
+    }
+
+    /// How many bytes of data it keeps.
+    #[inline]
+    pub fn copied(&self) -> usize {
+        self.kept.len() - self.key_len
+    }
+
+    /// The buffer and the place. The buffer is valid until this is dropped, wherever this moves.
+    pub fn ends(&mut self) -> (Span, Remote<'_>) {
+        if self.copied() > 0 {
+            self.kept.reserve_exact((INLINE + 1).saturating_sub(self.kept.len()));
+            self.local.start = self.kept.as_mut_ptr().wrapping_add(self.key_len);
+        }
+        (self.local, Remote { key: &self.kept[..self.key_len], offset: self.offset })
+    }
+}

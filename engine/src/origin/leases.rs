@@ -1,0 +1,41 @@
+//! The keys that an origin has to the attachments of one target of a dynamic window.
+//!
+//! A key that is dead would break the link. So a target that detaches asks for its key back, and keeps it
+//! alive until the origin has answered.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::transport::{Remote, RemoteKey};
+
+#[derive(Default)]
+pub struct Leases {
+    /// By the first address, with the length.
+    keys: BTreeMap<usize, (usize, RemoteKey)>,
+    /// Whether a question is under way. There is one at a time.
+    pub is_asking: bool,
+    /// The first addresses of those that are recalled, each with the lane's count after its last use.
+    pub recalled: VecDeque<(usize, u64)>,
+}
+
+impl Leases {
+    #[inline]
+    pub fn find(&self, offset: isize, len: usize) -> Option<Remote<'_>> {
+        let address = usize::try_from(offset).ok()?;
+        let (start, (size, key)) = self.keys.range(..=address).next_back()?;
+        let fits = (address - start).checked_add(len)? <= *size;
+        fits.then(|| Remote { key: &key.0, offset: (address - start) as u64 })
+    }
+
+    /// An empty key says that there is none.
+    pub fn on_key(&mut self, start: usize, len: usize, key: &[u8]) {
+        self.is_asking = false;
+        if !key.is_empty() {
+            self.keys.insert(start, (len, RemoteKey(key.to_vec())));
+        }
+    }
+
+    pub fn on_recall(&mut self, start: usize, last_use: u64) {
+        self.keys.remove(&start);
+        self.recalled.push_back((start, last_use));
+    }
+}
