@@ -7,6 +7,7 @@
 
 pub mod attribute;
 pub mod communicator;
+pub mod file;
 pub mod inspect;
 mod member;
 pub mod topology;

@@ -11,41 +11,69 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorClass {
+    /// Access to the file is denied.
+    Access,
+    /// The mode in which a file is to be opened is invalid.
+    Amode,
     /// An argument or setting is invalid in a way that no other class names.
     Arg,
     /// The call does not accept this assertion.
     Assert,
+    /// The name of the file is invalid.
+    BadFile,
     /// The address is not one that `alloc_mem` returned or that was attached.
     Base,
+    /// A buffer is invalid, or overlaps another.
+    Buffer,
     /// The request was cancelled before it had any effect.
     Cancelled,
     /// The communicator does not suit the call.
     Comm,
+    /// A data representation's conversion failed.
+    Conversion,
     /// A count is invalid or too large.
     Count,
     /// The dimensions of a grid are invalid.
     Dims,
     /// A displacement or displacement unit is invalid.
     Disp,
+    /// A data representation of that name exists already.
+    DupDatarep,
+    /// The file does not suit the call.
+    File,
+    /// The file exists already.
+    FileExists,
+    /// The file is in use.
+    FileInUse,
     /// The group does not suit the call.
     Group,
     /// A hint has a value that cannot be understood.
     InfoValue,
+    /// Reading or writing a file failed.
+    Io,
     /// The keyval belongs to another kind of object.
     Keyval,
     /// No window is published under the name, or one is already.
     Name,
     /// Memory, or a registration of it, cannot be had.
     NoMem,
+    /// The file system is full.
+    NoSpace,
+    /// The file does not exist.
+    NoSuchFile,
+    /// The ranks of a collective disagree on an argument.
+    NotSame,
     /// The operation is not defined for the datatype or the call.
     Op,
     /// The system or the coordinator failed.
     Other,
     /// A rank that the call depends on is gone.
     ProcAborted,
+    /// The storage quota is used up.
+    Quota,
     /// A rank is outside its group.
     Rank,
-    /// The window was published for reading only.
+    /// The window was published, or the file opened, for reading only.
     ReadOnly,
     /// The memory cannot be attached.
     RmaAttach,
@@ -69,6 +97,10 @@ pub enum ErrorClass {
     Truncate,
     /// A datatype is invalid, or the two sides' datatypes do not match.
     Type,
+    /// No data representation has that name.
+    UnsupportedDatarep,
+    /// The object does not allow the call, as a sequential file allows no seek.
+    UnsupportedOperation,
     /// The window has been freed.
     Win,
 }

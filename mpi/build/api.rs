@@ -1,8 +1,21 @@
-//! Reads the tables in `api/`, whose first lines describe their form.
+//! Reads the tables in `api/`, whose form `api/README.md` describes.
+
+use std::{fs, io};
 
 /// The kinds of handle.
-pub const HANDLES: [&str; 8] =
-    ["Comm", "Win", "Datatype", "Group", "Info", "Op", "Request", "Errhandler"];
+pub const HANDLES: [&str; 11] = [
+    "Comm",
+    "Win",
+    "Datatype",
+    "Group",
+    "Info",
+    "Op",
+    "Request",
+    "Errhandler",
+    "File",
+    "Message",
+    "Session",
+];
 
 pub struct Api {
     pub constants: Vec<Constant>,
@@ -11,24 +24,38 @@ pub struct Api {
 }
 
 pub struct Constant {
-    /// `int`, `error`, a kind of handle, or a pointer type that ends in ` *`.
+    /// `int`, `Offset`, `error`, a kind of handle, a type of `MPI_T`, or one that ends in `*`.
     pub kind: &'static str,
     pub name: &'static str,
     pub value: &'static str,
     pub note: &'static str,
 }
 
+#[derive(Clone)]
 pub struct Function {
     pub section: &'static str,
     /// Without `MPI_`.
     pub name: &'static str,
+    /// The name of the entry that describes it.
+    pub stem: &'static str,
+    /// Which of a collective's three functions it is.
+    pub manner: Option<Manner>,
     pub is_anytime: bool,
+    pub is_extension: bool,
     pub is_variadic: bool,
     /// `None` is an error code.
     pub result: Option<&'static str>,
     parameters: Vec<Parameter>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Blocking,
+    Immediate,
+    Persistent,
+}
+
+#[derive(Clone)]
 pub struct Parameter {
     pub name: &'static str,
     pub kind: &'static str,
@@ -68,17 +95,21 @@ pub enum Buffers {
 }
 
 impl Api {
-    pub fn read() -> Self {
-        let constants = entries(include_str!("../api/constants.txt")).map(Constant::parse);
-        let (callbacks, functions) = entries(include_str!("../api/functions.txt"))
+    pub fn read() -> io::Result<Self> {
+        let constants = entries(&fs::read_to_string("api/constants.txt")?).map(Constant::parse);
+        let tables = fs::read_dir("api/functions")?.map(|entry| Ok(entry?.path()));
+        let mut tables = tables.collect::<io::Result<Vec<_>>>()?;
+        tables.sort();
+        let tables = tables.iter().map(fs::read_to_string).collect::<io::Result<String>>()?;
+        let (callbacks, functions) = entries(&tables)
             .map(Function::parse)
+            .flat_map(Function::in_every_manner)
             .partition(|function| function.section == "callbacks");
-        Self { constants: constants.collect(), callbacks, functions }
+        Ok(Self { constants: constants.collect(), callbacks, functions })
     }
 
     pub fn functions(&self, language: Language) -> impl Iterator<Item = &Function> {
-        let absent = if language == Language::C { "optimisation" } else { "conversions" };
-        self.functions.iter().filter(move |function| function.section != absent)
+        self.functions.iter().filter(move |function| function.is_in(language))
     }
 }
 
@@ -96,21 +127,55 @@ impl Function {
             entry.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?)));
         let (head, (list, tail)) = parts.unwrap_or_else(|| panic!("no parameter list in {entry}"));
         let list = list.split(',').map(str::trim).filter(|text| !matches!(*text, "" | "..."));
+        let words: Vec<_> = head.split(' ').collect();
+        let [modifiers @ .., name] = &words[..] else { panic!("no name in {entry}") };
+        let known = |word: &&str| matches!(*word, "anytime" | "collective" | "extension");
+        assert!(modifiers.iter().all(known), "{head} has an unknown modifier");
         Self {
             section,
-            name: head.trim_start_matches("anytime "),
-            is_anytime: head.starts_with("anytime "),
+            name,
+            stem: name,
+            manner: modifiers.contains(&"collective").then_some(Manner::Blocking),
+            is_anytime: modifiers.contains(&"anytime"),
+            is_extension: modifiers.contains(&"extension"),
             is_variadic: entry.contains("..."),
             result: tail.strip_prefix(" -> "),
             parameters: list.map(Parameter::parse).collect(),
         }
     }
 
+    /// Itself, and if it is a collective, its non-blocking and persistent twins.
+    fn in_every_manner(self) -> Vec<Self> {
+        let twin = |manner, name: String, more: &[&'static str]| {
+            let kept = self
+                .parameters
+                .iter()
+                .map(|it| Parameter { is_async: it.kind == "buffer", ..it.clone() });
+            let parameters = kept.chain(more.iter().copied().map(Parameter::parse)).collect();
+            Self { manner: Some(manner), name: name.leak(), parameters, ..self.clone() }
+        };
+        let (name, request) = (self.name, "out Request request");
+        match self.manner {
+            None => vec![self],
+            Some(_) => vec![
+                self.clone(),
+                twin(Manner::Immediate, format!("I{}", name.to_lowercase()), &[request]),
+                twin(Manner::Persistent, format!("{name}_init"), &["Info info", request]),
+            ],
+        }
+    }
+
+    pub fn is_in(&self, language: Language) -> bool {
+        match self.section {
+            "conversions" | "tools" => language == Language::C,
+            "optimisation" => language == Language::Fortran,
+            _ => language == Language::C || !self.name.starts_with("T_"),
+        }
+    }
+
     /// The forms that it has.
     fn widths(&self) -> &'static [Width] {
-        let widens = |parameter: &Parameter| {
-            matches!(parameter.kind, "count" | "displacement" | "extent" | "User_function")
-        };
+        let widens = |it: &Parameter| it.kind_in(Width::Plain) != it.kind_in(Width::Large);
         match self.parameters.iter().any(widens) {
             true => &[Width::Plain, Width::Large],
             false => &[Width::Plain],
@@ -125,6 +190,11 @@ impl Function {
     /// The name of one form, without `MPI_`.
     pub fn name_in(&self, width: Width) -> String {
         format!("{}{}", self.name, width.suffix())
+    }
+
+    /// The exported name of one form. Its twin for profilers has a `P` before that.
+    pub fn symbol(&self, width: Width) -> String {
+        format!("MPI{}_{}", if self.is_extension { "X" } else { "" }, self.name_in(width))
     }
 
     /// The parameters of one form.
@@ -145,7 +215,10 @@ impl Function {
     /// The parameter whose error handler gets the function's errors.
     pub fn subject(&self) -> Option<&Parameter> {
         let mut given = self.parameters.iter().filter(|it| it.direction != Direction::Out);
-        given.find(|parameter| matches!(parameter.kind, "Comm" | "Win"))
+        given.find(|parameter| match self.section {
+            "files" => parameter.kind == "File",
+            _ => matches!(parameter.kind, "Comm" | "Win" | "File" | "Session"),
+        })
     }
 }
 
@@ -178,8 +251,8 @@ impl Parameter {
         self.kind.ends_with("_function")
     }
 
-    /// Its kind, with every integer resolved to `int`, `Aint` or `Count`, and `User_function` to
-    /// the form for `width`.
+    /// Its kind, with every integer resolved to `int`, `Aint` or `Count`, and a callback to
+    /// its form for `width`.
     pub fn kind_in(&self, width: Width) -> &'static str {
         match (self.kind, width) {
             ("logical" | "index" | "room" | "weight" | "argc", _) => "int",
@@ -187,6 +260,7 @@ impl Parameter {
             ("extent", Width::Plain) | ("displacement", Width::Large) => "Aint",
             ("count" | "extent" | "large_count", _) => "Count",
             ("User_function", Width::Large) => "User_function_c",
+            ("Datarep_conversion_function", Width::Large) => "Datarep_conversion_function_c",
             (kind, _) => kind,
         }
     }
@@ -199,7 +273,7 @@ impl Width {
 }
 
 /// Each entry with its section. An indented line continues the entry before it.
-fn entries(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+fn entries(table: &str) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
     let mut section = "";
     let joined: &'static str = table.replace("\n    ", " ").leak();
     joined.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).filter_map(

@@ -21,7 +21,10 @@ pub fn constants(api: &Api) -> String {
 
 fn definition(Constant { kind, name, value, .. }: &Constant) -> String {
     match *kind {
-        "int" | "error" => format!("pub const {name}: i32 = {value};\n"),
+        "Offset" => format!("pub const {name}: i64 = {value};\n"),
+        "int" | "error" | "T_int" | "T_cb_safety" | "T_source_order" => {
+            format!("pub const {name}: i32 = {value};\n")
+        }
         _ if HANDLES.contains(kind) => {
             format!("pub const {name}: {kind}Handle = {kind}Handle({value});\n")
         }

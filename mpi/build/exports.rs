@@ -4,17 +4,30 @@
 //! implementation under `guard`. Both names call the entry, which is not exported, so that a
 //! profiling library cannot come between them.
 
-use crate::api::{Api, Buffers, Direction, Function, HANDLES, Language, Parameter, Width};
+use crate::api::{Api, Buffers, Direction, Function, HANDLES, Language, Manner, Parameter, Width};
 
 pub fn exports(api: &Api) -> String {
     let form = |(function, width): (&Function, Width)| {
-        let names = ["MPI", "PMPI"].map(|prefix| format!("{prefix}_{}", function.name_in(width)));
-        entry(function, width, Language::C, Buffers::ByAddress).exported_as(names)
+        let (entry, name) =
+            (entry(function, width, Language::C, Buffers::ByAddress), function.symbol(width));
+        let addresses = function.is_in(Language::Fortran).then(|| addresses(&entry));
+        entry.exported_as([name.clone(), format!("P{name}")]) + &addresses.unwrap_or_default()
     };
     api.functions(Language::C).flat_map(Function::forms).map(form).collect()
 }
 
+/// The type of an entry, and the address of its first name, which the dynamic linker fills in.
+fn addresses(Entry { name, parameters, result, .. }: &Entry) -> String {
+    let kinds: Vec<_> = parameters.iter().map(|(_, kind)| &kind[..]).collect();
+    format!(
+        "pub type {name}_type = unsafe extern \"C\" fn({}) -> {result};
+         pub static {name}_exported: {name}_type = {name}_0;\n",
+        kinds.join(", ")
+    )
+}
+
 /// A private Rust function. Its types are Rust's.
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub parameters: Vec<(String, String)>,
@@ -58,7 +71,15 @@ pub fn entry(function: &Function, width: Width, language: Language, buffers: Buf
 }
 
 fn body(function: &Function, width: Width, language: Language, buffers: Buffers) -> String {
-    let arguments = function.parameters(Width::Large).filter_map(|it| match (it.kind, buffers) {
+    let (manner, its_own) = match function.manner {
+        None => (None, 0),
+        Some(Manner::Blocking) => (Some("Blocking"), 0),
+        Some(Manner::Immediate) => (Some("Immediate(cell(request, \"request\")?)"), 1),
+        Some(Manner::Persistent) => (Some("Persistent(info, cell(request, \"request\")?)"), 2),
+    };
+    let parameters = function.parameters(Width::Large);
+    let parameters = parameters.take(function.parameters(Width::Large).count() - its_own);
+    let arguments = parameters.filter_map(|it| match (it.kind, buffers) {
         // Only `MPI_F_sync_reg` has a buffer and no error code, and it ignores its buffer.
         ("buffer", Buffers::Described) if function.result.is_some() => {
             Some("Address::new(std::ptr::null_mut())".into())
@@ -66,14 +87,16 @@ fn body(function: &Function, width: Width, language: Language, buffers: Buffers)
         ("buffer", Buffers::Described) => Some(format!("Described::new({})?.address()", it.name)),
         _ => argument(it, width),
     });
-    let arguments = arguments.collect::<Vec<_>>().join(", ");
+    let manner = manner.map(|manner| format!("crate::objects::request::Manner::{manner}"));
+    let arguments = arguments.chain(manner).collect::<Vec<_>>().join(", ");
     let module = if language == Language::C { "calls" } else { "fortran" };
-    let (section, name) = (function.section, function.name.to_lowercase());
+    let (section, name) = (function.section, function.stem.to_lowercase());
     let call = format!("crate::{module}::{section}::{name}({arguments})");
     if function.result.is_some() {
         return call;
     }
     let subject = match function.subject() {
+        None if section == "files" => "Subject::File(MPI_FILE_NULL)".into(),
         None => "Subject::Nothing".into(),
         Some(Parameter { kind, name, direction: Direction::In, .. }) => {
             format!("Subject::{kind}({name})")
@@ -83,8 +106,8 @@ fn body(function: &Function, width: Width, language: Language, buffers: Buffers)
         }
     };
     let when = if function.is_anytime { "Anytime" } else { "Running" };
-    let name = function.name_in(width);
-    format!("guard(\"MPI_{name}\", When::{when}, {subject}, #[inline(always)] move || {call})")
+    let name = function.symbol(width);
+    format!("guard({name:?}, When::{when}, {subject}, #[inline(always)] move || {call})")
 }
 
 /// What the implementation gets for a parameter.
@@ -95,7 +118,7 @@ fn argument(parameter: &Parameter, width: Width) -> Option<String> {
         false => format!("{convert}({name}, {name:?})?"),
     };
     let converted = match parameter.kind {
-        "argc" | "argv" => return None,
+        "argc" | "argv" | "strings" | "string_lists" => return None,
         "buffer" => format!("Address::new({name})"),
         "string" if is_input => checked("text"),
         "string" => checked("TextOut::new"),
@@ -115,7 +138,7 @@ fn argument(parameter: &Parameter, width: Width) -> Option<String> {
 fn parameter_type(parameter: &Parameter, width: Width, language: Language) -> String {
     let element = rust_type(parameter.kind_in(width), language);
     match parameter.kind {
-        "buffer" | "argv" => "*mut c_void".into(),
+        "buffer" | "argv" | "strings" | "string_lists" => "*mut c_void".into(),
         "string" => "*mut c_char".into(),
         _ if parameter.is_callback() => element,
         "Status" => format!("*mut {element}"),
@@ -133,18 +156,28 @@ pub fn rust_type(kind: &str, language: Language) -> String {
     };
     let module = if language == Language::C { "crate::abi" } else { "crate::fortran" };
     let callback = |name: &str| format!("Option<{module}::{name}>");
+    let calls = if language == Language::C { "crate::calls" } else { "crate::fortran" };
+    let in_section = |section: &str, name: &str| format!("Option<{calls}::{section}::{name}>");
     match kind {
         "void" => "()".into(),
         "int" => "i32".into(),
         "Aint" => "isize".into(),
-        "Count" => "i64".into(),
+        "Count" | "Offset" => "i64".into(),
         "double" => "f64".into(),
         "range" => "[i32; 3]".into(),
         "attribute" if language == Language::Fortran => "isize".into(),
         "int_attribute" if language == Language::Fortran => "i32".into(),
-        "pointer" | "attribute" | "int_attribute" => "*mut c_void".into(),
+        "pointer" | "detached" | "attribute" | "int_attribute" => "*mut c_void".into(),
         "User_function" => callback("UserFunction<i32>"),
         "User_function_c" => callback("UserFunction<i64>"),
+        "Grequest_query_function" => in_section("generalised", "QueryFunction"),
+        "Grequest_free_function" => in_section("generalised", "FreeFunction"),
+        "Grequest_cancel_function" => in_section("generalised", "CancelFunction"),
+        "Datarep_extent_function" => in_section("files", "ExtentFunction"),
+        "Datarep_conversion_function" => in_section("files", "ConversionFunction<i32>"),
+        "Datarep_conversion_function_c" => in_section("files", "ConversionFunction<i64>"),
+        "T_cb_safety" | "T_source_order" => "i32".into(),
+        _ if kind.starts_with("T_") => "usize".into(),
         _ if kind.ends_with("errhandler_function") => callback("ErrhandlerFunction"),
         _ if kind.to_lowercase().contains("copy_") => callback(&format!("CopyFunction{word}")),
         _ if kind.to_lowercase().contains("delete_") => callback(&format!("DeleteFunction{word}")),

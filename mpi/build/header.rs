@@ -6,10 +6,11 @@ pub fn header(api: &Api) -> String {
     let handles = HANDLES.map(|kind| format!("typedef struct MPI_ABI_{kind} *MPI_{kind};\n"));
     let constants = api.constants.chunk_by(|a, b| a.kind == b.kind);
     let constants = constants.map(|group| group.iter().map(define).collect::<String>());
-    let callbacks =
-        api.callbacks.iter().flat_map(Function::forms).map(|(callback, width)| {
-            format!("typedef {};\n", declaration("MPI_", callback, width))
-        });
+    let callbacks = api
+        .callbacks
+        .iter()
+        .flat_map(Function::forms)
+        .map(|(callback, width)| format!("typedef {};\n", declaration("", callback, width)));
     let prototypes = |prefix| -> String {
         let forms = api.functions(Language::C).flat_map(Function::forms);
         forms.map(|(it, width)| declaration(prefix, it, width) + ";\n").collect()
@@ -18,14 +19,14 @@ pub fn header(api: &Api) -> String {
         .replace("@HANDLES@\n", &handles.concat())
         .replace("@CALLBACKS@\n", &callbacks.collect::<String>())
         .replace("@CONSTANTS@\n", &constants.collect::<Vec<_>>().join("\n"))
-        .replace("@FUNCTIONS@\n", &[prototypes("MPI_"), prototypes("PMPI_")].join("\n"))
+        .replace("@FUNCTIONS@\n", &[prototypes(""), prototypes("P")].join("\n"))
         .replace("@CONVERSIONS@\n", &HANDLES.map(conversions).concat())
 }
 
 fn define(Constant { kind, name, value, .. }: &Constant) -> String {
     match *kind {
         "int" | "error" if value.starts_with('-') => format!("#define {name} ({value})\n"),
-        "int" | "error" => format!("#define {name} {value}\n"),
+        "int" | "error" | "T_int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({}){value})\n", c_type(kind)),
     }
 }
@@ -37,7 +38,7 @@ fn declaration(prefix: &str, function: &Function, width: Width) -> String {
     }
     let list = if list.is_empty() { "void".into() } else { list.join(", ") };
     let result = c_type(function.result.unwrap_or("int"));
-    format!("{result} {prefix}{}({list})", function.name_in(width))
+    format!("{result} {prefix}{}({list})", function.symbol(width))
 }
 
 fn parameter(parameter: &Parameter, width: Width) -> String {
@@ -46,8 +47,10 @@ fn parameter(parameter: &Parameter, width: Width) -> String {
         (c_type(parameter.kind_in(width)), if is_input { "const " } else { "" });
     match parameter.kind {
         "buffer" => format!("{constness}void *{name}"),
-        "pointer" | "attribute" | "int_attribute" => format!("void *{name}"),
+        "pointer" | "detached" | "attribute" | "int_attribute" => format!("void *{name}"),
         "string" => format!("{constness}char *{name}"),
+        "strings" => format!("char *{name}[]"),
+        "string_lists" => format!("char **{name}[]"),
         "argv" if is_input => format!("char *{name}[]"),
         "argv" => format!("char ***{name}"),
         "range" => format!("int {name}[][3]"),

@@ -18,12 +18,12 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
 
-    let api = api::Api::read();
+    let api = api::Api::read()?;
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     fs::write(out.join("constants.rs"), constants::constants(&api))?;
     fs::write(out.join("entry.rs"), exports::exports(&api))?;
     fs::write(out.join("fortran_entry.rs"), fortran::exports(&api))?;
-    fs::write(out.join("fortran_markers.rs"), fortran::markers::in_rust(&api))?;
+    fs::write(out.join("fortran_markers.rs"), fortran::markers::in_rust())?;
 
     // Cargo cannot be told of further artifacts. OUT_DIR is <profile>/build/<package>/out.
     let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");

@@ -25,7 +25,7 @@ macro_rules! handles {
 
 handles! {
     CommHandle WinHandle DatatypeHandle GroupHandle InfoHandle OpHandle RequestHandle
-    ErrhandlerHandle
+    ErrhandlerHandle FileHandle MessageHandle SessionHandle
 }
 
 /// What a predefined datatype is made of.
@@ -49,7 +49,8 @@ pub struct Status {
     pub error: i32,
     /// The bytes received, in halves because the structure is aligned for `int` only.
     size: [u32; 2],
-    unused: [u32; 3],
+    is_cancelled: u32,
+    unused: [u32; 2],
 }
 
 impl Status {
@@ -60,7 +61,19 @@ impl Status {
 
     pub const fn new(source: i32, tag: i32, size: usize) -> Self {
         let size = [size as u32, (size >> 32) as u32];
-        Self { source, tag, error: MPI_SUCCESS, size, unused: [0; 3] }
+        Self { source, tag, error: MPI_SUCCESS, size, is_cancelled: 0, unused: [0; 2] }
+    }
+
+    pub const fn with_size(self, size: usize) -> Self {
+        Self { size: Self::new(0, 0, size).size, ..self }
+    }
+
+    pub const fn cancelled(self, is_cancelled: bool) -> Self {
+        Self { is_cancelled: is_cancelled as u32, ..self }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled != 0
     }
 
     pub fn size(&self) -> usize {

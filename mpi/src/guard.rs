@@ -22,6 +22,7 @@ pub enum Subject {
     Nothing,
     Comm(CommHandle),
     Win(WinHandle),
+    File(FileHandle),
 }
 
 thread_local! {
@@ -60,10 +61,10 @@ pub fn raise(call: &str, subject: Subject, mut error: Error) -> i32 {
     let (error, (handle, handler)) = match (error.0.handler.take(), error.0.subject) {
         (Some(kept), _) => (error, kept),
         // A request may outlive its communicator or window.
-        (None, Some(own)) => (error, own.handler().unwrap_or_else(|_| job::fallback_handler())),
+        (None, Some(own)) => (error, own.handler().unwrap_or_else(|_| own.fallback())),
         (None, None) => match subject.handler() {
             Ok(found) => (error, found),
-            Err(invalid) if job::is_running() => (invalid, job::fallback_handler()),
+            Err(invalid) if job::is_running() => (invalid, subject.fallback()),
             Err(_) => (error, job::fallback_handler()),
         },
     };
@@ -89,12 +90,19 @@ pub fn last_cause(code: i32) -> Option<String> {
 }
 
 impl Subject {
+    /// What stands in for its handler if it is not valid.
+    fn fallback(self) -> (usize, Handler) {
+        let of_files = matches!(self, Self::File(_)).then(|| Self::File(MPI_FILE_NULL).handler());
+        of_files.and_then(Result::ok).unwrap_or_else(job::fallback_handler)
+    }
+
     /// The handle to give to the handler, and the handler.
     fn handler(self) -> Result<(usize, Handler)> {
         match self {
             Self::Nothing => Ok(job::fallback_handler()),
             Self::Comm(comm) => Ok((comm.0, comm.get()?.handler.lock().clone())),
             Self::Win(win) => Ok((win.0, win.get()?.handler.lock().clone())),
+            Self::File(file) => Ok((file.0, file.handler()?.lock().clone())),
         }
     }
 }

@@ -27,6 +27,8 @@ mod table;
 /// Each function with C's arguments, under a name that is not exported.
 #[allow(unsafe_op_in_unsafe_fn, reason = "each passes on the program's promise")]
 #[allow(clippy::too_many_arguments, unused_variables, reason = "MPI fixes the parameters")]
+#[allow(non_camel_case_types, non_upper_case_globals, reason = "named after their entries")]
+#[allow(dead_code, reason = "Fortran has entries of its own for attributes and callbacks")]
 #[allow(clippy::redundant_closure, reason = "every entry has the same form")]
 mod entry {
     use std::ffi::{c_char, c_void};

@@ -4,17 +4,18 @@ mod fold;
 mod inter;
 mod message;
 mod parts;
+mod recovery;
 mod team;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
-use farwin_engine::peers::Regrouping;
-use farwin_engine::wait::{Call, Meeting, Subject};
-use farwin_engine::{Context, Group, Result, ensure, error};
+use farwin_engine::{Context, Group, Result, ensure};
 pub use fold::Fold;
 pub use inter::Bridge;
+#[allow(unused_imports)]
+pub use message::*;
 pub(crate) use team::doublings;
 pub use team::{Schedule, Team};
 
@@ -28,7 +29,6 @@ const SUBGROUP_LANE: u64 = 2;
 /// For the two leaders that make an intercommunicator.
 const BRIDGE_LANE: u64 = 3;
 const FIRST_WINDOW_LANE: u64 = 4;
-const LAST_SHRINK_LANE: u64 = u64::MAX;
 
 /// A group of ranks, with a context that keeps its traffic apart from all other.
 pub struct Communicator {
@@ -38,7 +38,7 @@ pub struct Communicator {
     /// How many this rank has entered with both groups of an intercommunicator.
     joint_collectives: Arc<AtomicU64>,
     windows_made: AtomicU64,
-    shrinks_held: AtomicU64,
+    recovery: recovery::Recovery,
 }
 
 /// What each rank brings to a split.
@@ -68,8 +68,8 @@ impl Communicator {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
         let team = Team::new(member.clone(), group, rank, context);
         team.open(None);
-        let (joint_collectives, windows_made, shrinks_held) = Default::default();
-        Self { team, remote: None, topology: None, joint_collectives, windows_made, shrinks_held }
+        let (joint_collectives, windows_made, recovery) = Default::default();
+        Self { team, remote: None, topology: None, joint_collectives, windows_made, recovery }
     }
 
     fn with_id(&self, id: u64, remote: Option<Group>) -> Self {
@@ -150,42 +150,6 @@ impl Communicator {
         );
         let Some(rank) = group.rank_of(self.team.engine().me()) else { return Ok(None) };
         Self::founded_by(&self.subteam(group.clone(), rank, SUBGROUP_LANE, tag)).map(Some)
-    }
-
-    /// A communicator of the members that are not gone and have not finished. Collective among
-    /// those, who all get the same one. Whoever waits for another call of this rank gets an error.
-    pub fn survivors(&self) -> Result<Self> {
-        // After a failure the ranks may have tried to make different numbers of windows.
-        let meeting = self.lane(LAST_SHRINK_LANE - self.shrinks_held.load(Relaxed));
-        let (member, engine, group) = (&self.team.member, self.team.engine(), &self.team.group);
-        let _call =
-            Call::new("survivors", Subject::Communicator(meeting)).meeting(Meeting::Create).enter();
-        let (me, id) = (engine.me(), member.fresh_id());
-        let mut state = engine.lock();
-        let windows = state.protocol.releases.unreleased().collect();
-        state.protocol.peers.start_regrouping(Regrouping {
-            meeting,
-            members: group.clone(),
-            windows,
-        });
-        drop(state);
-        engine.report_losses();
-        let shrunk = match &engine.directory {
-            Some(directory) if group.size() > 1 => {
-                engine.await_coordinator(group, || directory.shrink(meeting, group.peers(), id))
-            }
-            _ => Ok((vec![me], id)),
-        };
-        engine.lock().protocol.peers.end_regrouping(shrunk.is_ok());
-        let (present, id) = shrunk?;
-        // A call that failed is made again at the same meeting.
-        self.shrinks_held.fetch_add(1, Relaxed);
-        let present: Group = present.into_iter().collect();
-        let absent = group.peers().iter().filter(|&&peer| present.rank_of(peer).is_none());
-        absent.for_each(|&peer| engine.lock().protocol.peers.note_told(peer));
-        let group = present;
-        let rank = group.rank_of(me).ok_or_else(|| error!(Other, "the survivors left out {me}"))?;
-        Ok(Self::new(member, id, group, rank))
     }
 
     /// The team of the next window.

@@ -21,10 +21,12 @@ pub fn numbers(api: &Api, buffers: Buffers) -> Vec<String> {
         }
     };
     let numbers = api.constants.iter().filter(|it| matches!(it.kind, "int" | "error")).map(number);
+    let offsets = api.constants.iter().filter(|it| it.kind == "Offset");
+    let offsets = offsets.map(|it| format!("integer(8), parameter :: {} = {}", it.name, it.value));
     let kinds = KINDS.map(|(name, kind)| integer(&format!("MPI_{name}_KIND"), kind));
     let truth = buffers == Buffers::Described;
     let flags = OF_DESCRIPTORS.map(|name| format!("logical, parameter :: {name} = .{truth}."));
-    kinds.into_iter().chain(flags).chain(numbers).collect()
+    kinds.into_iter().chain(flags).chain(numbers).chain(offsets).collect()
 }
 
 pub fn handles(api: &Api, binding: Binding) -> Vec<String> {

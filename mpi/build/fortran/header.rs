@@ -2,7 +2,7 @@
 
 use super::interface::scalar_type;
 use super::{Binding, constants, markers, predefined_callbacks};
-use crate::api::{Api, Buffers, Language};
+use crate::api::{Api, Buffers, Language, Width};
 
 const HEADING: &str = "\
 ! The Fortran binding of farwin. Generated from the tables in mpi/api.
@@ -12,8 +12,9 @@ const HEADING: &str = "\
 pub fn header(api: &Api) -> String {
     let mut statements = constants::numbers(api, Buffers::ByAddress);
     statements.extend(constants::handles(api, Binding::Classic));
-    statements.extend(markers::declarations(api, Binding::Classic));
-    statements.extend(predefined_callbacks(api).map(|(it, _)| format!("external {}", it.name)));
+    statements.extend(markers::declarations(Binding::Classic));
+    let callbacks = predefined_callbacks(api).filter(|&(.., width)| width == Width::Plain);
+    statements.extend(callbacks.map(|(it, ..)| format!("external {}", it.name)));
     for function in api.functions(Language::Fortran) {
         if let Some(kind) = function.value() {
             let (result, name) = (scalar_type(kind, Binding::Classic), function.name);

@@ -64,7 +64,11 @@ impl Interface<'_> {
         let (name, intent) = (parameter.name, self.intent(parameter));
         let kind =
             if parameter.kind == "logical" { "logical" } else { parameter.kind_in(self.width) };
+        let kind =
+            if (kind, self.binding) == ("detached", Binding::Classic) { "buffer" } else { kind };
         let shape = match (kind, self.binding, parameter.length) {
+            ("strings", ..) => "(*)",
+            ("string_lists", ..) => "(1, *)",
             ("range", ..) => "(3, *)",
             ("Status", Binding::Classic, None) => "(MPI_STATUS_SIZE)",
             ("Status", Binding::Classic, Some(_)) => "(MPI_STATUS_SIZE, *)",
@@ -81,7 +85,7 @@ impl Interface<'_> {
                 let directives: String = UNCHECKED.map(|it| format!("\n{it} {name}")).concat();
                 format!("type(*){intent} :: {name}(*){directives}")
             }
-            "pointer" if self.has_cptr => format!("type(c_ptr){intent} :: {name}"),
+            "pointer" | "detached" if self.has_cptr => format!("type(c_ptr){intent} :: {name}"),
             _ if !parameter.is_callback() => {
                 format!("{}{intent} :: {name}{shape}", scalar_type(kind, self.binding))
             }
@@ -109,8 +113,8 @@ pub fn scalar_type(kind: &str, binding: Binding) -> String {
     match kind {
         "logical" => "logical(4)".into(),
         "double" => "real(8)".into(),
-        "string" => "character(len=*)".into(),
-        "Aint" | "Count" | "pointer" | "attribute" => "integer(8)".into(),
+        "string" | "strings" | "string_lists" => "character(len=*)".into(),
+        "Aint" | "Count" | "Offset" | "pointer" | "attribute" => "integer(8)".into(),
         _ if binding == Binding::F08 && (kind == "Status" || HANDLES.contains(&kind)) => {
             format!("type(MPI_{kind})")
         }

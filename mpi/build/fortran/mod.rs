@@ -39,11 +39,13 @@ fn spellings(name: &str) -> [String; 4] {
     [name.to_uppercase(), format!("{lower}_"), format!("{lower}__"), lower]
 }
 
-/// Each predefined callback, with the description of its type.
-fn predefined_callbacks(api: &Api) -> impl Iterator<Item = (&Constant, &Function)> {
+/// Each predefined callback, with the description and the form of its type.
+fn predefined_callbacks(api: &Api) -> impl Iterator<Item = (&Constant, &Function, Width)> {
     api.constants.iter().filter_map(|constant| {
         let kind = constant.kind.strip_suffix(" *")?;
-        Some((constant, api.callbacks.iter().find(|callback| callback.name == kind)?))
+        let mut forms = api.callbacks.iter().flat_map(Function::forms);
+        let (callback, width) = forms.find(|(it, width)| it.name_in(*width) == kind)?;
+        Some((constant, callback, width))
     })
 }
 

@@ -41,28 +41,26 @@ fn comparisons() -> String {
 
 fn contents(api: &Api, binding: Binding, buffers: Buffers) -> String {
     let mut text = lines(constants::handles(api, binding));
-    text += &lines(markers::declarations(api, binding));
+    text += &lines(markers::declarations(binding));
     if binding == Binding::F08 {
         let callback = |(function, width): (&Function, Width)| {
             let interface =
                 Interface { function, width, binding, has_cptr: true, buffers: Buffers::ByAddress };
-            interface.named(&format!("MPI_{}", function.name_in(width)))
+            interface.named(&function.symbol(width))
         };
-        let callbacks: String =
-            api.callbacks.iter().flat_map(Function::forms).map(callback).collect();
+        let callbacks = api.callbacks.iter().filter(|it| it.is_in(Language::Fortran));
+        let callbacks: String = callbacks.flat_map(Function::forms).map(callback).collect();
         text += &format!("  abstract interface\n{callbacks}  end interface\n");
     }
-    text += &lines(predefined_callbacks(api).map(|(constant, callback)| match binding {
-        Binding::Classic => format!("external :: {}", constant.name),
-        Binding::F08 => format!("procedure(MPI_{}) :: {}", callback.name, constant.name),
+    text += &lines(predefined_callbacks(api).filter_map(|(it, callback, width)| match binding {
+        Binding::Classic => (width == Width::Plain).then(|| format!("external :: {}", it.name)),
+        Binding::F08 => Some(format!("procedure({}) :: {}", callback.symbol(width), it.name)),
     }));
     let declare = if binding == Binding::F08 { f08 } else { classic };
     for function in api.functions(Language::Fortran) {
         let buffers = if buffers == Buffers::Described { function.buffers() } else { buffers };
-        text.extend(
-            ["MPI", "PMPI"]
-                .map(|it| declare(function, &format!("{it}_{}", function.name), buffers)),
-        );
+        let name = function.symbol(Width::Plain);
+        text.extend(["", "P"].map(|it| declare(function, &format!("{it}{name}"), buffers)));
     }
     text
 }

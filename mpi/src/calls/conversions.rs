@@ -23,4 +23,7 @@ conversions! {
     OpHandle: op_toint op_fromint,
     RequestHandle: request_toint request_fromint,
     ErrhandlerHandle: errhandler_toint errhandler_fromint,
+    FileHandle: file_toint file_fromint,
+    MessageHandle: message_toint message_fromint,
+    SessionHandle: session_toint session_fromint,
 }

@@ -3,14 +3,12 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farwin::raw::attribute::ObjectKind;
-
 use crate::abi::*;
 use crate::arguments::TextOut;
 use crate::error::{Error, Result, describe_class};
 use crate::guard::{Subject, last_cause, raise};
 use crate::job;
-use crate::objects::errhandler::Handler;
+use crate::objects::errhandler::{Handler, Owner};
 
 type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
 
@@ -38,14 +36,18 @@ pub fn errhandler_free(handler: HandlerOut<'_>) -> Result {
 }
 
 pub fn win_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
-    create(ObjectKind::Window, function, new)
+    create(Owner::Window, function, new)
 }
 
 pub fn comm_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
-    create(ObjectKind::Communicator, function, new)
+    create(Owner::Communicator, function, new)
 }
 
-fn create(kind: ObjectKind, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+pub fn file_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(Owner::File, function, new)
+}
+
+fn create(kind: Owner, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
     let function = function.ok_or_else(|| error!(MPI_ERR_ARG, "the function is a null pointer"))?;
     // SAFETY: the program's promise.
     let call = move |mut object, mut code| unsafe { function(&mut object, &mut code) };
@@ -53,12 +55,12 @@ fn create(kind: ObjectKind, function: Option<ErrhandlerFunction>, new: HandlerOu
 }
 
 pub fn win_set_errhandler(win: WinHandle, handler: ErrhandlerHandle) -> Result {
-    *win.get()?.handler.lock() = handler.get_for(ObjectKind::Window)?;
+    *win.get()?.handler.lock() = handler.get_for(Owner::Window)?;
     Ok(())
 }
 
 pub fn comm_set_errhandler(comm: CommHandle, handler: ErrhandlerHandle) -> Result {
-    *comm.get()?.handler.lock() = handler.get_for(ObjectKind::Communicator)?;
+    *comm.get()?.handler.lock() = handler.get_for(Owner::Communicator)?;
     job::get()?.alone_has_handler.fetch_or(comm == MPI_COMM_SELF, Relaxed);
     Ok(())
 }
@@ -78,6 +80,20 @@ pub fn win_call_errhandler(win: WinHandle, code: i32) -> Result {
 pub fn comm_call_errhandler(comm: CommHandle, code: i32) -> Result {
     let subject = Subject::Comm(comm);
     comm.get().map(|_| _ = raise("MPI_Comm_call_errhandler", subject, programs_own(code)))
+}
+
+pub fn file_set_errhandler(file: FileHandle, handler: ErrhandlerHandle) -> Result {
+    *file.handler()?.lock() = handler.get_for(Owner::File)?;
+    Ok(())
+}
+
+pub fn file_get_errhandler(file: FileHandle, handler: HandlerOut<'_>) -> Result {
+    file.handler().map(|it| handler.set(it.lock().give()))
+}
+
+pub fn file_call_errhandler(file: FileHandle, code: i32) -> Result {
+    let subject = Subject::File(file);
+    file.handler().map(|_| _ = raise("MPI_File_call_errhandler", subject, programs_own(code)))
 }
 
 fn programs_own(code: i32) -> Error {

@@ -1,4 +1,4 @@
-//! The implementations: a module for each section of `api/functions.txt`.
+//! The implementations: a module for each section of `api/functions`.
 
 #![allow(clippy::too_many_arguments, reason = "MPI fixes the parameters")]
 
@@ -11,6 +11,7 @@ pub mod datatype_constructors;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod files;
 pub mod groups;
 pub mod info;
 pub mod memory;

@@ -32,16 +32,17 @@ enum Need {
 /// The requests of one call.
 struct Batch<'a> {
     handles: &'a [Cell<RequestHandle>],
-    /// Those that are not null, with their positions.
+    /// Those that are neither null nor inactive, with their positions.
     active: SmallVec<[(usize, &'static Request); 4]>,
 }
 
 impl<'a> Batch<'a> {
     fn new(handles: &'a [Cell<RequestHandle>]) -> Result<Self> {
-        let given = handles.iter().map(Cell::get).enumerate();
-        let active = given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL);
-        let active = active.map(|(index, handle)| Ok((index, &handle.get()?.raw)));
-        Ok(Self { handles, active: active.collect::<Result<_>>()? })
+        let mut active = SmallVec::new();
+        for (index, handle) in handles.iter().enumerate() {
+            active.extend(handle.get().active()?.map(|request| (index, &request.raw)));
+        }
+        Ok(Self { handles, active })
     }
 
     fn of(count: i32, handles: Array<RequestHandle>) -> Result<Self> {
@@ -53,13 +54,11 @@ impl<'a> Batch<'a> {
     fn for_any(count: i32, handles: Array<RequestHandle>) -> Result<Self> {
         let handles = handles.cells(count.count("count")?)?;
         let last = LAST_FOUND.load(Relaxed);
-        let is_draining = handles.get(last).is_some_and(|it| it.get() == MPI_REQUEST_NULL);
+        let is_draining = handles.get(last).is_some_and(|it| matches!(it.get().active(), Ok(None)));
         let first = if is_draining { last } else { 0 };
-        let given =
-            (first..handles.len()).chain(0..first).map(|index| (index, handles[index].get()));
-        for (index, handle) in given.filter(|(_, handle)| *handle != MPI_REQUEST_NULL) {
-            let request = &handle.get()?.raw;
-            if request.has_ended() {
+        for index in (first..handles.len()).chain(0..first) {
+            let request = handles[index].get().active()?.map(|it| &it.raw);
+            if let Some(request) = request.filter(|it| it.has_ended()) {
                 LAST_FOUND.store(index, Relaxed);
                 return Ok(Self { handles, active: [(index, request)].into_iter().collect() });
             }
@@ -107,10 +106,7 @@ impl<'a> Batch<'a> {
     }
 
     fn finish(&self, index: usize) -> Ending {
-        match self.handles[index].replace(MPI_REQUEST_NULL) {
-            MPI_REQUEST_NULL => Ending::with(Status::EMPTY),
-            handle => handle.finish(),
-        }
+        RequestHandle::finish(&self.handles[index])
     }
 
     /// Finishes the requests at `indices`, with a status for each in that order.
@@ -262,4 +258,12 @@ pub fn testsome(
 
 pub fn request_free(request: &Cell<RequestHandle>) -> Result {
     request.get().abandon().map(|()| request.set(MPI_REQUEST_NULL))
+}
+
+pub fn start(request: &Cell<RequestHandle>) -> Result {
+    request.get().start()
+}
+
+pub fn startall(count: i32, requests: Array<RequestHandle>) -> Result {
+    requests.cells(count.count("count")?)?.iter().try_for_each(start)
 }

@@ -73,3 +73,15 @@ impl Described {
         unsafe { Address::with_gaps(self.base, self.gaps.as_ref()) }
     }
 }
+
+/// Where a buffer starts, if that is all there is to know of it.
+///
+/// # Safety
+///
+/// The program's promise.
+#[inline]
+pub unsafe fn block(descriptor: *const Descriptor) -> Option<*mut c_void> {
+    // SAFETY: the caller's promise.
+    let described = unsafe { Described::new(descriptor) }.ok()?;
+    described.gaps.is_none().then_some(described.base)
+}

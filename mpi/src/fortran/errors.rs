@@ -2,23 +2,26 @@
 
 use std::cell::Cell;
 
-use farwin::raw::attribute::ObjectKind;
-
 use super::ErrhandlerFunction;
 use crate::abi::ErrhandlerHandle;
 use crate::error::Result;
+use crate::objects::errhandler::Owner;
 
 type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
 
 pub fn win_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
-    create(ObjectKind::Window, function, new)
+    create(Owner::Window, function, new)
 }
 
 pub fn comm_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
-    create(ObjectKind::Communicator, function, new)
+    create(Owner::Communicator, function, new)
 }
 
-fn create(kind: ObjectKind, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+pub fn file_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
+    create(Owner::File, function, new)
+}
+
+fn create(kind: Owner, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
     let function =
         function.ok_or_else(|| error!(MPI_ERR_ARG, "the procedure is a null pointer"))?;
     // SAFETY: the program's promise.

@@ -34,7 +34,7 @@ macro_rules! handles {
 
 handles! {
     CommHandle WinHandle DatatypeHandle GroupHandle InfoHandle OpHandle RequestHandle
-    ErrhandlerHandle
+    ErrhandlerHandle FileHandle MessageHandle SessionHandle
 }
 
 /// A position in an array, counted from 0, or `MPI_UNDEFINED`.

@@ -1,14 +1,17 @@
 //! The Fortran bindings: `entry` turns Fortran's arguments into C's, and calls C's entries.
 //!
 //! Attributes and callbacks remember their language, so the calls that take them have their own
-//! implementations here, in a module for each section of `api/functions.txt`.
+//! implementations here, in a module for each section of `api/functions`.
 
 use std::ffi::c_void;
 
 pub mod attributes;
 mod descriptor;
 pub mod errors;
+pub mod files;
 mod integers;
+#[allow(dead_code)]
+mod lengths;
 mod markers;
 pub mod optimisation;
 pub mod reductions;
@@ -22,7 +25,7 @@ mod strings;
 mod entry {
     use std::ffi::c_void;
 
-    use super::descriptor::{Described, Descriptor};
+    use super::descriptor::{Described, Descriptor, block};
     use super::integers::{Converted, Form, Index, Room, report};
     use super::markers::unmarked;
     use super::strings::{Padded, Terminated};

@@ -71,6 +71,12 @@ impl DatatypeHandle {
         }
     }
 
+    /// The same for so many elements. No data needs no datatype, so the null one will do for that.
+    #[inline(always)]
+    pub fn committed_for(self, count: usize) -> Result<&'static Datatype> {
+        if count == 0 && self == MPI_DATATYPE_NULL { MPI_BYTE } else { self }.committed()
+    }
+
     #[inline(always)]
     pub fn predefined(self) -> Option<&'static Datatype> {
         PREDEFINED.get(self.0.wrapping_sub(MPI_DATATYPE_NULL.0))?.as_deref()

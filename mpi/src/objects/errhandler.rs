@@ -1,7 +1,5 @@
 //! Error handlers.
 
-use farwin::raw::attribute::ObjectKind;
-
 use crate::abi::*;
 use crate::error::Result;
 use crate::table::{Counted, Lease, Table, invalid};
@@ -16,8 +14,16 @@ pub enum Handler {
     User(Lease<UserHandler>),
 }
 
+/// The kind of object for which a program has made a handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Communicator,
+    Window,
+    File,
+}
+
 pub struct UserHandler {
-    pub kind: ObjectKind,
+    pub kind: Owner,
     /// Calls the program's function, in its language's way, with a handle and an error code.
     pub function: Box<dyn Fn(usize, i32) + Send + Sync>,
 }
@@ -35,10 +41,7 @@ impl Handler {
 }
 
 impl ErrhandlerHandle {
-    pub fn new(
-        kind: ObjectKind,
-        function: impl Fn(usize, i32) + Send + Sync + 'static,
-    ) -> Result<Self> {
+    pub fn new(kind: Owner, function: impl Fn(usize, i32) + Send + Sync + 'static) -> Result<Self> {
         HANDLERS.create(|_| UserHandler { kind, function: Box::new(function) }).map(Self)
     }
 
@@ -54,7 +57,7 @@ impl ErrhandlerHandle {
     }
 
     /// The handler, if it suits an object of `kind`.
-    pub fn get_for(self, kind: ObjectKind) -> Result<Handler> {
+    pub fn get_for(self, kind: Owner) -> Result<Handler> {
         match self.get()? {
             Handler::User(user) if user.kind != kind => Err(error!(
                 MPI_ERR_ERRHANDLER,

@@ -4,6 +4,7 @@ pub mod attribute;
 pub mod comm;
 pub mod datatype;
 pub mod errhandler;
+pub mod file;
 pub mod group;
 pub mod info;
 pub mod name;

@@ -1,6 +1,11 @@
 //! Requests.
 
-use farwin::raw;
+use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use farwin::raw::{self, ErrorClass};
+use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::error::{Error, Result};
@@ -12,8 +17,42 @@ static REQUESTS: Table<Request> = Table::new();
 pub struct Request {
     pub raw: raw::Request,
     subject: Subject,
-    /// Whether it is a message to or from `MPI_PROC_NULL`.
-    is_with_nobody: bool,
+    kind: Kind,
+}
+
+enum Kind {
+    Plain,
+    /// A message to or from `MPI_PROC_NULL`.
+    WithNobody,
+    Followed(Promised<Box<Epilogue>>),
+    Persistent(Box<Persistent>),
+}
+
+/// Says how a request has ended, as often as the program asks.
+type Epilogue = dyn Fn(raw::Result<Option<raw::Status>>) -> Ending;
+
+type Start = dyn FnMut() -> Result<RequestHandle>;
+
+struct Persistent {
+    start: Mutex<Promised<Box<Start>>>,
+    /// The ordinary request of its present round, or the null one.
+    round: AtomicUsize,
+}
+
+/// Something that holds pointers of the program's.
+struct Promised<T>(T);
+
+// SAFETY: the program's promise covers its buffers, on whichever thread, until the request is freed.
+unsafe impl<T> Send for Promised<T> {}
+// SAFETY: as above, and no two threads complete one request.
+unsafe impl<T> Sync for Promised<T> {}
+
+/// Which of a collective's three functions was called.
+#[derive(Clone, Copy)]
+pub enum Manner<'a> {
+    Blocking,
+    Immediate(&'a Cell<RequestHandle>),
+    Persistent(InfoHandle, &'a Cell<RequestHandle>),
 }
 
 /// A truncated receive has both a status and an error.
@@ -32,6 +71,9 @@ impl Ending {
         match result {
             Ok(None) => Self::with(Status::EMPTY),
             Ok(Some(arrival)) => Self::of_arrival(arrival),
+            Err(error) if error.class() == ErrorClass::Cancelled => {
+                Self::with(Status::EMPTY.cancelled(true))
+            }
             Err(error) => Self { status: Status::EMPTY, result: Err(error.into()) },
         }
     }
@@ -45,34 +87,128 @@ impl Ending {
     }
 }
 
+impl Request {
+    /// How it has ended, if it has.
+    #[inline]
+    pub fn ending(&self) -> Option<Ending> {
+        let result = self.raw.result()?;
+        let Ending { status, result } = match &self.kind {
+            Kind::WithNobody => Ending::with(Status::NOBODY),
+            Kind::Followed(epilogue) => epilogue.0(result),
+            Kind::Plain | Kind::Persistent(_) => Ending::of(result),
+        };
+        Some(Ending { status, result: result.map_err(|error| error.on(self.subject)) })
+    }
+}
+
 impl RequestHandle {
     /// `raw` is `None` for a message to or from `MPI_PROC_NULL`.
     #[inline]
     pub fn new(raw: Option<raw::Request>, subject: Subject) -> Result<Self> {
-        let is_with_nobody = raw.is_none();
-        let raw = raw.unwrap_or_else(raw::Request::done);
-        REQUESTS.insert(Request { raw, subject, is_with_nobody }).map(Self)
+        let kind = if raw.is_some() { Kind::Plain } else { Kind::WithNobody };
+        Self::insert(raw.unwrap_or_else(raw::Request::done), subject, kind)
     }
 
-    pub fn get(self) -> Result<&'static Request> {
-        REQUESTS.get(self.0).ok_or_else(|| self.invalid())
+    /// One whose `epilogue` says how it has ended. That runs on a thread of the program's, each time
+    /// the program asks, and what it holds is kept until the work has ended.
+    pub fn with_epilogue(
+        raw: raw::Request,
+        subject: Subject,
+        epilogue: impl Fn(raw::Result<Option<raw::Status>>) -> Ending + 'static,
+    ) -> Result<Self> {
+        Self::insert(raw, subject, Kind::Followed(Promised(Box::new(epilogue))))
     }
 
-    /// Frees a request that has ended, and says how it did.
-    pub fn finish(self) -> Ending {
-        match REQUESTS.remove(self.0).and_then(|it| Some((it.raw.result()?, it))) {
-            Some((_, Request { is_with_nobody: true, .. })) => Ending::with(Status::NOBODY),
-            Some((result, Request { subject, .. })) => {
-                let Ending { status, result } = Ending::of(result);
-                Ending { status, result: result.map_err(|error| error.on(subject)) }
-            }
-            None => Ending { status: Status::EMPTY, result: Err(self.invalid()) },
+    /// One whose work is done.
+    pub fn ended(Ending { status, result }: Ending, subject: Subject) -> Result<Self> {
+        Self::with_epilogue(raw::Request::done(), subject, move |_| Ending {
+            status,
+            result: result
+                .as_ref()
+                .copied()
+                .map_err(|it| Error::new(it.0.code, it.0.cause.clone())),
+        })
+    }
+
+    /// An inactive one, of which `start` makes each round.
+    pub fn persistent(
+        subject: Subject,
+        start: impl FnMut() -> Result<RequestHandle> + 'static,
+    ) -> Result<Self> {
+        let start = Mutex::new(Promised(Box::new(start) as _));
+        let persistent = Box::new(Persistent { start, round: MPI_REQUEST_NULL.0.into() });
+        Self::insert(raw::Request::done(), subject, Kind::Persistent(persistent))
+    }
+
+    /// The work under way. A null or inactive request has none.
+    #[inline]
+    pub fn active(self) -> Result<Option<&'static Request>> {
+        if self == MPI_REQUEST_NULL {
+            return Ok(None);
         }
+        match self.get()? {
+            Request { kind: Kind::Persistent(persistent), .. } => {
+                Ok(REQUESTS.get(persistent.round.load(Acquire)))
+            }
+            request => Ok(Some(request)),
+        }
+    }
+
+    /// Begins a round of a persistent request.
+    pub fn start(self) -> Result {
+        let Request { kind, subject, .. } = self.get()?;
+        let refuse =
+            |what: &str| Err(error!(MPI_ERR_REQUEST, "the request is {what}").on(*subject));
+        let Kind::Persistent(persistent) = kind else { return refuse("not persistent") };
+        if self.active()?.is_some() {
+            return refuse("active already");
+        }
+        let round = persistent.start.lock().0().map_err(|error| error.on(*subject))?;
+        persistent.round.store(round.0, Release);
+        Ok(())
+    }
+
+    /// Says how a request has ended, and frees it. A persistent one becomes inactive instead.
+    #[inline]
+    pub fn finish(handle: &Cell<Self>) -> Ending {
+        let finished = match REQUESTS.get(handle.get().0) {
+            Some(Request { kind: Kind::Persistent(it), .. }) => {
+                Self(it.round.swap(MPI_REQUEST_NULL.0, Acquire))
+            }
+            _ => handle.replace(MPI_REQUEST_NULL),
+        };
+        if finished == MPI_REQUEST_NULL {
+            return Ending::with(Status::EMPTY);
+        }
+        let ending = REQUESTS.remove(finished.0).and_then(|request| request.ending());
+        ending.unwrap_or_else(|| Ending { status: Status::EMPTY, result: Err(finished.invalid()) })
     }
 
     /// Frees a request, and lets its work go on.
     pub fn abandon(self) -> Result {
-        REQUESTS.remove(self.0).map(drop).ok_or_else(|| self.invalid())
+        let Request { raw, kind, .. } = REQUESTS.remove(self.0).ok_or_else(|| self.invalid())?;
+        match kind {
+            Kind::Plain | Kind::WithNobody => {}
+            Kind::Followed(epilogue) => raw.detach(Box::new(epilogue)),
+            Kind::Persistent(persistent) => {
+                if let Some(Request { raw, kind, .. }) =
+                    REQUESTS.remove(persistent.round.load(Acquire))
+                {
+                    raw.detach(Box::new((kind, persistent)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn insert(raw: raw::Request, subject: Subject, kind: Kind) -> Result<Self> {
+        REQUESTS.insert(Request { raw, subject, kind }).map(Self)
+    }
+
+    #[inline]
+    fn get(self) -> Result<&'static Request> {
+        REQUESTS.get(self.0).ok_or_else(|| self.invalid())
     }
 
     fn invalid(self) -> Error {

@@ -60,7 +60,7 @@ fn build_mixed(folder: &Path) -> PathBuf {
     build("farwin/mixed.f90", folder, &[name])
 }
 
-fn passes_in_every_binding(name: &str) {
+pub fn passes_in_every_binding(name: &str) {
     let folder = scratch();
     for (flags, ranks) in BINDINGS.into_iter().zip([2, 3, 4, 1]) {
         let program = build(name, folder.path(), flags);

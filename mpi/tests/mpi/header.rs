@@ -7,7 +7,6 @@ use std::path::Path;
 use farwin_testkit::{built, command, run};
 
 use crate::build::{both_forms, cc, compile, mpich, scratch, symbols};
-use crate::programs::PROGRAMS;
 
 fn header() -> String {
     fs::read_to_string(built().join("include/mpi.h")).unwrap()
@@ -49,7 +48,7 @@ fn the_library_exports_what_the_header_declares_and_a_twin_of_each() {
 #[test]
 fn the_test_programs_call_every_function() {
     let (folder, header) = (scratch(), header());
-    let programs = PROGRAMS.iter().flat_map(|name| both_forms(name, folder.path()));
+    let programs = crate::programs::all().flat_map(|name| both_forms(name, folder.path()));
     let programs = programs.chain([compile("farwin/endings", folder.path(), &[])]);
     let called: BTreeSet<_> = programs.flat_map(|it| c_symbols(&it, "--undefined-only")).collect();
     let functions = prototypes(&header).map(name_of).filter(|name| name.starts_with("MPI_"));

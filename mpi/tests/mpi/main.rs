@@ -3,7 +3,9 @@
 //! Those in `standard` hold on any MPI library, and those in `farwin` check what farwin adds.
 
 mod build;
+mod collectives;
 mod faults;
+mod files;
 mod fortran;
 mod header;
 mod programs;

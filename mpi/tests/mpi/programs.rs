@@ -8,23 +8,23 @@ use farwin_testkit::{Ended, built, command, farwin_run, in_guest, run, run_withi
 
 use crate::build::{both_forms, compile, mpich, scratch};
 
-macro_rules! programs {
+/// A test for each of some C programs, and the list of them.
+macro_rules! c_programs {
     ($($test:ident: $name:literal,)+) => {
         pub const PROGRAMS: &[&str] = &[$($name),+];
 
         $(#[test]
         fn $test() {
-            passes_on_shm_and_tcp($name);
+            $crate::programs::passes_on_shm_and_tcp($name);
         })+
     };
 }
 
-programs! {
+pub(crate) use c_programs;
+
+c_programs! {
     every_access_works_in_every_epoch_and_flavor: "standard/access",
     attributes_are_copied_and_deleted_by_their_callbacks: "standard/attributes",
-    collectives_deliver_every_part: "standard/collectives",
-    communicators_groups_and_topologies_order_their_ranks: "standard/communicators",
-    datatypes_pick_their_elements_and_recall_their_making: "standard/datatypes",
     infos_and_error_handlers_keep_what_they_are_given: "standard/environment",
     messages_match_and_requests_complete: "standard/messages",
     threads_may_call_at_once: "standard/threads",
@@ -39,6 +39,10 @@ programs! {
     no_thread_of_the_library_takes_a_signal: "farwin/signals",
 }
 
+pub fn all() -> impl Iterator<Item = &'static str> {
+    [PROGRAMS, crate::collectives::PROGRAMS, crate::files::PROGRAMS].concat().into_iter()
+}
+
 #[track_caller]
 pub fn passes(launch: &mut Command) -> Ended {
     let ended = run(launch).succeeded();
@@ -46,7 +50,7 @@ pub fn passes(launch: &mut Command) -> Ended {
     ended
 }
 
-fn passes_on_shm_and_tcp(name: &str) {
+pub fn passes_on_shm_and_tcp(name: &str) {
     let folder = scratch();
     let [plain, large] = both_forms(name, folder.path());
     passes(&mut command(&plain));
@@ -60,8 +64,7 @@ fn passes_on_shm_and_tcp(name: &str) {
 #[ignore = "needs the soft-RoCE rig"]
 fn every_program_passes_on_rdma() {
     let folder = scratch();
-    let programs: Vec<PathBuf> =
-        PROGRAMS.iter().map(|name| compile(name, folder.path(), &[])).collect();
+    let programs: Vec<PathBuf> = all().map(|name| compile(name, folder.path(), &[])).collect();
     all_pass_on_rdma(&programs);
 }
 
@@ -101,7 +104,7 @@ pub fn launched_by_mpich(ranks: &str) -> Command {
 fn the_standard_programs_pass_unchanged_with_mpich() {
     let folder = scratch();
     let mut printed = String::new();
-    for name in PROGRAMS.iter().filter(|name| name.starts_with("standard/")) {
+    for name in all().filter(|name| name.starts_with("standard/")) {
         for (program, ranks) in both_forms(name, folder.path()).iter().zip(["3", "2"]) {
             printed += &passes(launched_by_mpich(ranks).arg(program)).stdout;
         }
