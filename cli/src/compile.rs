@@ -48,21 +48,38 @@ pub fn wrap(
     installation: &Installation,
     extra: Extra<'_>,
 ) -> Result<ExitCode> {
+    let mut compiling: Vec<OsString> =
+        extra.modules.map(|(it, _)| flag("-I", it)).into_iter().collect();
+    compiling.push(flag("-I", &installation.include));
+    let modules =
+        extra.modules.map(|(folder, name)| [flag("-L", folder), format!("-l{name}").into()]);
+    let linking: Vec<_> =
+        modules.into_iter().flatten().chain(link_flags(&installation.lib)).collect();
+    // Meson knows no other way to ask than Open MPI's.
+    match arguments
+        .first()
+        .and_then(|it| it.to_str()?.trim_start_matches('-').strip_prefix("showme:"))
+    {
+        Some("version") => return show([OsStr::new("farwin"), env!("CARGO_PKG_VERSION").as_ref()]),
+        Some("compile") => {
+            return show(
+                extra.flags.iter().map(OsStr::new).chain(compiling.iter().map(AsRef::as_ref)),
+            );
+        }
+        Some("link") => return show(linking.iter().map(AsRef::as_ref)),
+        _ => {}
+    }
     let mut command = language.compiler()?;
     command.args(extra.flags).args(arguments.iter().filter(|argument| *argument != SHOW));
-    command.args(extra.modules.map(|(folder, _)| flag("-I", folder)));
-    command.arg(flag("-I", &installation.include));
+    command.args(compiling);
     let has = |wanted: &str| arguments.iter().any(|argument| argument == wanted);
     // A library would turn a question such as -v into a link with no program.
     let has_file = arguments.iter().any(|it| it == "-" || !it.as_encoded_bytes().starts_with(b"-"));
     if (has_file || has(SHOW)) && !NOT_LINKING.into_iter().any(has) {
-        if let Some((folder, library)) = extra.modules {
-            command.arg(flag("-L", folder)).arg(format!("-l{library}"));
-        }
-        command.args(link_flags(&installation.lib));
+        command.args(linking);
     }
     if has(SHOW) {
-        return show(&command);
+        return show([command.get_program()].into_iter().chain(command.get_args()));
     }
     Err(command.exec()).with_context(|| language.cannot_run(&command))
 }
@@ -99,7 +116,7 @@ fn flag(name: &str, path: &Path) -> OsString {
 }
 
 /// Build systems parse this, and expect quotes only around a path that needs them.
-fn show(command: &Command) -> Result<ExitCode> {
+fn show<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Result<ExitCode> {
     let quoted = |word: &OsStr| {
         let word = word.to_string_lossy();
         match word.find('/').filter(|_| word.contains(' ')) {
@@ -108,8 +125,7 @@ fn show(command: &Command) -> Result<ExitCode> {
             None => word.into_owned(),
         }
     };
-    let words: Vec<_> =
-        [command.get_program()].into_iter().chain(command.get_args()).map(quoted).collect();
+    let words: Vec<_> = words.into_iter().map(quoted).collect();
     writeln!(std::io::stdout(), "{}", words.join(" "))?;
     Ok(ExitCode::SUCCESS)
 }

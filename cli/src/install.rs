@@ -34,7 +34,7 @@ includedir=${prefix}/include
 libdir=${prefix}/lib
 
 Name: farwin
-Description: One-sided MPI with the standard ABI
+Description: MPI with the standard ABI
 Version: ",
     env!("CARGO_PKG_VERSION"),
     "
@@ -67,7 +67,7 @@ pub fn install(Options { prefix, force }: &Options) -> Result<ExitCode> {
     copy(&from.lib.join(SONAME), &lib.join(SONAME))?;
     place(&lib.join("libmpi_abi.so"), |path| symlink(SONAME, path))?;
     place(&lib.join(PRIVATE).join(SONAME), |path| symlink(Path::new("..").join(SONAME), path))?;
-    for header in ["mpi.h", "mpif.h", MODULE_SOURCE, PORTABLE_MODULE_SOURCE] {
+    for header in ["mpi.h", "mpi-ext.h", "mpif.h", MODULE_SOURCE, PORTABLE_MODULE_SOURCE] {
         copy(&from.include.join(header), &include.join(header))?;
     }
     writeln!(io::stdout(), "installed; add {} to PATH", bin.display())?;

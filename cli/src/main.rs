@@ -74,9 +74,10 @@ enum Command {
 }
 
 /// The names under which other tools look for MPI's commands, and the subcommand of each.
-const ALIASES: [(&str, &str); 7] = [
+const ALIASES: [(&str, &str); 8] = [
     ("mpicc", "cc"),
     ("mpicxx", "cxx"),
+    ("mpic++", "cxx"),
     ("mpifort", "fc"),
     ("mpif90", "fc"),
     ("mpif77", "fc"),

@@ -75,6 +75,8 @@ pub enum ErrorClass {
     Rank,
     /// The window was published, or the file opened, for reading only.
     ReadOnly,
+    /// The communicator has been revoked.
+    Revoked,
     /// The memory cannot be attached.
     RmaAttach,
     /// The window's flavor does not allow the call.

@@ -39,8 +39,8 @@ pub mod wait;
 pub mod wire;
 
 pub use engine::{
-    Bound, Engine, Evidence, LockOrder, Locked, Parts, Request, Route, SLEEPLESS_POLLS, State,
-    Status, Watch,
+    Bound, Engine, Evidence, LockOrder, Locked, Parts, Promise, Request, Route, SLEEPLESS_POLLS,
+    State, Status, Watch,
 };
 pub use error::{Error, ErrorClass, Result, complain};
 pub use group::Group;

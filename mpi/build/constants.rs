@@ -22,7 +22,7 @@ pub fn constants(api: &Api) -> String {
 fn definition(Constant { kind, name, value, .. }: &Constant) -> String {
     match *kind {
         "Offset" => format!("pub const {name}: i64 = {value};\n"),
-        "int" | "error" | "T_int" | "T_cb_safety" | "T_source_order" => {
+        "int" | "error" | "T_int" => {
             format!("pub const {name}: i32 = {value};\n")
         }
         _ if HANDLES.contains(kind) => {

@@ -95,6 +95,10 @@ fn body(function: &Function, width: Width, language: Language, buffers: Buffers)
     if function.result.is_some() {
         return call;
     }
+    let when = if function.is_anytime { "Anytime" } else { "Running" };
+    if section == "tools" {
+        return format!("crate::calls::tools::guard(When::{when}, move || {call})");
+    }
     let subject = match function.subject() {
         None if section == "files" => "Subject::File(MPI_FILE_NULL)".into(),
         None => "Subject::Nothing".into(),
@@ -105,7 +109,6 @@ fn body(function: &Function, width: Width, language: Language, buffers: Buffers)
             format!("cell({name}, \"\").map_or(Subject::Nothing, |it| Subject::{kind}(it.get()))")
         }
     };
-    let when = if function.is_anytime { "Anytime" } else { "Running" };
     let name = function.symbol(width);
     format!("guard({name:?}, When::{when}, {subject}, #[inline(always)] move || {call})")
 }
@@ -123,7 +126,7 @@ fn argument(parameter: &Parameter, width: Width) -> Option<String> {
         "string" if is_input => checked("text"),
         "string" => checked("TextOut::new"),
         _ if parameter.length.is_some() => format!("Array::new({name}, {name:?})"),
-        "Status" if !is_input => format!("optional_cell({name})"),
+        "Status" if parameter.is_optional => format!("optional_cell({name})"),
         "Status" => checked("cell"),
         _ if is_input => name.into(),
         _ => checked("cell"),

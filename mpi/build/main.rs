@@ -12,6 +12,10 @@ use std::{env, fs, io};
 use api::Buffers;
 
 const SONAME: &str = "libmpi_abi.so.1";
+const EXTENSIONS: &str = "\
+/* Programs for Open MPI look here for the MPIX_ names, which mpi.h has. */
+#include <mpi.h>
+";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=api");
@@ -29,6 +33,7 @@ fn main() -> io::Result<()> {
     let profile = out.ancestors().nth(3).expect("OUT_DIR is inside the profile's folder");
     fs::create_dir_all(profile.join("include"))?;
     fs::write(profile.join("include/mpi.h"), header::header(&api))?;
+    fs::write(profile.join("include/mpi-ext.h"), EXTENSIONS)?;
     fs::write(profile.join("include/mpif.h"), fortran::header(&api))?;
     fs::write(profile.join("include/farwin_mpi.f90"), fortran::modules(&api, Buffers::Described))?;
     fs::write(

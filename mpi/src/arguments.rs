@@ -241,6 +241,11 @@ impl Address {
         }
     }
 
+    /// The array section, if it has gaps.
+    pub fn section(self) -> Option<&'static Section> {
+        self.gaps.map(|gaps| &gaps.section)
+    }
+
     pub fn unless_in_place(self) -> Option<Self> {
         (self.first.addr() != MPI_IN_PLACE).then_some(self)
     }
@@ -294,5 +299,22 @@ impl Gaps {
     fn select(&self, count: usize, datatype: &Datatype) -> Result<&Datatype> {
         let selection = self.section.select(count, datatype)?;
         Ok(self.selection.get_or_init(|| selection))
+    }
+}
+
+/// A buffer that outlasts its call, and so the program's handle to its datatype.
+pub struct KeptBuffer {
+    address: *mut u8,
+    count: usize,
+    datatype: Datatype,
+}
+
+impl KeptBuffer {
+    pub fn new(Buffer { address, count, datatype }: Buffer<'_>) -> Self {
+        Self { address, count, datatype: datatype.clone() }
+    }
+
+    pub fn get(&self) -> Buffer<'_> {
+        Buffer { address: self.address, count: self.count, datatype: &self.datatype }
     }
 }

@@ -115,6 +115,7 @@ same_classes! {
     Quota = MPI_ERR_QUOTA,
     Rank = MPI_ERR_RANK,
     ReadOnly = MPI_ERR_READ_ONLY,
+    Revoked = MPIX_ERR_REVOKED,
     RmaAttach = MPI_ERR_RMA_ATTACH,
     RmaFlavor = MPI_ERR_RMA_FLAVOR,
     RmaRange = MPI_ERR_RMA_RANGE,

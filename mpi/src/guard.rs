@@ -23,6 +23,7 @@ pub enum Subject {
     Comm(CommHandle),
     Win(WinHandle),
     File(FileHandle),
+    Session(SessionHandle),
 }
 
 thread_local! {
@@ -102,6 +103,7 @@ impl Subject {
             Self::Nothing => Ok(job::fallback_handler()),
             Self::Comm(comm) => Ok((comm.0, comm.get()?.handler.lock().clone())),
             Self::Win(win) => Ok((win.0, win.get()?.handler.lock().clone())),
+            Self::Session(session) => Ok((session.0, session.get()?.handler.lock().clone())),
             Self::File(file) => Ok((file.0, file.handler()?.lock().clone())),
         }
     }

@@ -1,27 +1,45 @@
 //! This process's part in the job: its start, its end, and what exists between them.
 
 use std::io::Write;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, OnceLock};
 
 use farwin::raw::{self, Joined};
+use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::error::{Error, Result};
 use crate::objects::comm::Comm;
 use crate::objects::errhandler::Handler;
 
+/// Where `MPI_Init` and `MPI_Finalize` have left the process.
 #[derive(Clone, Copy)]
-#[repr(u8)]
-enum Phase {
+pub enum World {
     Unstarted,
-    Starting,
-    Running,
+    Running { thread_level: i32, main_thread: libc::pthread_t },
     Finished,
 }
 
-static PHASE: AtomicU8 = AtomicU8::new(Phase::Unstarted as u8);
+/// Who uses the job. A process can join it only once.
+struct Users {
+    world: World,
+    sessions: usize,
+    /// Another session may then follow, so the job is left only as the process exits.
+    has_had_session: bool,
+    has_left: bool,
+}
+
+static USERS: Mutex<Users> = Mutex::new(Users {
+    world: World::Unstarted,
+    sessions: 0,
+    has_had_session: false,
+    has_left: false,
+});
+/// Held while the job is joined, which takes long.
+static JOINING: Mutex<()> = Mutex::new(());
+/// Whether it has any user.
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static JOB: OnceLock<Job> = OnceLock::new();
 
 pub struct Job {
@@ -31,46 +49,93 @@ pub struct Job {
     /// Whether the program has given `MPI_COMM_SELF` an error handler.
     pub alone_has_handler: AtomicBool,
     pub size: i32,
-    pub thread_level: i32,
-    main_thread: libc::pthread_t,
+    /// The highest thread level that it can give.
+    most_threads: i32,
+    process: u32,
 }
 
-impl Job {
-    pub fn is_main_thread(&self) -> bool {
-        self.main_thread == this_thread()
-    }
-
-    /// Blocks until every rank has finished or is gone.
-    pub fn finish(&self) {
-        self.raw.finish();
-        PHASE.store(Phase::Finished as u8, Release);
+impl Users {
+    fn publish(&self) {
+        let is_used = self.sessions > 0 || matches!(self.world, World::Running { .. });
+        IS_RUNNING.store(is_used && !self.has_left, Release);
     }
 }
 
-pub fn start(thread_level: i32) -> Result {
-    if PHASE
-        .compare_exchange(Phase::Unstarted as u8, Phase::Starting as u8, Acquire, Acquire)
-        .is_err()
-    {
-        ensure!(has_finished(), MPI_ERR_OTHER, "MPI is initialised already");
-        return Err(not_running());
+/// The caller holds `JOINING`.
+fn join(is_serial: bool) -> Result<&'static Job> {
+    ensure!(!USERS.lock().has_left, MPI_ERR_OTHER, "called after MPI_Finalize");
+    if let Some(job) = JOB.get() {
+        return Ok(job);
     }
     let Joined { job: raw, world, alone } = raw::Job::join()?;
-    if thread_level != MPI_THREAD_MULTIPLE {
+    if is_serial {
         raw.promise_serial_calls();
     }
     let comm = |core| Arc::new(Comm::new(core, Handler::Fatal));
-    JOB.get_or_init(|| Job {
+    Ok(JOB.get_or_init(|| Job {
         size: world.team().group().size() as i32,
         world: comm(world),
         alone: comm(alone),
         alone_has_handler: AtomicBool::new(false),
-        thread_level,
-        main_thread: this_thread(),
+        most_threads: if is_serial { MPI_THREAD_SERIALIZED } else { MPI_THREAD_MULTIPLE },
+        process: std::process::id(),
         raw,
-    });
-    PHASE.store(Phase::Running as u8, Release);
+    }))
+}
+
+pub fn start_world(thread_level: i32) -> Result {
+    let _joining = JOINING.lock();
+    match world() {
+        World::Unstarted => join(thread_level != MPI_THREAD_MULTIPLE)?,
+        World::Running { .. } => return Err(error!(MPI_ERR_OTHER, "MPI is initialised already")),
+        World::Finished => return Err(not_running()),
+    };
+    let mut users = USERS.lock();
+    users.world = World::Running { thread_level, main_thread: this_thread() };
+    users.publish();
     Ok(())
+}
+
+/// Blocks until every rank has finished or is gone, unless the process has had a session.
+pub fn finish_world() -> Result {
+    let leaves = !USERS.lock().has_had_session;
+    if leaves {
+        get()?.raw.finish();
+    }
+    let mut users = USERS.lock();
+    (users.world, users.has_left) = (World::Finished, leaves);
+    users.publish();
+    Ok(())
+}
+
+/// Gives the thread level that the session has.
+pub fn start_session(thread_level: i32) -> Result<i32> {
+    let _joining = JOINING.lock();
+    let (job, mut users) = (join(false)?, USERS.lock());
+    if !std::mem::replace(&mut users.has_had_session, true) {
+        // SAFETY: the handler is a function of this library, whose unloading would run it first.
+        unsafe { libc::atexit(leave_at_exit) };
+    }
+    users.sessions += 1;
+    users.publish();
+    Ok(thread_level.min(job.most_threads))
+}
+
+pub fn finish_session() {
+    let mut users = USERS.lock();
+    users.sessions -= 1;
+    users.publish();
+}
+
+extern "C" fn leave_at_exit() {
+    let Some(job) = JOB.get().filter(|job| job.process == std::process::id()) else { return };
+    if !is_running() && !std::mem::replace(&mut USERS.lock().has_left, true) {
+        job.raw.finish();
+    }
+}
+
+pub fn world() -> World {
+    USERS.lock().world
 }
 
 #[inline]
@@ -80,16 +145,13 @@ pub fn get() -> Result<&'static Job> {
 
 #[inline(always)]
 pub fn is_running() -> bool {
-    PHASE.load(Acquire) == Phase::Running as u8
-}
-
-pub fn has_finished() -> bool {
-    PHASE.load(Acquire) == Phase::Finished as u8
+    IS_RUNNING.load(Acquire)
 }
 
 #[cold]
 pub fn not_running() -> Error {
-    let when = if has_finished() { "after MPI_Finalize" } else { "before MPI_Init" };
+    let when =
+        if matches!(world(), World::Finished) { "after MPI_Finalize" } else { "before MPI_Init" };
     error!(MPI_ERR_OTHER, "called {when}")
 }
 
@@ -132,13 +194,16 @@ pub fn abort(why: &str, code: i32) -> ! {
         job.raw.abort(status as u8);
     }
     // Exit handlers must run, since Fortran's output is flushed by one. None may wait for a peer.
-    PHASE.store(Phase::Finished as u8, Release);
+    let mut users = USERS.lock();
+    (users.world, users.has_left) = (World::Finished, true);
+    users.publish();
+    drop(users);
     // SAFETY: no other thread of this library gets this far.
     unsafe { libc::exit(status) }
 }
 
 /// Unlike Rust's thread handle, this is there in exit handlers too.
-fn this_thread() -> libc::pthread_t {
+pub fn this_thread() -> libc::pthread_t {
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() }
 }

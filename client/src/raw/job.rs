@@ -2,9 +2,12 @@
 
 use std::net::IpAddr;
 
+pub use farwin_engine::Promise;
+use farwin_engine::wait::{Call, Subject};
 use farwin_runtime::Runtime;
+use farwin_runtime::settings::{self, ENVIRONMENT, Placement, Row};
 
-use super::{AllocOptions, Block, Bound, Communicator, Peer, Result, Watch};
+use super::{AllocOptions, Block, Bound, Communicator, Peer, Request, Result, Watch};
 
 /// This process's part in a job. Dropping it without [`finish`](Self::finish) abandons the job, and the
 /// other ranks find this one gone.
@@ -20,7 +23,44 @@ pub struct Joined {
     pub alone: Communicator,
 }
 
+/// One of the `FARWIN_*` variables.
+#[derive(Clone, Copy)]
+pub struct Setting(&'static Row);
+
+impl Setting {
+    /// Every one but the secret.
+    pub fn all() -> impl Iterator<Item = Self> {
+        settings::TABLE.iter().filter(|row| !row.is_secret).map(Self)
+    }
+
+    /// The variable's name.
+    pub fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    /// What it does, and which values it takes.
+    pub fn description(self) -> String {
+        format!("{}. It accepts {}.", self.0.meaning.replace('`', ""), self.0.accepts)
+    }
+
+    /// The text of its value or its default. It is empty if there is neither.
+    pub fn value(self) -> Result<String> {
+        Ok(ENVIRONMENT.given(self.0)?.or(self.0.default.map(Into::into)).unwrap_or_default())
+    }
+
+    /// Takes the place of the variable in this process. A job reads its settings as it is joined.
+    pub fn set(self, value: &str) -> Result<()> {
+        self.0.set(value)
+    }
+}
+
 impl Job {
+    /// How many ranks the job will have, if that can be told before it is joined.
+    pub fn expected_size() -> Option<usize> {
+        let launched = || Placement::read(&ENVIRONMENT).ok()?.map_or(Some(1), |it| it.size);
+        ENVIRONMENT.get(&settings::SIZE).ok()?.or_else(launched).map(|size| size as usize)
+    }
+
     /// As [`init`](crate::init).
     pub fn join() -> Result<Joined> {
         Runtime::start().map(Self::joined)
@@ -53,6 +93,11 @@ impl Job {
     #[inline]
     pub fn allocate(&self, len: usize, options: AllocOptions) -> Result<Option<Block>> {
         self.0.engine().pool().allocate(len, options)
+    }
+
+    /// A request for work of the program's own, and what ends it.
+    pub fn promise(&self) -> (Request, Promise) {
+        self.0.engine().promise(Call::new("wait", Subject::Job))
     }
 
     /// Blocks until `is_done`, which [looks](Request::look) at requests, says so. It fails once the

@@ -13,6 +13,7 @@ mod submit;
 #[cfg(test)]
 mod tests;
 mod timeout;
+mod yielding;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -27,6 +28,7 @@ use parking_lot::{Condvar, Mutex};
 pub use progress::SLEEPLESS_POLLS;
 pub use request::{Bound, Request, Status, Watch};
 use rustix::event::{EventfdFlags, eventfd};
+pub use schedule::Promise;
 
 use self::detector::Detector;
 use self::progress::Drivers;

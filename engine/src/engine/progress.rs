@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::standby::Standby;
 use super::timeout::Deadline;
+use super::yielding::Yields;
 use super::{Engine, Locked, State};
 use crate::Result;
 
@@ -37,6 +38,7 @@ pub struct Drivers {
     /// Whether the engine's own waker has been written and not yet read.
     is_woken: bool,
     background: Background,
+    yields: Yields,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -401,7 +403,15 @@ impl Engine {
                 state.bump();
             }
             Pause::Spin => state.unlocked(std::hint::spin_loop),
-            Pause::Yield => state.unlocked(std::thread::yield_now),
+            Pause::Yield => {
+                let start = Instant::now();
+                if !state.drivers.yields.are_shunned(start) {
+                    state.unlocked(std::thread::yield_now);
+                    state.drivers.yields.note(start, Instant::now());
+                } else if waiting.polls >= SLEEPLESS_POLLS {
+                    waiting.idle = YIELD;
+                }
+            }
             Pause::Sleep => {
                 let deadline = waiting.deadline.as_ref().map(|deadline| deadline.at);
                 let until = deadline.into_iter().chain(waiting.until).min();

@@ -47,10 +47,16 @@ struct Running {
     call: Call,
     /// The ranks of a receive or of a collective's step.
     members: Option<Group>,
-    /// Whether the loss of any of them fails it.
-    needs_all: bool,
+    needs: Needs,
     /// That of a future on a window with a timeout. It is used under the engine's lock.
     deadline: Mutex<Option<Box<Deadline>>>,
+}
+
+/// Whose loss fails a request, apart from that of its own peer.
+enum Needs {
+    Nobody,
+    Members,
+    Only(Box<Group>),
 }
 
 /// A look at the engine, for waiting on several requests.
@@ -79,7 +85,7 @@ impl Engine {
             id,
             call,
             members: None,
-            needs_all: false,
+            needs: Needs::Nobody,
             deadline: Mutex::new(None),
         };
         Request { running: id.map(running), result: OnceLock::new() }
@@ -95,8 +101,9 @@ impl Engine {
         needs_all: bool,
     ) -> Request {
         let (engine, members) = (self.clone(), Some(members.clone()));
+        let needs = if needs_all { Needs::Members } else { Needs::Nobody };
         let running =
-            Some(Running { engine, id, call, members, needs_all, deadline: Mutex::new(None) });
+            Some(Running { engine, id, call, members, needs, deadline: Mutex::new(None) });
         Request { running, result: OnceLock::new() }
     }
 
@@ -234,6 +241,15 @@ impl Request {
     #[inline]
     pub const fn done() -> Self {
         Self { running: None, result: OnceLock::new() }
+    }
+
+    /// The same receive from any rank, which outlives the loss of all but `some`.
+    #[doc(hidden)]
+    pub fn needing_only(mut self, some: Group) -> Self {
+        if let Some(running) = &mut self.running {
+            running.needs = Needs::Only(Box::new(some));
+        }
+        self
     }
 
     /// The result, if an earlier call has found it. This drives no progress.
@@ -411,7 +427,11 @@ impl<'a> Watch<'a> {
 impl Running {
     #[inline]
     fn needed(&self) -> Option<&Group> {
-        self.members.as_ref().filter(|_| self.needs_all)
+        match &self.needs {
+            Needs::Nobody => None,
+            Needs::Members => self.members.as_ref(),
+            Needs::Only(some) => Some(some),
+        }
     }
 
     fn window(&self) -> Option<Context> {
@@ -420,7 +440,7 @@ impl Running {
 
     #[inline]
     fn check_awaitable(&self, state: &mut State) -> Result<()> {
-        self.engine.check_awaitable(state, self.id, self.members.as_ref())
+        self.engine.check_awaitable(state, self.id, self.needed())
     }
 
     #[inline]

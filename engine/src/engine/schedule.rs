@@ -12,9 +12,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use parking_lot::Mutex;
 
 use super::{Engine, Request};
-use crate::Result;
 use crate::completions::{Awaits, RequestId};
 use crate::wait::Call;
+use crate::{Result, error};
 
 type Steps = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
@@ -27,7 +27,20 @@ struct Schedule {
     wakes: AtomicUsize,
 }
 
+/// Ends a request whose work is the program's own. Dropping it does so with an error.
+pub struct Promise {
+    engine: Arc<Engine>,
+    id: RequestId,
+    outcome: Option<Result<()>>,
+}
+
 impl Engine {
+    /// A request, and what ends it.
+    pub fn promise(self: &Arc<Self>, call: Call) -> (Request, Promise) {
+        let id = self.lock().protocol.completions.begin(Awaits::Steps);
+        (self.request(Some(id), call), Promise { engine: self.clone(), id, outcome: None })
+    }
+
     /// Starts `steps`, which never block.
     pub fn schedule(self: &Arc<Self>, call: Call, steps: Steps) -> Request {
         let mut state = self.lock();
@@ -37,6 +50,24 @@ impl Engine {
         let (engine, steps) = (self.clone(), Mutex::new(Some(steps)));
         Arc::new(Schedule { engine, id, steps, wakes: AtomicUsize::new(0) }).wake();
         self.request(Some(id), call)
+    }
+}
+
+impl Promise {
+    /// Ends the request with `outcome`.
+    pub fn keep(mut self, outcome: Result<()>) {
+        self.outcome = Some(outcome);
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        let outcome =
+            self.outcome.take().unwrap_or_else(|| Err(error!(Other, "the work was given up")));
+        let state = &mut self.engine.lock();
+        outcome.unwrap_or_else(|error| state.protocol.completions.fail(self.id, error));
+        state.protocol.completions.end(self.id, None);
+        self.engine.wake_sleepers(state);
     }
 }
 

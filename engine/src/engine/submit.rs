@@ -86,6 +86,10 @@ impl Engine {
     #[inline(always)]
     pub fn send(&self, state: &mut State, outgoing: &mut Outgoing) -> Option<RequestId> {
         let to = outgoing.address.to;
+        if state.protocol.is_void(outgoing.address.context) {
+            state.protocol.mailbox.retire(outgoing);
+            return Some(state.protocol.void_request());
+        }
         if let Some((TransportKind::Shm | TransportKind::Tcp, block)) = self.pullable(outgoing)
             && let Some(transport) = state.lanes.routed(to)
             // SAFETY: as for a pin.
@@ -100,8 +104,23 @@ impl Engine {
     /// Starts a receive without blocking.
     #[inline(always)]
     pub fn receive(&self, state: &mut State, pattern: Pattern, into: Stream) -> RequestId {
+        if state.protocol.is_void(pattern.context) {
+            return state.protocol.void_request();
+        }
         let (_, mailbox, outlets) = state.queues();
         mailbox.receive(pattern, into, outlets.peers, outlets.completions)
+    }
+
+    /// Revokes a communicator here and on each of its `members`, without blocking.
+    #[cold]
+    pub fn revoke(&self, communicator: u64, members: impl IntoIterator<Item = Peer>) {
+        let state = &mut self.lock();
+        members
+            .into_iter()
+            .for_each(|peer| state.protocol.peers.tell(peer, Message::Void { communicator }));
+        state.protocol.revoke(communicator);
+        self.push(state);
+        self.wake_sleepers(state);
     }
 
     /// Sends a message that is in no order with operations, and waits until it is on its way.

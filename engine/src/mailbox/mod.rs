@@ -10,6 +10,7 @@ mod sending;
 
 use std::collections::VecDeque;
 
+pub use receiving::Claimed;
 use rustc_hash::FxHashMap;
 pub use sending::{Address, Outgoing, SendMode};
 
@@ -141,6 +142,16 @@ impl Mailbox {
         }
         completions.fail(id, why);
         completions.end(id, None);
+    }
+
+    /// The messages and receives on some contexts that can still be [withdrawn](Self::withdraw).
+    pub fn unmatched(&self, is_wanted: impl Fn(Context) -> bool) -> Vec<RequestId> {
+        let posted = self.posted.iter().map(|it| (it.id, it.pattern.context));
+        let unsent = self.queues.iter().flat_map(|queues| &queues.unsent);
+        let unsent = unsent.map(|(id, outgoing)| (*id, outgoing.address.context));
+        let announced = self.announced.values().map(|it| (it.id, it.outgoing.address.context));
+        let all = posted.chain(unsent).chain(announced);
+        all.filter(|&(_, context)| is_wanted(context)).map(|(id, _)| id).collect()
     }
 
     /// Forgets every transfer with `peer`, which is gone. What it had sent whole is still there.

@@ -1,7 +1,6 @@
 //! The receiver's side of tagged messages.
 
 use super::{Content, Envelope, Mailbox, Pattern, credit};
-use crate::Peer;
 use crate::completions::{Arrival, Awaits, Completions, RequestId};
 use crate::datatype::Stream;
 use crate::origin::Outlets;
@@ -9,12 +8,19 @@ use crate::peers::PeerTable;
 use crate::thresholds::PACE;
 use crate::transport::{Remote, RemoteKey, Span};
 use crate::wire::{Message, Violation};
+use crate::{Context, Peer};
 
 /// A receive that no message has matched.
 pub(super) struct Posted {
     pub pattern: Pattern,
     pub id: RequestId,
     into: Stream,
+}
+
+/// A message that has been taken out of the matching, for one particular receive.
+pub struct Claimed {
+    pub envelope: Envelope,
+    content: Content<Vec<u8>>,
 }
 
 /// A receive that has matched a rendezvous.
@@ -46,15 +52,50 @@ impl Mailbox {
         let posted =
             Posted { pattern, id: completions.begin(Awaits::Sender(pattern.source)), into };
         let id = posted.id;
-        let index = self.unexpected.iter().position(|(envelope, _)| pattern.matches(envelope));
-        match index.and_then(|index| self.unexpected.remove(index)) {
-            Some((envelope, Content { send, bytes })) => {
-                self.receipts.note_taken(envelope.source, credit::cost(bytes.len()), peers);
+        match self.claim(pattern, peers) {
+            Some(Claimed { envelope, content: Content { send, bytes } }) => {
                 self.pair(posted, envelope, Content { send, bytes: &bytes }, peers, completions);
             }
             None => self.posted.push_back(posted),
         }
         id
+    }
+
+    /// Takes the first message that a receive would match.
+    #[inline(always)]
+    pub fn claim(&mut self, pattern: Pattern, peers: &mut PeerTable) -> Option<Claimed> {
+        let index = self.unexpected.iter().position(|(envelope, _)| pattern.matches(envelope))?;
+        let (envelope, content) = self.unexpected.remove(index)?;
+        self.receipts.note_taken(envelope.source, credit::cost(content.bytes.len()), peers);
+        Some(Claimed { envelope, content })
+    }
+
+    /// As [`receive`](Self::receive), for that message.
+    pub fn receive_claimed(
+        &mut self,
+        Claimed { envelope, content: Content { send, bytes } }: Claimed,
+        into: Stream,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) -> RequestId {
+        let pattern =
+            Pattern { context: envelope.context, source: Some(envelope.source), tag: None };
+        let id = completions.begin(Awaits::Sender(pattern.source));
+        let content = Content { send, bytes: &bytes[..] };
+        self.pair(Posted { pattern, id, into }, envelope, content, peers, completions);
+        id
+    }
+
+    /// Drops the whole messages that wait on some contexts. A rendezvous stays until its sender recalls it.
+    #[cold]
+    pub fn discard(&mut self, is_unwanted: impl Fn(Context) -> bool, peers: &mut PeerTable) {
+        self.unexpected.retain(|(envelope, content)| {
+            let is_kept = content.send.is_some() || !is_unwanted(envelope.context);
+            if !is_kept {
+                self.receipts.note_taken(envelope.source, credit::cost(content.bytes.len()), peers);
+            }
+            is_kept
+        });
     }
 
     pub fn probe(&self, pattern: Pattern) -> Option<Envelope> {

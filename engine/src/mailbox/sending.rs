@@ -37,7 +37,7 @@ pub struct Outgoing {
 
 /// A send that its receiver knows of.
 pub(super) struct Rendezvous {
-    id: RequestId,
+    pub id: RequestId,
     send: u64,
     pub outgoing: Outgoing,
 }
@@ -183,7 +183,7 @@ impl Mailbox {
     }
 
     /// Ends the receiver's access to the data.
-    pub(super) fn retire(&mut self, outgoing: &mut Outgoing) {
+    pub fn retire(&mut self, outgoing: &mut Outgoing) {
         if let Some(region) = outgoing.exposure.take() {
             self.activate(outgoing.address.to).retired.push(region.id);
         }

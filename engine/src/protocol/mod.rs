@@ -3,12 +3,13 @@
 
 mod postponed;
 mod release;
+mod revocation;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::postponed::Postponed;
 use self::release::Releases;
@@ -36,6 +37,8 @@ pub struct Protocol {
     /// The memory of reclaimed windows, and their members, of which one may still write to it.
     quarantined: Vec<(Group, Holdings)>,
     postponed: Postponed,
+    /// The communicators that have been revoked.
+    void: FxHashSet<u64>,
 }
 
 /// The windows that this rank serves.
@@ -86,6 +89,7 @@ impl Protocol {
             reclaimed: Vec::new(),
             quarantined: Vec::new(),
             postponed: Postponed::default(),
+            void: FxHashSet::default(),
         }
     }
 
@@ -161,6 +165,7 @@ impl Protocol {
                     peers,
                     completions,
                 );
+                self.discard_if_void(context);
             }
             Message::ReadyToSend { context, tag, len, send, key } => {
                 let (envelope, send) = (Envelope { context, source: from, tag, len }, Some(send));
@@ -179,6 +184,7 @@ impl Protocol {
             Message::Regrouping { meeting } => peers.note_regrouping(from, meeting),
             Message::Keeping { window } => peers.note_keeping(from, window),
             Message::Revoked { window } => peers.note_revoked(from, window),
+            Message::Void { communicator } => self.revoke(communicator),
             Message::Abort { status } => peers.aborted = Some((from, status)),
             Message::Finished => peers.note_finished(from),
             Message::Released { context } => self.releases.on_released(context, from, peers),

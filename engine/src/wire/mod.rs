@@ -97,6 +97,8 @@ tagged! {
         18 Recalled { send: u64 },
         /// The sender has taken its memory back, and its keys to this window are dead.
         19 Revoked { window: Context },
+        /// The communicator is revoked. The receiver passes that on, since the sender may die first.
+        20 Void { communicator: u64 },
     }
 }
 

@@ -47,6 +47,7 @@ pub fn samples() -> Vec<Message<'static>> {
         Message::Signal { window: WINDOW, signal: Signal::KeyReturned { start: 8 } },
         Message::Recall { send: 3 },
         Message::Recalled { send: 3 },
+        Message::Void { communicator: 7 },
     ];
     commands
         .map(|command| Message::Command { window: WINDOW, command })

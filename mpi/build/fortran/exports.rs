@@ -197,7 +197,7 @@ fn argument(function: &Function, parameter: &Parameter, buffers: Buffers) -> Str
     };
     match *kind {
         "argc" if is_input => "0".into(),
-        "argc" | "argv" => "std::ptr::null_mut()".into(),
+        "argc" | "argv" | "strings" | "string_lists" => "std::ptr::null_mut()".into(),
         "buffer" | "weight" | "Status" => format!("unmarked({name})"),
         // An info's keys and values lose their leading blanks too.
         "string" if is_input && function.section == "info" => {

@@ -243,6 +243,24 @@ pub fn rget_accumulate(
     submit(win, rank, request, || None, operation)
 }
 
+pub fn put_notify(
+    origin: Address,
+    origin_count: impl Integer,
+    origin_type: DatatypeHandle,
+    rank: i32,
+    displacement: isize,
+    count: impl Integer,
+    datatype: DatatypeHandle,
+    counter: i32,
+    win: WinHandle,
+) -> Result {
+    issue(win, || {
+        let to = location(rank, displacement, count, datatype)?;
+        let origin = Origin::of(origin, origin_count, origin_type).buffer(to, "origin_count")?;
+        Ok(Operation::Put { origin, to, notifies: Some(counter.natural(MPI_ERR_ARG, "counter")?) })
+    })
+}
+
 /// A local buffer whose arguments are not yet checked.
 #[derive(Clone, Copy)]
 struct Origin {
@@ -285,11 +303,8 @@ impl Origin {
 
     #[inline(always)]
     fn buffer(self, other_side: Location<'_>, count: &'static str) -> Result<Buffer<'static>> {
-        self.address.buffer_for(
-            other_side.rank,
-            self.count.count(count)?,
-            self.datatype.committed()?,
-        )
+        let count = self.count.count(count)?;
+        self.address.buffer_for(other_side.rank, count, self.datatype.committed_for(count)?)
     }
 }
 
@@ -337,12 +352,9 @@ fn location(
 ) -> Result<Location<'static>> {
     let rank = rank_or_nobody(rank, "target_rank")?;
     let displacement = if rank.is_some() { displacement } else { 0 };
-    Ok(Location {
-        rank,
-        displacement: displacement.natural(MPI_ERR_DISP, "target_disp")?,
-        count: count.count("target_count")?,
-        datatype: datatype.committed()?,
-    })
+    let displacement = displacement.natural(MPI_ERR_DISP, "target_disp")?;
+    let count = count.count("target_count")?;
+    Ok(Location { rank, displacement, count, datatype: datatype.committed_for(count)? })
 }
 
 #[inline(always)]

@@ -2,41 +2,53 @@
 
 use std::cell::Cell;
 
-use farwin::raw::Hints;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::abi::*;
 use crate::arguments::TextOut;
 use crate::error::Result;
-use crate::job;
+use crate::job::{self, World};
 use crate::objects::attribute::Holder;
 
 pub fn init() -> Result {
-    job::start(MPI_THREAD_SINGLE)
+    job::start_world(MPI_THREAD_SINGLE)
 }
 
 /// Every level is as fast and as safe as any other, so the program gets the one that it asks for.
 pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
+    let level = thread_level(required);
+    job::start_world(level).map(|()| provided.set(level))
+}
+
+/// The lowest that is at least `required`.
+pub fn thread_level(required: i32) -> i32 {
     let mut levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED].into_iter();
-    let level = levels.find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
-    job::start(level).map(|()| provided.set(level))
+    levels.find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE)
 }
 
 pub fn initialized(flag: &Cell<i32>) -> Result {
-    flag.set((job::is_running() || job::has_finished()).into());
+    flag.set((!matches!(job::world(), World::Unstarted)).into());
     Ok(())
 }
 
 pub fn finalize() -> Result {
+    running()?;
     MPI_COMM_SELF.object()?.clear()?;
     MPI_COMM_WORLD.object()?.clear()?;
-    job::get()?.finish();
-    Ok(())
+    job::finish_world()
 }
 
 pub fn finalized(flag: &Cell<i32>) -> Result {
-    flag.set(job::has_finished().into());
+    flag.set(matches!(job::world(), World::Finished).into());
     Ok(())
+}
+
+/// The thread level and the main thread. A process that has only sessions has neither.
+fn running() -> Result<(i32, libc::pthread_t)> {
+    match job::world() {
+        World::Running { thread_level, main_thread } => Ok((thread_level, main_thread)),
+        World::Unstarted | World::Finished => Err(job::not_running()),
+    }
 }
 
 /// The whole job ends, whichever communicator is named.
@@ -45,11 +57,11 @@ pub fn abort(_: CommHandle, code: i32) -> Result {
 }
 
 pub fn query_thread(provided: &Cell<i32>) -> Result {
-    job::get().map(|job| provided.set(job.thread_level))
+    running().map(|(level, _)| provided.set(level))
 }
 
 pub fn is_thread_main(flag: &Cell<i32>) -> Result {
-    job::get().map(|job| flag.set(job.is_main_thread().into()))
+    running().map(|(_, main)| flag.set((main == job::this_thread()).into()))
 }
 
 pub fn wtime() -> f64 {
@@ -81,18 +93,9 @@ pub fn get_library_version(text: TextOut, len: &Cell<i32>) -> Result {
     Ok(())
 }
 
-pub fn abi_get_version(major: &Cell<i32>, minor: &Cell<i32>) -> Result {
-    major.set(MPI_ABI_VERSION);
-    minor.set(MPI_ABI_SUBVERSION);
-    Ok(())
-}
-
-pub fn abi_get_info(info: &Cell<InfoHandle>) -> Result {
-    let sizes = Hints::new()
-        .with("mpi_aint_size", size_of::<isize>())
-        .with("mpi_count_size", size_of::<i64>())
-        .with("mpi_offset_size", size_of::<i64>());
-    InfoHandle::from_hints(&sizes).map(|handle| info.set(handle))
+/// farwin knows of no hardware below the host.
+pub fn get_hw_resource_info(info: &Cell<InfoHandle>) -> Result {
+    InfoHandle::new(Vec::new()).map(|handle| info.set(handle))
 }
 
 /// It is there for profiling libraries to replace.

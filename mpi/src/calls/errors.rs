@@ -9,22 +9,49 @@ use crate::error::{Error, Result, describe_class};
 use crate::guard::{Subject, last_cause, raise};
 use crate::job;
 use crate::objects::errhandler::{Handler, Owner};
+use crate::objects::error_code;
 
 type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
 
 pub fn error_class(code: i32, class: &Cell<i32>) -> Result {
-    known(code).map(|_| class.set(code))
+    error_code::class_of(code).map(|found| class.set(found))
 }
 
 pub fn error_string(code: i32, text: TextOut, len: &Cell<i32>) -> Result {
-    let (name, description) = known(code)?;
     let cause = last_cause(code).map(|cause| format!("; last in {cause}")).unwrap_or_default();
-    len.set(text.write(format!("{name}: {description}{cause}"), MPI_MAX_ERROR_STRING));
+    let words = match describe_class(code) {
+        Some((name, description)) => format!("{name}: {description}{cause}").into(),
+        None => error_code::text_of(code)?,
+    };
+    len.set(text.write(words, MPI_MAX_ERROR_STRING));
     Ok(())
 }
 
-fn known(code: i32) -> Result<(&'static str, &'static str)> {
-    describe_class(code).ok_or_else(|| error!(MPI_ERR_ARG, "{code} is not an error code"))
+pub fn add_error_class(class: &Cell<i32>) -> Result {
+    error_code::add(None).map(|new| class.set(new))
+}
+
+pub fn add_error_code(class: i32, code: &Cell<i32>) -> Result {
+    error_code::add(Some(class)).map(|new| code.set(new))
+}
+
+pub fn add_error_string(code: i32, text: &[u8]) -> Result {
+    let (len, most) = (text.len(), MPI_MAX_ERROR_STRING as usize - 1);
+    ensure!(len <= most, MPI_ERR_ARG, "the string has {len} bytes, but may have {most}");
+    error_code::replace_text(code, Some(text.into())).map(drop)
+}
+
+pub fn remove_error_class(class: i32) -> Result {
+    error_code::remove(class, true)
+}
+
+pub fn remove_error_code(code: i32) -> Result {
+    error_code::remove(code, false)
+}
+
+pub fn remove_error_string(code: i32) -> Result {
+    let text = error_code::replace_text(code, None)?;
+    text.map(drop).ok_or_else(|| error!(MPI_ERR_ARG, "the error code {code} has no string"))
 }
 
 pub fn errhandler_free(handler: HandlerOut<'_>) -> Result {
@@ -45,6 +72,13 @@ pub fn comm_create_errhandler(function: Option<ErrhandlerFunction>, new: Handler
 
 pub fn file_create_errhandler(function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
     create(Owner::File, function, new)
+}
+
+pub fn session_create_errhandler(
+    function: Option<ErrhandlerFunction>,
+    new: HandlerOut<'_>,
+) -> Result {
+    create(Owner::Session, function, new)
 }
 
 fn create(kind: Owner, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
@@ -94,6 +128,20 @@ pub fn file_get_errhandler(file: FileHandle, handler: HandlerOut<'_>) -> Result 
 pub fn file_call_errhandler(file: FileHandle, code: i32) -> Result {
     let subject = Subject::File(file);
     file.handler().map(|_| _ = raise("MPI_File_call_errhandler", subject, programs_own(code)))
+}
+
+pub fn session_set_errhandler(session: SessionHandle, handler: ErrhandlerHandle) -> Result {
+    *session.get()?.handler.lock() = handler.get_for(Owner::Session)?;
+    Ok(())
+}
+
+pub fn session_get_errhandler(session: SessionHandle, handler: HandlerOut<'_>) -> Result {
+    session.get().map(|session| handler.set(session.handler.lock().give()))
+}
+
+pub fn session_call_errhandler(session: SessionHandle, code: i32) -> Result {
+    let subject = Subject::Session(session);
+    session.get().map(|_| _ = raise("MPI_Session_call_errhandler", subject, programs_own(code)))
 }
 
 fn programs_own(code: i32) -> Error {

@@ -1,65 +1,140 @@
-//! Point-to-point messages.
+//! Sends and receives.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use farwin::raw::Buffer;
-use farwin::raw::{Request, SendMode};
+use farwin::raw::{Buffer, Request, SendMode};
 
 use super::requests::{StatusOut, report};
 use crate::abi::*;
-use crate::arguments::{Address, Integer, rank_or_nobody};
+use crate::arguments::{Address, Integer, KeptBuffer, rank_or_nobody};
 use crate::error::Result;
 use crate::guard::Subject;
 use crate::objects::comm::Comm;
 use crate::objects::request::Ending;
 
+type RequestOut<'a> = &'a Cell<RequestHandle>;
+
+/// A ready send is a standard one, since nothing is gained by knowing of its receive.
+#[derive(Clone, Copy)]
+enum Mode {
+    Direct(SendMode),
+    Buffered,
+}
+
+const STANDARD: Mode = Mode::Direct(SendMode::Standard);
+
 /// A send whose arguments are checked.
-struct Outgoing {
-    data: Buffer<'static>,
-    to: Option<usize>,
-    tag: i32,
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub data: Buffer<'a>,
+    pub to: Option<usize>,
+    pub tag: i32,
+}
+
+/// A receive whose arguments are checked. It has no pattern for `MPI_PROC_NULL`.
+#[derive(Clone, Copy)]
+struct Incoming<'a> {
+    data: Buffer<'a>,
+    pattern: Option<Pattern>,
 }
 
 /// Which messages a receive or a probe takes. `None` is a wildcard.
-struct Pattern {
-    source: Option<usize>,
-    tag: Option<i32>,
+#[derive(Clone, Copy)]
+pub struct Pattern {
+    pub source: Option<usize>,
+    pub tag: Option<i32>,
 }
 
-impl Outgoing {
-    fn new(
+impl Outgoing<'_> {
+    #[inline(always)]
+    pub fn new(
         data: Address,
         count: impl Integer,
         datatype: DatatypeHandle,
         to: i32,
         tag: i32,
     ) -> Result<Self> {
-        let to = rank_or_nobody(to, "dest")?;
+        let (to, count) = (rank_or_nobody(to, "dest")?, count.count("count")?);
         tag.natural(MPI_ERR_TAG, "tag")?;
-        Ok(Self {
-            data: data.buffer_for(to, count.count("count")?, datatype.committed()?)?,
-            to,
-            tag,
+        Ok(Self { data: data.buffer_for(to, count, datatype.committed_for(count)?)?, to, tag })
+    }
+
+    /// For a send that does not start at once.
+    fn check_rank(self, comm: &Comm) -> Result<Self> {
+        self.to.map(|to| comm.core.correspondents().peer(to)).transpose()?;
+        Ok(self)
+    }
+
+    #[inline(always)]
+    fn start(self, comm: &Comm, mode: Mode) -> Result<Option<Request>> {
+        let Some(to) = self.to else { return Ok(None) };
+        Ok(Some(match mode {
+            // SAFETY: the program's promise lasts until the send has ended.
+            Mode::Direct(mode) => unsafe { comm.core.send(self.data, to, self.tag, mode) }?,
+            Mode::Buffered => self.complete(comm, mode).map(|()| Request::done())?,
+        }))
+    }
+
+    #[inline(always)]
+    fn complete(self, comm: &Comm, mode: Mode) -> Result {
+        let Some(to) = self.to else { return Ok(()) };
+        // SAFETY: the program's promise.
+        Ok(unsafe {
+            match mode {
+                Mode::Direct(mode) => comm.core.send_and_wait(self.data, to, self.tag, mode),
+                Mode::Buffered => super::buffers::with_shared(|shared| {
+                    comm.core.send_buffered(self.data, to, self.tag, shared)
+                }),
+            }
+        }?)
+    }
+
+    fn persist(self, handle: CommHandle, mode: Mode) -> Result<RequestHandle> {
+        let (comm, subject) = (handle.get()?, Subject::Comm(handle));
+        let (Self { to, tag, .. }, data) = (self.check_rank(&comm)?, KeptBuffer::new(self.data));
+        RequestHandle::persistent(subject, move || {
+            RequestHandle::new(Outgoing { data: data.get(), to, tag }.start(&comm, mode)?, subject)
         })
     }
 
-    fn start(self, comm: &Comm, mode: SendMode) -> Result<Option<Request>> {
-        // SAFETY: the program's promise lasts until the send has ended.
-        let start = |to| unsafe { comm.core.send(self.data, to, self.tag, mode) };
-        Ok(self.to.map(start).transpose()?)
+    /// The same send from a copy, which must outlast it.
+    fn copied(self) -> Result<(Self, Vec<u8>)> {
+        // SAFETY: the program's promise.
+        let copy = unsafe { self.data.pack() }?;
+        Ok((Self { data: Buffer::bytes(copy.as_ptr(), copy.len()), ..self }, copy))
+    }
+}
+
+impl Incoming<'_> {
+    #[inline(always)]
+    fn new(
+        data: Address,
+        count: impl Integer,
+        datatype: DatatypeHandle,
+        source: i32,
+        tag: i32,
+    ) -> Result<Self> {
+        let count = count.count("count")?;
+        let (datatype, pattern) = (datatype.committed_for(count)?, Pattern::new(source, tag)?);
+        Ok(Self {
+            data: data.buffer(if pattern.is_some() { count } else { 0 }, datatype)?,
+            pattern,
+        })
     }
 
-    #[inline]
-    fn complete(self, comm: &Comm, mode: SendMode) -> Result {
-        // SAFETY: the program's promise.
-        let send = |to| unsafe { comm.core.send_and_wait(self.data, to, self.tag, mode) };
-        Ok(self.to.map_or(Ok(()), send)?)
+    #[inline(always)]
+    fn start(self, comm: &Comm) -> Result<Option<Request>> {
+        // SAFETY: the program's promise lasts until the receive has ended.
+        let start = |Pattern { source, tag }| unsafe { comm.core.receive(self.data, source, tag) };
+        Ok(self.pattern.map(start).transpose()?)
     }
 }
 
 impl Pattern {
     /// There is none for `MPI_PROC_NULL`.
-    fn new(source: i32, tag: i32) -> Result<Option<Self>> {
+    #[inline(always)]
+    pub fn new(source: i32, tag: i32) -> Result<Option<Self>> {
         let tag = (tag != MPI_ANY_TAG)
             .then(|| tag.natural(MPI_ERR_TAG, "tag").map(|_| tag))
             .transpose()?;
@@ -70,43 +145,55 @@ impl Pattern {
     }
 }
 
-fn start_receive(
-    comm: &Comm,
-    data: Address,
-    count: impl Integer,
-    datatype: DatatypeHandle,
-    source: i32,
-    tag: i32,
-) -> Result<Option<Request>> {
-    let (count, datatype) = (count.count("count")?, datatype.committed()?);
-    let Some(Pattern { source, tag }) = Pattern::new(source, tag)? else { return Ok(None) };
-    // SAFETY: the program's promise lasts until the receive has ended.
-    Ok(Some(unsafe { comm.core.receive(data.buffer(count, datatype)?, source, tag) }?))
+/// The blocking, the non-blocking and the persistent send of each mode.
+macro_rules! sends {
+    ($($mode:expr => $blocking:ident $immediate:ident $persistent:ident,)+) => {$(
+        pub fn $blocking(
+            data: Address,
+            count: impl Integer,
+            datatype: DatatypeHandle,
+            to: i32,
+            tag: i32,
+            comm: CommHandle,
+        ) -> Result {
+            Outgoing::new(data, count, datatype, to, tag)?.complete(&*comm.get()?, $mode)
+        }
+
+        pub fn $immediate(
+            data: Address,
+            count: impl Integer,
+            datatype: DatatypeHandle,
+            to: i32,
+            tag: i32,
+            comm: CommHandle,
+            request: RequestOut<'_>,
+        ) -> Result {
+            let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
+            give(outgoing.start(&*comm.get()?, $mode)?, comm, request)
+        }
+
+        pub fn $persistent(
+            data: Address,
+            count: impl Integer,
+            datatype: DatatypeHandle,
+            to: i32,
+            tag: i32,
+            comm: CommHandle,
+            request: RequestOut<'_>,
+        ) -> Result {
+            let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
+            outgoing.persist(comm, $mode).map(|handle| request.set(handle))
+        }
+    )+};
 }
 
-pub fn send(
-    data: Address,
-    count: impl Integer,
-    datatype: DatatypeHandle,
-    to: i32,
-    tag: i32,
-    comm: CommHandle,
-) -> Result {
-    let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    outgoing.complete(&*comm.get()?, SendMode::Standard)
+sends! {
+    STANDARD => send isend send_init,
+    Mode::Direct(SendMode::Synchronous) => ssend issend ssend_init,
+    Mode::Buffered => bsend ibsend bsend_init,
 }
 
-pub fn ssend(
-    data: Address,
-    count: impl Integer,
-    datatype: DatatypeHandle,
-    to: i32,
-    tag: i32,
-    comm: CommHandle,
-) -> Result {
-    let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    outgoing.complete(&*comm.get()?, SendMode::Synchronous)
-}
+pub use self::{isend as irsend, send as rsend, send_init as rsend_init};
 
 pub fn recv(
     data: Address,
@@ -117,27 +204,14 @@ pub fn recv(
     comm: CommHandle,
     status: StatusOut<'_>,
 ) -> Result {
-    let (comm, count, datatype) = (comm.get()?, count.count("count")?, datatype.committed()?);
-    let Some(Pattern { source, tag }) = Pattern::new(source, tag)? else {
+    let (comm, Incoming { data, pattern }) =
+        (comm.get()?, Incoming::new(data, count, datatype, source, tag)?);
+    let Some(Pattern { source, tag }) = pattern else {
         return report(Ending::with(Status::NOBODY), status);
     };
     // SAFETY: the program's promise.
-    let received =
-        unsafe { comm.core.receive_and_wait(data.buffer(count, datatype)?, source, tag) };
+    let received = unsafe { comm.core.receive_and_wait(data, source, tag) };
     report(Ending::of(received.map(Some)), status)
-}
-
-pub fn isend(
-    data: Address,
-    count: impl Integer,
-    datatype: DatatypeHandle,
-    to: i32,
-    tag: i32,
-    comm: CommHandle,
-    request: &Cell<RequestHandle>,
-) -> Result {
-    let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-    give(outgoing.start(&*comm.get()?, SendMode::Standard)?, comm, request)
 }
 
 pub fn irecv(
@@ -147,13 +221,30 @@ pub fn irecv(
     source: i32,
     tag: i32,
     comm: CommHandle,
-    request: &Cell<RequestHandle>,
+    request: RequestOut<'_>,
 ) -> Result {
-    let message = start_receive(&*comm.get()?, data, count, datatype, source, tag)?;
-    give(message, comm, request)
+    give(Incoming::new(data, count, datatype, source, tag)?.start(&*comm.get()?)?, comm, request)
 }
 
-fn give(message: Option<Request>, comm: CommHandle, request: &Cell<RequestHandle>) -> Result {
+pub fn recv_init(
+    data: Address,
+    count: impl Integer,
+    datatype: DatatypeHandle,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    request: RequestOut<'_>,
+) -> Result {
+    let Incoming { data, pattern } = Incoming::new(data, count, datatype, source, tag)?;
+    let (data, subject, comm) = (KeptBuffer::new(data), Subject::Comm(comm), comm.get()?);
+    pattern.and_then(|it| it.source).map(|it| comm.core.correspondents().peer(it)).transpose()?;
+    let start =
+        move || RequestHandle::new(Incoming { data: data.get(), pattern }.start(&comm)?, subject);
+    RequestHandle::persistent(subject, start).map(|handle| request.set(handle))
+}
+
+#[inline(always)]
+fn give(message: Option<Request>, comm: CommHandle, request: RequestOut<'_>) -> Result {
     RequestHandle::new(message, Subject::Comm(comm)).map(|handle| request.set(handle))
 }
 
@@ -171,52 +262,105 @@ pub fn sendrecv<N: Integer>(
     comm: CommHandle,
     status: StatusOut<'_>,
 ) -> Result {
+    let outgoing = Outgoing::new(send_data, send_count, send_type, to, send_tag)?;
+    exchange(outgoing, Incoming::new(data, count, datatype, source, tag)?, comm, status)
+}
+
+pub fn sendrecv_replace(
+    data: Address,
+    count: impl Integer,
+    datatype: DatatypeHandle,
+    to: i32,
+    send_tag: i32,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    status: StatusOut<'_>,
+) -> Result {
+    let (outgoing, _copy) = Outgoing::new(data, count, datatype, to, send_tag)?.copied()?;
+    exchange(outgoing, Incoming::new(data, count, datatype, source, tag)?, comm, status)
+}
+
+pub fn isendrecv<N: Integer>(
+    send_data: Address,
+    send_count: N,
+    send_type: DatatypeHandle,
+    to: i32,
+    send_tag: i32,
+    data: Address,
+    count: N,
+    datatype: DatatypeHandle,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    request: RequestOut<'_>,
+) -> Result {
+    let outgoing = Outgoing::new(send_data, send_count, send_type, to, send_tag)?;
+    start_exchange(
+        outgoing,
+        Vec::new(),
+        Incoming::new(data, count, datatype, source, tag)?,
+        comm,
+        request,
+    )
+}
+
+pub fn isendrecv_replace(
+    data: Address,
+    count: impl Integer,
+    datatype: DatatypeHandle,
+    to: i32,
+    send_tag: i32,
+    source: i32,
+    tag: i32,
+    comm: CommHandle,
+    request: RequestOut<'_>,
+) -> Result {
+    let (outgoing, copy) = Outgoing::new(data, count, datatype, to, send_tag)?.copied()?;
+    start_exchange(
+        outgoing,
+        copy,
+        Incoming::new(data, count, datatype, source, tag)?,
+        comm,
+        request,
+    )
+}
+
+fn exchange(
+    outgoing: Outgoing<'_>,
+    incoming: Incoming<'_>,
+    comm: CommHandle,
+    status: StatusOut<'_>,
+) -> Result {
     let comm = comm.get()?;
     // A receive may take a message at once, so the send must be known to be valid by then.
-    let outgoing = Outgoing::new(send_data, send_count, send_type, to, send_tag)?;
-    outgoing.to.map(|to| comm.core.correspondents().peer(to)).transpose()?;
-    let receiving = start_receive(&comm, data, count, datatype, source, tag)?;
-    let sent = outgoing.complete(&comm, SendMode::Standard);
+    let (outgoing, receiving) = (outgoing.check_rank(&comm)?, incoming.start(&comm)?);
+    let sent = outgoing.complete(&comm, STANDARD);
     receiving.iter().filter(|_| sent.is_err()).for_each(Request::cancel);
     let received = receiving.map_or(Ending::with(Status::NOBODY), |it| Ending::of(it.wait()));
     sent.and_then(|()| report(received, status))
 }
 
-pub fn probe(source: i32, tag: i32, comm: CommHandle, status: StatusOut<'_>) -> Result {
-    let comm = comm.get()?;
-    let ending = match Pattern::new(source, tag)? {
-        Some(Pattern { source, tag }) => Ending::of_arrival(comm.core.probe(source, tag)?),
-        None => Ending::with(Status::NOBODY),
-    };
-    report(ending, status)
-}
-
-pub fn iprobe(
-    source: i32,
-    tag: i32,
-    comm: CommHandle,
-    flag: &Cell<i32>,
-    status: StatusOut<'_>,
+fn start_exchange(
+    outgoing: Outgoing<'_>,
+    copy: Vec<u8>,
+    incoming: Incoming<'_>,
+    handle: CommHandle,
+    request: RequestOut<'_>,
 ) -> Result {
-    let comm = comm.get()?;
-    let ending = match Pattern::new(source, tag)? {
-        Some(Pattern { source, tag }) => comm.core.try_probe(source, tag)?.map(Ending::of_arrival),
-        None => Some(Ending::with(Status::NOBODY)),
+    let comm = handle.get()?;
+    let (outgoing, receiving) = (outgoing.check_rank(&comm)?, incoming.start(&comm)?);
+    let receiving = Arc::new(receiving.unwrap_or_else(Request::done));
+    let sending = outgoing.start(&comm, STANDARD).inspect_err(|_| {
+        receiving.cancel();
+        let _ = receiving.wait();
+    })?;
+    let both = comm.core.join(sending.unwrap_or_else(Request::done), receiving.clone(), copy);
+    let ending = move |outcome: farwin::raw::Result<_>| match outcome.and_then(|_| receiving.wait())
+    {
+        Ok(None) => Ending::with(Status::NOBODY),
+        received => Ending::of(received),
     };
-    flag.set(ending.is_some().into());
-    ending.map_or(Ok(()), |ending| report(ending, status))
-}
-
-pub fn get_count<N: Integer>(
-    status: &Cell<Status>,
-    datatype: DatatypeHandle,
-    count: &Cell<N>,
-) -> Result {
-    let (size, each) = (status.get().size(), datatype.get()?.size());
-    count.set(N::or_undefined(match each {
-        0 => 0,
-        _ if size.is_multiple_of(each) => size / each,
-        _ => usize::MAX,
-    }));
-    Ok(())
+    RequestHandle::with_epilogue(both, Subject::Comm(handle), ending)
+        .map(|handle| request.set(handle))
 }

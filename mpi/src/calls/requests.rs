@@ -34,6 +34,8 @@ struct Batch<'a> {
     handles: &'a [Cell<RequestHandle>],
     /// Those that are neither null nor inactive, with their positions.
     active: SmallVec<[(usize, &'static Request); 4]>,
+    /// Whether requests that have ended are left as they are.
+    only_looks: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -42,11 +44,15 @@ impl<'a> Batch<'a> {
         for (index, handle) in handles.iter().enumerate() {
             active.extend(handle.get().active()?.map(|request| (index, &request.raw)));
         }
-        Ok(Self { handles, active })
+        Ok(Self { handles, active, only_looks: false })
     }
 
     fn of(count: i32, handles: Array<RequestHandle>) -> Result<Self> {
         Self::new(handles.cells(count.count("count")?)?)
+    }
+
+    fn looking(self) -> Self {
+        Self { only_looks: true, ..self }
     }
 
     /// For a call that completes one request. If one has ended, the batch has only that, so a loop
@@ -60,7 +66,8 @@ impl<'a> Batch<'a> {
             let request = handles[index].get().active()?.map(|it| &it.raw);
             if let Some(request) = request.filter(|it| it.has_ended()) {
                 LAST_FOUND.store(index, Relaxed);
-                return Ok(Self { handles, active: [(index, request)].into_iter().collect() });
+                let active = [(index, request)].into_iter().collect();
+                return Ok(Self { handles, active, only_looks: false });
             }
         }
         Self::new(handles)
@@ -106,7 +113,11 @@ impl<'a> Batch<'a> {
     }
 
     fn finish(&self, index: usize) -> Ending {
-        RequestHandle::finish(&self.handles[index])
+        if !self.only_looks {
+            return RequestHandle::finish(&self.handles[index]);
+        }
+        let request = self.handles[index].get().active().ok().flatten();
+        request.and_then(|it| it.ending()).unwrap_or(Ending::with(Status::EMPTY))
     }
 
     /// Finishes the requests at `indices`, with a status for each in that order.
@@ -266,4 +277,53 @@ pub fn start(request: &Cell<RequestHandle>) -> Result {
 
 pub fn startall(count: i32, requests: Array<RequestHandle>) -> Result {
     requests.cells(count.count("count")?)?.iter().try_for_each(start)
+}
+
+pub fn cancel(request: &Cell<RequestHandle>) -> Result {
+    request.get().cancel()
+}
+
+pub fn request_get_status(
+    request: RequestHandle,
+    flag: &Cell<i32>,
+    status: StatusOut<'_>,
+) -> Result {
+    let handles = [Cell::new(request)];
+    complete_any(Batch::new(&handles)?.looking(), Mode::Test, status, |_, is_done| {
+        flag.set(is_done.into())
+    })
+}
+
+pub fn request_get_status_all(
+    count: i32,
+    requests: Array<RequestHandle>,
+    flag: &Cell<i32>,
+    statuses: Array<Status>,
+) -> Result {
+    complete_all(Batch::of(count, requests)?.looking(), Mode::Test, statuses, |done| {
+        flag.set(done.into())
+    })
+}
+
+pub fn request_get_status_any(
+    count: i32,
+    requests: Array<RequestHandle>,
+    index: &Cell<i32>,
+    flag: &Cell<i32>,
+    status: StatusOut<'_>,
+) -> Result {
+    complete_any(Batch::of(count, requests)?.looking(), Mode::Test, status, |ended, is_done| {
+        index.set(ended);
+        flag.set(is_done.into());
+    })
+}
+
+pub fn request_get_status_some(
+    count: i32,
+    requests: Array<RequestHandle>,
+    ended: &Cell<i32>,
+    indices: Array<i32>,
+    statuses: Array<Status>,
+) -> Result {
+    complete_some(Batch::of(count, requests)?.looking(), Mode::Test, ended, indices, statuses)
 }

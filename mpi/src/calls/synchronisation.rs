@@ -5,7 +5,7 @@ use std::cell::Cell;
 use farwin::raw::{Assertions, LockKind, Window};
 
 use crate::abi::*;
-use crate::arguments::rank_or_nobody;
+use crate::arguments::{Integer, rank_or_nobody};
 use crate::error::Result;
 
 pub fn win_fence(assert: i32, win: WinHandle) -> Result {
@@ -22,6 +22,24 @@ pub fn win_start(group: GroupHandle, assert: i32, win: WinHandle) -> Result {
 
 pub fn win_complete(win: WinHandle) -> Result {
     Ok(win.core()?.complete()?)
+}
+
+pub fn win_get_notifications(win: WinHandle, counter: i32, value: &Cell<i64>) -> Result {
+    value.set(win.core()?.notifications(counter.natural(MPI_ERR_ARG, "counter")?)? as i64);
+    Ok(())
+}
+
+pub fn win_wait_notifications(
+    win: WinHandle,
+    counter: i32,
+    count: i64,
+    source: i32,
+    value: &Cell<i64>,
+) -> Result {
+    let (counter, count) = (counter.natural(MPI_ERR_ARG, "counter")?, count.count("count")? as u64);
+    let source = (source != MPI_ANY_SOURCE).then(|| source.natural(MPI_ERR_RANK, "source"));
+    value.set(win.core()?.await_notifications(counter, count, source.transpose()?)? as i64);
+    Ok(())
 }
 
 pub fn win_wait(win: WinHandle) -> Result {

@@ -21,6 +21,13 @@ pub fn file_create_errhandler(function: Option<ErrhandlerFunction>, new: Handler
     create(Owner::File, function, new)
 }
 
+pub fn session_create_errhandler(
+    function: Option<ErrhandlerFunction>,
+    new: HandlerOut<'_>,
+) -> Result {
+    create(Owner::Session, function, new)
+}
+
 fn create(kind: Owner, function: Option<ErrhandlerFunction>, new: HandlerOut<'_>) -> Result {
     let function =
         function.ok_or_else(|| error!(MPI_ERR_ARG, "the procedure is a null pointer"))?;

@@ -9,6 +9,7 @@ pub mod attributes;
 mod descriptor;
 pub mod errors;
 pub mod files;
+pub mod generalised;
 mod integers;
 #[allow(dead_code)]
 mod lengths;

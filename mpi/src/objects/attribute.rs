@@ -124,7 +124,7 @@ impl Holder for CommHandle {
             MPI_IO => &MPI_ANY_SOURCE,
             MPI_HOST => &MPI_PROC_NULL,
             MPI_WTIME_IS_GLOBAL | MPI_APPNUM => &0,
-            MPI_LASTUSEDCODE => &MPI_ERR_LASTCODE,
+            MPI_LASTUSEDCODE => super::error_code::last_used(),
             MPI_UNIVERSE_SIZE => &job::get()?.size,
             _ => return Ok(None),
         };

@@ -20,6 +20,7 @@ pub enum Owner {
     Communicator,
     Window,
     File,
+    Session,
 }
 
 pub struct UserHandler {

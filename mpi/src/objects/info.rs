@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
-use farwin::raw::Hints;
+use farwin::raw::{Hints, Job};
 use parking_lot::Mutex;
 
 use crate::abi::*;
@@ -27,7 +27,7 @@ impl InfoHandle {
     }
 
     pub fn get(self) -> Result<&'static Mutex<Entries>> {
-        if self == MPI_INFO_ENV && job::is_running() {
+        if self == MPI_INFO_ENV {
             return Ok(ENVIRONMENT.get_or_init(|| Mutex::new(environment())));
         }
         let null = ("MPI_INFO_NULL", MPI_INFO_NULL.0);
@@ -49,24 +49,18 @@ impl InfoHandle {
     }
 }
 
-/// How this process was started, as far as that is known.
+/// How this process was started, as far as that is known. It is the same before `MPI_Init`.
 pub fn environment() -> Entries {
     let mut arguments = std::env::args_os().map(OsStringExt::into_vec);
-    let (job, system) = (job::get().ok(), rustix::system::uname());
-    let level = job.map(|job| match job.thread_level {
-        MPI_THREAD_SINGLE => "MPI_THREAD_SINGLE",
-        MPI_THREAD_FUNNELED => "MPI_THREAD_FUNNELED",
-        MPI_THREAD_SERIALIZED => "MPI_THREAD_SERIALIZED",
-        _ => "MPI_THREAD_MULTIPLE",
-    });
+    let size = job::get().map(|job| job.size as usize).ok().or_else(Job::expected_size);
+    let system = rustix::system::uname();
     let entries = [
         ("command", arguments.next()),
         ("argv", Some(arguments.collect::<Vec<_>>().join(&b' '))),
-        ("maxprocs", job.map(|job| job.size.to_string().into())),
+        ("maxprocs", size.map(|size| size.to_string().into())),
         ("host", Some(system.nodename().to_bytes().into())),
         ("arch", Some(system.machine().to_bytes().into())),
         ("wdir", std::env::current_dir().ok().map(|path| path.into_os_string().into_vec())),
-        ("thread_level", level.map(Into::into)),
     ];
     let fits = |value: &Vec<u8>| (1..MPI_MAX_INFO_VAL as usize).contains(&value.len());
     entries.into_iter().filter_map(|(key, value)| Some((key.into(), value.filter(fits)?))).collect()

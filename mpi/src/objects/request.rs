@@ -1,12 +1,15 @@
 //! Requests.
 
+use std::any::Any;
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use farwin::raw::{self, ErrorClass};
 use parking_lot::Mutex;
 
+use super::generalised::Generalised;
 use crate::abi::*;
 use crate::error::{Error, Result};
 use crate::guard::Subject;
@@ -26,6 +29,7 @@ enum Kind {
     WithNobody,
     Followed(Promised<Box<Epilogue>>),
     Persistent(Box<Persistent>),
+    Generalised(Arc<Generalised>),
 }
 
 /// Says how a request has ended, as often as the program asks.
@@ -37,6 +41,8 @@ struct Persistent {
     start: Mutex<Promised<Box<Start>>>,
     /// The ordinary request of its present round, or the null one.
     round: AtomicUsize,
+    /// What a partitioned one has beside.
+    partitioned: Option<Promised<Arc<dyn Any>>>,
 }
 
 /// Something that holds pointers of the program's.
@@ -95,6 +101,7 @@ impl Request {
         let Ending { status, result } = match &self.kind {
             Kind::WithNobody => Ending::with(Status::NOBODY),
             Kind::Followed(epilogue) => epilogue.0(result),
+            Kind::Generalised(generalised) => generalised.query(),
             Kind::Plain | Kind::Persistent(_) => Ending::of(result),
         };
         Some(Ending { status, result: result.map_err(|error| error.on(self.subject)) })
@@ -135,9 +142,70 @@ impl RequestHandle {
         subject: Subject,
         start: impl FnMut() -> Result<RequestHandle> + 'static,
     ) -> Result<Self> {
-        let start = Mutex::new(Promised(Box::new(start) as _));
-        let persistent = Box::new(Persistent { start, round: MPI_REQUEST_NULL.0.into() });
+        Self::of_rounds(subject, Box::new(start), None)
+    }
+
+    /// The same, with a `state` that [`as_partitioned`](Self::as_partitioned) gives back.
+    pub fn partitioned<T: 'static>(
+        subject: Subject,
+        state: T,
+        start: fn(&T, Subject) -> Result<Self>,
+    ) -> Result<Self> {
+        let state = Arc::new(state);
+        let kept = Promised(state.clone() as _);
+        Self::of_rounds(subject, Box::new(move || start(&state, subject)), Some(kept))
+    }
+
+    fn of_rounds(
+        subject: Subject,
+        start: Box<Start>,
+        partitioned: Option<Promised<Arc<dyn Any>>>,
+    ) -> Result<Self> {
+        let (start, round) = (Mutex::new(Promised(start)), MPI_REQUEST_NULL.0.into());
+        let persistent = Box::new(Persistent { start, round, partitioned });
         Self::insert(raw::Request::done(), subject, Kind::Persistent(persistent))
+    }
+
+    pub fn generalised(raw: raw::Request, state: Generalised) -> Result<Self> {
+        Self::insert(raw, Subject::Nothing, Kind::Generalised(Arc::new(state)))
+    }
+
+    pub fn as_partitioned<T: 'static>(self) -> Result<(Option<&'static T>, Subject)> {
+        Ok(match self.get()? {
+            Request { kind: Kind::Persistent(it), subject, .. } => {
+                (it.partitioned.as_ref().and_then(|state| state.0.downcast_ref()), *subject)
+            }
+            Request { subject, .. } => (None, *subject),
+        })
+    }
+
+    /// Says that the work of a generalised request is done.
+    pub fn complete(self) -> Result {
+        let Kind::Generalised(generalised) = &self.get()?.kind else {
+            return Err(error!(MPI_ERR_REQUEST, "the request is not a generalised one"));
+        };
+        // Another thread may free the request as soon as it has ended.
+        let generalised = generalised.clone();
+        match generalised.complete()? {
+            true => REQUESTS.remove(self.0).map_or(Ok(()), |_| generalised.free()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn cancel(self) -> Result {
+        match self.get().and(self.active())? {
+            Some(Request { kind: Kind::Generalised(generalised), .. }) => {
+                generalised.clone().cancel()
+            }
+            Some(Request { raw, .. }) => {
+                raw.cancel();
+                Ok(())
+            }
+            None => {
+                Err(error!(MPI_ERR_REQUEST, "the request has not been started")
+                    .on(self.get()?.subject))
+            }
+        }
     }
 
     /// The work under way. A null or inactive request has none.
@@ -180,15 +248,26 @@ impl RequestHandle {
         if finished == MPI_REQUEST_NULL {
             return Ending::with(Status::EMPTY);
         }
-        let ending = REQUESTS.remove(finished.0).and_then(|request| request.ending());
+        let ending = REQUESTS.remove(finished.0).and_then(|request| {
+            let Ending { status, result } = request.ending()?;
+            Some(match &request.kind {
+                Kind::Generalised(it) => Ending { status, result: it.free().and(result) },
+                _ => Ending { status, result },
+            })
+        });
         ending.unwrap_or_else(|| Ending { status: Status::EMPTY, result: Err(finished.invalid()) })
     }
 
     /// Frees a request, and lets its work go on.
     pub fn abandon(self) -> Result {
+        // The program still has to complete it, by a copy of the handle.
+        if matches!(&self.get()?.kind, Kind::Generalised(it) if it.clone().outlives_free()) {
+            return Ok(());
+        }
         let Request { raw, kind, .. } = REQUESTS.remove(self.0).ok_or_else(|| self.invalid())?;
         match kind {
             Kind::Plain | Kind::WithNobody => {}
+            Kind::Generalised(generalised) => return generalised.free(),
             Kind::Followed(epilogue) => raw.detach(Box::new(epilogue)),
             Kind::Persistent(persistent) => {
                 if let Some(Request { raw, kind, .. }) =

@@ -24,7 +24,7 @@ fn prototypes(header: &str) -> impl Iterator<Item = &str> {
 
 /// Whether it is a C name of MPI. Fortran's are all in one case, or have a suffix.
 pub fn is_c(name: &str) -> bool {
-    name.trim_start_matches('P').starts_with("MPI_")
+    ["MPI_", "MPIX_"].iter().any(|prefix| name.trim_start_matches('P').starts_with(prefix))
         && name.contains(char::is_lowercase)
         && !name.ends_with("_f")
         && !name.ends_with("_fts")
@@ -40,7 +40,7 @@ fn the_library_exports_what_the_header_declares_and_a_twin_of_each() {
     let header = header();
     let declared: BTreeSet<_> = prototypes(&header).map(|it| name_of(it).to_owned()).collect();
     assert_eq!(c_symbols(&built().join("libmpi_abi.so"), "--defined-only"), declared);
-    let (plain, twins): (Vec<_>, Vec<_>) = declared.iter().partition(|it| it.starts_with("MPI_"));
+    let (plain, twins): (Vec<_>, Vec<_>) = declared.iter().partition(|it| it.starts_with("MPI"));
     assert!(plain.len() > 250);
     assert!(plain.into_iter().eq(twins.iter().map(|twin| &twin[1..])));
 }
@@ -51,7 +51,7 @@ fn the_test_programs_call_every_function() {
     let programs = crate::programs::all().flat_map(|name| both_forms(name, folder.path()));
     let programs = programs.chain([compile("farwin/endings", folder.path(), &[])]);
     let called: BTreeSet<_> = programs.flat_map(|it| c_symbols(&it, "--undefined-only")).collect();
-    let functions = prototypes(&header).map(name_of).filter(|name| name.starts_with("MPI_"));
+    let functions = prototypes(&header).map(name_of).filter(|name| name.starts_with("MPI"));
     let untested: Vec<_> = functions.filter(|name| !called.contains(*name)).collect();
     assert!(untested.is_empty(), "{untested:?}");
 }
@@ -67,7 +67,8 @@ fn the_header_is_valid_in_old_and_new_c() {
 }
 
 const TYPES: &str = "MPI_Aint MPI_Offset MPI_Count MPI_Status MPI_Comm MPI_Win MPI_Datatype \
-                     MPI_Group MPI_Info MPI_Op MPI_Request MPI_Errhandler";
+                     MPI_Group MPI_Info MPI_Op MPI_Request MPI_Errhandler MPI_File MPI_Message \
+                     MPI_Session MPI_T_enum MPI_T_cvar_handle MPI_T_cb_safety MPI_T_source_order";
 
 /// A program that prints every constant and the layout of every type. It repeats our prototypes
 /// and typedefs, which is an error unless they agree with the header that it includes.
@@ -96,7 +97,9 @@ fn probe(header: &str) -> String {
 #[test]
 #[ignore = "needs MPICH_PREFIX"]
 fn every_constant_type_and_prototype_agrees_with_mpich() {
-    let (folder, header) = (scratch(), header());
+    let header = header();
+    let standard = header.lines().filter(|line| !line.contains("MPIX_"));
+    let (folder, header) = (scratch(), standard.collect::<Vec<_>>().join("\n"));
     let (source, program) = (folder.path().join("probe.c"), folder.path().join("probe"));
     fs::write(&source, probe(&header)).unwrap();
     let [ours, theirs] = [built().join("include"), mpich().join("include")].map(|include| {
@@ -113,4 +116,10 @@ fn every_constant_type_and_prototype_agrees_with_mpich() {
         let large = format!(" {name}_c(");
         assert_eq!(header.contains(&large), reference.contains(&large), "{large}");
     }
+    let ours: BTreeSet<_> = prototypes(&header).map(name_of).collect();
+    let standard =
+        |name: &&str| name.starts_with("MPI_") && !name.contains("2f") && !name.contains("2c");
+    let missing =
+        prototypes(&reference).map(name_of).filter(standard).filter(|it| !ours.contains(it));
+    assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
 }

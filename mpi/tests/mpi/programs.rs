@@ -27,6 +27,12 @@ c_programs! {
     attributes_are_copied_and_deleted_by_their_callbacks: "standard/attributes",
     infos_and_error_handlers_keep_what_they_are_given: "standard/environment",
     messages_match_and_requests_complete: "standard/messages",
+    every_send_mode_delivers: "standard/modes",
+    requests_can_be_cancelled_looked_at_and_made_by_the_program: "standard/requests",
+    sessions_need_no_init: "standard/sessions",
+    settings_are_control_variables: "farwin/tools",
+    what_mpi_leaves_open_is_as_the_manual_says: "farwin/limits",
+    a_revoked_communicator_can_be_shrunk: "farwin/recovery",
     threads_may_call_at_once: "standard/threads",
     windows_describe_themselves: "standard/windows",
     a_wrong_handle_is_an_error: "farwin/handles",
@@ -119,6 +125,16 @@ fn large_counts_move_more_than_four_gibibytes() {
     let program = compile("farwin/huge", folder.path(), &[]);
     for transport in ["shm", "tcp"] {
         passes(farwin_run(2, transport).arg(&program));
+    }
+}
+
+#[test]
+fn survivors_agree_on_a_loss_and_go_on() {
+    let folder = scratch();
+    let program = compile("farwin/recovery", folder.path(), &[]);
+    for transport in ["shm", "tcp"] {
+        let ended = run(farwin_run(4, transport).arg("--keep-going").arg(&program).arg("lose"));
+        assert!(ended.stdout == "passed\n" && !ended.stderr.contains(": on rank"), "{ended:?}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading settings from an environment.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -7,14 +8,29 @@ use std::path::Path;
 
 use farwin_engine::{Result, error};
 use farwin_proto::{Token, limits};
+use parking_lot::Mutex;
 
 use super::table::{Row, Setting, TOKEN, TOKEN_FILE};
 
 /// Looks a variable up. One that is blank counts as unset.
 pub struct Variables<'a>(pub(super) &'a dyn Fn(&str) -> Option<OsString>);
 
-/// Those of this process.
-pub const ENVIRONMENT: Variables = Variables(&|name| std::env::var_os(name));
+/// Those of this process, unless it has [overridden](Row::set) them.
+pub const ENVIRONMENT: Variables = Variables(&|name| {
+    OVERRIDES.lock().get(name).map(Into::into).or_else(|| std::env::var_os(name))
+});
+
+/// Changing the environment itself is unsound once a process has threads.
+static OVERRIDES: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+
+impl Row {
+    /// Gives the setting another value in this process, if it takes that one.
+    pub fn set(&self, value: &str) -> Result<()> {
+        Variables(&|_| Some(value.into())).given(self)?;
+        OVERRIDES.lock().insert(self.name, value.into());
+        Ok(())
+    }
+}
 
 impl Variables<'_> {
     /// The value of a setting, or else its default.

@@ -1,12 +1,29 @@
 //! Point-to-point messages.
 
-use farwin_engine::completions::{Arrival, RequestId};
+mod buffered;
+mod matched;
+mod partitioned;
+
+use std::sync::Arc;
+
+pub use super::recovery::Agreement;
+pub use buffered::SendBuffer;
+use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::{Buffer, Stream};
-use farwin_engine::mailbox::{Address, Envelope, Pattern, SendMode};
+use farwin_engine::mailbox::{Address, Pattern, SendMode};
 use farwin_engine::wait::{Call, Subject};
-use farwin_engine::{Locked, Request, Result, State, Status};
+use farwin_engine::{Locked, Request, Result, Status};
+pub use matched::Matched;
+pub use partitioned::{Channel, Partitions};
 
 use super::{Communicator, MESSAGE_LANE};
+
+/// What a communicator keeps for its messages.
+#[derive(Default)]
+pub(super) struct Messages {
+    buffer: SendBuffer,
+    channels: partitioned::Channels,
+}
 
 impl Communicator {
     /// Starts to send `data`. It never waits for the receiver.
@@ -23,7 +40,7 @@ impl Communicator {
         mode: SendMode,
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let (_, id) = unsafe { self.start_send(data, to, tag, mode) }?;
+        let (_, id) = unsafe { self.start_send(MESSAGE_LANE, data, to, tag, mode) }?;
         Ok(self.team.engine().request(id, self.call("send")))
     }
 
@@ -41,7 +58,7 @@ impl Communicator {
         mode: SendMode,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        let (mut state, id) = unsafe { self.start_send(data, to, tag, mode) }?;
+        let (mut state, id) = unsafe { self.start_send(MESSAGE_LANE, data, to, tag, mode) }?;
         let Some(id) = id else { return Ok(()) };
         let _call = self.call("send").enter();
         self.team.engine().complete(&mut state, id, None).map(drop)
@@ -60,9 +77,13 @@ impl Communicator {
         tag: Option<i32>,
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let (_, id) = unsafe { self.start_receive(data, source, tag) }?;
+        let (_, id) = unsafe { self.start_receive(MESSAGE_LANE, data, source, tag) }?;
         let (call, senders) = (self.call("receive"), self.correspondents());
-        Ok(self.team.engine().message_request(id, call, senders, source.is_none()))
+        let request = self.team.engine().message_request(id, call, senders, source.is_none());
+        Ok(match source.is_none().then(|| self.unacknowledged()).flatten() {
+            Some(needed) => request.needing_only(needed),
+            None => request,
+        })
     }
 
     /// Receives, and waits. That needs no request.
@@ -77,34 +98,23 @@ impl Communicator {
         source: Option<usize>,
         tag: Option<i32>,
     ) -> Result<Status> {
+        let needed = source.is_none().then(|| self.unacknowledged());
         // SAFETY: the caller's promise.
-        let (mut state, id) = unsafe { self.start_receive(data, source, tag) }?;
+        let (mut state, id) = unsafe { self.start_receive(MESSAGE_LANE, data, source, tag) }?;
         let (_call, senders) = (self.call("receive").enter(), self.correspondents());
-        let arrival =
-            self.team.engine().complete(&mut state, id, source.is_none().then_some(senders))?;
+        let needed = needed.as_ref().map(|some| some.as_ref().unwrap_or(senders));
+        let arrival = self.team.engine().complete(&mut state, id, needed)?;
         Status::of(arrival.expect("a receive that succeeds has a message"), senders)
     }
 
-    /// Waits for a message that a receive would match, and leaves it to be received.
-    pub fn probe(&self, source: Option<usize>, tag: Option<i32>) -> Result<Status> {
-        let (_call, engine) = (self.call("probe").enter(), self.team.engine());
-        let pattern = self.pattern(source, tag)?;
-        engine.wait(&mut engine.lock(), |state| {
-            if let Some(status) = self.find(state, pattern)? {
-                return Ok(Some(status));
-            }
-            let peers = &mut state.protocol.peers;
-            match pattern.source {
-                Some(source) => peers.check_runs(source).map(|()| None),
-                None => engine.check_any_runs(peers, self.correspondents()).map(|()| None),
-            }
-        })
-    }
-
-    /// As [`probe`](Self::probe), without waiting.
-    pub fn try_probe(&self, source: Option<usize>, tag: Option<i32>) -> Result<Option<Status>> {
-        let pattern = self.pattern(source, tag)?;
-        self.team.engine().test(|state| self.find(state, pattern))
+    /// One request for two, which ends when both have. `kept` lasts until then. If the first fails, the
+    /// second is cancelled.
+    pub fn join(&self, first: Request, second: Arc<Request>, kept: impl Send + 'static) -> Request {
+        let both = async move {
+            let (first, _kept) = (first.await.inspect_err(|_| second.cancel()), kept);
+            first.and((&*second).await).map(drop)
+        };
+        self.team.engine().schedule(self.call("exchange"), Box::pin(both))
     }
 
     /// # Safety
@@ -113,6 +123,7 @@ impl Communicator {
     #[inline(always)]
     unsafe fn start_send(
         &self,
+        lane: u64,
         data: Buffer<'_>,
         to: usize,
         tag: i32,
@@ -121,7 +132,7 @@ impl Communicator {
         // SAFETY: the caller's promise.
         let (engine, data) = (self.team.engine(), unsafe { Stream::new(data) }?);
         let address =
-            Address { context: self.lane(MESSAGE_LANE), to: self.correspondents().peer(to)?, tag };
+            Address { context: self.lane(lane), to: self.correspondents().peer(to)?, tag };
         engine.await_asked_lock();
         let outgoing = &mut engine.prepare(address, mode, data);
         let mut state = engine.lock();
@@ -137,12 +148,13 @@ impl Communicator {
     #[inline(always)]
     unsafe fn start_receive(
         &self,
+        lane: u64,
         data: Buffer<'_>,
         source: Option<usize>,
         tag: Option<i32>,
     ) -> Result<(Locked<'_>, RequestId)> {
         // SAFETY: the caller's promise.
-        let (pattern, into) = (self.pattern(source, tag)?, unsafe { Stream::new(data) }?);
+        let (pattern, into) = (self.pattern(lane, source, tag)?, unsafe { Stream::new(data) }?);
         let engine = self.team.engine();
         engine.await_asked_lock();
         let mut state = engine.lock();
@@ -151,21 +163,10 @@ impl Communicator {
         Ok((state, id))
     }
 
-    fn find(&self, State { protocol, .. }: &mut State, pattern: Pattern) -> Result<Option<Status>> {
-        match (protocol.mailbox.probe(pattern), pattern.source) {
-            (Some(Envelope { source, tag, len, .. }), _) => {
-                Status::of(Arrival { source, tag, len, received: len }, self.correspondents())
-                    .map(Some)
-            }
-            (None, Some(source)) => protocol.peers.check_serves(source).map(|()| None),
-            (None, None) => protocol.peers.check_all_serve(self.correspondents()).map(|()| None),
-        }
-    }
-
     #[inline]
-    fn pattern(&self, source: Option<usize>, tag: Option<i32>) -> Result<Pattern> {
+    fn pattern(&self, lane: u64, source: Option<usize>, tag: Option<i32>) -> Result<Pattern> {
         let source = source.map(|rank| self.correspondents().peer(rank)).transpose()?;
-        Ok(Pattern { context: self.lane(MESSAGE_LANE), source, tag })
+        Ok(Pattern { context: self.lane(lane), source, tag })
     }
 
     #[inline]
