@@ -1,4 +1,4 @@
-//! The Fortran bindings: `entry` turns Fortran's arguments into C's, and calls C's entries.
+//! The Fortran bindings: `entry` turns Fortran's arguments into C's, and calls C's functions.
 //!
 //! Attributes and callbacks remember their language, so the calls that take them have their own
 //! implementations here, in a module for each section of `api/functions`.
@@ -17,6 +17,7 @@ mod markers;
 pub mod optimisation;
 pub mod reductions;
 mod sizeof;
+mod status;
 mod strings;
 
 /// Each procedure with Fortran's arguments, under a name that is not exported.
@@ -24,6 +25,8 @@ mod strings;
 #[allow(clippy::too_many_arguments, unused_variables, reason = "MPI fixes the parameters")]
 #[allow(clippy::unused_unit, reason = "every entry has the same form")]
 mod entry {
+    #[allow(unused_imports)]
+    use {crate::arguments::text, std::ffi::c_char};
     use std::ffi::c_void;
 
     use super::descriptor::{Described, Descriptor, block};
