@@ -25,9 +25,12 @@ mod strings;
 #[allow(clippy::too_many_arguments, unused_variables, reason = "MPI fixes the parameters")]
 #[allow(clippy::unused_unit, reason = "every entry has the same form")]
 mod entry {
-    #[allow(unused_imports)]
-    use {crate::arguments::text, std::ffi::c_char};
     use std::ffi::c_void;
+    #[allow(unused_imports)]
+    use {
+        crate::arguments::{Array, text},
+        std::ffi::c_char,
+    };
 
     use super::descriptor::{Described, Descriptor, block};
     use super::integers::{Converted, Form, Index, Room, report};

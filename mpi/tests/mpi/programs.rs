@@ -139,6 +139,12 @@ fn survivors_agree_on_a_loss_and_go_on() {
 }
 
 #[test]
+fn a_rank_that_shares_its_core_with_a_computation_sleeps_instead_of_yielding() {
+    let folder = scratch();
+    passes(farwin_run(2, "shm").arg(compile("farwin/starving", folder.path(), &[])));
+}
+
+#[test]
 fn ranks_share_memory_only_with_those_on_their_host() {
     let folder = scratch();
     let program = compile("farwin/hosts", folder.path(), &[]);

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use farwin_testkit::{built, command, farwin_run, repository, run};
+use farwin_testkit::{built, command, farwin_run, repository, run, run_within};
 
 use crate::build::{cc, mpich, scratch};
 use crate::fortran::fc;
@@ -228,6 +229,84 @@ fn find_package_and_pkg_config_find_an_installation_with_cmake() {
     cmake(&["--build", "build"]);
     assert!(cmake(&["--build", "build", "--target", "launch"]).contains("100000 rolls"));
     prints_the_histogram(&mut command(folder.path().join("build/by_pkg_config")));
+}
+
+/// A source in each language.
+fn three_languages(folder: &Path) {
+    for (from, to) in [(example(), "a.c"), (fortran_example(), "c.f90")] {
+        fs::copy(from, folder.join(to)).unwrap();
+    }
+    let source =
+        "#include <mpi.h>\nint main() { return MPI_Init(nullptr, nullptr) + MPI_Finalize(); }";
+    fs::write(folder.join("b.cpp"), source).unwrap();
+}
+
+/// Runs a script in `folder`, with an installation first in `PATH`, and then what it has built.
+fn builds_three_languages(folder: &Path, script: &str) {
+    let prefix = folder.join("prefix");
+    run(command(built().join("farwin")).args(["install", "--prefix"]).arg(&prefix)).succeeded();
+    three_languages(folder);
+    let mut shell = command("sh");
+    shell.args(["-ec", &format!("PATH=$PWD/prefix/bin:$PATH; mpic++ -c b.cpp; {script}")]);
+    run(shell.env_remove("LD_LIBRARY_PATH").current_dir(folder)).succeeded();
+    prints_the_histogram(&mut command(folder.join("out/a")));
+    run(command(folder.join("out/b")).env_remove("LD_LIBRARY_PATH")).succeeded();
+    finds_the_line(&mut command(folder.join("out/c")));
+}
+
+#[test]
+#[ignore = "needs Meson, gfortran and a C++ compiler"]
+fn c_cxx_and_fortran_are_found_with_meson() {
+    let folder = scratch();
+    let project = "project('user', 'c', 'cpp', 'fortran')
+        foreach it : [['a', 'c', 'c'], ['b', 'cpp', 'cpp'], ['c', 'f90', 'fortran']]
+          mpi = dependency('mpi', language: it[2], method: 'config-tool')
+          executable(it[0], it[0] + '.' + it[1], dependencies: mpi)
+        endforeach";
+    fs::write(folder.path().join("meson.build"), project).unwrap();
+    builds_three_languages(folder.path(), "meson setup out; meson compile -C out");
+}
+
+#[test]
+#[ignore = "needs Autoconf and its archive, gfortran and a C++ compiler"]
+fn c_cxx_and_fortran_are_found_with_autoconf() {
+    let folder = scratch();
+    let project = "AC_INIT([user], [1])
+        AX_PROG_CC_MPI([], [], [exit 1])
+        AX_PROG_CXX_MPI([], [], [exit 1])
+        AX_PROG_FC_MPI([], [], [exit 1])
+        AC_CONFIG_FILES([build])
+        AC_OUTPUT";
+    fs::write(folder.path().join("configure.ac"), project).unwrap();
+    let build = "@CC@ a.c -o out/a; @CXX@ b.cpp -o out/b; @FC@ c.f90 -o out/c";
+    fs::write(folder.path().join("build.in"), build).unwrap();
+    let script = "for macro in cc cxx fc; do cat /usr/share/aclocal/ax_prog_${macro}_mpi.m4; done >aclocal.m4
+        autoconf; ./configure; mkdir out; sh -e build";
+    builds_three_languages(folder.path(), script);
+}
+
+#[test]
+#[ignore = "needs pip and its index, and takes a minute: .ci/long runs it"]
+fn pip_builds_what_the_python_example_needs_with_mpi4py() {
+    let folder = scratch();
+    let script = r#""$0" install --prefix prefix; python3 -m venv python
+        PATH=$PWD/prefix/bin:$PATH CFLAGS=-O0 python/bin/pip install --no-cache-dir --no-binary mpi4py mpi4py numpy"#;
+    let mut shell = command("sh");
+    shell.args(["-ec", script]).arg(built().join("farwin")).current_dir(&folder);
+    run_within(&mut shell, Duration::from_secs(900)).succeeded();
+    let python = folder.path().join("python/bin/python");
+    for (ranks, transport) in [(3, "shm"), (2, "tcp")] {
+        let mut launch = farwin_run(ranks, transport);
+        launch
+            .env_remove("LD_LIBRARY_PATH")
+            .arg(&python)
+            .arg(repository().join("examples/python/histogram.py"));
+        let ended = run(&mut launch).succeeded();
+        assert!(
+            ended.stdout.contains("farwin") && ended.stdout.ends_with("100000 rolls\n"),
+            "{ended:?}"
+        );
+    }
 }
 
 #[test]
