@@ -40,7 +40,8 @@ pub use farwin_core::window::{
 };
 pub use farwin_engine::control::LockKind;
 pub use farwin_engine::datatype::{
-    ArrayOrder, Buffer, Datatype, Dimension, Field, Scalar, Section,
+    ArrayOrder, Basic, Buffer, Conversion, Datatype, Dimension, Direction, Distribution, Encoded,
+    Field, Representation, Scalar, Section, Share, Signature, Typed,
 };
 pub use farwin_engine::directory::Flavor;
 pub use farwin_engine::mailbox::SendMode;

@@ -40,6 +40,17 @@ pub enum ArrayOrder {
     ColumnMajor,
 }
 
+impl ArrayOrder {
+    /// Each of `dimensions`, with its index.
+    pub(super) fn fastest_first<T>(self, dimensions: &[T]) -> Vec<(usize, &T)> {
+        let mut numbered = Vec::from_iter(dimensions.iter().enumerate());
+        if self == Self::RowMajor {
+            numbered.reverse();
+        }
+        numbered
+    }
+}
+
 impl Datatype {
     const EMPTY: Self = {
         let mut empty = Self::bytes(0);
@@ -90,13 +101,9 @@ impl Datatype {
     /// A rectangular part of an array of this type. Its extent is the whole array's.
     pub fn subarray(&self, dimensions: &[Dimension], order: ArrayOrder) -> Result<Self> {
         ensure!(!dimensions.is_empty(), Arg, "a subarray needs at least one dimension");
-        let mut fastest_first: Vec<_> = dimensions.iter().enumerate().collect();
-        if order == ArrayOrder::RowMajor {
-            fastest_first.reverse();
-        }
         let mut part = self.clone();
         let mut stride = self.extent();
-        for (index, &Dimension { size, start, len }) in fastest_first {
+        for (index, &Dimension { size, start, len }) in order.fastest_first(dimensions) {
             ensure!(
                 start.checked_add(len).is_some_and(|end| end <= size),
                 Arg,
@@ -123,7 +130,7 @@ impl Datatype {
         self.size > 0 || self.resized
     }
 
-    fn repeated(&self, count: usize, stride: isize) -> Result<Self> {
+    pub(super) fn repeated(&self, count: usize, stride: isize) -> Result<Self> {
         if count == 0 || !self.has_bounds() {
             return Ok(Self::EMPTY);
         }
@@ -135,7 +142,8 @@ impl Datatype {
         };
         let shape = Shape::repeat(count, stride, &self.shape);
         let (blocks, depth) = (self.blocks.saturating_mul(count), self.depth + 1);
-        Self { size, bounds, true_bounds, shape, blocks, depth, ..*self }.checked()
+        let is_ascending = self.ascends_by(count, stride);
+        Self { size, bounds, true_bounds, is_ascending, shape, blocks, depth, ..*self }.checked()
     }
 
     fn shifted(mut self, offset: isize) -> Result<Self> {
@@ -164,6 +172,8 @@ impl Datatype {
             self.resized |= part.resized;
         }
         if part.size > 0 {
+            let follows = self.size == 0 || part.true_bounds.start >= self.true_bounds.end;
+            self.is_ascending &= part.is_ascending && follows;
             self.true_bounds = match self.size {
                 0 => part.true_bounds(),
                 _ => union(&self.true_bounds, &part.true_bounds),
@@ -200,7 +210,7 @@ impl Datatype {
     }
 }
 
-fn scale(count: usize, stride: isize) -> Result<isize> {
+pub(super) fn scale(count: usize, stride: isize) -> Result<isize> {
     isize::try_from(count).ok().and_then(|count| count.checked_mul(stride)).ok_or_else(too_large)
 }
 

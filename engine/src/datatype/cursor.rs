@@ -112,6 +112,41 @@ impl<'a> Cursor<'a> {
         cursor
     }
 
+    /// Passes over the first `size` bytes, in a time that does not grow with them. Nothing has been
+    /// taken yet, and there are more than so many.
+    pub fn seek(&mut self, mut size: usize) {
+        while self.run.count == 0 {
+            match self.ancestors.last_mut() {
+                Some(Frame::Repeat { offset, stride, left, child }) => {
+                    let each = child.size();
+                    *offset = offset.wrapping_add(stride.wrapping_mul((size / each) as isize));
+                    (*left, size) = (*left - size / each, size % each);
+                }
+                Some(Frame::Sequence { parts, .. }) => {
+                    let passed = parts.as_slice().partition_point(|part| part.total <= size);
+                    let last = passed.checked_sub(1).and_then(|last| parts.nth(last));
+                    size -= last.map_or(0, |part| part.total);
+                }
+                None => return,
+            }
+            self.descend();
+        }
+        self.skip_blocks(size / self.run.len);
+        self.taken = size % self.run.len;
+    }
+
+    /// What [`next`](Self::next) would give without a limit.
+    pub fn peek(&mut self) -> Option<Run> {
+        while self.run.count == 0 {
+            self.descend()?;
+        }
+        let Run { offset, len, .. } = self.run;
+        Some(match self.taken {
+            0 => self.run,
+            taken => Run::block(offset.wrapping_add_unsigned(taken), len - taken),
+        })
+    }
+
     /// The next run, of at most `limit` bytes. `limit` is not 0.
     #[inline]
     pub fn next(&mut self, limit: usize) -> Option<Run> {
@@ -185,7 +220,7 @@ impl<'a> Cursor<'a> {
                 Some((at, *child))
             }
             Frame::Sequence { offset, parts } => {
-                parts.next().map(|(at, shape)| (offset.wrapping_add(*at), shape))
+                parts.next().map(|part| (offset.wrapping_add(part.offset), &part.shape))
             }
         };
         match next {

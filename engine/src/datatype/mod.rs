@@ -3,9 +3,13 @@
 mod construct;
 mod copy;
 mod cursor;
+mod distribution;
+mod external;
+mod representation;
 mod scalar;
 mod section;
 mod shape;
+mod signature;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -15,9 +19,12 @@ use std::ops::Range;
 pub use construct::{ArrayOrder, Dimension, Field};
 pub use copy::{copy_bytes, gather, scatter};
 pub use cursor::{Cursor, OwnedCursor, Run, RunList};
+pub use distribution::{Distribution, Share};
+pub use representation::{Conversion, Direction, Encoded, Representation, Typed};
 pub use scalar::Scalar;
 pub use section::Section;
 use shape::Shape;
+pub use signature::{Basic, Signature};
 pub use stream::{Piece, Stream};
 
 use crate::{Error, Result, error};
@@ -29,6 +36,7 @@ pub struct Datatype {
     bounds: Range<isize>,
     /// Whether `bounds` were set by a resize, which overrides what any sibling would give.
     resized: bool,
+    is_ascending: bool,
     true_bounds: Range<isize>,
     alignment: usize,
     elements: Elements,
@@ -57,6 +65,7 @@ impl Datatype {
             size,
             bounds: 0..extent,
             resized: false,
+            is_ascending: true,
             true_bounds: 0..if has_hole { extent } else { size as isize },
             alignment,
             elements: Elements::All(scalar),
@@ -73,6 +82,7 @@ impl Datatype {
             size,
             bounds: 0..size as isize,
             resized: false,
+            is_ascending: true,
             true_bounds: 0..size as isize,
             alignment: 1,
             elements: Elements::All(Scalar::Byte),
@@ -137,6 +147,16 @@ impl Datatype {
             return Ok(0..0);
         }
         spread(&self.true_bounds, count, self.extent()).ok_or_else(|| self.too_many(count))
+    }
+
+    /// Whether each byte of `count` copies lies after the one before it.
+    pub fn is_ascending(&self, count: usize) -> bool {
+        self.ascends_by(count, self.extent())
+    }
+
+    fn ascends_by(&self, count: usize, stride: isize) -> bool {
+        let span = self.true_bounds.end - self.true_bounds.start;
+        self.size == 0 || count == 0 || (self.is_ascending && (count == 1 || stride >= span))
     }
 
     /// A lower estimate of the mean length of the blocks of `count` copies.

@@ -113,6 +113,43 @@ impl Scalar {
     /// The size of the largest scalar.
     pub const MAX_SIZE: usize = 32;
 
+    /// The integer that Fortran's `SELECTED_INT_KIND` chooses for so many decimal digits.
+    pub fn integer_kind(range: i32) -> Option<Self> {
+        use Scalar::*;
+        let kinds = [(2, I8), (4, I16), (9, I32), (18, I64), (38, I128)];
+        kinds.into_iter().find(|kind| range <= kind.0).map(|kind| kind.1)
+    }
+
+    /// The real and the complex type that `SELECTED_REAL_KIND` chooses.
+    pub fn real_kind(precision: i32, range: i32) -> Option<(Self, Self)> {
+        use Scalar::*;
+        let kinds = [
+            (6, 37, (F32, ComplexF32)),
+            (15, 307, (F64, ComplexF64)),
+            (18, 4931, (LongDouble, ComplexLongDouble)),
+            (33, 4931, (F128, ComplexF128)),
+        ];
+        kinds.into_iter().find(|kind| precision <= kind.0 && range <= kind.1).map(|kind| kind.2)
+    }
+
+    /// The pair of such a value and such a location, if there is one.
+    pub const fn pair(value: Self, location: Self) -> Option<Self> {
+        use Scalar::*;
+        Some(match (value, location) {
+            (I16, I32) => PairI16I32,
+            (I32, I32) => PairI32I32,
+            (I64, I32) => PairI64I32,
+            (I64, I64) => PairI64I64,
+            (F32, I32) => PairF32I32,
+            (F32, F32) => PairF32F32,
+            (F64, I32) => PairF64I32,
+            (F64, I64) => PairF64I64,
+            (F64, F64) => PairF64F64,
+            (LongDouble, I32) => PairLongDoubleI32,
+            _ => return None,
+        })
+    }
+
     /// Whether compare-and-swap is defined: for integers, truth values and bytes.
     pub const fn is_comparable(self) -> bool {
         use Scalar::*;

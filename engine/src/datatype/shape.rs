@@ -20,10 +20,19 @@ pub(super) struct Repeat {
     pub child: Shape,
 }
 
-/// A shape and the offset at which it starts.
-pub(super) type Part = (isize, Shape);
+/// One shape of a sequence.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub offset: isize,
+    pub shape: Shape,
+    /// The bytes of data up to its end, by which a byte is found without a walk.
+    pub total: usize,
+}
 
-pub(super) static SHORT_AND_INT: [Part; 2] = [(0, Shape::Block(2)), (4, Shape::Block(4))];
+pub(super) static SHORT_AND_INT: [Part; 2] = [
+    Part { offset: 0, shape: Shape::Block(2), total: 2 },
+    Part { offset: 4, shape: Shape::Block(4), total: 6 },
+];
 
 impl Shape {
     pub const EMPTY: Self = Self::Block(0);
@@ -41,9 +50,19 @@ impl Shape {
         }
     }
 
-    /// `parts` one after another, with blocks that touch merged.
-    pub fn sequence(parts: impl IntoIterator<Item = Part>) -> Part {
-        let mut merged: Vec<Part> = Vec::new();
+    /// The bytes of data.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Block(len) => *len,
+            Self::Repeat(repeat) => repeat.count * repeat.child.size(),
+            Self::Sequence(parts) => parts[parts.len() - 1].total,
+            Self::ShortAndInt => SHORT_AND_INT[1].total,
+        }
+    }
+
+    /// `parts` one after another, with blocks that touch merged. Each shape comes with its offset.
+    pub fn sequence(parts: impl IntoIterator<Item = (isize, Self)>) -> (isize, Self) {
+        let mut merged: Vec<(isize, Self)> = Vec::new();
         for (offset, shape) in parts {
             match (merged.last_mut(), &shape) {
                 (_, Self::Block(0)) => {}
@@ -58,8 +77,11 @@ impl Shape {
         if merged.len() <= 1 {
             return merged.pop().unwrap_or((0, Self::EMPTY));
         }
-        let first = merged[0].0;
-        let relative = merged.into_iter().map(|(offset, shape)| (offset - first, shape));
+        let (first, mut total) = (merged[0].0, 0);
+        let relative = merged.into_iter().map(|(offset, shape)| {
+            total += shape.size();
+            Part { offset: offset - first, shape, total }
+        });
         (first, Self::Sequence(relative.collect()))
     }
 }

@@ -8,7 +8,10 @@ const F64: Datatype = Datatype::scalar(Scalar::F64);
 
 /// The offset of every byte, in order, walked at most `step` bytes at a time.
 fn walk(datatype: &Datatype, count: usize, step: usize) -> Vec<isize> {
-    let mut cursor = Cursor::new(datatype, count, 0);
+    rest(Cursor::new(datatype, count, 0), step)
+}
+
+fn rest(mut cursor: Cursor<'_>, step: usize) -> Vec<isize> {
     std::iter::from_fn(|| cursor.next(step))
         .inspect(|run| assert!((1..=step).contains(&run.size())))
         .flat_map(|run| run.offsets().flat_map(move |start| start..start + run.len as isize))
@@ -68,6 +71,13 @@ fn a_cursor_visits_the_bytes_that_the_constructors_define() {
         assert_eq!(datatype.size(), one.len(), "seed {seed}");
         for step in [1, 5, 64, usize::MAX] {
             assert_eq!(walk(&datatype, count, step), expected, "seed {seed}");
+        }
+        assert_eq!(datatype.is_ascending(count), expected.is_sorted_by(|a, b| a < b), "{seed}");
+        if let Some(passed) = rng.choice(0..expected.len()) {
+            let mut cursor = Cursor::new(&datatype, count, 0);
+            cursor.seek(passed);
+            assert_eq!(cursor.peek().map(|run| run.offset), Some(expected[passed]), "seed {seed}");
+            assert_eq!(rest(cursor, 7), expected[passed..], "seed {seed}");
         }
         let reach = expected.iter().min().zip(expected.iter().max());
         let reach = reach.map_or(0..0, |(low, high)| *low..high + 1);
@@ -189,4 +199,110 @@ fn a_regular_selection_from_a_large_section_stays_small() {
     };
     assert_eq!(section.select((1 << 40) - 1, &I32).unwrap().size(), (4 << 40) - 4);
     assert_eq!(runs(1, &I32.vector(100_000, 1, 3).unwrap()), 1);
+}
+
+#[test]
+fn a_distributed_array_has_the_elements_that_are_dealt_to_its_rank() {
+    for seed in 0..if cfg!(miri) { 5 } else { 1000 } {
+        let mut rng = Rng::with_seed(seed);
+        let (shares, blocks): (Vec<_>, Vec<_>) = (0..rng.usize(1..4))
+            .map(|_| {
+                let (size, ranks, some) = (rng.usize(0..9), rng.usize(1..4), rng.usize(1..5));
+                let least = size.div_ceil(ranks);
+                let (distribution, block) = match rng.u8(0..5) {
+                    0 => (Distribution::None, size),
+                    1 => (Distribution::Block(None), least),
+                    2 => (Distribution::Block(Some(least + some)), least + some),
+                    3 => (Distribution::Cyclic(None), 1),
+                    _ => (Distribution::Cyclic(Some(some)), some),
+                };
+                (Share { size, ranks, distribution }, block)
+            })
+            .unzip();
+        let order = rng.choice([ArrayOrder::RowMajor, ArrayOrder::ColumnMajor]).unwrap();
+        let owner = |mut index: usize| {
+            let mut coordinates = vec![0; shares.len()];
+            for (dimension, share) in order.fastest_first(&shares) {
+                coordinates[dimension] = index % share.size / blocks[dimension] % share.ranks;
+                index /= share.size;
+            }
+            coordinates.iter().zip(&shares).fold(0, |rank, (at, share)| rank * share.ranks + at)
+        };
+        let (ranks, len) = shares.iter().fold((1, 1), |(a, b), it| (a * it.ranks, b * it.size));
+        let (rank, extent) = (rng.usize(0..ranks), rng.isize(-3..8));
+        let element = I32.resized(-1, extent).unwrap();
+        let part = element.distributed((rank, ranks), &shares, order).unwrap();
+        let held = (0..len).filter(|&index| owner(index) == rank).map(|it| it as isize * extent);
+        assert_eq!(walk(&part, 1, 64), copies(&[0, 1, 2, 3], held), "seed {seed}");
+        assert_eq!(part.bounds(), 0..len as isize * extent, "seed {seed}");
+    }
+}
+
+/// A random signature of signed integers, with a list of its elements.
+fn random_signature(rng: &mut Rng, depth: usize) -> (Signature, Vec<Basic>) {
+    if depth == 0 {
+        let long = Basic::new(0, Scalar::I64);
+        let [short, int] = [Scalar::I16, Scalar::I32].map(|it| Basic::new(0, it));
+        let basic = rng.choice([long, long.narrowed(4), short, int]).unwrap();
+        return (basic.into(), vec![basic]);
+    }
+    let parts = Vec::from_iter(
+        (0..rng.usize(0..4)).map(|_| (rng.usize(0..4), random_signature(rng, depth - 1))),
+    );
+    let elements = parts.iter().flat_map(|(copies, (_, elements))| elements.repeat(*copies));
+    (Signature::joined(parts.iter().map(|(n, it)| (*n, it.0.clone()))), elements.collect())
+}
+
+#[test]
+fn a_signature_counts_the_elements_of_any_prefix() {
+    for seed in 0..if cfg!(miri) { 7 } else { 300 } {
+        let (signature, elements) = random_signature(&mut Rng::with_seed(seed), seed as usize % 4);
+        let mut size = 0;
+        for (count, basic) in elements.repeat(2).into_iter().enumerate() {
+            assert_eq!(signature.elements_in(size), Some(count), "seed {seed}");
+            assert_eq!(signature.elements_in(size + 1), None, "seed {seed}");
+            assert_eq!(signature.size_of_elements(count), Ok(size), "seed {seed}");
+            size += basic.size();
+        }
+    }
+}
+
+#[test]
+fn packing_in_pieces_of_any_size_converts_each_element_and_leaves_the_gaps() {
+    for seed in 0..if cfg!(miri) { 7 } else { 1000 } {
+        let mut rng = Rng::with_seed(seed);
+        let (signature, elements) = random_signature(&mut rng, seed as usize % 4);
+        let (count, each) = (rng.usize(0..4), elements.iter().map(|it| it.size()).sum());
+        let (mut native, mut external) = (Vec::new(), Vec::new());
+        for basic in elements.repeat(count) {
+            let value = rng.i64(..) >> (64 - 8 * basic.external_size());
+            native.extend(&value.to_le_bytes()[..basic.size()]);
+            external.extend(&value.to_be_bytes()[8 - basic.external_size()..]);
+        }
+        let datatype = &Datatype::bytes(1).resized(0, 2).unwrap().contiguous(each).unwrap();
+        let memory = Vec::from_iter(native.iter().flat_map(|&byte| [byte, 0]));
+        for (form, stored) in
+            [(Representation::Native, &native), (Representation::External32, &external)]
+        {
+            let (mut packed, mut unpacked) = (vec![0; stored.len()], vec![0; memory.len()]);
+            let over = |address, direction| {
+                let buffer = Buffer { address, count, datatype };
+                // SAFETY: both vectors have the buffer's span, and outlive their use.
+                unsafe {
+                    Encoded::new(
+                        Typed { buffer, signature: &signature, name: None },
+                        &form,
+                        direction,
+                    )
+                }
+                .unwrap()
+            };
+            let mut source = over(memory.as_ptr().cast_mut(), Direction::Write);
+            packed.chunks_mut(rng.usize(1..40)).for_each(|piece| source.read(piece).unwrap());
+            let mut sink = over(unpacked.as_mut_ptr(), Direction::Read);
+            stored.chunks(rng.usize(1..40)).for_each(|piece| sink.write(piece).unwrap());
+            assert_eq!((&packed, &unpacked), (stored, &memory), "seed {seed}");
+            assert_eq!((source.size(), sink.moved()), (stored.len(), native.len()), "seed {seed}");
+        }
+    }
 }

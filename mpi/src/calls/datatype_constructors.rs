@@ -1,9 +1,8 @@
 //! Making datatypes.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
-use farwin::raw::{ArrayOrder, Datatype, Dimension, Field};
+use farwin::raw::Scalar;
 
 use crate::abi::*;
 use crate::arguments::{Array, Integer};
@@ -14,8 +13,7 @@ use crate::objects::datatype::Recipe;
 type New<'a> = &'a Cell<DatatypeHandle>;
 
 pub fn type_contiguous(count: impl Integer, old: DatatypeHandle, new: New<'_>) -> Result {
-    let layout = old.get()?.contiguous(count.count("count")?)?;
-    give(layout, Recipe::new(MPI_COMBINER_CONTIGUOUS, &[old])?.with(&[count]), new)
+    give(Recipe::new(MPI_COMBINER_CONTIGUOUS, &[old])?.with(&[count]), new)
 }
 
 pub fn type_vector<N: Integer>(
@@ -25,8 +23,7 @@ pub fn type_vector<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    let layout = old.get()?.vector(count.count("count")?, length(block)?, offset(stride))?;
-    give(layout, Recipe::new(MPI_COMBINER_VECTOR, &[old])?.with(&[count, block, stride]), new)
+    give(Recipe::new(MPI_COMBINER_VECTOR, &[old])?.with(&[count, block, stride]), new)
 }
 
 pub fn type_create_hvector<N: Integer>(
@@ -36,9 +33,7 @@ pub fn type_create_hvector<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    let layout = old.get()?.byte_vector(count.count("count")?, length(block)?, offset(stride))?;
-    let recipe = Recipe::new(MPI_COMBINER_HVECTOR, &[old])?.with(&[count, block]).with(&[stride]);
-    give(layout, recipe, new)
+    give(Recipe::new(MPI_COMBINER_HVECTOR, &[old])?.with(&[count, block]).with(&[stride]), new)
 }
 
 pub fn type_indexed<N: Integer>(
@@ -48,7 +43,7 @@ pub fn type_indexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    indexed(MPI_COMBINER_INDEXED, count, &blocks.read(count.count("count")?)?, offsets, old, new)
+    placed(MPI_COMBINER_INDEXED, count, &blocks.read(count.count("count")?)?, offsets, &[old], new)
 }
 
 pub fn type_create_hindexed<N: Integer>(
@@ -58,7 +53,7 @@ pub fn type_create_hindexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    indexed(MPI_COMBINER_HINDEXED, count, &blocks.read(count.count("count")?)?, offsets, old, new)
+    placed(MPI_COMBINER_HINDEXED, count, &blocks.read(count.count("count")?)?, offsets, &[old], new)
 }
 
 pub fn type_create_indexed_block<N: Integer>(
@@ -68,7 +63,7 @@ pub fn type_create_indexed_block<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    indexed(MPI_COMBINER_INDEXED_BLOCK, count, &[block], offsets, old, new)
+    placed(MPI_COMBINER_INDEXED_BLOCK, count, &[block], offsets, &[old], new)
 }
 
 pub fn type_create_hindexed_block<N: Integer>(
@@ -78,26 +73,7 @@ pub fn type_create_hindexed_block<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    indexed(MPI_COMBINER_HINDEXED_BLOCK, count, &[block], offsets, old, new)
-}
-
-/// `blocks` has a length for each block, or one for all.
-fn indexed<N: Integer>(
-    combiner: i32,
-    count: N,
-    blocks: &[N],
-    offsets: Array<impl Integer>,
-    old: DatatypeHandle,
-    new: New<'_>,
-) -> Result {
-    let (datatype, offsets) = (old.get()?, offsets.read(count.count("count")?)?);
-    let lengths = blocks.iter().map(|&block| length(block)).collect::<Result<Vec<_>>>()?;
-    let placed = offsets.iter().map(|&at| offset(at)).zip(lengths.into_iter().cycle());
-    let layout = match combiner {
-        MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK => datatype.indexed(placed),
-        _ => Datatype::structure(placed.map(|(offset, count)| Field { offset, count, datatype })),
-    }?;
-    give(layout, Recipe::new(combiner, &[old])?.with(&[count]).with(blocks).with(&offsets), new)
+    placed(MPI_COMBINER_HINDEXED_BLOCK, count, &[block], offsets, &[old], new)
 }
 
 pub fn type_create_struct<N: Integer>(
@@ -108,17 +84,20 @@ pub fn type_create_struct<N: Integer>(
     new: New<'_>,
 ) -> Result {
     let len = count.count("count")?;
-    let (blocks, offsets, types) = (blocks.read(len)?, offsets.read(len)?, types.read(len)?);
-    let field = |i: usize| {
-        Ok(Field {
-            offset: offset(offsets[i]),
-            count: length(blocks[i])?,
-            datatype: types[i].get()?,
-        })
-    };
-    let layout = Datatype::structure((0..len).map(field).collect::<Result<Vec<_>>>()?)?;
-    let recipe = Recipe::new(MPI_COMBINER_STRUCT, &types)?;
-    give(layout, recipe.with(&[count]).with(&blocks).with(&offsets), new)
+    placed(MPI_COMBINER_STRUCT, count, &blocks.read(len)?, offsets, &types.read(len)?, new)
+}
+
+/// `blocks` and `olds` have an entry for each block, or one for all.
+fn placed<N: Integer>(
+    combiner: i32,
+    count: N,
+    blocks: &[N],
+    offsets: Array<impl Integer>,
+    olds: &[DatatypeHandle],
+    new: New<'_>,
+) -> Result {
+    let recipe = Recipe::new(combiner, olds)?.with(&[count]).with(blocks);
+    give(recipe.with(&offsets.read(count.count("count")?)?), new)
 }
 
 pub fn type_create_subarray<N: Integer>(
@@ -132,27 +111,26 @@ pub fn type_create_subarray<N: Integer>(
 ) -> Result {
     let count = ndims.natural(MPI_ERR_DIMS, "ndims")?;
     let (sizes, lens, starts) = (sizes.read(count)?, lens.read(count)?, starts.read(count)?);
-    let dimension = |i: usize| {
-        Ok(Dimension {
-            size: sizes[i].natural(MPI_ERR_ARG, "a size")?,
-            len: lens[i].natural(MPI_ERR_ARG, "a subsize")?,
-            start: starts[i].natural(MPI_ERR_ARG, "a start")?,
-        })
-    };
-    let dimensions = (0..count).map(dimension).collect::<Result<Vec<_>>>()?;
-    let array_order = match order {
-        MPI_ORDER_C => ArrayOrder::RowMajor,
-        MPI_ORDER_FORTRAN => ArrayOrder::ColumnMajor,
-        _ => {
-            return Err(error!(
-                MPI_ERR_ARG,
-                "order is {order}, not MPI_ORDER_C or MPI_ORDER_FORTRAN"
-            ));
-        }
-    };
     let recipe = Recipe::new(MPI_COMBINER_SUBARRAY, &[old])?.with(&[ndims]);
-    let recipe = recipe.with(&sizes).with(&lens).with(&starts).with(&[order]);
-    give(old.get()?.subarray(&dimensions, array_order)?, recipe, new)
+    give(recipe.with(&sizes).with(&lens).with(&starts).with(&[order]), new)
+}
+
+pub fn type_create_darray(
+    size: i32,
+    rank: i32,
+    ndims: i32,
+    sizes: Array<impl Integer>,
+    distributions: Array<i32>,
+    arguments: Array<i32>,
+    grid: Array<i32>,
+    order: i32,
+    old: DatatypeHandle,
+    new: New<'_>,
+) -> Result {
+    let count = ndims.natural(MPI_ERR_DIMS, "ndims")?;
+    let recipe = Recipe::new(MPI_COMBINER_DARRAY, &[old])?.with(&[size, rank, ndims]);
+    let recipe = recipe.with(&sizes.read(count)?).with(&distributions.read(count)?);
+    give(recipe.with(&arguments.read(count)?).with(&grid.read(count)?).with(&[order]), new)
 }
 
 pub fn type_create_resized<N: Integer>(
@@ -161,13 +139,11 @@ pub fn type_create_resized<N: Integer>(
     extent: N,
     new: New<'_>,
 ) -> Result {
-    let layout = old.get()?.resized(offset(lower), offset(extent))?;
-    give(layout, Recipe::new(MPI_COMBINER_RESIZED, &[old])?.with(&[lower, extent]), new)
+    give(Recipe::new(MPI_COMBINER_RESIZED, &[old])?.with(&[lower, extent]), new)
 }
 
 pub fn type_dup(old: DatatypeHandle, new: New<'_>) -> Result {
-    let recipe = Arc::new(Recipe::new(MPI_COMBINER_DUP, &[old])?);
-    let duplicate = DatatypeHandle::new(old.get()?.clone(), recipe)?;
+    let duplicate = DatatypeHandle::new(Recipe::new(MPI_COMBINER_DUP, &[old])?)?;
     if old.committed().is_ok() {
         duplicate.commit()?;
     }
@@ -176,14 +152,40 @@ pub fn type_dup(old: DatatypeHandle, new: New<'_>) -> Result {
     copied
 }
 
-fn give(layout: Datatype, recipe: Recipe, new: New<'_>) -> Result {
-    DatatypeHandle::new(layout, Arc::new(recipe)).map(|handle| new.set(handle))
+pub fn type_create_f90_integer(range: i32, new: New<'_>) -> Result {
+    ensure!(range != MPI_UNDEFINED, MPI_ERR_ARG, "r is MPI_UNDEFINED");
+    let scalar = Scalar::integer_kind(range)
+        .ok_or_else(|| error!(MPI_ERR_ARG, "no integer has {range} decimal digits"))?;
+    DatatypeHandle::kind(MPI_COMBINER_F90_INTEGER, &[range], scalar).map(|handle| new.set(handle))
 }
 
-fn length(block: impl Integer) -> Result<usize> {
-    block.natural(MPI_ERR_ARG, "a block length")
+pub fn type_create_f90_real(precision: i32, range: i32, new: New<'_>) -> Result {
+    let (real, _) = real_kind(precision, range)?;
+    DatatypeHandle::kind(MPI_COMBINER_F90_REAL, &[precision, range], real).map(|it| new.set(it))
 }
 
-fn offset(offset: impl Integer) -> isize {
-    offset.wide() as isize
+pub fn type_create_f90_complex(precision: i32, range: i32, new: New<'_>) -> Result {
+    let (_, complex) = real_kind(precision, range)?;
+    let handle = DatatypeHandle::kind(MPI_COMBINER_F90_COMPLEX, &[precision, range], complex);
+    handle.map(|handle| new.set(handle))
+}
+
+pub fn type_get_value_index(value: DatatypeHandle, index: DatatypeHandle, pair: New<'_>) -> Result {
+    DatatypeHandle::pair(value, index).map(|handle| pair.set(handle))
+}
+
+/// `MPI_UNDEFINED` is negative, so every kind satisfies it.
+fn real_kind(precision: i32, range: i32) -> Result<(Scalar, Scalar)> {
+    ensure!(
+        [precision, range] != [MPI_UNDEFINED; 2],
+        MPI_ERR_ARG,
+        "p and r are both MPI_UNDEFINED"
+    );
+    Scalar::real_kind(precision, range).ok_or_else(|| {
+        error!(MPI_ERR_ARG, "no real has the precision {precision} and the range {range}")
+    })
+}
+
+fn give(recipe: Recipe, new: New<'_>) -> Result {
+    DatatypeHandle::new(recipe).map(|handle| new.set(handle))
 }

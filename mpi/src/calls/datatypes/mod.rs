@@ -1,13 +1,25 @@
 //! Committing, describing and freeing datatypes.
 
+mod packing;
+
 use std::cell::Cell;
 use std::ops::Range;
+
+pub use packing::*;
+pub use {
+    get_elements as get_elements_x, status_set_elements as status_set_elements_x,
+    type_get_extent as type_get_extent_x, type_get_true_extent as type_get_true_extent_x,
+    type_size as type_size_x,
+};
 
 use crate::abi::*;
 use crate::arguments::{Array, Integer};
 use crate::error::Result;
 use crate::objects::attribute::Holder;
-use crate::objects::datatype::{Ingredient, Recipe};
+use crate::objects::datatype::{Kept, Recipe};
+
+/// The ABI keeps this value for `MPIX_TYPECLASS_LOGICAL`.
+const TYPECLASS_LOGICAL: i32 = MPI_TYPECLASS_INTEGER - 1;
 
 pub fn type_commit(datatype: &Cell<DatatypeHandle>) -> Result {
     datatype.get().commit()
@@ -15,7 +27,7 @@ pub fn type_commit(datatype: &Cell<DatatypeHandle>) -> Result {
 
 pub fn type_free(datatype: &Cell<DatatypeHandle>) -> Result {
     let handle = datatype.get();
-    ensure!(handle.predefined().is_none(), MPI_ERR_TYPE, "a predefined datatype cannot be freed");
+    ensure!(!handle.is_predefined(), MPI_ERR_TYPE, "a predefined datatype cannot be freed");
     handle.object()?.clear()?;
     handle.remove();
     datatype.set(MPI_DATATYPE_NULL);
@@ -45,6 +57,26 @@ pub fn type_get_true_extent<N: Integer>(
 fn give_bounds<N: Integer>(bounds: Range<isize>, lower: &Cell<N>, extent: &Cell<N>) -> Result {
     lower.set(N::exactly(bounds.start as i64, "lb")?);
     extent.set(N::exactly((bounds.end - bounds.start) as i64, "extent")?);
+    Ok(())
+}
+
+pub fn get_elements<N: Integer>(
+    status: &Cell<Status>,
+    datatype: DatatypeHandle,
+    count: &Cell<N>,
+) -> Result {
+    let elements = datatype.signature()?.elements_in(status.get().size());
+    count.set(N::or_undefined(elements.unwrap_or(usize::MAX)));
+    Ok(())
+}
+
+pub fn status_set_elements(
+    status: &Cell<Status>,
+    datatype: DatatypeHandle,
+    count: impl Integer,
+) -> Result {
+    let size = datatype.signature()?.size_of_elements(count.count("count")?)?;
+    status.set(status.get().with_size(size));
     Ok(())
 }
 
@@ -92,13 +124,13 @@ pub fn type_get_contents<N: Integer>(
     give_numbers(recipe, addresses)?;
     large_counts.map_or(Ok(()), |array| give_numbers(recipe, array))?;
     let cells = datatypes.cells(recipe.ingredients.len())?;
-    let handles = recipe.ingredients.iter().map(Ingredient::give);
+    let handles = recipe.ingredients.iter().map(Kept::give);
     cells.iter().zip(handles).try_for_each(|(cell, handle)| handle.map(|handle| cell.set(handle)))
 }
 
 fn recipe(datatype: DatatypeHandle, takes_large: bool) -> Result<Option<&'static Recipe>> {
-    let recipe = datatype.recipe()?.map(|recipe| &**recipe);
-    let is_large = recipe.is_some_and(|recipe| !recipe.numbers[i64::ARRAY].is_empty());
+    let recipe = datatype.recipe()?;
+    let is_large = recipe.is_some_and(|recipe| recipe.numbers::<i64>().next().is_some());
     ensure!(
         takes_large || !is_large,
         MPI_ERR_TYPE,
@@ -108,12 +140,13 @@ fn recipe(datatype: DatatypeHandle, takes_large: bool) -> Result<Option<&'static
 }
 
 fn lengths(recipe: &Recipe) -> [usize; 4] {
-    let [integers, addresses, large_counts] = recipe.numbers.each_ref().map(Vec::len);
-    [integers, addresses, large_counts, recipe.ingredients.len()]
+    let (integers, addresses) =
+        (recipe.numbers::<i32>().count(), recipe.numbers::<isize>().count());
+    [integers, addresses, recipe.numbers::<i64>().count(), recipe.ingredients.len()]
 }
 
 fn give_numbers<N: Integer>(recipe: &Recipe, array: Array<N>) -> Result {
-    let numbers = recipe.numbers[N::ARRAY].iter().map(|&number| N::exactly(number, array.name));
+    let numbers = recipe.numbers::<N>().map(|number| N::exactly(number, array.name));
     array.write(&numbers.collect::<Result<Vec<_>>>()?)
 }
 
@@ -122,8 +155,11 @@ pub fn type_match_size(class: i32, size: i32, datatype: &Cell<DatatypeHandle>) -
         MPI_TYPECLASS_INTEGER => {
             &[MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8, MPI_INTEGER16]
         }
-        MPI_TYPECLASS_REAL => &[MPI_REAL4, MPI_REAL8, MPI_REAL16],
-        MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
+        MPI_TYPECLASS_REAL => &[MPI_REAL2, MPI_REAL4, MPI_REAL8, MPI_REAL16],
+        MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX4, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
+        TYPECLASS_LOGICAL => {
+            &[MPI_LOGICAL1, MPI_LOGICAL2, MPI_LOGICAL4, MPI_LOGICAL8, MPI_LOGICAL16]
+        }
         _ => return Err(error!(MPI_ERR_ARG, "typeclass is {class}, which is no MPI_TYPECLASS")),
     };
     let fits = |handle: &&DatatypeHandle| handle.get().is_ok_and(|it| it.size() as i32 == size);
