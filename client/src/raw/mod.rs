@@ -33,6 +33,7 @@ mod job;
 
 pub use farwin_core::attribute;
 pub use farwin_core::communicator::*;
+pub use farwin_core::file::*;
 pub use farwin_core::topology::*;
 pub use farwin_core::window::{
     Afterwards, Allocation, Assertions, Backing, Completion, Direct, Location, Operation, Plan,

@@ -8,6 +8,7 @@ use super::{Datatype, spread};
 
 /// `count` blocks of `len` bytes, `stride` apart, from `offset`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Run {
     pub offset: isize,
     pub len: usize,

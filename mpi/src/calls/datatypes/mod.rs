@@ -18,9 +18,6 @@ use crate::error::Result;
 use crate::objects::attribute::Holder;
 use crate::objects::datatype::{Kept, Recipe};
 
-/// The ABI keeps this value for `MPIX_TYPECLASS_LOGICAL`.
-const TYPECLASS_LOGICAL: i32 = MPI_TYPECLASS_INTEGER - 1;
-
 pub fn type_commit(datatype: &Cell<DatatypeHandle>) -> Result {
     datatype.get().commit()
 }
@@ -157,7 +154,7 @@ pub fn type_match_size(class: i32, size: i32, datatype: &Cell<DatatypeHandle>) -
         }
         MPI_TYPECLASS_REAL => &[MPI_REAL2, MPI_REAL4, MPI_REAL8, MPI_REAL16],
         MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX4, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
-        TYPECLASS_LOGICAL => {
+        MPIX_TYPECLASS_LOGICAL => {
             &[MPI_LOGICAL1, MPI_LOGICAL2, MPI_LOGICAL4, MPI_LOGICAL8, MPI_LOGICAL16]
         }
         _ => return Err(error!(MPI_ERR_ARG, "typeclass is {class}, which is no MPI_TYPECLASS")),

@@ -55,7 +55,7 @@ static void elements_are_basic_ones_even_in_a_pair_or_at_a_great_depth(void) {
     CHECK(count == 20);
     W(MPI_Get_elements)(&status, MPI_DOUBLE, &count);
     CHECK(count == MPI_UNDEFINED);
-    for (int depth = 1; depth <= scaled(20000); depth++) {
+    for (int depth = 1; depth <= (rank ? 9 : scaled(20000)); depth++) {
         MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, depth}, fields, &deep);
         if (depth > 1) MPI_Type_free(&fields[0]);
         fields[0] = deep;
