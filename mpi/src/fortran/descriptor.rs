@@ -12,6 +12,9 @@ use crate::error::Result;
 /// `CFI_type_other`. It is what a `CLASS(*)` comes as, with a wrong size and perhaps a wrong address.
 const POLYMORPHIC: i16 = -1;
 
+/// More than any array has, and less than an address on the stack or the heap.
+const LONGEST_STRIDE: usize = 1 << 44;
+
 /// A `CFI_cdesc_t`. The Fortran standard fixes the first three fields, and the rest are gfortran's.
 #[repr(C)]
 pub struct Descriptor {
@@ -58,6 +61,12 @@ impl Described {
         let dimensions: &[Dimension] = unsafe {
             std::slice::from_raw_parts((&raw const (*descriptor).dimensions).cast(), rank.into())
         };
+        // gfortran 12 leaves the strides unset in an array that was allocated by assigning it the result
+        // of `reshape` or its like. Such an array has no gaps, and no section has such a stride.
+        let is_unset = |it: &Dimension| {
+            it.extent > 1 && !(element_size..LONGEST_STRIDE).contains(&it.stride.unsigned_abs())
+        };
+        let dimensions = if dimensions.iter().any(is_unset) { &[] } else { dimensions };
         let dimensions = dimensions.iter().map(|it| (it.extent.max(0) as usize, it.stride));
         let section = Section::new(element_size, dimensions)?;
         let gaps = section.map(|section| Gaps { section, selection: OnceCell::new() });

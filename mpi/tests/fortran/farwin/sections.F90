@@ -23,6 +23,7 @@ program sections
   call accesses_take_sections()
   call blocking_calls_take_what_no_descriptor_can_describe()
   call a_received_variable_is_read_after_the_wait()
+  call an_array_that_reshape_allocated_has_no_gaps()
   call what_cannot_be_right_is_refused()
   call finish()
 
@@ -147,6 +148,17 @@ contains
     call MPI_Send(12345, 1_ck, MPI_INTEGER, right, 0, WORLD, ierr)
     call MPI_Wait(requests(1), MPI_STATUS_IGNORE, ierr)
     CHECK(word == 12345)
+  end subroutine
+
+  subroutine an_array_that_reshape_allocated_has_no_gaps()
+    ! Saved, so that the strides which gfortran leaves unset are 0.
+    integer, allocatable, asynchronous, save :: sent(:, :)
+    integer :: arrived(6)
+    sent = reshape([(i, i = 1, 6)], [2, min(3, 2 + ranks)])
+    call MPI_Isend(sent, 6, MPI_INTEGER, right, 0, WORLD, requests(1), ierr)
+    call MPI_Recv(arrived, 6, MPI_INTEGER, left, 0, WORLD, MPI_STATUS_IGNORE, ierr)
+    call MPI_Wait(requests(1), MPI_STATUS_IGNORE, ierr)
+    CHECK(all(arrived == [(i, i = 1, 6)]))
   end subroutine
 
   subroutine what_cannot_be_right_is_refused()
