@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
@@ -74,16 +74,24 @@ fn broken_connections_to_the_coordinator_lose_nobody_and_no_answer(job: Job) -> 
     job.world().barrier()?;
     let guest = (job.rank() == 1).then(|| Guest::<u64>::open("table")).transpose()?;
     let (rounds, is_over) = (scaled(500) as u64, AtomicBool::new(false));
+    let reached = AtomicU64::new(0);
     job.world().barrier()?;
     thread::scope(|scope| {
         scope.spawn(|| {
             let mut random = fastrand::Rng::with_seed(job.rank() as u64);
+            let (mut last_round, mut stalls) = (0, 0);
             while !is_over.load(Relaxed) {
                 break_connections();
-                sleep(Duration::from_millis(random.u64(..60) * 100 / scaled(100) as u64));
+                // On a slow machine, a fixed pace would leave no time to connect again.
+                let round = reached.load(Relaxed);
+                stalls =
+                    if std::mem::replace(&mut last_round, round) == round { stalls + 1 } else { 0 };
+                let longest = (60 * 100 / scaled(100) as u64) << stalls.min(6);
+                sleep(Duration::from_millis(random.u64(..longest)));
             }
         });
         let rounds = (0..rounds).try_for_each(|round| {
+            reached.store(round, Relaxed);
             let window = Window::<u64>::allocate(job.world(), 1)?;
             window.fence(|epoch| epoch.write(next, 0, &[round]))?;
             assert_eq!(window.local().load(0)?, round);
