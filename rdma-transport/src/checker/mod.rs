@@ -28,3 +28,16 @@ fn open(me: Peer, key: JobKey, config: &Config) -> RdmaTransport {
 }
 
 scenario_tests!(open);
+
+/// The same on a rank's second port, which has fewer buffers and a smaller ring.
+mod on_a_further_port {
+    use super::*;
+
+    fn open(me: Peer, key: JobKey, config: &Config) -> RdmaTransport {
+        let second = Adapter { name: "second0", ..Adapter::default() };
+        with_network(|network| network.install(&[Adapter::default(), second]));
+        RdmaTransport::open_with(&abi::LIBRARY, me, key, config, 2).unwrap().remove(1)
+    }
+
+    scenario_tests!(open);
+}

@@ -38,13 +38,15 @@ pub struct Shared {
     /// What peers read to flush.
     scratch: Buffer,
     chain: Chain,
+    ring_size: usize,
 }
 
 impl Shared {
     pub fn new(nic: &Nic, regions: Regions, receives: usize, thrift: usize) -> Result<Self> {
         let (pool, receives) = (BouncePool::new(nic, thrift)?, Receives::new(nic, receives)?);
         let scratch = Buffer::new(&nic.device, size_of::<u64>(), IBV_ACCESS_REMOTE_READ)?;
-        Ok(Self { regions, receives, pool, scratch, chain: Chain::default() })
+        let (chain, ring_size) = (Chain::default(), Staging::size_for(thrift));
+        Ok(Self { regions, receives, pool, scratch, chain, ring_size })
     }
 }
 
@@ -73,7 +75,7 @@ impl ReliableConnection {
         completions: &Arc<CompletionQueue>,
         shared: &Shared,
     ) -> Result<Self> {
-        let queue = SendQueue::new(peer, Staging::new(&nic.device)?);
+        let queue = SendQueue::new(peer, Staging::new(&nic.device, shared.ring_size)?);
         let receives = Some(&shared.receives.queue);
         let pair =
             QueuePair::reliable(completions, receives, CAPACITY, nic.port, nic.remote_access())
