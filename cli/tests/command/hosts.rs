@@ -19,32 +19,25 @@ fn serve(hosts: &Hosts, host: u8) -> (Running, String) {
     (serve, address)
 }
 
-/// Ranks 0 and 1 run on host 0, and ranks 2 and 3 on host 1. With a `gate`, a fifth rank starts on
-/// host 2 once that has returned, and so does the job.
-fn run_job(
-    hosts: &Hosts,
-    coordinator: &str,
-    (example, arguments): (&str, &[&str]),
-    gate: Option<&dyn Fn()>,
-) -> Vec<Ended> {
-    let size = if gate.is_some() { "5" } else { "4" };
+/// Ranks 0 and 1 run on host 0, and ranks 2 and 3 on host 1, where they listen on the same ports.
+fn run_job(hosts: &Hosts, coordinator: &str, (example, arguments): (&str, &[&str])) -> Vec<Ended> {
     let run_rank = |rank: u8| {
         let mut command = hosts.command(rank / 2, built().join(example));
-        command.args(arguments).env("FARWIN_RANK", rank.to_string()).env("FARWIN_SIZE", size);
+        command.args(arguments).env("FARWIN_RANK", rank.to_string()).env("FARWIN_SIZE", "4");
+        command.env("FARWIN_TCP_PORTS", ["20000-20001", "20002-20003"][usize::from(rank % 2)]);
         command.envs([TOKEN, ("FARWIN_COORDINATOR", coordinator)]);
         run(command.env("FARWIN_RDMA_DEVICE", "none").env("FARWIN_LOG", "farwin_tcp=debug"))
     };
     let ranks: Vec<_> = thread::scope(|scope| {
         let ranks = [0, 1, 2, 3].map(|rank| scope.spawn(move || run_rank(rank)));
-        let fifth = gate.map(|gate| gate()).map(|()| run_rank(4));
-        ranks.into_iter().map(|it| it.join().unwrap()).chain(fifth).collect()
+        ranks.into_iter().map(|it| it.join().unwrap()).collect()
     });
     assert!(ranks.iter().all(|rank| rank.status.success()), "{ranks:#?}");
     ranks
 }
 
-fn run_heat(hosts: &Hosts, coordinator: &str, gate: Option<&dyn Fn()>) -> Vec<Ended> {
-    let ranks = run_job(hosts, coordinator, ("heat", &["--grid", "64", "--steps", "100"]), gate);
+fn run_heat(hosts: &Hosts, coordinator: &str) -> Vec<Ended> {
+    let ranks = run_job(hosts, coordinator, ("heat", &["--grid", "64", "--steps", "100"]));
     for (rank, route) in ranks.iter().zip(["rank 1: shm (", "rank 2: tcp (", "rank 3: shm ("]) {
         assert!(rank.stdout.contains(route), "{rank:?}");
     }
@@ -58,8 +51,8 @@ fn a_job_uses_shared_memory_within_a_host_and_tcp_between_with_namespaces() {
     let hosts = Hosts::new(2);
     let (_serve, coordinator) = serve(&hosts, 0);
     assert!(coordinator.starts_with(&format!("{}:", Hosts::address(0, 0))), "{coordinator}");
-    run_heat(&hosts, &coordinator, None);
-    let first = &run_job(&hosts, &coordinator, ("hash-table", &[]), None)[0];
+    run_heat(&hosts, &coordinator);
+    let first = &run_job(&hosts, &coordinator, ("hash-table", &[]))[0];
     assert!(first.stdout.contains("500 keys was counted 4 time(s)"), "{first:?}");
 }
 
@@ -73,7 +66,7 @@ fn a_job_needs_no_ipv4_with_namespaces() {
     }
     let (_serve, coordinator) = serve(&hosts, 0);
     assert!(coordinator.starts_with("[fd00::1]:"), "{coordinator}");
-    run_heat(&hosts, &coordinator, None);
+    run_heat(&hosts, &coordinator);
 }
 
 /// A rank's first address leads nowhere, its second to the caller's own host, and its third to it.
@@ -92,12 +85,7 @@ fn a_rank_behind_a_bridge_address_that_all_hosts_have_is_not_mistaken_with_names
     }
     hosts.add_network();
     let (_serve, coordinator) = serve(&hosts, 2);
-    // Linux gives listeners the odd ports first, so the ranks of both hosts get the same two, once
-    // they have their sentinels.
-    let script = "until [ $(ss -Hltn | wc -l) = 2 ]; do sleep 0.05; done
-                  echo 20000 20003 > /proc/sys/net/ipv4/ip_local_port_range";
-    let narrow = || [0, 1].into_iter().for_each(|host| drop(hosts.shell(host, script)));
-    let ranks = run_heat(&hosts, &coordinator, Some(&narrow));
+    let ranks = run_heat(&hosts, &coordinator);
     let turned_a_caller_away = |rank: &Ended| rank.stderr.contains("dropped a TCP caller");
     assert!(ranks.iter().any(turned_a_caller_away), "{ranks:#?}");
 }
