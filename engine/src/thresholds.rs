@@ -46,6 +46,8 @@ pub const CREDIT: usize = 1 << 20;
 pub const JOURNAL: usize = 4 << 20;
 /// The same for its transfers. Only small writes are copied.
 pub const MAX_UNCONFIRMED: usize = 1 << 20;
+/// Messages that are sent together share a packet of up to this size, which every rail can carry.
+pub const BATCH: usize = 4000;
 /// From this size on, a rail is offered a message where the journal has it.
 pub const SENT_FROM_JOURNAL: usize = 16 << 10;
 /// The sizes of the stripes of a transfer that several lanes share.

@@ -117,7 +117,7 @@ impl Endpoint {
 
     pub fn is_drained(&self) -> bool {
         match self.session {
-            Session::Up { .. } => !self.flow.has_backlog(),
+            Session::Up { .. } => self.flow.is_drained(),
             _ => self.flow.is_settled(),
         }
     }
@@ -175,9 +175,7 @@ impl Endpoint {
         let is_main = self.session == Session::Up { main: index };
         let makes_sense = match Packet::parse(bytes) {
             Some(Packet::Message { received, bytes }) if is_main => {
-                self.flow.note_received(bytes.len());
-                events.message(self.peer, bytes);
-                self.flow.note_acknowledged(received)
+                self.flow.deliver(self.peer, bytes, events) && self.flow.note_acknowledged(received)
             }
             Some(packet) => self.on_control(index, is_main, packet),
             None => false,

@@ -12,7 +12,7 @@ use super::packet::{HEADER, Packet};
 use super::rails::Rails;
 use super::transfer::{Stage, Transfer, Verb};
 use crate::Peer;
-use crate::thresholds::{JOURNAL, LANE_LOAD, MAX_UNCONFIRMED, SENT_FROM_JOURNAL, STRIPE};
+use crate::thresholds::{BATCH, JOURNAL, LANE_LOAD, MAX_UNCONFIRMED, SENT_FROM_JOURNAL, STRIPE};
 use crate::transport::{Atomic, Events, Post, Remote, Span, join};
 
 /// The lanes of an epoch, and the rails under them.
@@ -25,12 +25,12 @@ pub struct Wires<'a> {
 #[derive(Default)]
 pub struct Flow {
     journal: Journal,
-    /// How many messages have been posted in this epoch or need not be, and have been acknowledged.
+    /// How many batches have been posted in this epoch or need not be, and have been acknowledged.
     sent: u64,
     acknowledged: u64,
-    /// The messages whose bytes a rail is sending from the journal.
+    /// The batches whose bytes a rail is sending from the journal.
     lent: VecDeque<u64>,
-    /// How many messages have been delivered here, and the cost of those that the peer still keeps.
+    /// How many batches have been delivered here, and the cost of those that the peer still keeps.
     received: u64,
     untold: usize,
     transfers: VecDeque<Transfer>,
@@ -44,14 +44,16 @@ pub struct Flow {
 }
 
 impl Flow {
-    #[inline]
-    pub fn has_backlog(&self) -> bool {
-        self.sent < self.journal.end() || self.posted < self.end()
+    /// Whether all that it was given has been posted.
+    pub fn is_drained(&self) -> bool {
+        !self.has_backlog() && self.journal.open_len() == 0
     }
 
     /// Whether all that it was given is known to have arrived.
     pub fn is_settled(&self) -> bool {
-        self.acknowledged == self.journal.end() && self.transfers.is_empty()
+        self.acknowledged == self.journal.end()
+            && self.journal.open_len() == 0
+            && self.transfers.is_empty()
     }
 
     #[inline]
@@ -61,11 +63,17 @@ impl Flow {
         len: usize,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Post {
+        if self.journal.open_len() + journal::PREFIX + len > BATCH || !self.journal.can_adjoin(len)
+        {
+            self.close_batch(wires);
+        }
         if self.has_backlog() || !self.journal.has_room() {
             return Post::Full;
         }
         self.journal.append(len, fill);
-        self.post_message(wires);
+        if len >= BATCH {
+            self.close_batch(wires);
+        }
         Post::Done
     }
 
@@ -130,6 +138,7 @@ impl Flow {
 
     /// Takes an atomic only to report it as failed.
     pub fn refuse_atomic(&mut self, main: Option<&mut Lane>) -> Post {
+        self.journal.close();
         if self.has_backlog() {
             return Post::Full;
         }
@@ -158,6 +167,7 @@ impl Flow {
     /// Posts all that waits and has room, and says whether any is left to try again.
     #[inline]
     pub fn advance(&mut self, wires: &mut Wires<'_>) -> bool {
+        self.close_batch(wires);
         if self.has_backlog() {
             self.post_backlog(wires);
         }
@@ -178,16 +188,22 @@ impl Flow {
         self.transfers.shrink_to(16);
     }
 
-    /// The count of delivered messages, for a packet that is about to be sent.
+    /// The count of delivered batches, for a packet that is about to be sent.
     #[inline]
     pub fn received(&self) -> u32 {
         self.received as u32
     }
 
-    #[inline]
-    pub fn note_received(&mut self, len: usize) {
+    /// Delivers a batch, and says whether it makes sense.
+    #[inline(always)]
+    pub fn deliver(&mut self, from: Peer, mut batch: &[u8], events: &mut dyn Events) -> bool {
         self.received += 1;
-        self.untold += journal::cost(len);
+        while let Some((message, rest)) = journal::split_first(batch) {
+            self.untold += journal::cost(message.len());
+            events.message(from, message);
+            batch = rest;
+        }
+        batch.is_empty()
     }
 
     /// Says whether the peer's count makes sense.
@@ -256,6 +272,7 @@ impl Flow {
 
     /// The lanes have been reset, so all that is not known to have arrived is to be posted again.
     pub fn rewind(&mut self, lanes: &[Lane]) {
+        self.journal.close();
         for (index, number) in (0..self.transfers.len()).zip(self.first..) {
             let has_ended = self.has_ended(number, &self.transfers[index], lanes);
             let transfer = &mut self.transfers[index];
@@ -292,7 +309,22 @@ impl Flow {
     }
 
     #[inline]
+    fn has_backlog(&self) -> bool {
+        self.sent < self.journal.end() || self.posted < self.end()
+    }
+
+    /// A batch is open only while there is no backlog, so it is the next to be posted.
+    #[inline]
+    fn close_batch(&mut self, wires: &mut Wires<'_>) {
+        if self.journal.close() {
+            self.post_message(wires);
+        }
+    }
+
+    /// For a transfer, which follows every message so far.
+    #[inline]
     fn has_room(&mut self, wires: &mut Wires<'_>) -> bool {
+        self.close_batch(wires);
         let kept = self.copied + self.transfers.len() * size_of::<Transfer>();
         if kept >= MAX_UNCONFIRMED / 2 {
             wires.lanes[wires.main].need_flush();

@@ -1,4 +1,7 @@
 //! The messages that a peer has not acknowledged, which are sent again after a break.
+//!
+//! Those that are sent together form a *batch*, in which each follows its length. It is batches that are
+//! numbered, posted and acknowledged, so a burst of small messages pays for that once.
 
 use std::collections::VecDeque;
 
@@ -9,10 +12,15 @@ use crate::wire::MAX_MESSAGE;
 const FIRST_SEGMENT: usize = 1 << 10;
 const LARGEST_SEGMENT: usize = 2 * MAX_MESSAGE;
 
-/// Messages are numbered from 0. Their bytes never move, so a rail may send them in place.
+/// The size of a message's length.
+pub const PREFIX: usize = size_of::<u16>();
+
+/// Batches are numbered from 0. Their bytes never move, so a rail may send them in place.
 #[derive(Default)]
 pub struct Journal {
-    messages: VecDeque<Span>,
+    batches: VecDeque<Batch>,
+    /// The one that may still grow. It lies at the end of the last segment, and has no number yet.
+    open: Option<Batch>,
     segments: VecDeque<Segment>,
     spare: Vec<Vec<u8>>,
     /// The number of the oldest that is kept.
@@ -20,10 +28,15 @@ pub struct Journal {
     cost: usize,
 }
 
+struct Batch {
+    bytes: Span,
+    cost: usize,
+}
+
 struct Segment {
     bytes: Vec<u8>,
     used: usize,
-    /// The number after that of its last message.
+    /// The number after that of its last batch.
     end: u64,
 }
 
@@ -34,11 +47,18 @@ pub fn cost(len: usize) -> usize {
     len + 256
 }
 
+/// The first message of a batch, and the rest of that, unless it is malformed.
+#[inline]
+pub fn split_first(batch: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (len, rest) = batch.split_first_chunk::<PREFIX>()?;
+    rest.split_at_checked(u16::from_le_bytes(*len).into()).filter(|(first, _)| !first.is_empty())
+}
+
 impl Journal {
-    /// How many messages it has ever taken.
+    /// How many batches have ever been closed.
     #[inline]
     pub fn end(&self) -> u64 {
-        self.first + self.messages.len() as u64
+        self.first + self.batches.len() as u64
     }
 
     #[inline]
@@ -48,30 +68,54 @@ impl Journal {
 
     #[inline]
     pub fn get(&self, number: u64) -> Span {
-        self.messages[(number - self.first) as usize]
+        self.batches[(number - self.first) as usize].bytes
     }
 
+    /// The bytes in the open batch.
+    #[inline]
+    pub fn open_len(&self) -> usize {
+        self.open.as_ref().map_or(0, |open| open.bytes.len)
+    }
+
+    /// Whether the last segment has room for a message of `len` bytes.
+    #[inline]
+    pub fn can_adjoin(&self, len: usize) -> bool {
+        self.segments.back().is_some_and(|last| last.used + PREFIX + len <= last.bytes.len())
+    }
+
+    /// Adds to the open batch, of which there is none unless the message [can adjoin](Self::can_adjoin).
     #[inline]
     pub fn append(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
-        if self.segments.back().is_none_or(|last| last.used + len > last.bytes.len()) {
-            self.add_segment(len);
+        if !self.can_adjoin(len) {
+            self.add_segment(PREFIX + len);
         }
         let end = self.end() + 1;
         let segment = self.segments.back_mut().expect("there is one");
         let start = segment.bytes.as_mut_ptr().wrapping_add(segment.used);
-        // SAFETY: the bytes lie in the segment, and no message has them. A slice of the whole would
+        // SAFETY: the bytes lie in the segment, and no batch has them. A slice of the whole would
         // take the earlier ones from the rail.
-        fill(unsafe { std::slice::from_raw_parts_mut(start, len) });
-        (segment.used, segment.end) = (segment.used + len, end);
-        self.messages.push_back(Span { start, len });
+        let (prefix, message) =
+            unsafe { std::slice::from_raw_parts_mut(start, PREFIX + len) }.split_at_mut(PREFIX);
+        prefix.copy_from_slice(&(len as u16).to_le_bytes());
+        fill(message);
+        (segment.used, segment.end) = (segment.used + PREFIX + len, end);
+        let open = self.open.get_or_insert(Batch { bytes: Span { start, len: 0 }, cost: 0 });
+        open.bytes.len += PREFIX + len;
+        open.cost += cost(len);
         self.cost += cost(len);
     }
 
-    /// Forgets the messages before `end`.
+    /// Gives the open batch its number, and says whether there was one.
+    #[inline]
+    pub fn close(&mut self) -> bool {
+        self.open.take().map(|open| self.batches.push_back(open)).is_some()
+    }
+
+    /// Forgets the batches before `end`.
     #[inline]
     pub fn release(&mut self, end: u64) {
         while self.first < end {
-            self.cost -= self.messages.pop_front().map_or(0, |message| cost(message.len));
+            self.cost -= self.batches.pop_front().map_or(0, |batch| batch.cost);
             self.first += 1;
         }
         while self.segments.len() > 1
@@ -79,7 +123,7 @@ impl Journal {
         {
             self.spare.extend(Some(segment.bytes).filter(|it| it.len() == LARGEST_SEGMENT));
         }
-        if let Some(only) = self.segments.front_mut().filter(|_| self.messages.is_empty()) {
+        if let Some(only) = self.segments.front_mut().filter(|_| self.cost == 0) {
             only.used = 0;
         }
     }
@@ -87,9 +131,9 @@ impl Journal {
     /// Gives back the memory that a burst has left behind.
     pub fn trim(&mut self) {
         self.spare = Vec::new();
-        if self.messages.is_empty() {
+        if self.cost == 0 {
             self.segments.retain(|segment| segment.bytes.len() == FIRST_SEGMENT);
-            self.messages.shrink_to(64);
+            self.batches.shrink_to(64);
         }
     }
 

@@ -206,7 +206,9 @@ impl Transport for Network {
             ..best
         });
         common.map_or(Capabilities::LEAST, |common| Capabilities {
-            message_limit: common.message_limit - packet::HEADER,
+            message_limit: common.message_limit.min(u16::MAX.into())
+                - packet::HEADER
+                - journal::PREFIX,
             atomics: common.atomics && plan.has_atomics,
             ..common
         })

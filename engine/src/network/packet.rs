@@ -1,10 +1,10 @@
 //! What the two ends of an endpoint say to each other on its lanes.
 
-/// The bytes before a message's own.
+/// The bytes before a batch's own.
 pub const HEADER: usize = 1 + size_of::<u32>();
 const LONGEST_HEAD: usize = HEADER + size_of::<u32>();
 
-/// `received` is the low half of the count of messages that the sender has delivered. An `epoch`
+/// `received` is the low half of the count of batches that the sender has delivered. An `epoch`
 /// numbers the times that the pair has begun to send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet<'a> {

@@ -33,7 +33,7 @@ pub struct Transfer {
     pub is_reported: bool,
     /// Whether it is a part of a large one, which any lane may carry.
     pub is_stripe: bool,
-    /// How many messages were accepted before it.
+    /// How many batches of messages were accepted before it.
     pub follows: u64,
     local: Span,
     offset: u64,
