@@ -13,8 +13,6 @@ pub const SMALLEST_BLOCK: usize = 8 << 10;
 pub const LARGEST_RIDER: usize = 1 << 10;
 /// A put or a get from this size on gains nothing from batching, so it starts at once.
 pub const LARGEST_HELD_BACK: usize = 8 << 10;
-/// From this size on, waiting for a transport to send an operand costs less than copying it.
-pub const SMALLEST_IN_PLACE: usize = 128 << 10;
 /// From this size on, a block of a dynamic window is worth asking for its key.
 pub const SMALLEST_LEASED: usize = 32 << 10;
 /// Heartbeats queue behind writes and reads, so no more than twice this is under way to a peer.

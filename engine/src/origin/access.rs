@@ -7,7 +7,7 @@ use crate::Result;
 use crate::control::Counter;
 use crate::datatype::{Buffer, Datatype, OwnedCursor, Run, RunList, Stream};
 use crate::reduce::{Op, Reduction};
-use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_IN_PLACE, SMALLEST_LEASED};
+use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_LEASED};
 use crate::transport::Span;
 use crate::wire::{Command, Runs};
 
@@ -58,9 +58,7 @@ enum Way {
     Leased {
         has_asked: bool,
     },
-    Commands {
-        is_in_place: bool,
-    },
+    Commands,
 }
 
 /// The target's side, at the point that it has reached.
@@ -155,23 +153,20 @@ impl Access {
     #[inline(always)]
     fn choose_way(&self, port: &Port<'_>, mean_block: usize) -> Way {
         let (size, Some(region)) = (self.left, &port.path.region) else {
-            return Way::Commands { is_in_place: false };
+            return Way::Commands;
         };
         if let Kind::Accumulate(_) = self.kind {
-            let is_block =
-                matches!(self.target, Blocks::One(_)) && self.source.as_block().is_some();
-            let is_in_place = is_block && self.source.left() >= SMALLEST_IN_PLACE;
-            return Way::Commands { is_in_place };
+            return Way::Commands;
         }
         if self.kind == Kind::Put && region.is_read_only {
-            return Way::Commands { is_in_place: false };
+            return Way::Commands;
         }
         if port.path.is_dynamic {
             let is_block = matches!(self.target, Blocks::One(_))
                 && self.source.as_block().and(self.sink.as_block()).is_some();
             return match is_block && size >= SMALLEST_LEASED {
                 true => Way::Leased { has_asked: false },
-                false => Way::Commands { is_in_place: false },
+                false => Way::Commands,
             };
         }
         let pays = mean_block.min(size) >= region.lane.capabilities.smallest_transfer
@@ -180,7 +175,7 @@ impl Access {
             && (self.kind == Kind::Put && self.is_active || port.ledger.awaits_lock());
         match pays && !can_ride {
             true => Way::Transfers { refused: None },
-            false => Way::Commands { is_in_place: false },
+            false => Way::Commands,
         }
     }
 
@@ -248,13 +243,13 @@ impl Access {
                 return Ok(false);
             }
         }
-        self.way = Way::Commands { is_in_place: false };
+        self.way = Way::Commands;
         Ok(true)
     }
 
     /// Sends the next command, and says whether there was room.
     #[inline(always)]
-    fn send_command(&mut self, port: &mut Port<'_>, is_in_place: bool) -> Result<bool> {
+    fn send_command(&mut self, port: &mut Port<'_>) -> Result<bool> {
         let author = if self.sink.left() > 0 { port.author } else { self.writer(port) };
         // The target's bytes beyond the operand are only fetched.
         let (kind, most) = match self.kind {
@@ -268,7 +263,7 @@ impl Access {
         let limit = port.lanes.payload_limit(port.path.peer);
         let (fetch, data) = (self.sink.left() > 0, &[][..]);
         let (source, sink) = (&mut self.source, &mut self.sink);
-        let parcel = Parcel { size: 0, author, is_in_place, source, sink };
+        let parcel = Parcel { size: 0, author, source, sink };
         // Each kind has a call of its own, in which the command is a constant.
         let (size, is_sent) = match &mut self.target {
             Blocks::One(next) => {
@@ -316,7 +311,6 @@ impl Access {
 struct Parcel<'a> {
     size: usize,
     author: Author,
-    is_in_place: bool,
     source: &'a mut Stream,
     sink: &'a mut Stream,
 }
@@ -326,14 +320,7 @@ impl Parcel<'_> {
     fn send<'c>(self, port: &mut Port<'_>, command: impl Fn() -> Command<'c>) -> Result<bool> {
         let (sent, fetched) = (self.size.min(self.source.left()), self.size.min(self.sink.left()));
         let (source, sink) = ((self.source, sent), (self.sink, fetched));
-        let is_in_place =
-            matches!(command(), Command::AccumulateBlock { .. }) && self.is_in_place && sent > 0;
-        match port.path.region.as_ref().filter(|_| is_in_place) {
-            Some(region) => {
-                port.command_in_place(region.lane, command(), self.author, source, sink)
-            }
-            None => port.command(command, self.author, source, sink),
-        }
+        port.command(command, self.author, source, sink)
     }
 
     #[inline(never)]
@@ -366,16 +353,11 @@ impl Operation for Access {
                     return Ok(false);
                 }
             }
-            (way, _) => {
-                let is_in_place = matches!(way, Way::Commands { is_in_place: true });
+            _ => {
                 while self.left > 0 {
-                    if !self.send_command(port, is_in_place)? {
+                    if !self.send_command(port)? {
                         return Ok(false);
                     }
-                }
-                // An operand is free once its accumulate has left the queue.
-                if is_in_place && !port.has_completed(port.ledger.last_transfer) {
-                    return Ok(false);
                 }
             }
         }

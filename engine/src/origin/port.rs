@@ -9,7 +9,7 @@ use crate::datatype::{Piece, Stream};
 use crate::lanes::{Lane, Lanes};
 use crate::peers::PeerTable;
 use crate::transport::{Remote, RemoteKey, Span};
-use crate::wire::{Command, MAX_HEADER, Message, Refusal, Signal};
+use crate::wire::{Command, Message, Refusal, Signal};
 use crate::{Context, Peer, Result};
 
 /// How this rank reaches one peer's part of one window.
@@ -101,35 +101,6 @@ impl Port<'_> {
             self.note_sent(&command(), len, author, || sink.take_piece(answered));
         }
         Ok(is_sent)
-    }
-
-    /// As [`command`](Self::command), and the transport may send the data from where it lies. That
-    /// is one block, and is free when the origin's last transfer has completed.
-    pub(super) fn command_in_place(
-        &mut self,
-        lane: Lane,
-        command: Command<'_>,
-        author: Author,
-        (source, extra): (&mut Stream, usize),
-        (sink, answered): (&mut Stream, usize),
-    ) -> Result<bool> {
-        let message = Message::Command { window: self.path.window, command };
-        let (mut head, len) = ([0; MAX_HEADER], message.len() + extra);
-        if !self.admits(&command, len, author)? {
-            return Ok(false);
-        }
-        message.write_to(&mut head);
-        self.peers.meet(lane.peer);
-        let data = Span { len: extra, ..source.as_block().expect("the data is one block") };
-        // SAFETY: a stream is readable while a part of it is in use.
-        let posted = self.lanes.post(lane, |transport| unsafe {
-            transport.send_in_place(lane.peer, &head[..message.len()], data)
-        });
-        let Some(count) = posted else { return Ok(false) };
-        source.take_block(extra);
-        self.ledger.last_transfer = self.ledger.last_transfer.max(count);
-        self.note_sent(&command, len, author, || sink.take_piece(answered));
-        Ok(true)
     }
 
     /// Posts the write or the read of one block.

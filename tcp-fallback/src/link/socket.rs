@@ -1,4 +1,6 @@
 //! System calls on spans. Window memory may change at any time, so it never becomes a slice.
+//!
+//! They avoid the C library's wrappers, which are cancellation points and cost two atomic operations.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -6,12 +8,16 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use farwin_engine::transport::Span;
+use libc::{SYS_recvfrom, SYS_recvmsg, SYS_sendmsg, SYS_sendto, c_long, syscall};
 use socket2::Socket;
 
 /// The most spans in one call.
 pub const MAX_SPANS: usize = 64;
 /// The most bytes of one transfer in one call, which bounds the work of a poll.
 pub const MAX_BURST: usize = 2 << 20;
+
+/// No flags, or no address.
+const NONE: c_long = 0;
 
 /// The spans of one call.
 pub struct Spans {
@@ -51,12 +57,14 @@ impl Spans {
     /// Every span is readable.
     #[inline]
     pub unsafe fn send(&mut self, socket: &Socket) -> io::Result<Option<usize>> {
-        let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
+        let (socket, flags) = (c_long::from(socket.as_raw_fd()), c_long::from(libc::MSG_NOSIGNAL));
         // SAFETY: the caller vouches for the spans, and the header names only those pushed.
         outcome(unsafe {
             match self.only() {
-                Some(only) => libc::send(socket, only.iov_base, only.iov_len, flags),
-                None => libc::sendmsg(socket, &self.header(), flags),
+                Some(only) => {
+                    syscall(SYS_sendto, socket, only.iov_base, only.iov_len, flags, NONE, NONE)
+                }
+                None => syscall(SYS_sendmsg, socket, &self.header(), flags),
             }
         })
     }
@@ -68,11 +76,14 @@ impl Spans {
     /// Every span is writable.
     #[inline]
     pub unsafe fn receive(&mut self, socket: &Socket) -> io::Result<Option<usize>> {
+        let socket = c_long::from(socket.as_raw_fd());
         // SAFETY: the caller vouches for the spans, and the header names only those pushed.
         outcome(unsafe {
             match self.only() {
-                Some(only) => libc::recv(socket.as_raw_fd(), only.iov_base, only.iov_len, 0),
-                None => libc::recvmsg(socket.as_raw_fd(), &mut self.header(), 0),
+                Some(only) => {
+                    syscall(SYS_recvfrom, socket, only.iov_base, only.iov_len, NONE, NONE, NONE)
+                }
+                None => syscall(SYS_recvmsg, socket, &mut self.header(), NONE),
             }
         })
     }
@@ -136,7 +147,7 @@ pub fn abort(socket: &Socket) {
 }
 
 #[inline]
-fn outcome(returned: isize) -> io::Result<Option<usize>> {
+fn outcome(returned: c_long) -> io::Result<Option<usize>> {
     usize::try_from(returned).map(Some).or_else(|_| match io::Error::last_os_error() {
         error if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => Ok(None),
         error => Err(error),
