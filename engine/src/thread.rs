@@ -1,5 +1,6 @@
 //! farwin's own threads, which take none of the program's signals, and what it knows of the others.
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::thread::{Builder, JoinHandle};
@@ -7,6 +8,10 @@ use std::thread::{Builder, JoinHandle};
 /// These go to the thread that caused them, and blocking one would only skip its handler.
 const FAULTS: [libc::c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+
+thread_local! {
+    static IS_OWN: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Starts a thread that blocks every signal from its first instruction, as do those that it starts.
 pub fn spawn<T: Send + 'static>(
@@ -20,10 +25,18 @@ pub fn spawn<T: Send + 'static>(
         FAULTS.iter().for_each(|&fault| _ = libc::sigdelset(blocked.as_mut_ptr(), fault));
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
     }
-    let thread = Builder::new().name(name.into()).spawn(run);
+    let thread = Builder::new().name(name.into()).spawn(|| {
+        IS_OWN.set(true);
+        run()
+    });
     // SAFETY: the call above has filled the set.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
     thread
+}
+
+/// Whether [`spawn`] has started the calling thread.
+pub fn is_own() -> bool {
+    IS_OWN.get()
 }
 
 /// Whether the program has any thread but the caller. If that cannot be told, it may have.

@@ -60,10 +60,11 @@ impl LockOrder {
 }
 
 impl Engine {
-    /// Waits for the lock that was asked for. If it is refused, its own epoch says so.
+    /// Waits for the lock that was asked for. If it is refused, its own epoch says so. farwin's own
+    /// threads only carry on what the program began earlier, and so do not wait.
     #[inline(always)]
     pub fn await_asked_lock(&self) {
-        if self.lock_order.is_any_lock_asked() {
+        if self.lock_order.is_any_lock_asked() && !crate::thread::is_own() {
             let _ = unreported(|| self.await_grant(None));
         }
     }

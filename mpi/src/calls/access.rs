@@ -359,7 +359,7 @@ fn location(
 
 #[inline(always)]
 fn require_predefined(datatype: DatatypeHandle) -> Result {
-    if datatype.predefined().is_none() {
+    if !datatype.is_predefined() {
         datatype.get()?;
         return Err(error!(MPI_ERR_TYPE, "the datatype is derived, but must be predefined"));
     }
