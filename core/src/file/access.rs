@@ -125,6 +125,8 @@ impl File {
     /// The data may be used for as long as the result is.
     unsafe fn prepare(&self, access: Access, data: Result<Typed<'_>>) -> Result<Transfer> {
         let Access { direction, position, coordination } = access;
+        // A program may guard the file with the lock of a window.
+        self.team().engine().await_asked_lock();
         let view = self.view();
         let checked = self.mode.check_allows(direction).and(data).and_then(|data| {
             if position != Position::Shared {

@@ -43,8 +43,7 @@ impl Disk {
             options.read(is_readable).write(!mode.has(Mode::READ_ONLY)).mode(permissions);
             options.create(mode.has(Mode::CREATE));
             options.create_new(mode.has(Mode::CREATE) && mode.has(Mode::EXCLUSIVE));
-            // Opening a named pipe would otherwise wait for its other end.
-            options.custom_flags(libc::O_NONBLOCK).open(path).map(|file| (file, is_readable))
+            options.open(path).map(|file| (file, is_readable))
         };
         // Sieving reads what it writes around.
         let opened = open(true).or_else(|cause| match cause.kind() {

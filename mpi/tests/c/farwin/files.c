@@ -1,4 +1,6 @@
 /* The corners of files: sequential mode, data representations, and what a wrong call gives. */
+#include <sys/mman.h>
+
 #include "../files.h"
 
 static int numbers[] = {1, -2, 3, -4};
@@ -177,6 +179,27 @@ static void a_wrong_argument_has_its_class_and_changes_nothing(void) {
     FAILS(MPI_ERR_FILE, MPI_File_sync(closed));
 }
 
+static void offsets_and_sizes_may_exceed_four_gibibytes(void) {
+    const MPI_Offset far = 5LL << 30;
+    void *zeros = mmap(NULL, far, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    MPI_Datatype distant, mebibyte;
+    int back[2];
+    MPI_Type_create_hvector(2, 1, far, MPI_INT, &distant);
+    open_as(SCRATCH);
+    hint("romio_cb_write", "enable");
+    OK(view(4 * rank, MPI_INT, distant = committed(distant), "native"));
+    OK(W(MPI_File_write_all)(file, numbers, 2, MPI_INT, &status));
+    OK(W(MPI_File_read_at)(file, 0, back, 2, MPI_INT, &status));
+    CHECK(back[1] == numbers[1] && asked(MPI_File_get_size) == far + 4 * size);
+    close_file();
+    MPI_Type_contiguous(1 << 20, MPI_BYTE, &mebibyte);
+    OK(opened("/dev/null", MPI_MODE_WRONLY));
+    OK(W(MPI_File_write)(file, zeros, far >> 20, mebibyte = committed(mebibyte), &status));
+    CHECK(counted(mebibyte) == far >> 20 && asked(MPI_File_get_position) == far);
+    MPI_Type_free(&distant), MPI_Type_free(&mebibyte), munmap(zeros, far);
+    close_file();
+}
+
 static void the_programs_own_lock_does_not_stop_its_write(void) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = 4 * rank, .l_len = 4};
     open_as(SCRATCH);
@@ -195,6 +218,7 @@ int main(void) {
     opening_fails_on_every_rank_or_on_none();
     a_full_device_fails_the_write_that_meets_it();
     a_wrong_argument_has_its_class_and_changes_nothing();
+    offsets_and_sizes_may_exceed_four_gibibytes();
     the_programs_own_lock_does_not_stop_its_write();
     return end_in_folder();
 }
