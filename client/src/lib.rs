@@ -58,8 +58,8 @@ pub use memory::Memory;
 pub use named::{AsyncGuest, Guest, OWNER, Publication, Sharing};
 pub use num_complex::Complex;
 pub use raw::{
-    ArrayOrder, Assertions, Dimension, Edges, Error, ErrorClass, Flavor, Graph, Grid, Hints,
-    LockKind, Op, Result, Scalar, Topology,
+    Adjacency, ArrayOrder, Assertions, Dimension, Edges, Error, ErrorClass, Flavor, Graph, Grid,
+    Hints, LockKind, Op, Result, Scalar, Topology,
 };
 pub use refused::Refused;
 pub use request::Request;

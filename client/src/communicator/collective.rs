@@ -6,7 +6,7 @@ use farwin_engine::{ensure, error};
 use super::Communicator;
 use crate::element::{Reducible, elements};
 use crate::memory::{Memory, bytes};
-use crate::raw::{Buffer, Fold, Op, Reduction, Result, Schedule};
+use crate::raw::{Buffer, Combiner, Fold, Op, Reduction, Result, Schedule};
 use crate::request::{Owning, Request};
 
 /// Every rank makes each of these calls, in the same order. Where a call has `parts`, there is one for
@@ -59,6 +59,22 @@ impl Communicator {
         self.untyped.team().run(|it| unsafe { it.all_to_all(Some(&outgoing), &incoming) })
     }
 
+    /// Copies each `outgoing` part to its neighbour in the [topology](Self::topology), and fills each
+    /// `incoming` part from its own. On a grid they are the ranks before and after this one along each
+    /// dimension in turn, and a part beyond an edge is left alone.
+    pub fn neighbour_all_to_all<T: Pod>(
+        &self,
+        outgoing: &[&[T]],
+        incoming: &mut [&mut [T]],
+    ) -> Result<()> {
+        let (neighbours, outgoing, incoming) =
+            (self.untyped.neighbours()?, sources(outgoing), sinks(incoming));
+        // SAFETY: the slices are borrowed for the call, and any bits are a `T`.
+        self.untyped
+            .team()
+            .run(|it| unsafe { it.neighbour_all_to_all(neighbours, &outgoing, &incoming) })
+    }
+
     /// Replaces each element on `root` with its combination over all ranks.
     pub fn reduce<T: Reducible>(&self, data: &mut [T], op: Op, root: usize) -> Result<()> {
         self.fold(Fold::Reduce { root }, data, op, self.rank() == root)
@@ -67,6 +83,19 @@ impl Communicator {
     /// Replaces each element with its combination over all ranks, which all get to the same bit.
     pub fn all_reduce<T: Reducible>(&self, data: &mut [T], op: Op) -> Result<()> {
         self.fold(Fold::AllReduce, data, op, true)
+    }
+
+    /// Fills `mine` with the combination of every rank's part for this one.
+    pub fn reduce_scatter<T: Reducible>(
+        &self,
+        parts: &[&[T]],
+        mine: &mut [T],
+        op: Op,
+    ) -> Result<()> {
+        let (parts, mine) = (sources(parts), bytes(&raw mut *mine));
+        let combiner = Combiner { unit: size_of::<T>(), combine: combiner::<T>(op)? };
+        // SAFETY: the slices are borrowed for the call.
+        self.untyped.team().run(|it| unsafe { it.reduce_scatter(&parts, mine, combiner) })
     }
 
     /// Replaces each element with its combination over the ranks up to and including this one.

@@ -9,6 +9,7 @@ use crate::support::{block_on, expect_class, neighbours, side_channel, status_ki
 
 everywhere! {
     parts_of_different_lengths_reach_their_ranks: 3,
+    each_rank_gets_its_part_of_a_reduction: 3,
     reductions_of_long_arrays_need_little_room: 3,
     collectives_that_are_requests_go_on_with_no_call: 3,
     long_reductions_of_unequal_lengths_return_and_leave_nothing_behind: 4,
@@ -41,6 +42,18 @@ fn parts_of_different_lengths_reach_their_ranks(job: Job) -> Result<()> {
     world.all_gather_into(&from_me[0], &mut slices(&mut all))?;
     assert!(all == to_first);
     expect_class(world.all_to_all(&outgoing[..2], &mut slices(&mut all)), ErrorClass::Count);
+    Ok(())
+}
+
+fn each_rank_gets_its_part_of_a_reduction(job: Job) -> Result<()> {
+    let (world, me) = (job.world(), job.rank());
+    for len in [2, 9000] {
+        let parts = [0, 1, 2].map(|to| vec![(10 * to + me) as u32; to * len]);
+        let (parts, mut mine) = (parts.each_ref().map(Vec::as_slice), vec![0; me * len]);
+        world.reduce_scatter(&parts, &mut mine, Op::Sum)?;
+        assert!(mine.iter().all(|&it| it as usize == 30 * me + 3));
+        expect_class(world.reduce_scatter(&parts[1..], &mut mine, Op::Sum), ErrorClass::Count);
+    }
     Ok(())
 }
 
@@ -123,7 +136,10 @@ fn ranks_are_arranged_as_a_grid_or_a_graph(job: Job) -> Result<()> {
     let (before, after) = neighbours(&job);
     let edge = |rank| Edges { ranks: vec![rank], weights: None };
     let ring = Graph { sources: edge(before), destinations: edge(after) };
-    assert_eq!(job.world().with_graph(ring.clone())?.topology(), Some(&Topology::Graph(ring)));
+    let (arranged, mut heard) = (job.world().with_graph(ring.clone())?, [usize::MAX]);
+    arranged.neighbour_all_to_all(&[&[job.rank()]], &mut [&mut heard])?;
+    assert_eq!((arranged.topology(), heard), (Some(&Topology::Graph(ring)), [before]));
+    expect_class(job.world().neighbour_all_to_all::<u8>(&[], &mut []), ErrorClass::Topology);
     expect_class(
         job.world().with_graph(Graph { sources: edge(5), ..Graph::default() }),
         ErrorClass::Rank,

@@ -7,9 +7,12 @@ use farwin_engine::thresholds::COLLECTIVE_PIECE;
 use farwin_engine::{Result, ensure, error};
 use smallvec::SmallVec;
 
-use super::team::{Schedule, Team, doublings};
+use super::parts::binomial_tree;
+use super::{Schedule, Team, doublings};
 
 /// Whose data is combined for whom. Operands are always combined in rank order.
+///
+/// Between two groups, each gets the outcome of the other's operands, and there is no scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fold {
     /// Everyone's for everyone, the same to the bit on each.
@@ -38,6 +41,19 @@ struct Pieces<'a, 'b> {
     ended: usize,
 }
 
+/// Folds the packed data of lower ranks into that of higher ones, a [batch](Fold::batch) at a time.
+pub struct Combiner<F> {
+    /// The bytes of the datatype. No copy of it is ever cut in two.
+    pub unit: usize,
+    /// Takes the lower and the higher data. It must be associative, and need not be commutative.
+    /// Data that is not in the program's own buffers is aligned as the unit is, up to 16 bytes.
+    pub combine: F,
+}
+
+/// Room for the data of a short fold.
+#[repr(align(16))]
+struct Small([u8; 64]);
+
 impl Fold {
     /// How many copies of a datatype of `size` bytes are combined at once, at most.
     pub fn batch(size: usize) -> usize {
@@ -45,36 +61,103 @@ impl Fold {
     }
 }
 
-impl Schedule<'_> {
-    /// Combines the members' `operand`, and leaves this rank's outcome in `result` if it has one.
+impl<F: FnMut(&[u8], &mut [u8])> Combiner<F> {
+    /// Combines `lower` into `higher` on this rank alone.
     ///
-    /// `combine(lower, higher)` folds the packed data of lower ranks into that of higher ones, a
-    /// [batch](Fold::batch) at a time. It must be associative, and need not be commutative.
+    /// # Safety
+    ///
+    /// `lower` is readable and `higher` is writable, and they do not overlap.
+    pub unsafe fn apply(mut self, lower: Buffer<'_>, higher: Buffer<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (mut lower, mut source, mut sink) =
+            unsafe { (Stream::new(lower)?, Stream::new(higher)?, Stream::new(higher)?) };
+        check_room(lower.left(), sink.left())?;
+        let room = |it: &Stream| it.as_block().map_or(it.left().min(self.piece()), |_| 0);
+        let (mut spare, mut staged) = (zeroed_bytes(room(&lower))?, zeroed_bytes(room(&sink))?);
+        while sink.left() > 0 {
+            let len = sink.left().min(self.piece());
+            // SAFETY: the caller's promise.
+            let lower = unsafe { packed(&mut lower, len, &mut spare) };
+            if staged.is_empty() {
+                // SAFETY: the caller's promise, and only a block has no stage.
+                (self.combine)(lower, unsafe { in_place(&mut source, &mut sink, len) });
+            } else {
+                source.read(&mut staged[..len]);
+                (self.combine)(lower, &mut staged[..len]);
+                sink.write(&staged[..len]);
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of a batch.
+    pub(super) fn piece(&self) -> usize {
+        Fold::batch(self.unit) * self.unit.max(1)
+    }
+}
+
+impl Schedule<'_> {
+    /// [`fold_with`](Self::fold_with) a [`Combiner`] whose unit is the operand's datatype.
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    pub unsafe fn fold(
+        self,
+        fold: Fold,
+        operand: Buffer<'_>,
+        result: Option<Buffer<'_>>,
+        combine: impl FnMut(&[u8], &mut [u8]),
+    ) -> impl Future<Output = Result<()>> {
+        let combiner = Combiner { unit: operand.datatype.size(), combine };
+        // SAFETY: the caller's promise.
+        unsafe { self.fold_with(fold, operand, result, combiner) }
+    }
+
+    /// Combines the members' `operand`, and leaves this rank's outcome in `result` if it has one.
+    /// A root whose operand does not count, between two groups, gives its result for both.
     ///
     /// # Safety
     ///
     /// `operand` is readable and `result` is writable. They are the same buffer, or do not overlap.
-    pub async unsafe fn fold(
+    pub async unsafe fn fold_with(
         mut self,
         fold: Fold,
         operand: Buffer<'_>,
         result: Option<Buffer<'_>>,
-        mut combine: impl FnMut(&[u8], &mut [u8]),
+        combiner: Combiner<impl FnMut(&[u8], &mut [u8])>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        let (mut source, mut sink) =
+        let (source, sink) =
             unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
-        let (size, room) = (source.left(), sink.as_ref().map_or(source.left(), Stream::left));
-        ensure!(size == room, Count, "the operand has {size} bytes, but the result has {room}");
-        let piece = Fold::batch(operand.datatype.size()) * operand.datatype.size().max(1);
-        let is_staged = sink.as_ref().and_then(Stream::as_block).is_none();
+        sink.as_ref().map_or(Ok(()), |sink| check_room(source.left(), sink.left()))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.fold_streams(fold, source, sink, 0, combiner) }.await?;
+        self.finish()
+    }
+
+    /// `sink` gets as much of the outcome as it has room for, after the first `skipped` bytes.
+    ///
+    /// # Safety
+    ///
+    /// `sink` starts where `source` does, or does not overlap it.
+    pub(super) async unsafe fn fold_streams(
+        &mut self,
+        fold: Fold,
+        mut source: Stream,
+        mut sink: Option<Stream>,
+        mut skipped: usize,
+        mut combiner: Combiner<impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        let (size, piece, combine) = (source.left(), combiner.piece(), &mut combiner.combine);
+        let is_staged = sink.as_ref().and_then(Stream::as_block).is_none_or(|it| it.len < size);
         let (room, mut small, mut large) =
-            ((1 + usize::from(is_staged)) * size.min(piece), [0; 64], Vec::new());
-        if room > small.len() {
+            ((1 + usize::from(is_staged)) * size.min(piece), Small([0; 64]), Vec::new());
+        if room > small.0.len() {
             large = zeroed_bytes(room)?;
         }
-        let stage = small.get_mut(..room).unwrap_or(&mut large);
-        let (schedule, short) = (&mut self, SmallVec::new());
+        let stage = small.0.get_mut(..room).unwrap_or(&mut large);
+        let (remote_leader, schedule, short) = (self.remote_leader(), self, SmallVec::new());
         let mut pieces =
             Pieces { schedule, full: piece, is_sending: true, has_more: false, short, ended: 0 };
         loop {
@@ -88,19 +171,25 @@ impl Schedule<'_> {
                     &mut staged[..len]
                 }
             };
-            match fold {
-                Fold::AllReduce => pieces.all_reduce(data, spare, &mut combine).await?,
-                Fold::Reduce { root } => pieces.reduce(root, data, spare, &mut combine).await?,
-                Fold::Scan => pieces.scan(data, spare, &mut combine).await?,
-                Fold::ExclusiveScan => pieces.exclusive_scan(data, spare, &mut combine).await?,
+            match (fold, remote_leader) {
+                (Fold::AllReduce, None) => pieces.all_reduce(data, spare, combine).await?,
+                (Fold::AllReduce, Some(leader)) => {
+                    pieces.all_reduce_between(leader, data, spare, combine).await?;
+                }
+                (Fold::Reduce { root }, _) => pieces.reduce(root, data, spare, combine).await?,
+                (Fold::Scan, None) => pieces.scan(data, spare, combine).await?,
+                (Fold::ExclusiveScan, None) => pieces.exclusive_scan(data, spare, combine).await?,
+                _ => return Err(error!(Comm, "there is no scan between two groups")),
             }
-            sink.iter_mut().filter(|_| is_staged).for_each(|sink| sink.write(data));
+            if let Some(sink) = sink.as_mut().filter(|_| is_staged) {
+                let kept = &data[skipped.min(len)..];
+                sink.write(&kept[..kept.len().min(sink.left())]);
+                skipped = skipped.saturating_sub(len);
+            }
             if !pieces.next(len) {
-                break;
+                return Ok(());
             }
         }
-        drop(pieces);
-        self.finish()
     }
 }
 
@@ -164,6 +253,28 @@ impl Pieces<'_, '_> {
         Ok(())
     }
 
+    async fn all_reduce_between(
+        &mut self,
+        remote_leader: usize,
+        data: &mut [u8],
+        theirs: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
+    ) -> Result<()> {
+        let (rank, size) = self.schedule.begin("all-reduce");
+        self.reduce_to_first((rank, size), data, theirs, combine).await?;
+        let (parent, children) = binomial_tree(rank, size);
+        if parent.is_none() {
+            self.trade(Some((remote_leader, data)), Some((remote_leader, theirs))).await?;
+            data.copy_from_slice(theirs);
+        } else {
+            self.trade(None, parent.map(|parent| (parent, &mut *data))).await?;
+        }
+        for child in children {
+            self.trade(Some((child, data)), None).await?;
+        }
+        Ok(())
+    }
+
     async fn reduce(
         &mut self,
         root: usize,
@@ -173,11 +284,28 @@ impl Pieces<'_, '_> {
     ) -> Result<()> {
         let (rank, size) = self.schedule.begin("reduce");
         self.schedule.check_root(root)?;
-        // The tree always ends at rank 0, which keeps the operands in rank order.
+        if let Some(leader) = self.schedule.remote_leader().filter(|_| rank == root) {
+            return self.trade(None, Some((leader, data))).await;
+        }
+        self.reduce_to_first((rank, size), data, higher, combine).await?;
+        match rank {
+            0 if root != 0 => self.trade(Some((root, data)), None).await,
+            1.. if root == rank => self.trade(None, Some((0, data))).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// A tree that ends at rank 0 keeps the operands in rank order.
+    async fn reduce_to_first(
+        &mut self,
+        (rank, size): (usize, usize),
+        data: &mut [u8],
+        higher: &mut [u8],
+        combine: &mut impl FnMut(&[u8], &mut [u8]),
+    ) -> Result<()> {
         for distance in doublings(size) {
             if rank & distance != 0 {
-                self.trade(Some((rank - distance, data)), None).await?;
-                break;
+                return self.trade(Some((rank - distance, data)), None).await;
             }
             if rank + distance < size {
                 self.trade(None, Some((rank + distance, higher))).await?;
@@ -185,11 +313,7 @@ impl Pieces<'_, '_> {
                 data.copy_from_slice(higher);
             }
         }
-        match rank {
-            0 if root != 0 => self.trade(Some((root, data)), None).await,
-            1.. if root == rank => self.trade(None, Some((0, data))).await,
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     async fn scan(
@@ -266,4 +390,23 @@ unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> &'
         source.read(data);
     }
     data
+}
+
+/// The next `len` bytes of `source`: where they lie if it is one block, and otherwise in `stage`.
+///
+/// # Safety
+///
+/// Nothing writes the bytes while the result lives.
+pub(super) unsafe fn packed<'a>(source: &mut Stream, len: usize, stage: &'a mut [u8]) -> &'a [u8] {
+    if source.as_block().is_some() && len > 0 {
+        // SAFETY: the caller's promise, and that made for the stream.
+        return unsafe { std::slice::from_raw_parts(source.take_block(len).start, len) };
+    }
+    source.read(&mut stage[..len]);
+    &stage[..len]
+}
+
+pub(super) fn check_room(size: usize, room: usize) -> Result<()> {
+    ensure!(size == room, Count, "the operand has {size} bytes, but the result has {room}");
+    Ok(())
 }

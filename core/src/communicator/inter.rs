@@ -3,6 +3,7 @@
 use bytemuck::{bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use farwin_engine::{Group, Peer, Result, ensure, error};
 
+use super::ids::Purpose;
 use super::{BRIDGE_LANE, Communicator, SUBGROUP_LANE, Team};
 
 /// How the leader of one group reaches the leader of the other.
@@ -28,21 +29,56 @@ impl Communicator {
     /// Joins this group and another into an intercommunicator. Collective over both. Only the
     /// leader has a bridge, or else the error that its group is to fail with.
     pub fn connect(&self, leader: usize, bridge: Option<Result<Bridge<'_>>>) -> Result<Self> {
-        let team = &self.team;
+        let leaders = bridge.map(|bridge| {
+            let Bridge { communicator, leader, tag } = bridge?;
+            let pair = pair(&self.team, communicator.correspondents().peer(leader)?)?;
+            let rank = usize::from(pair.peers()[0] != self.team.engine().me());
+            Ok(communicator.subteam(pair, rank, BRIDGE_LANE, tag))
+        });
+        Self::joining(&self.team, leader, leaders)
+    }
+
+    /// As [`connect`](Self::connect), for groups that need have no communicator. Only the leader has
+    /// the other leader. Calls with different tags may overlap, and this communicator only says which
+    /// job it is.
+    pub fn connect_groups(
+        &self,
+        local: &Group,
+        leader: usize,
+        remote_leader: Option<Result<Peer>>,
+        tag: &[u8],
+    ) -> Result<Self> {
+        let team = self.tagged_team(Purpose::Group, local.clone(), tag)?;
+        let leaders =
+            remote_leader.map(|it| self.tagged_team(Purpose::Leaders, pair(&team, it?)?, tag));
+        Self::joining(&team, leader, leaders)
+    }
+
+    /// Makes it an intercommunicator, if there is a remote group.
+    pub(super) fn facing(mut self, remote: Option<Group>) -> Self {
+        self.joint = remote.as_ref().map(|remote| {
+            let both = self.team.group.union(remote);
+            Team { remote: remote.size(), ..self.subteam(both, self.team.rank, SUBGROUP_LANE, 0) }
+        });
+        self.remote = remote;
+        self
+    }
+
+    fn joining(team: &Team, leader: usize, leaders: Option<Result<Team>>) -> Result<Self> {
         let leading = team.group.peer(leader)?;
-        let met = bridge.map(|bridge| self.meet(bridge?)).transpose();
+        let met = leaders.map(|leaders| meet(&leaders?, &team.group)).transpose();
         let (id, mut peers) = met.clone().ok().flatten().unwrap_or_default();
         let mut heading: Heading = [id, peers.len() as u64];
         team.broadcast(bytes_of_mut(&mut heading), leader)?;
         met?;
         ensure!(heading[1] > 0, Other, "the leader, {leading}, could not reach the other group");
-        peers.resize(self.group_size(heading)?, 0);
+        peers.resize(group_size(team, heading)?, 0);
         team.broadcast(cast_slice_mut(&mut peers), leader)?;
 
         let remote: Group = peers.into_iter().map(Peer).collect();
         let shared = remote.intersection(&team.group);
         ensure!(shared.size() == 0, Comm, "{} is in both groups", shared.peers()[0]);
-        Ok(self.with_id(heading[0], Some(remote)))
+        Ok(Self::new(&team.member, heading[0], team.group.clone(), team.rank).facing(Some(remote)))
     }
 
     /// One communicator of both groups. Collective over both. If only one group is `high`, it
@@ -74,34 +110,37 @@ impl Communicator {
             true => (local.union(remote), *rank),
             false => (remote.union(local), remote.size() + rank),
         };
-        let collectives = self.joint_collectives.clone();
-        Team { collectives, ..self.subteam(group, rank, SUBGROUP_LANE, 0) }
+        Team { group, rank, remote: 0, ..self.collective_team().clone() }
     }
+}
 
-    /// Trades groups with the other leader, and gives the id that they agree on.
-    fn meet(&self, Bridge { communicator, leader, tag }: Bridge<'_>) -> Result<(u64, Vec<u32>)> {
-        let other = communicator.correspondents().peer(leader)?;
-        let is_own = self.team.group.rank_of(other).is_some();
-        ensure!(!is_own, Rank, "the remote leader, {other}, is in the local group");
-        let leaders = [self.team.engine().me(), other].into_iter().collect();
-        let leaders = communicator.subteam(leaders, 0, BRIDGE_LANE, tag);
-        let trade = |ours: &[u8], theirs: &mut [u8]| {
-            leaders.run(async |mut it| {
-                it.trade(Some((1, ours)), Some((1, theirs))).await.and_then(|_| it.finish())
-            })
-        };
-        let ours: Vec<_> = self.team.group.peers().iter().map(|peer| peer.0).collect();
-        let (sent, mut heading): (Heading, Heading) =
-            ([self.team.member.fresh_id(), ours.len() as u64], [0; 2]);
-        trade(bytes_of(&sent), bytes_of_mut(&mut heading))?;
-        let mut theirs = vec![0u32; self.group_size(heading)?];
-        trade(cast_slice(&ours), cast_slice_mut(&mut theirs))?;
-        Ok((sent[0].min(heading[0]), theirs))
-    }
+/// This rank and the other leader, in an order on which both agree.
+fn pair(local: &Team, other: Peer) -> Result<Group> {
+    let is_own = local.group.rank_of(other).is_some();
+    ensure!(!is_own, Rank, "the remote leader, {other}, is in the local group");
+    let me = local.engine().me();
+    Ok([me.min(other), me.max(other)].into_iter().collect())
+}
 
-    fn group_size(&self, [_, size]: Heading) -> Result<usize> {
-        let fits = size <= self.team.engine().routes().len() as u64;
-        ensure!(fits, Comm, "the ranks are not all making an intercommunicator");
-        Ok(size as usize)
-    }
+/// Trades groups with the other leader, and gives the id that they agree on.
+fn meet(leaders: &Team, local: &Group) -> Result<(u64, Vec<u32>)> {
+    let other = 1 - leaders.rank;
+    let trade = |ours: &[u8], theirs: &mut [u8]| {
+        leaders.run(async |mut it| {
+            it.trade(Some((other, ours)), Some((other, theirs))).await.and_then(|_| it.finish())
+        })
+    };
+    let ours: Vec<_> = local.peers().iter().map(|peer| peer.0).collect();
+    let (sent, mut heading): (Heading, Heading) =
+        ([leaders.member.fresh_id(), ours.len() as u64], [0; 2]);
+    trade(bytes_of(&sent), bytes_of_mut(&mut heading))?;
+    let mut theirs = vec![0u32; group_size(leaders, heading)?];
+    trade(cast_slice(&ours), cast_slice_mut(&mut theirs))?;
+    Ok((sent[0].min(heading[0]), theirs))
+}
+
+fn group_size(team: &Team, [_, size]: Heading) -> Result<usize> {
+    let fits = size <= team.engine().routes().len() as u64;
+    ensure!(fits, Comm, "the ranks are not all making an intercommunicator");
+    Ok(size as usize)
 }

@@ -1,26 +1,32 @@
 //! Communicators: groups of ranks with messages, collectives and windows of their own.
 
+mod arrangement;
 mod fold;
+mod ids;
 mod inter;
 mod message;
 mod parts;
 mod recovery;
+mod reduce_scatter;
+mod step;
 mod team;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
-use farwin_engine::{Context, Group, Result, ensure};
-pub use fold::Fold;
+use farwin_engine::{Context, Group, Request, Result, ensure, error};
+pub use fold::{Combiner, Fold};
 pub use inter::Bridge;
 #[allow(unused_imports)]
 pub use message::*;
+pub use step::Schedule;
 pub(crate) use team::doublings;
-pub use team::{Schedule, Team};
+pub use team::{Persistent, Team};
 
+use self::arrangement::Arrangement;
+use self::ids::{Purpose, hashed_id, words_of};
 use crate::Member;
-use crate::topology::{Graph, Grid, Topology};
 
 const MESSAGE_LANE: u64 = 0;
 const COLLECTIVE_LANE: u64 = 1;
@@ -34,9 +40,10 @@ const FIRST_WINDOW_LANE: u64 = 4;
 pub struct Communicator {
     team: Team,
     remote: Option<Group>,
-    topology: Option<Topology>,
-    /// How many this rank has entered with both groups of an intercommunicator.
-    joint_collectives: Arc<AtomicU64>,
+    /// Both groups of an intercommunicator.
+    joint: Option<Team>,
+    arrangement: Option<Arc<Arrangement>>,
+    duplicates_started: AtomicU64,
     windows_made: AtomicU64,
     recovery: recovery::Recovery,
 }
@@ -68,14 +75,15 @@ impl Communicator {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
         let team = Team::new(member.clone(), group, rank, context);
         team.open(None);
-        let (joint_collectives, windows_made, recovery) = Default::default();
-        Self { team, remote: None, topology: None, joint_collectives, windows_made, recovery }
+        let (remote, joint, arrangement, duplicates_started, windows_made, recovery) =
+            Default::default();
+        Self { team, remote, joint, arrangement, duplicates_started, windows_made, recovery }
     }
 
-    fn with_id(&self, id: u64, remote: Option<Group>) -> Self {
-        let mut joined = Self::new(&self.team.member, id, self.team.group.clone(), self.team.rank);
-        joined.remote = remote;
-        joined
+    fn copy_with_id(&self, id: u64) -> Self {
+        let mut copy = Self::new(&self.team.member, id, self.team.group.clone(), self.team.rank);
+        copy.arrangement = self.arrangement.clone();
+        copy.facing(self.remote.clone())
     }
 
     /// The members, and the collectives over them.
@@ -84,53 +92,49 @@ impl Communicator {
         &self.team
     }
 
+    /// The team of MPI's collectives, which on an intercommunicator go between its groups.
+    #[inline]
+    pub fn collective_team(&self) -> &Team {
+        self.joint.as_ref().unwrap_or(&self.team)
+    }
+
     /// The same members and topology under a new context. Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        let duplicate = self.with_id(agreed_id(&self.everyone())?, self.remote.clone());
-        Ok(duplicate.arranged(self.topology.clone()))
+        Ok(self.copy_with_id(agreed_id(&self.everyone())?))
     }
 
-    /// The first ranks, arranged as `grid`. Collective; a rank that is left over gets none.
-    pub fn with_grid(&self, grid: Grid) -> Result<Option<Self>> {
-        let (size, extents) = (self.team.group.size(), grid.extents());
-        ensure!(grid.size() <= size, Arg, "a grid of {extents:?} needs more than the {size} ranks");
-        let part = self.split((self.team.rank < grid.size()).then_some(0), 0)?;
-        Ok(part.map(|part| part.arranged(Some(Topology::Grid(grid)))))
-    }
-
-    /// The same members, of which this one has the edges `graph`. Collective, so a rank whose edges are
-    /// already known to be wrong passes the error.
-    pub fn with_graph(&self, graph: Result<Graph>) -> Result<Self> {
-        let (duplicate, graph) = (self.duplicate()?, graph?);
-        graph.check(self.team.group.size())?;
-        Ok(duplicate.arranged(Some(Topology::Graph(graph))))
-    }
-
-    /// How its ranks are arranged, if they are.
-    pub fn topology(&self) -> Option<&Topology> {
-        self.topology.as_ref()
-    }
-
-    fn arranged(mut self, topology: Option<Topology>) -> Self {
-        self.topology = topology;
-        self
+    /// As [`duplicate`](Self::duplicate), without blocking. The request ends once every member has its
+    /// duplicate, and matches only this call on the others.
+    pub fn start_duplicate(&self) -> (Self, Request) {
+        // It must exist on return, so its id cannot wait for a message.
+        let words = [self.team.context.communicator, self.duplicates_started.fetch_add(1, Relaxed)];
+        let duplicate = self.copy_with_id(hashed_id(Purpose::Duplicate, words));
+        // SAFETY: it borrows nothing.
+        (duplicate, unsafe { self.collective_team().start(Schedule::barrier) })
     }
 
     /// One communicator for each color, ordered by key and then by rank here. Collective; a rank
     /// without a color gets none.
+    ///
+    /// An intercommunicator gives an intercommunicator for each color that both groups have.
     pub fn split(&self, color: Option<u64>, key: i64) -> Result<Option<Self>> {
         let id = if color.is_some() { self.team.member.fresh_id() } else { 0 };
-        let mine = Ballot { id, color: color.unwrap_or(0), key };
-        let mut ballots = vec![Ballot::zeroed(); self.team.group.size()];
-        self.team.all_gather(bytes_of(&mine), cast_slice_mut(&mut ballots))?;
+        let (mine, everyone) = (Ballot { id, color: color.unwrap_or(0), key }, self.everyone());
+        let mut ballots = vec![Ballot::zeroed(); everyone.group.size()];
+        everyone.all_gather(bytes_of(&mine), cast_slice_mut(&mut ballots))?;
 
-        let voters = ballots.iter().zip(self.team.group.peers());
+        let voters = ballots.iter().zip(everyone.group.peers());
         let mut members: Vec<_> =
             voters.filter(|(ballot, _)| ballot.id != 0 && Some(ballot.color) == color).collect();
         members.sort_by_key(|(ballot, _)| ballot.key);
-        let group: Group = members.iter().map(|(_, peer)| **peer).collect();
-        let rank = group.rank_of(self.team.engine().me());
-        Ok(rank.map(|rank| Self::new(&self.team.member, members[0].0.id, group, rank)))
+        let all: Group = members.iter().map(|(_, peer)| **peer).collect();
+        let (group, remote) = match &self.remote {
+            None => (all, None),
+            Some(remote) => (all.difference(remote), Some(all.intersection(remote))),
+        };
+        let is_whole = remote.as_ref().is_none_or(|remote| remote.size() > 0);
+        let rank = group.rank_of(self.team.engine().me()).filter(|_| is_whole);
+        Ok(rank.map(|it| Self::new(&self.team.member, members[0].0.id, group, it).facing(remote)))
     }
 
     /// The color with which [`split`](Self::split) makes one communicator for each host.
@@ -138,18 +142,41 @@ impl Communicator {
         self.team.engine().routes()[self.team.engine().me().index()].host.0.into()
     }
 
+    /// Whether its members are on more than one host.
+    pub fn spans_hosts(&self) -> bool {
+        let (routes, here) = (self.team.engine().routes(), self.host_color());
+        let mut members = self.collective_team().group.peers().iter();
+        members.any(|peer| u64::from(routes[peer.index()].host.0) != here)
+    }
+
     /// A communicator of `group`. Only its members need call, and others get none. `tag` keeps
     /// apart calls that threads make at the same time.
+    ///
+    /// On an intercommunicator every member calls, with a part of its own group, and gets an
+    /// intercommunicator of the two parts.
     pub fn create(&self, group: &Group, tag: i32) -> Result<Option<Self>> {
         let strangers = group.difference(&self.team.group);
+        let rank = group.rank_of(self.team.engine().me()).filter(|_| strangers.size() == 0);
+        let created = match (&self.remote, rank) {
+            (Some(_), _) => self.split(rank.map(|_| 0), rank.unwrap_or(0) as i64),
+            (None, Some(rank)) => {
+                Self::founded_by(&self.subteam(group.clone(), rank, SUBGROUP_LANE, tag)).map(Some)
+            }
+            (None, None) => Ok(None),
+        };
         ensure!(
             strangers.size() == 0,
             Group,
             "{} is not in the communicator",
             strangers.peers()[0]
         );
-        let Some(rank) = group.rank_of(self.team.engine().me()) else { return Ok(None) };
-        Self::founded_by(&self.subteam(group.clone(), rank, SUBGROUP_LANE, tag)).map(Some)
+        created
+    }
+
+    /// A communicator of any ranks of the job, which only they call for. Calls with different tags
+    /// may overlap. This communicator only says which job it is.
+    pub fn create_from_group(&self, group: &Group, tag: &[u8]) -> Result<Self> {
+        Self::founded_by(&self.tagged_team(Purpose::Group, group.clone(), tag)?)
     }
 
     /// The team of the next window.
@@ -176,6 +203,15 @@ impl Communicator {
 
     fn subteam(&self, group: Group, rank: usize, lane: u64, tag: i32) -> Team {
         Team { tag, ..Team::new(self.team.member.clone(), group, rank, self.lane(lane)) }
+    }
+
+    /// A team that needs no communicator in common.
+    fn tagged_team(&self, purpose: Purpose, group: Group, tag: &[u8]) -> Result<Team> {
+        let me = self.team.engine().me();
+        let rank = group.rank_of(me).ok_or_else(|| error!(Group, "{me} is not in the group"))?;
+        let words = words_of(tag).chain(group.peers().iter().map(|peer| peer.0.into()));
+        let context = Context { communicator: hashed_id(purpose, words), lane: SUBGROUP_LANE };
+        Ok(Team::new(self.team.member.clone(), group, rank, context))
     }
 
     fn founded_by(team: &Team) -> Result<Self> {

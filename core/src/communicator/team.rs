@@ -1,22 +1,23 @@
-//! The ranks of a collective, and the schedule by which one of them takes part in it.
+//! The ranks of a collective, and the three ways to run one: blocking, as a request, or repeatedly.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{self, Poll, Waker};
 
-use farwin_engine::completions::RequestId;
-use farwin_engine::datatype::Stream;
-use farwin_engine::mailbox::{Address, Pattern, SendMode};
-use farwin_engine::wait::{Call, Meeting, Subject};
-use farwin_engine::{Context, Engine, Error, Group, Locked, Request, Result, ensure, error};
+use farwin_engine::{Context, Engine, Group, Request, Result, error};
 
+use super::Schedule;
 use crate::Member;
 use crate::inspect::Described;
 use crate::member::Record;
 
 /// Ranks that make the same collective calls in the same order, under a context of their own.
+///
+/// In [that of an intercommunicator](super::Communicator::collective_team), the local group is
+/// followed by the remote one, and each collective carries data from one to the other.
 #[derive(Clone)]
 pub struct Team {
     pub(crate) member: Arc<Member>,
@@ -24,21 +25,14 @@ pub struct Team {
     pub(crate) rank: usize,
     pub(crate) context: Context,
     pub(crate) tag: i32,
+    /// How many of the last ranks are the remote group.
+    pub(super) remote: usize,
     /// How many collectives this rank has entered.
     pub(super) collectives: Arc<AtomicU64>,
 }
 
-/// This rank's part in one collective: steps that each start when the one before has ended.
-///
-/// Each of its methods is an algorithm. [`Team::run`] blocks for one, and [`Team::start`] does not.
-/// A rank whose buffer has the wrong length still plays its part to the end, so that the others
-/// return, and fails only then.
-pub struct Schedule<'a> {
-    team: Cow<'a, Team>,
-    name: &'static str,
-    is_blocking: bool,
-    mismatch: Option<Error>,
-}
+/// A place in a team's order of collectives, at which one can be started any number of times.
+pub struct Persistent(Team);
 
 type Steps<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
 
@@ -50,7 +44,7 @@ unsafe impl<F> Send for Anywhere<F> {}
 
 impl Team {
     pub(crate) fn new(member: Arc<Member>, group: Group, rank: usize, context: Context) -> Self {
-        Self { member, group, rank, context, tag: 0, collectives: Arc::default() }
+        Self { member, group, rank, context, tag: 0, remote: 0, collectives: Arc::default() }
     }
 
     /// This rank's position.
@@ -63,6 +57,18 @@ impl Team {
     #[inline]
     pub fn group(&self) -> &Group {
         &self.group
+    }
+
+    /// The ranks for which a collective has parts: the remote group, or all if there is none.
+    #[inline]
+    pub fn correspondents(&self) -> Range<usize> {
+        (if self.remote > 0 { self.local_size() } else { 0 })..self.group.size()
+    }
+
+    /// How many ranks are not in the remote group.
+    #[inline]
+    pub fn local_size(&self) -> usize {
+        self.group.size() - self.remote
     }
 
     /// Blocks for a collective, such as `team.run(Schedule::barrier)`.
@@ -90,15 +96,40 @@ impl Team {
         &self,
         collective: impl FnOnce(Schedule<'static>) -> F,
     ) -> Request {
-        self.engine().await_asked_lock();
-        // A blocking collective has the tag 0.
-        let tag = (self.count_collective() % i32::MAX as u64) as i32 + 1;
-        let schedule = Schedule::new(Cow::Owned(Self { tag, ..self.clone() }), false);
+        // SAFETY: the caller's promise.
+        unsafe { self.retagged(self.next_tag()).launch(collective) }
+    }
+
+    /// Sets up a persistent collective. It counts as a collective call, and sends nothing.
+    pub fn persistent(&self) -> Persistent {
+        // Its tag stays in use for long enough that those of requests may come round to it.
+        Persistent(self.retagged(-self.next_tag()))
+    }
+
+    /// A blocking collective has the tag 0.
+    fn next_tag(&self) -> i32 {
+        (self.count_collective() % i32::MAX as u64) as i32 + 1
+    }
+
+    fn retagged(&self, tag: i32) -> Self {
+        Self { tag, ..self.clone() }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    unsafe fn launch<'a, F: Future<Output = Result<()>> + 'a>(
+        self,
+        collective: impl FnOnce(Schedule<'static>) -> F,
+    ) -> Request {
+        let engine = self.engine().clone();
+        engine.await_asked_lock();
+        let schedule = Schedule::new(Cow::Owned(self), false);
         let call = schedule.call();
         let steps: Steps<'a> = Box::pin(Anywhere(collective(schedule)));
         // SAFETY: only the lifetime changes, for which the caller vouches.
         let steps = unsafe { std::mem::transmute::<Steps<'a>, Steps<'static>>(steps) };
-        self.engine().schedule(call, steps)
+        engine.schedule(call, steps)
     }
 
     #[inline]
@@ -121,127 +152,19 @@ impl Team {
     }
 }
 
-impl<'a> Schedule<'a> {
-    fn new(team: Cow<'a, Team>, is_blocking: bool) -> Self {
-        Self { team, name: "collective", is_blocking, mismatch: None }
-    }
-
-    /// Names the collective, and gives this rank and the number of ranks.
-    pub(super) fn begin(&mut self, name: &'static str) -> (usize, usize) {
-        self.name = name;
-        (self.team.rank, self.team.group.size())
-    }
-
-    pub(super) fn check_root(&self, root: usize) -> Result<()> {
-        let size = self.team.group.size();
-        ensure!(root < size, Root, "the root is {root}, but there are only {size} ranks");
-        Ok(())
-    }
-
-    pub(super) fn has_mismatch(&self) -> bool {
-        self.mismatch.is_some()
-    }
-
-    pub(super) fn finish(self) -> Result<()> {
-        self.mismatch.map_or(Ok(()), Err)
-    }
-
-    /// [`exchange`](Self::exchange) for slices.
-    pub(super) fn trade<'b>(
-        &'b mut self,
-        send: Option<(usize, &'b [u8])>,
-        receive: Option<(usize, &'b mut [u8])>,
-    ) -> impl Future<Output = Result<Option<usize>>> {
-        // SAFETY: the slices are borrowed until the step has ended, which a schedule always awaits.
-        let (send, receive) = unsafe {
-            (
-                send.map(|(to, data)| (to, Stream::block(data.as_ptr(), data.len()))),
-                receive.map(|(from, data)| (from, Stream::block(data.as_mut_ptr(), data.len()))),
-            )
-        };
-        self.exchange(send, receive)
-    }
-
-    /// Sends to one rank while receiving from another. It fails as soon as any member is gone, because
-    /// the rank waited for may itself be waiting for that one. Gives the length of the message that came.
-    pub(super) async fn exchange(
-        &mut self,
-        send: Option<(usize, Stream)>,
-        receive: Option<(usize, Stream)>,
-    ) -> Result<Option<usize>> {
-        let expected = receive.as_ref().map_or(0, |(_, data)| data.left());
-        let source = receive.as_ref().map(|&(from, _)| self.team.group.peers()[from]);
-        let len = match self.is_blocking {
-            true => self.block_for(send, receive)?,
-            false => self.await_step(send, receive).await?,
-        };
-        if let Some((source, len)) = source.zip(len).filter(|&(_, len)| len != expected) {
-            let mismatch = error!(
-                Truncate,
-                "{source} brought {len} bytes to a collective that has {expected} here"
-            );
-            self.mismatch.get_or_insert(mismatch.about(source));
-        }
-        Ok(len)
-    }
-
-    fn block_for(
+impl Persistent {
+    /// As [`Team::start`], but in no order with other collectives. The request of the start before
+    /// must have ended.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Team::start`].
+    pub unsafe fn start<'a, F: Future<Output = Result<()>> + 'a>(
         &self,
-        send: Option<(usize, Stream)>,
-        receive: Option<(usize, Stream)>,
-    ) -> Result<Option<usize>> {
-        let (engine, everyone) = (self.team.engine(), Some(&self.team.group));
-        engine.await_asked_lock();
-        let _call = self.call().enter();
-        let (mut state, [sending, receiving]) = self.start_step(send, receive)?;
-        let sent = sending.map_or(Ok(None), |id| engine.complete(&mut state, id, everyone));
-        if let (Err(why), Some(id)) = (&sent, receiving) {
-            state.withdraw(id, why.clone());
-        }
-        let received = receiving.map_or(Ok(None), |id| engine.complete(&mut state, id, everyone));
-        Ok(sent.and(received)?.map(|arrival| arrival.len))
-    }
-
-    async fn await_step(
-        &self,
-        send: Option<(usize, Stream)>,
-        receive: Option<(usize, Stream)>,
-    ) -> Result<Option<usize>> {
-        let (engine, group) = (self.team.engine(), &self.team.group);
-        let request = |id| engine.message_request(id, self.call(), group, true);
-        let started = self.start_step(send, receive).map(|(_, started)| started)?;
-        let [sending, receiving] = started.map(|id| id.map_or(Request::done(), request));
-        let sent = sending.await.inspect_err(|_| receiving.cancel());
-        Ok(sent.and(receiving.await)?.map(|status| status.len))
-    }
-
-    #[inline(always)]
-    fn start_step(
-        &self,
-        send: Option<(usize, Stream)>,
-        receive: Option<(usize, Stream)>,
-    ) -> Result<(Locked<'_>, [Option<RequestId>; 2])> {
-        let (engine, &Team { ref group, context, tag, .. }) = (self.team.engine(), &*self.team);
-        let mut outgoing = send.map(|(to, data)| {
-            engine.prepare(
-                Address { context, to: group.peers()[to], tag },
-                SendMode::Standard,
-                data,
-            )
-        });
-        let mut state = engine.lock();
-        state.protocol.peers.check_all_serve(group)?;
-        let sending = outgoing.as_mut().and_then(|outgoing| engine.send(&mut state, outgoing));
-        let receiving = receive.map(|(from, into)| {
-            let pattern = Pattern { context, source: Some(group.peers()[from]), tag: Some(tag) };
-            engine.receive(&mut state, pattern, into)
-        });
-        engine.push(&mut state);
-        Ok((state, [sending, receiving]))
-    }
-
-    fn call(&self) -> Call {
-        Call::new(self.name, Subject::Communicator(self.team.context)).meeting(Meeting::Collective)
+        collective: impl FnOnce(Schedule<'static>) -> F,
+    ) -> Request {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.clone().launch(collective) }
     }
 }
 

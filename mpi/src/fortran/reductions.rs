@@ -11,7 +11,7 @@ use crate::error::Result;
 
 pub fn op_create<Count: Integer>(
     function: Option<UserFunction<Count>>,
-    _commutes: i32,
+    commutes: i32,
     new: &Cell<OpHandle>,
 ) -> Result {
     let function = function.ok_or_else(|| error!(MPI_ERR_ARG, "user_fn is a null pointer"))?;
@@ -20,5 +20,5 @@ pub fn op_create<Count: Integer>(
         // SAFETY: the program's promise, and the caller gives the elements.
         unsafe { function(lower.cast(), higher.cast(), &mut count, &mut datatype.to_fortran()) }
     };
-    OpHandle::new(Arc::new(call)).map(|handle| new.set(handle))
+    OpHandle::new(Arc::new(call), commutes != 0).map(|handle| new.set(handle))
 }

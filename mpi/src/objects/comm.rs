@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use farwin::raw::{Communicator, Team};
+use farwin::raw::{Communicator, Hints, Team};
 use parking_lot::Mutex;
 
 use super::errhandler::Handler;
@@ -13,20 +13,44 @@ use crate::table::{Table, invalid};
 
 static COMMS: Table<Arc<Comm>> = Table::new();
 
+/// What a program may promise of a communicator. farwin keeps the answers, and needs none of them.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
+
 pub struct Comm {
     pub core: Communicator,
     pub handler: Mutex<Handler>,
+    asserted: Mutex<[bool; ASSERTIONS.len()]>,
 }
 
 impl Comm {
     pub fn new(core: Communicator, handler: Handler) -> Self {
-        Self { core, handler: Mutex::new(handler) }
+        Self { core, handler: Mutex::new(handler), asserted: Mutex::default() }
+    }
+
+    /// The hints in force, defaults included.
+    pub fn hints(&self) -> Hints {
+        let hints: Hints = ASSERTIONS.into_iter().zip(*self.asserted.lock()).collect();
+        hints.with("mpi_memory_alloc_kinds", "mpi,system")
+    }
+
+    /// Changes the hints that are given, and leaves the others.
+    pub fn set_hints(&self, hints: &Hints) {
+        for (key, asserted) in ASSERTIONS.into_iter().zip(&mut *self.asserted.lock()) {
+            let given = hints.read_standard(key, "true or false", |value| value.parse().ok());
+            *asserted = given.unwrap_or(*asserted);
+        }
     }
 
     /// Its members, for a call that is not provided on intercommunicators.
     pub fn intra(&self) -> Result<&Team> {
         let is_intra = self.core.remote().is_none();
-        ensure!(is_intra, MPI_ERR_COMM, "an intercommunicator must be merged for this call");
+        ensure!(is_intra, MPI_ERR_COMM, "this call is not defined for an intercommunicator");
         Ok(self.core.team())
     }
 
@@ -34,11 +58,15 @@ impl Comm {
     pub fn derive(&self, core: Option<Communicator>) -> Result<CommHandle> {
         let Some(core) = core else { return Ok(MPI_COMM_NULL) };
         let handler = self.handler.lock().clone();
-        COMMS.insert(Arc::new(Self::new(core, handler))).map(CommHandle)
+        CommHandle::new(core, handler)
     }
 }
 
 impl CommHandle {
+    pub fn new(core: Communicator, handler: Handler) -> Result<Self> {
+        COMMS.insert(Arc::new(Comm::new(core, handler))).map(Self)
+    }
+
     /// It is shared, so that it outlasts a free by another thread while a call blocks on it.
     #[inline]
     pub fn get(self) -> Result<Arc<Comm>> {

@@ -13,7 +13,8 @@ use crate::table::{Table, invalid};
 /// the first address into those at the second. The count fits an `int`.
 pub type UserOp = Arc<dyn Fn(*mut u8, *mut u8, i32, DatatypeHandle) + Send + Sync>;
 
-static OPS: Table<UserOp> = Table::new();
+/// Each with whether the program says that it commutes.
+static OPS: Table<(UserOp, bool)> = Table::new();
 
 pub enum Operation {
     Predefined(Op),
@@ -21,14 +22,21 @@ pub enum Operation {
 }
 
 impl OpHandle {
-    pub fn new(function: UserOp) -> Result<Self> {
-        OPS.insert(function).map(Self)
+    pub fn new(function: UserOp, commutes: bool) -> Result<Self> {
+        OPS.insert((function, commutes)).map(Self)
     }
 
     pub fn get(self) -> Result<Operation> {
         match OPS.get(self.0) {
-            Some(function) => Ok(Operation::User(function.clone())),
+            Some((function, _)) => Ok(Operation::User(function.clone())),
             None => self.predefined().map(Operation::Predefined),
+        }
+    }
+
+    pub fn commutes(self) -> Result<bool> {
+        match OPS.get(self.0) {
+            Some(&(_, commutes)) => Ok(commutes),
+            None => self.predefined().map(|op| !matches!(op, Op::Replace | Op::NoOp)),
         }
     }
 

@@ -1,8 +1,28 @@
 //! Collectives, communicators and topologies.
 
-use crate::programs::c_programs;
+use farwin_testkit::farwin_run;
+
+use crate::build::{compile, scratch};
+use crate::fortran::passes_in_every_binding;
+use crate::programs::{c_programs, passes};
 
 c_programs! {
     collectives_deliver_every_part: "standard/collectives",
-    communicators_groups_and_topologies_order_their_ranks: "standard/communicators",
+    random_collectives_do_what_their_definitions_say: "farwin/seeded_collectives",
+    communicators_and_groups_order_their_ranks: "standard/communicators",
+    topologies_name_their_neighbours_and_trade_with_them: "standard/topologies",
+    a_wrong_collective_has_its_class_and_spoils_no_other: "farwin/wrong_collectives",
+}
+
+#[test]
+fn collectives_hold_with_more_ranks_than_one_step_reaches() {
+    let folder = scratch();
+    let program = compile("farwin/seeded_collectives", folder.path(), &[]);
+    passes(farwin_run(19, "shm").arg(program).args(["1000", "40"]));
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn collectives_take_arrays_of_handles_and_sections_with_gfortran() {
+    passes_in_every_binding("farwin/collectives.F90");
 }

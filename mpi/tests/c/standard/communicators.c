@@ -1,19 +1,7 @@
-/* Groups, communicators, intercommunicators and topologies. */
-#include "../check.h"
+/* Groups, communicators and intercommunicators. */
+#include "../collective.h"
 
 static MPI_Group world;
-
-static int rank_in(MPI_Comm comm) {
-    int found;
-    MPI_Comm_rank(comm, &found);
-    return found;
-}
-
-static int size_of(MPI_Comm comm) {
-    int found;
-    MPI_Comm_size(comm, &found);
-    return found;
-}
 
 static int likeness(MPI_Comm one, MPI_Comm other) {
     int result;
@@ -134,46 +122,126 @@ static void an_intercommunicator_joins_the_even_and_the_odd_ranks(void) {
     MPI_Comm_free(&half), MPI_Comm_free(&inter), MPI_Comm_free(&copy);
 }
 
-static void a_grid_wraps_only_where_it_is_periodic(void) {
-    int three[] = {0, 2, 0}, two[] = {0, 0};
-    MPI_Dims_create(24, 3, three), MPI_Dims_create(72, 2, two);
-    CHECK(three[0] == 4 && three[1] == 2 && three[2] == 3 && two[0] == 9 && two[1] == 8);
-
-    int columns = size > 1 ? 2 : 1, rows = size / columns, row = rank / columns;
-    int dims[] = {rows, columns}, periods[] = {1, 0}, at[2], from, to;
-    MPI_Comm made, grid;
-    MPI_Cart_create(WORLD, 2, dims, periods, 0, &made);
-    CHECK((made == MPI_COMM_NULL) == (rank >= rows * columns));
-    if (made == MPI_COMM_NULL) return;
-    MPI_Comm_dup(made, &grid);
-    dims[0] = periods[0] = -1;
-    MPI_Cart_get(grid, 2, dims, periods, at);
-    CHECK(dims[0] == rows && periods[0] == 1 && !periods[1] && at[0] == row);
-    MPI_Cart_coords(grid, rows * columns - 1, 2, at);
-    CHECK(at[0] == rows - 1 && at[1] == columns - 1);
-    MPI_Cart_rank(grid, (int[]){-1, 0}, &to);
-    CHECK(to == (rows - 1) * columns);
-    MPI_Cart_shift(grid, 0, 1, &from, &to);
-    CHECK(to == (rank + columns) % (rows * columns));
-    MPI_Cart_shift(grid, 1, 1, &from, &to);
-    CHECK(from == (rank % columns ? rank - 1 : MPI_PROC_NULL));
-    MPI_Comm_free(&made), MPI_Comm_free(&grid);
+/* The two groups have these ranks of the world, and a collective joins them. Frees it. */
+static void expect_sides(MPI_Comm inter, int first, int count, int remote_first, int remote_count,
+                         int stride) {
+    MPI_Group group;
+    int one = 1, others;
+    MPI_Comm_group(inter, &group), expect_members(group, first, stride, count);
+    MPI_Comm_remote_group(inter, &group), expect_members(group, remote_first, stride, remote_count);
+    MPI_Allreduce(&one, &others, 1, MPI_INT, MPI_SUM, inter);
+    CHECK(others == remote_count);
+    MPI_Comm_free(&inter);
 }
 
-static void a_graph_gives_back_its_edges(void) {
-    for (int weighted = 0; weighted < 2; weighted++) {
-        int weight = 3, in, out, has_weights, from, to, got[2] = {0};
-        int *given = weighted ? &weight : MPI_UNWEIGHTED;
-        MPI_Comm graph;
-        MPI_Dist_graph_create_adjacent(WORLD, 1, &left, given, 1, &right, given, MPI_INFO_NULL, 0,
-                                       &graph);
-        MPI_Dist_graph_neighbors_count(graph, &in, &out, &has_weights);
-        MPI_Dist_graph_neighbors(graph, 1, &from, weighted ? got : MPI_UNWEIGHTED, 1, &to,
-                                 weighted ? got + 1 : MPI_UNWEIGHTED);
-        CHECK(in == 1 && out == 1 && has_weights == weighted && from == left && to == right);
-        CHECK(got[0] == 3 * weighted && got[1] == 3 * weighted);
-        MPI_Comm_free(&graph);
+static void an_intercommunicator_splits_into_intercommunicators(void) {
+    int border = size / 2, is_low = rank < border, zero = 0;
+    int first = is_low ? 0 : border, count = is_low ? border : size - border, other = border - first;
+    MPI_Comm inter = across(border), part;
+    MPI_Group side, leader;
+    MPI_Request request;
+    MPI_Comm_split(inter, 3, -rank, &part);
+    expect_sides(part, first + count - 1, count, other + size - count - 1, size - count, -1);
+    /* The last rank of an odd number has a color that the other group lacks. */
+    int place = rank - first;
+    MPI_Comm_split(inter, place, 0, &part);
+    CHECK((part == MPI_COMM_NULL) == (place == border));
+    if (place < border) expect_sides(part, rank, 1, other + place, 1, 1);
+    MPI_Comm_split_type(inter, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &part);
+    expect_sides(part, first, count, other, size - count, 1);
+
+    MPI_Comm_group(inter, &side);
+    MPI_Group_incl(side, 1, &zero, &leader);
+    MPI_Comm_create(inter, leader, &part);
+    CHECK((part == MPI_COMM_NULL) == (place > 0));
+    if (place == 0) expect_sides(part, first, 1, other, 1, 1);
+    MPI_Comm_create(inter, is_low ? side : MPI_GROUP_EMPTY, &part);
+    CHECK(part == MPI_COMM_NULL);
+    MPI_Comm_idup(inter, &part, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect_sides(part, first, count, other, size - count, 1);
+    MPI_Group_free(&side), MPI_Group_free(&leader), MPI_Comm_free(&inter);
+}
+
+static void groups_need_no_communicator_to_make_one(void) {
+    int evens[][3] = {{0, size - 1, 2}}, is_odd = rank % 2, sum;
+    int count = (size + !is_odd) / 2;
+    MPI_Group sides[2], group;
+    MPI_Errhandler handler;
+    MPI_Comm comm;
+    MPI_Group_range_incl(world, 1, evens, sides), MPI_Group_range_excl(world, 1, evens, sides + 1);
+    MPI_Comm_create_from_group(sides[is_odd], "side", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm);
+    MPI_Comm_group(comm, &group), expect_members(group, is_odd, 2, count);
+    MPI_Comm_get_errhandler(comm, &handler);
+    MPI_Allreduce(&is_odd, &sum, 1, MPI_INT, MPI_SUM, comm);
+    CHECK(handler == MPI_ERRORS_RETURN && sum == is_odd * count);
+    MPI_Comm_disconnect(&comm);
+    CHECK(comm == MPI_COMM_NULL);
+    if (size > 1) {
+        MPI_Intercomm_create_from_groups(sides[is_odd], count - 1, sides[!is_odd], size - count - 1,
+                                         "both", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+        expect_sides(comm, is_odd, count, !is_odd, size - count, 2);
     }
+    MPI_Group_free(sides), MPI_Group_free(sides + 1);
+}
+
+static int is_asserted(MPI_Comm comm, const char *key) {
+    char value[8];
+    int room = sizeof value, is_set;
+    MPI_Info info;
+    MPI_Comm_get_info(comm, &info);
+    MPI_Info_get_string(info, key, &room, value, &is_set);
+    MPI_Info_free(&info);
+    return is_set && !strcmp(value, "true");
+}
+
+static void hints_are_kept_and_not_inherited(void) {
+    const char *tags = "mpi_assert_no_any_tag", *sources = "mpi_assert_no_any_source";
+    MPI_Comm hinted, copy;
+    MPI_Request request;
+    MPI_Info one, other;
+    MPI_Info_create(&one), MPI_Info_set(one, tags, "true"), MPI_Info_set(one, "unknown", "true");
+    MPI_Info_create(&other), MPI_Info_set(other, sources, "true");
+    MPI_Comm_dup_with_info(WORLD, one, &hinted);
+    CHECK(is_asserted(hinted, tags) && !is_asserted(hinted, sources));
+    CHECK(!is_asserted(hinted, "unknown"));
+    MPI_Comm_idup_with_info(hinted, other, &copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(!is_asserted(copy, tags) && is_asserted(copy, sources));
+    MPI_Comm_set_info(hinted, other);
+    CHECK(is_asserted(hinted, tags) && is_asserted(hinted, sources));
+    MPI_Comm_free(&hinted), MPI_Comm_free(&copy), MPI_Info_free(&one), MPI_Info_free(&other);
+}
+
+/* The first rank starts them all before the others start any. */
+static void duplicates_that_do_not_block_are_all_different(void) {
+    enum { COPIES = 6 };
+    MPI_Comm copies[COPIES];
+    MPI_Request requests[COPIES];
+    int keyval, *value, is_set, sent[COPIES], got;
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, &keyval, NULL);
+    MPI_Comm_set_attr(WORLD, keyval, &got);
+    if (rank > 0) MPI_Recv(NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COPIES / 2; i++) MPI_Comm_idup(WORLD, copies + i, requests + i);
+    MPI_Comm_delete_attr(WORLD, keyval);
+    if (right > 0) MPI_Send(NULL, 0, MPI_INT, right, 0, WORLD);
+    for (int i = COPIES / 2; i < COPIES; i++) {
+        MPI_Wait(requests + i - COPIES / 2, MPI_STATUS_IGNORE);
+        MPI_Comm_idup(copies[i - COPIES / 2], copies + i, requests + i);
+    }
+    MPI_Waitall(COPIES, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < COPIES; i++) {
+        sent[i] = i;
+        MPI_Isend(sent + i, 1, MPI_INT, right, 0, copies[i], requests + i);
+    }
+    for (int i = COPIES - 1; i >= 0; i--) {
+        MPI_Recv(&got, 1, MPI_INT, left, 0, copies[i], MPI_STATUS_IGNORE);
+        MPI_Comm_get_attr(copies[i], keyval, &value, &is_set);
+        CHECK(got == i && is_set && value == &got && likeness(copies[i], WORLD) == MPI_CONGRUENT);
+    }
+    MPI_Waitall(COPIES, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < COPIES; i++) MPI_Comm_free(copies + i);
+    MPI_Comm_free_keyval(&keyval);
 }
 
 int main(void) {
@@ -183,8 +251,10 @@ int main(void) {
     communicators_keep_their_messages_apart();
     splits_and_creations_give_the_same_parts();
     if (size > 1) an_intercommunicator_joins_the_even_and_the_odd_ranks();
-    a_grid_wraps_only_where_it_is_periodic();
-    a_graph_gives_back_its_edges();
+    if (size > 1) an_intercommunicator_splits_into_intercommunicators();
+    groups_need_no_communicator_to_make_one();
+    hints_are_kept_and_not_inherited();
+    duplicates_that_do_not_block_are_all_different();
     MPI_Group_free(&world);
     return end();
 }

@@ -1,40 +1,12 @@
-//! The arrangement of a communicator's ranks as a grid or a graph. Ranks are never reordered.
+//! Cartesian grids.
 
 use farwin_engine::{Result, ensure, error};
-
-/// How the ranks of a communicator are arranged.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Topology {
-    /// MPI's Cartesian topology.
-    Grid(Grid),
-    /// MPI's distributed graph.
-    Graph(Graph),
-}
 
 /// Ranks in row-major order: the last coordinate changes fastest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grid {
     /// Each extent is positive.
     dimensions: Vec<(usize, bool)>,
-}
-
-/// One rank's edges in a directed graph.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Graph {
-    /// Those that lead to it.
-    pub sources: Edges,
-    /// Those that lead from it.
-    pub destinations: Edges,
-}
-
-/// The ranks at the other end of some edges.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Edges {
-    /// A rank may be there several times.
-    pub ranks: Vec<usize>,
-    /// One for each, if the graph has weights.
-    pub weights: Option<Vec<u32>>,
 }
 
 impl Grid {
@@ -125,24 +97,39 @@ impl Grid {
         Ok((shifted(-(distance as i128)), shifted(distance as i128)))
     }
 
+    /// The grid of the dimensions that are `kept`, and which of its copies `rank` is in.
+    pub fn subgrid(&self, rank: usize, kept: &[bool]) -> Result<(Self, usize)> {
+        let (given, count) = (kept.len(), self.dimensions.len());
+        ensure!(given == count, Dims, "there are {given} flags for {count} dimensions");
+        let (mut dimensions, mut index) = (Vec::new(), 0);
+        for ((&dimension, at), &is_kept) in
+            self.dimensions.iter().zip(self.coordinates(rank)?).zip(kept)
+        {
+            match is_kept {
+                true => dimensions.push(dimension),
+                false => index = index * dimension.0 + at,
+            }
+        }
+        Ok((Self { dimensions }, index))
+    }
+
+    /// The ranks before and after `rank` along each dimension in turn.
+    pub(super) fn adjacent(&self, rank: usize) -> Result<Vec<Option<usize>>> {
+        let (mut stride, mut ranks) = (self.size(), Vec::new());
+        for (&(extent, wraps), at) in self.dimensions.iter().zip(self.coordinates(rank)?) {
+            stride /= extent;
+            let moved = |to: usize| rank - at * stride + to % extent * stride;
+            ranks.push((wraps || at > 0).then(|| moved(at + extent - 1)));
+            ranks.push((wraps || at + 1 < extent).then(|| moved(at + 1)));
+        }
+        Ok(ranks)
+    }
+
     fn locate(&self, coordinates: impl Iterator<Item = i128>) -> Option<usize> {
         self.dimensions.iter().zip(coordinates).try_fold(0usize, |rank, (&(extent, wraps), at)| {
             let wrapped = Some(at.rem_euclid(extent as i128)).filter(|&it| wraps || it == at)?;
             rank.checked_mul(extent)?.checked_add(wrapped as usize)
         })
-    }
-}
-
-impl Graph {
-    pub(crate) fn check(&self, size: usize) -> Result<()> {
-        for Edges { ranks, weights } in [&self.sources, &self.destinations] {
-            if let Some(rank) = ranks.iter().find(|&&rank| rank >= size) {
-                return Err(error!(Rank, "there is no rank {rank} in a group of {size}"));
-            }
-            let (count, given) = (ranks.len(), weights.as_ref().map_or(ranks.len(), Vec::len));
-            ensure!(given == count, Arg, "there are {given} weights for {count} edges");
-        }
-        Ok(())
     }
 }
 
