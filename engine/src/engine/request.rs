@@ -478,7 +478,11 @@ impl Future for &Request {
                     protocol.mailbox.receipts.relieve(&mut protocol.peers);
                 }
                 engine.push(&mut state);
-                engine.summon_background();
+                // The program is likely to wait for a schedule, and then drives progress itself.
+                match super::schedule::is_polling() {
+                    true => engine.push_soon(&mut state),
+                    false => engine.summon_background(),
+                }
             }
             drop(state);
             drop(spare);

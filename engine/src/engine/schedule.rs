@@ -3,6 +3,7 @@
 //! It is written as a future. Whichever thread ends one of its operations polls it, once that thread
 //! has released the engine's lock. So it needs no thread, and no call by the program.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -15,6 +16,15 @@ use super::{Engine, Request};
 use crate::completions::{Awaits, RequestId};
 use crate::wait::Call;
 use crate::{Result, error};
+
+thread_local! {
+    static IS_POLLING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the future that this thread polls is a schedule.
+pub(super) fn is_polling() -> bool {
+    IS_POLLING.get()
+}
 
 type Steps = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
@@ -74,7 +84,9 @@ impl Drop for Promise {
 impl Schedule {
     fn poll(&self, waker: &Waker) {
         let mut steps = self.steps.lock();
+        let was_polling = IS_POLLING.replace(true);
         let polled = steps.as_mut().map(|it| it.as_mut().poll(&mut Context::from_waker(waker)));
+        IS_POLLING.set(was_polling);
         let Some(Poll::Ready(outcome)) = polled else { return };
         *steps = None;
         let state = &mut self.engine.lock();

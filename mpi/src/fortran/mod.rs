@@ -11,7 +11,6 @@ pub mod errors;
 pub mod files;
 pub mod generalised;
 mod integers;
-#[allow(dead_code)]
 mod lengths;
 mod markers;
 pub mod optimisation;
@@ -25,19 +24,14 @@ mod strings;
 #[allow(clippy::too_many_arguments, unused_variables, reason = "MPI fixes the parameters")]
 #[allow(clippy::unused_unit, reason = "every entry has the same form")]
 mod entry {
-    use std::ffi::c_void;
-    #[allow(unused_imports)]
-    use {
-        crate::arguments::{Array, text},
-        std::ffi::c_char,
-    };
+    use std::ffi::{c_char, c_void};
 
     use super::descriptor::{Described, Descriptor, block};
     use super::integers::{Converted, Form, Index, Room, report};
     use super::markers::unmarked;
     use super::strings::{Padded, Terminated};
     use crate::abi::*;
-    use crate::arguments::{Address, cell};
+    use crate::arguments::{Address, Array, cell, text};
     use crate::guard::{Subject, When, guard};
 
     include!(concat!(env!("OUT_DIR"), "/fortran_entry.rs"));

@@ -126,17 +126,6 @@ impl RequestHandle {
         Self::insert(raw, subject, Kind::Followed(Promised(Box::new(epilogue))))
     }
 
-    /// One whose work is done.
-    pub fn ended(Ending { status, result }: Ending, subject: Subject) -> Result<Self> {
-        Self::with_epilogue(raw::Request::done(), subject, move |_| Ending {
-            status,
-            result: result
-                .as_ref()
-                .copied()
-                .map_err(|it| Error::new(it.0.code, it.0.cause.clone())),
-        })
-    }
-
     /// An inactive one, of which `start` makes each round.
     pub fn persistent(
         subject: Subject,

@@ -83,6 +83,19 @@ static void misuse_has_its_class_and_changes_nothing(void) {
     FAILS(MPI_ERR_ARG, MPI_Add_error_string(MPI_ERR_IO, "mine"));
 }
 
+static void on_file_error(MPI_File *file, int *code, ...) { number = *file == MPI_FILE_NULL ? *code : -1; }
+
+static void the_null_file_has_the_handler_of_calls_without_a_file(void) {
+    MPI_Errhandler handler, found;
+    CHECK(!MPI_File_get_errhandler(MPI_FILE_NULL, &found) && found == MPI_ERRORS_RETURN);
+    MPI_File_create_errhandler(on_file_error, &handler);
+    FAILS(MPI_ERR_ERRHANDLER, MPI_Comm_set_errhandler(WORLD, handler));
+    MPI_File_set_errhandler(MPI_FILE_NULL, handler);
+    FAILS(MPI_ERR_NO_SUCH_FILE, MPI_File_delete("/no/such/file", MPI_INFO_NULL));
+    CHECK(number == MPI_ERR_NO_SUCH_FILE);
+    CHECK(!MPI_File_call_errhandler(MPI_FILE_NULL, MPI_ERR_IO) && number == MPI_ERR_IO);
+}
+
 static void no_data_needs_no_datatype(void) {
     MPI_Datatype none = MPI_DATATYPE_NULL;
     CHECK(!MPI_Sendrecv(NULL, 0, none, right, 0, NULL, 0, none, left, 0, WORLD, MPI_STATUS_IGNORE));
@@ -122,6 +135,7 @@ int main(void) {
     the_platform_is_described(early);
     no_process_is_started_or_joined();
     misuse_has_its_class_and_changes_nothing();
+    the_null_file_has_the_handler_of_calls_without_a_file();
     no_data_needs_no_datatype();
     an_unmatched_send_can_be_cancelled();
     a_notified_put_is_there_when_its_counter_rises();
