@@ -115,6 +115,8 @@ pub struct Network {
     pub futile_calls: usize,
     /// Whether the next datagram cannot be routed.
     pub has_no_route: bool,
+    /// Whether the next request on a reliable pair arrives out of sequence.
+    pub is_out_of_sequence: bool,
     /// The service level and the traffic class that every route must have.
     pub classes: (u8, u8),
     handles: u32,
@@ -358,6 +360,7 @@ impl Network {
             return Ok(());
         }
 
+        ensure(!mem::take(&mut self.is_out_of_sequence), IBV_WC_REM_INV_REQ_ERR)?;
         let peer = self.pairs.get(&attributes.dest_qp_num);
         let peer = peer.filter(|peer| peer.attributes.qp_state != IBV_QPS_ERR);
         let peer = peer.ok_or(IBV_WC_RETRY_EXC_ERR)?;

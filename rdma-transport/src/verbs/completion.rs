@@ -135,14 +135,11 @@ pub fn describe_status(status: ibv_wc_status) -> String {
     format!("{cause} (verbs status {status})")
 }
 
-/// Whether the request would fail in the same way on a new connection.
+/// Whether the request would fail in the same way on a new connection. An "invalid request" may be only
+/// a packet that is out of sequence, and soft-RoCE reports one now and then after a loss.
 pub fn is_final(status: ibv_wc_status) -> bool {
     matches!(
         status,
-        IBV_WC_REM_ACCESS_ERR
-            | IBV_WC_REM_INV_REQ_ERR
-            | IBV_WC_LOC_PROT_ERR
-            | IBV_WC_LOC_ACCESS_ERR
-            | IBV_WC_LOC_LEN_ERR
+        IBV_WC_REM_ACCESS_ERR | IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR | IBV_WC_LOC_LEN_ERR
     )
 }

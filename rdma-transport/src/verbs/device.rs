@@ -17,7 +17,7 @@ use super::{made, status};
 pub enum Fault {
     /// The queue pair with this number has failed.
     QueuePair(u32),
-    /// It has refused what its peer asked for.
+    /// It has refused its peer access to some memory.
     Refused(u32),
     /// It is in error, and has returned the last buffer that it took from the shared receive queue.
     Drained(u32),
@@ -168,10 +168,8 @@ impl Device {
             // acknowledgement below.
             let queue_pair = || unsafe { (*event.element.qp).qp_num };
             let fault = match event.event_type {
-                IBV_EVENT_QP_FATAL => Some(Fault::QueuePair(queue_pair())),
-                IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
-                    Some(Fault::Refused(queue_pair()))
-                }
+                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR => Some(Fault::QueuePair(queue_pair())),
+                IBV_EVENT_QP_ACCESS_ERR => Some(Fault::Refused(queue_pair())),
                 IBV_EVENT_QP_LAST_WQE_REACHED => Some(Fault::Drained(queue_pair())),
                 // SAFETY: an event about a port has its number.
                 IBV_EVENT_PORT_ERR => Some(Fault::Port(unsafe { event.element.port_num } as u8)),
