@@ -168,8 +168,8 @@ fn scatter(mut call: Call<'_>, operands: Operands, layout: &dyn Layout, most: i6
     if given.is_some() {
         parts.iter().try_for_each(|&part| check_apart(part, result))?;
     }
-    // SAFETY: the program's promise.
     call.run(async move |it| {
+        // SAFETY: the program's promise.
         unsafe { it.reduce_scatter(&parts, result, operator.combiner()?) }.await
     })
 }

@@ -65,6 +65,7 @@ impl Operator {
     }
 
     #[inline]
+    #[allow(clippy::type_complexity, reason = "an alias cannot name a closure")]
     pub fn combiner(&self) -> raw::Result<Combiner<impl FnMut(&[u8], &mut [u8])>> {
         let mut stage = match &self.kind {
             Kind::User(user) if user.datatype.block_start(2) != Some(0) => Some(Stage::new(user)?),

@@ -126,6 +126,17 @@ static void topologies_are_checked(void) {
     MPI_Comm_free(&comm);
 }
 
+/* The last rank never joins, so each of the others has a step with several transfers under way. */
+static void revoking_ends_every_transfer_of_a_step(void) {
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Barrier(WORLD);
+    if (rank == size - 1) MPIX_Comm_revoke(comm);
+    else FAILS(MPIX_ERR_REVOKED,
+               COLLECTIVE(Alltoall, alltoall, out, 1, MPI_INT, in, 1, MPI_INT, comm));
+    MPI_Comm_free(&comm);
+}
+
 static void count_error(MPI_Comm *comm, int *code, ...) {
     handled += *comm == MPI_COMM_NULL && *code != MPI_SUCCESS;
 }
@@ -170,6 +181,7 @@ int main(void) {
         what_does_not_count_is_not_checked();
         a_part_may_be_too_long_but_not_too_short();
         if (size > 1) two_groups_have_no_scan_topology_or_place();
+        revoking_ends_every_transfer_of_a_step();
         still_works(WORLD, size);
     }
     topologies_are_checked();
