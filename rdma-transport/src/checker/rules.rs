@@ -227,7 +227,7 @@ fn a_port_that_goes_down_breaks_its_links_at_once() {
 fn a_request_that_is_out_of_sequence_costs_the_link_and_not_the_peer() {
     let mut job = pair();
     with_network(|network| network.is_out_of_sequence = true);
-    job.post(0, 1, Op::Send(b"late"));
+    assert_eq!(job.post(0, 1, Op::Send(b"late")), Post::Done);
     assert!(job.loss(0, 1).contains("status 9"));
     assert_eq!(job.0[0].log.for_good, 0);
 }
