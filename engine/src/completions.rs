@@ -65,6 +65,8 @@ struct Entry {
     is_hungry: bool,
     /// Once nobody wants the result, this has what must last until the end.
     orphan: Option<Box<dyn Send>>,
+    /// The communicator of an orphan.
+    communicator: u64,
 }
 
 impl Awaits {
@@ -86,7 +88,15 @@ impl Completions {
             _ => None,
         };
         let (awaits, outcome) = (Some(awaits), Ok(None));
-        let entry = Entry { awaits, target, outcome, waker: None, is_hungry: false, orphan: None };
+        let entry = Entry {
+            awaits,
+            target,
+            outcome,
+            waker: None,
+            is_hungry: false,
+            orphan: None,
+            communicator: 0,
+        };
         RequestId(self.entries.insert(entry))
     }
 
@@ -149,13 +159,25 @@ impl Completions {
     pub fn release(
         &mut self,
         id: RequestId,
+        communicator: u64,
         kept: Box<dyn Send>,
     ) -> Option<(Error, (Context, Peer))> {
         let entry = &mut self.entries[id.0];
-        entry.orphan = Some(kept);
+        (entry.orphan, entry.communicator) = (Some(kept), communicator);
         let target = entry.target;
         let error = if entry.awaits.is_some() { None } else { self.end(id, None) };
         error.filter(|error| error.class() != ErrorClass::Cancelled).zip(target)
+    }
+
+    /// The requests under way that nobody wants the result of, each with its communicator.
+    pub fn orphans(&self) -> impl Iterator<Item = (RequestId, u64)> {
+        let orphans = self.entries.iter().filter(|(_, entry)| entry.orphan.is_some());
+        orphans.map(|(id, entry)| (RequestId(id), entry.communicator))
+    }
+
+    /// As [`awaits`](Self::awaits), for one of those. It is forgotten as soon as it has ended.
+    pub fn orphan_awaits(&self, id: RequestId) -> Option<Awaits> {
+        self.entries.get(id.0).filter(|entry| entry.orphan.is_some())?.awaits
     }
 
     /// Has `waker` woken at the end. It gives the one before, which must not be dropped here.

@@ -9,6 +9,9 @@ use std::thread::{Builder, JoinHandle};
 const FAULTS: [libc::c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
 
+/// As much as a program's main thread has as a rule, since its reductions may run here.
+const STACK: usize = 8 << 20;
+
 thread_local! {
     static IS_OWN: Cell<bool> = const { Cell::new(false) };
 }
@@ -25,7 +28,7 @@ pub fn spawn<T: Send + 'static>(
         FAULTS.iter().for_each(|&fault| _ = libc::sigdelset(blocked.as_mut_ptr(), fault));
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
     }
-    let thread = Builder::new().name(name.into()).spawn(|| {
+    let thread = Builder::new().name(name.into()).stack_size(STACK).spawn(|| {
         IS_OWN.set(true);
         run()
     });

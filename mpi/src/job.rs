@@ -100,7 +100,9 @@ pub fn start_world(thread_level: i32) -> Result {
 pub fn finish_world() -> Result {
     let leaves = !USERS.lock().has_had_session;
     if leaves {
-        get()?.raw.finish();
+        get()?.raw.finish()
+    } else {
+        get()?.raw.await_dropped()
     }
     let mut users = USERS.lock();
     (users.world, users.has_left) = (World::Finished, leaves);

@@ -117,6 +117,11 @@ impl Job {
         self.0.engine().watch_once(is_done)
     }
 
+    /// As [`Communicator::await_dropped`], for every communicator.
+    pub fn await_dropped(&self) {
+        self.0.engine().await_dropped(None);
+    }
+
     /// Serves the other ranks until each has finished or is gone, and then leaves the job. Sends that
     /// are under way go on meanwhile.
     pub fn finish(&self) {

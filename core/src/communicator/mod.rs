@@ -18,8 +18,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 use farwin_engine::{Context, Group, Request, Result, ensure, error};
 pub use fold::{Combiner, Fold};
 pub use inter::Bridge;
-#[allow(unused_imports)]
-pub use message::*;
+pub use message::{Channel, Matched, Partitions, SendBuffer};
+pub use recovery::Agreement;
 pub use step::Schedule;
 pub(crate) use team::doublings;
 pub use team::{Persistent, Team};
@@ -45,6 +45,7 @@ pub struct Communicator {
     arrangement: Option<Arc<Arrangement>>,
     duplicates_started: AtomicU64,
     windows_made: AtomicU64,
+    messages: message::Messages,
     recovery: recovery::Recovery,
 }
 
@@ -75,9 +76,18 @@ impl Communicator {
         let context = Context { communicator: id, lane: COLLECTIVE_LANE };
         let team = Team::new(member.clone(), group, rank, context);
         team.open(None);
-        let (remote, joint, arrangement, duplicates_started, windows_made, recovery) =
+        let (remote, joint, arrangement, duplicates_started, windows_made, messages, recovery) =
             Default::default();
-        Self { team, remote, joint, arrangement, duplicates_started, windows_made, recovery }
+        Self {
+            team,
+            remote,
+            joint,
+            arrangement,
+            duplicates_started,
+            windows_made,
+            messages,
+            recovery,
+        }
     }
 
     fn copy_with_id(&self, id: u64) -> Self {

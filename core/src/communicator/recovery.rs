@@ -21,7 +21,6 @@ pub(super) struct Recovery {
     /// Taken before the engine's lock.
     failures: Mutex<Failures>,
     has_acknowledged: AtomicBool,
-    pub messages: super::message::Messages,
 }
 
 #[derive(Default)]

@@ -66,6 +66,8 @@ pub struct Watch<'a> {
     state: &'a mut State,
     /// The window whose timeout bounds the wait.
     bounded_by: Option<Context>,
+    /// Whether the program goes on if a request does not end, and so may yet cancel it.
+    is_optional: bool,
 }
 
 /// The timeout of a window, for a wait on several requests of which one is that window's.
@@ -142,7 +144,29 @@ impl Engine {
             (Some(members), Some(Awaits::Sender(None))) => {
                 self.check_any_runs(&mut state.protocol.peers, members)
             }
+            (_, Some(Awaits::Sender(Some(peer)))) => state.protocol.peers.check_runs(peer),
             _ => Ok(()),
+        }
+    }
+
+    /// Waits until the buffers are free of the sends, and the matched receives, whose requests were dropped.
+    /// With a `communicator`, it waits only for that one's.
+    pub fn await_dropped(&self, communicator: Option<u64>) {
+        let state = &mut self.lock();
+        let orphans = state.protocol.completions.orphans();
+        let orphans = orphans.filter(|&(_, its)| communicator.is_none_or(|wanted| its == wanted));
+        for id in Vec::from_iter(orphans.map(|(id, _)| id)) {
+            let _ = self.wait(state, |State { protocol, .. }| {
+                match protocol.completions.orphan_awaits(id) {
+                    Some(Awaits::Turn(peer) | Awaits::Engine(peer)) => {
+                        protocol.peers.check_serves(peer).map(|()| None)
+                    }
+                    Some(Awaits::Receive { peer, .. }) => {
+                        protocol.peers.check_runs(peer).map(|()| None)
+                    }
+                    _ => Ok(Some(())),
+                }
+            });
         }
     }
 
@@ -155,13 +179,16 @@ impl Engine {
         let _call = bound.map(|bound| Call::new("wait", Subject::Window(bound.window)).enter());
         let bounded_by = bound.map(|bound| bound.window);
         self.wait(&mut self.lock(), |state| {
-            Ok(is_done(&mut Watch { state, bounded_by }).then_some(()))
+            Ok(is_done(&mut Watch { state, bounded_by, is_optional: true }).then_some(()))
         })
     }
 
     /// Drives progress once, and gives what `is_done` then says.
     pub fn watch_once(&self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
-        matches!(self.test(|state| Ok(is_done(&mut Watch::of(state)).then_some(()))), Ok(Some(())))
+        let check = |state: &mut State| {
+            Ok(is_done(&mut Watch { is_optional: true, ..Watch::of(state) }).then_some(()))
+        };
+        matches!(self.test(check), Ok(Some(())))
     }
 }
 
@@ -186,6 +213,13 @@ impl State {
             Awaits::Steps => Ok(()),
         };
         prospect.is_err_and(|why| self.give_up(id, why))
+    }
+
+    /// Such a receive is an error only once the program blocks on it.
+    #[inline(always)]
+    fn awaits_finished_sender(&self, id: RequestId) -> bool {
+        let protocol = &self.protocol;
+        matches!(protocol.completions.awaits(id), Some(Awaits::Sender(Some(peer))) if protocol.peers.has_finished(peer))
     }
 
     /// Says whether the request has ended.
@@ -327,7 +361,10 @@ impl Request {
     pub fn look(&self, watch: &mut Watch<'_>) -> bool {
         let Some(running) = self.unfinished() else { return true };
         let is_bystander = watch.bounded_by.is_some_and(|window| running.window() != Some(window));
-        let state = watch.state_of(running);
+        let (is_optional, state) = (watch.is_optional, watch.state_of(running));
+        if is_optional && state.awaits_finished_sender(running.id) {
+            return false;
+        }
         // A timeout closes the routes of those who are waited for, and another window's is not this one's.
         let noted = is_bystander.then(|| state.protocol.peers.suspend_consulted());
         let has_ended = state.has_ended(running.id, running.needed());
@@ -350,7 +387,7 @@ impl Request {
             })
     }
 
-    /// Whether it is a receive from any rank, and to block on it would be for ever.
+    /// Whether it is a receive, and to block on it would be for ever.
     pub fn is_hopeless(&self, watch: &mut Watch<'_>) -> bool {
         self.unfinished()
             .is_some_and(|running| running.check_awaitable(watch.state_of(running)).is_err())
@@ -397,12 +434,13 @@ impl Request {
     }
 
     fn release(&mut self, kept: Box<dyn Send>) {
-        let Some(Running { engine, id, .. }) = self.running.take() else { return };
+        let Some(Running { engine, id, call, .. }) = self.running.take() else { return };
         if self.result.get().is_some() {
             return;
         }
         let protocol = &mut engine.lock().protocol;
-        if let Some((error, (window, peer))) = protocol.completions.release(id, kept)
+        let communicator = call.subject.context().map_or(0, |context| context.communicator);
+        if let Some((error, (window, peer))) = protocol.completions.release(id, communicator, kept)
             && let Some(origin) = protocol.origins.find(window, peer)
         {
             origin.ledger.note_failure(Author::AnyThread, error, &mut protocol.completions);
@@ -413,7 +451,7 @@ impl Request {
 impl<'a> Watch<'a> {
     #[inline]
     fn of(state: &'a mut State) -> Self {
-        Self { state, bounded_by: None }
+        Self { state, bounded_by: None, is_optional: false }
     }
 
     #[inline]

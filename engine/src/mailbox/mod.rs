@@ -56,6 +56,8 @@ pub struct Mailbox {
     unexpected: VecDeque<(Envelope, Content<Vec<u8>>)>,
     /// The receives that have asked for their data, by sender and rendezvous.
     receiving: FxHashMap<(Peer, u64), Incoming>,
+    /// The contexts of the rendezvous that a probe has claimed, until their receives start.
+    pub claimed: FxHashMap<(Peer, u64), Context>,
     /// The sends that no receive has cleared yet, by rendezvous.
     announced: FxHashMap<u64, Rendezvous>,
     last_send: u64,

@@ -52,7 +52,7 @@ impl Mailbox {
         let posted =
             Posted { pattern, id: completions.begin(Awaits::Sender(pattern.source)), into };
         let id = posted.id;
-        match self.claim(pattern, peers) {
+        match self.take_unexpected(pattern, peers) {
             Some(Claimed { envelope, content: Content { send, bytes } }) => {
                 self.pair(posted, envelope, Content { send, bytes: &bytes }, peers, completions);
             }
@@ -62,8 +62,15 @@ impl Mailbox {
     }
 
     /// Takes the first message that a receive would match.
-    #[inline(always)]
     pub fn claim(&mut self, pattern: Pattern, peers: &mut PeerTable) -> Option<Claimed> {
+        self.take_unexpected(pattern, peers).inspect(|Claimed { envelope, content }| {
+            self.claimed
+                .extend(content.send.map(|send| ((envelope.source, send), envelope.context)));
+        })
+    }
+
+    #[inline(always)]
+    fn take_unexpected(&mut self, pattern: Pattern, peers: &mut PeerTable) -> Option<Claimed> {
         let index = self.unexpected.iter().position(|(envelope, _)| pattern.matches(envelope))?;
         let (envelope, content) = self.unexpected.remove(index)?;
         self.receipts.note_taken(envelope.source, credit::cost(content.bytes.len()), peers);
@@ -80,6 +87,7 @@ impl Mailbox {
     ) -> RequestId {
         let pattern =
             Pattern { context: envelope.context, source: Some(envelope.source), tag: None };
+        send.map(|send| self.claimed.remove(&(envelope.source, send)));
         let id = completions.begin(Awaits::Sender(pattern.source));
         let content = Content { send, bytes: &bytes[..] };
         self.pair(Posted { pattern, id, into }, envelope, content, peers, completions);

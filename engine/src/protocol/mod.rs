@@ -175,7 +175,7 @@ impl Protocol {
                 mailbox.on_clear_to_send(from, send, len, completions)?
             }
             Message::Data { send, data } => mailbox.on_data(from, send, data, completions)?,
-            Message::Recall { send } => mailbox.on_recall(from, send, peers),
+            Message::Recall { send } => self.on_recall(from, send),
             Message::Recalled { send } => mailbox.on_recalled(from, send, completions)?,
             Message::Credit { amount } => mailbox.on_credit(from, amount)?,
             Message::Nudge => {}

@@ -3,7 +3,7 @@
 use super::Protocol;
 use crate::completions::{Awaits, RequestId};
 use crate::wire::Message;
-use crate::{Context, Error, Result, error};
+use crate::{Context, Error, Peer, Result, error};
 
 impl Protocol {
     /// Whoever waits for this rank is an acquaintance, so telling those reaches all who could be stuck.
@@ -41,6 +41,16 @@ impl Protocol {
         self.completions.fail(id, revoked());
         self.completions.end(id, None);
         id
+    }
+
+    /// A message that a probe has claimed is given back only if it can no longer be received.
+    #[cold]
+    pub(super) fn on_recall(&mut self, from: Peer, send: u64) {
+        if self.mailbox.claimed.get(&(from, send)).is_some_and(|&context| self.is_void(context)) {
+            self.mailbox.claimed.remove(&(from, send));
+            return self.peers.tell(from, Message::Recalled { send });
+        }
+        self.mailbox.on_recall(from, send, &mut self.peers);
     }
 
     #[inline(always)]

@@ -216,6 +216,7 @@ pub fn comm_free(comm: &Cell<CommHandle>) -> Result {
 
 /// Every process belongs to the one job, so there is no connection to end.
 pub fn comm_disconnect(comm: &Cell<CommHandle>) -> Result {
+    comm.get().get()?.core.await_dropped();
     comm_free(comm)
 }
 

@@ -356,11 +356,6 @@ fn start_exchange(
         let _ = receiving.wait();
     })?;
     let both = comm.core.join(sending.unwrap_or_else(Request::done), receiving.clone(), copy);
-    let ending = move |outcome: farwin::raw::Result<_>| match outcome.and_then(|_| receiving.wait())
-    {
-        Ok(None) => Ending::with(Status::NOBODY),
-        received => Ending::of(received),
-    };
-    RequestHandle::with_epilogue(both, Subject::Comm(handle), ending)
+    RequestHandle::exchange(both, receiving, Subject::Comm(handle))
         .map(|handle| request.set(handle))
 }

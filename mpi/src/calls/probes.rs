@@ -8,7 +8,7 @@ use super::messages::Pattern;
 use super::requests::{StatusOut, report};
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guard::Subject;
 use crate::objects::request::Ending;
 use crate::table::{Table, invalid};
@@ -132,5 +132,7 @@ fn start(
     let (matched, _) = MESSAGES.remove(handle.0).ok_or_else(unknown)?;
     message.set(MPI_MESSAGE_NULL);
     // SAFETY: the program's promise lasts until the receive has ended.
-    Ok((Some(unsafe { matched.receive(data) }?), subject))
+    let receiving =
+        unsafe { matched.receive(data) }.map_err(|error| Error::from(error).on(subject))?;
+    Ok((Some(receiving), subject))
 }

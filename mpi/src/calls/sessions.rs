@@ -38,6 +38,7 @@ pub fn session_init(
 
 pub fn session_finalize(session: &Cell<SessionHandle>) -> Result {
     session.get().get()?.buffer.detach()?;
+    job::get()?.raw.await_dropped();
     session.replace(MPI_SESSION_NULL).remove();
     job::finish_session();
     Ok(())

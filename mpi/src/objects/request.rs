@@ -28,6 +28,8 @@ enum Kind {
     /// A message to or from `MPI_PROC_NULL`.
     WithNobody,
     Followed(Promised<Box<Epilogue>>),
+    /// A send and this receive.
+    Exchange(Arc<raw::Request>),
     Persistent(Box<Persistent>),
     Generalised(Arc<Generalised>),
 }
@@ -101,6 +103,10 @@ impl Request {
         let Ending { status, result } = match &self.kind {
             Kind::WithNobody => Ending::with(Status::NOBODY),
             Kind::Followed(epilogue) => epilogue.0(result),
+            Kind::Exchange(receiving) => match result.and_then(|_| receiving.wait()) {
+                Ok(None) => Ending::with(Status::NOBODY),
+                received => Ending::of(received),
+            },
             Kind::Generalised(generalised) => generalised.query(),
             Kind::Plain | Kind::Persistent(_) => Ending::of(result),
         };
@@ -124,6 +130,15 @@ impl RequestHandle {
         epilogue: impl Fn(raw::Result<Option<raw::Status>>) -> Ending + 'static,
     ) -> Result<Self> {
         Self::insert(raw, subject, Kind::Followed(Promised(Box::new(epilogue))))
+    }
+
+    /// One for `both` a send and a receive. Its status is that of the receive, and only that can be cancelled.
+    pub fn exchange(
+        both: raw::Request,
+        receiving: Arc<raw::Request>,
+        subject: Subject,
+    ) -> Result<Self> {
+        Self::insert(both, subject, Kind::Exchange(receiving))
     }
 
     /// An inactive one, of which `start` makes each round.
@@ -186,7 +201,8 @@ impl RequestHandle {
             Some(Request { kind: Kind::Generalised(generalised), .. }) => {
                 generalised.clone().cancel()
             }
-            Some(Request { raw, .. }) => {
+            Some(Request { raw, kind, .. }) => {
+                let raw = if let Kind::Exchange(receiving) = kind { receiving } else { raw };
                 raw.cancel();
                 Ok(())
             }
@@ -255,7 +271,7 @@ impl RequestHandle {
         }
         let Request { raw, kind, .. } = REQUESTS.remove(self.0).ok_or_else(|| self.invalid())?;
         match kind {
-            Kind::Plain | Kind::WithNobody => {}
+            Kind::Plain | Kind::WithNobody | Kind::Exchange(_) => {}
             Kind::Generalised(generalised) => return generalised.free(),
             Kind::Followed(epilogue) => raw.detach(Box::new(epilogue)),
             Kind::Persistent(persistent) => {

@@ -33,6 +33,7 @@ c_programs! {
     settings_are_control_variables: "farwin/tools",
     what_mpi_leaves_open_is_as_the_manual_says: "farwin/limits",
     a_revoked_communicator_can_be_shrunk: "farwin/recovery",
+    a_request_may_be_left_before_it_has_ended: "farwin/leftovers",
     threads_may_call_at_once: "standard/threads",
     windows_describe_themselves: "standard/windows",
     a_wrong_handle_is_an_error: "farwin/handles",

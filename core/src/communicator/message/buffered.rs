@@ -23,11 +23,11 @@ struct Room {
     sends: VecDeque<Arc<Sending>>,
 }
 
-/// One send, or all that came before a flush.
+/// One send, or a flush of all that came before it.
 struct Sending {
     request: Request,
-    len: usize,
-    copy: Vec<u8>,
+    /// A flush has none.
+    copy: Option<Vec<u8>>,
 }
 
 impl SendBuffer {
@@ -67,7 +67,9 @@ impl SendBuffer {
         let Some(room) = room.as_mut() else { return Request::done() };
         let (engine, call) = (communicator.team.engine(), communicator.call("flush"));
         // A request wakes one future, so the next flush awaits this one and not its sends.
-        let ((flushed, promise), sends) = (engine.promise(call), std::mem::take(&mut room.sends));
+        let last_flush = room.sends.iter().rposition(|it| it.copy.is_none()).unwrap_or(0);
+        let sends = Vec::from_iter(room.sends.range(last_flush..).cloned());
+        let (flushed, promise) = engine.promise(call);
         let steps = async move {
             let mut outcome = Ok(());
             for sending in sends {
@@ -77,7 +79,7 @@ impl SendBuffer {
             Ok(())
         };
         let request = engine.schedule(call, Box::pin(steps));
-        room.sends.push_back(Arc::new(Sending { request, len: room.used, copy: Vec::new() }));
+        room.sends.push_back(Arc::new(Sending { request, copy: None }));
         flushed
     }
 }
@@ -87,7 +89,10 @@ impl Room {
     fn reclaim(&mut self, wanted: usize) -> Result<()> {
         let mut outcome = Ok(());
         let mut has_ended = |used: &mut usize, sending: &Sending| {
-            let result = sending.request.test().inspect(|_| *used -= sending.len);
+            let result = sending
+                .request
+                .test()
+                .inspect(|_| *used -= sending.copy.as_ref().map_or(0, Vec::len));
             result.map(|result| outcome = outcome.clone().and(result.map(drop))).is_some()
         };
         while self.sends.pop_front_if(|oldest| has_ended(&mut self.used, oldest)).is_some() {}
@@ -101,7 +106,7 @@ impl Room {
 impl Drop for Sending {
     fn drop(&mut self) {
         let request = std::mem::replace(&mut self.request, Request::done());
-        request.detach(Box::new(std::mem::take(&mut self.copy)));
+        request.detach(Box::new(self.copy.take()));
     }
 }
 
@@ -112,7 +117,7 @@ fn wait_for(sends: VecDeque<Arc<Sending>>) -> Result<()> {
 impl Communicator {
     /// The room for this communicator's own buffered sends.
     pub fn send_buffer(&self) -> &SendBuffer {
-        &self.recovery.messages.buffer
+        &self.messages.buffer
     }
 
     /// Sends a copy of `data`, and counts it against the first buffer that has room: the
@@ -148,7 +153,7 @@ impl Communicator {
                 (self.send(Buffer::bytes(copy.as_ptr(), len), to, tag, SendMode::Standard)?, copy)
             };
             room.used += len;
-            room.sends.push_back(Arc::new(Sending { request, len, copy }));
+            room.sends.push_back(Arc::new(Sending { request, copy: Some(copy) }));
             return Ok(());
         }
         Err(refusal)

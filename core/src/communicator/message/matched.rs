@@ -93,6 +93,7 @@ impl Matched {
     pub unsafe fn receive(self, data: Buffer<'_>) -> Result<Request> {
         // SAFETY: the caller's promise.
         let (into, mut state) = (unsafe { Stream::new(data) }?, self.engine.lock());
+        state.protocol.check_not_void(self.claimed.envelope.context)?;
         let (_, mailbox, outlets) = state.queues();
         let id = mailbox.receive_claimed(self.claimed, into, outlets.peers, outlets.completions);
         self.engine.push(&mut state);

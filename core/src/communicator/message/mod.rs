@@ -6,7 +6,6 @@ mod partitioned;
 
 use std::sync::Arc;
 
-pub use super::recovery::Agreement;
 pub use buffered::SendBuffer;
 use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::{Buffer, Stream};
@@ -105,6 +104,12 @@ impl Communicator {
         let needed = needed.as_ref().map(|some| some.as_ref().unwrap_or(senders));
         let arrival = self.team.engine().complete(&mut state, id, needed)?;
         Status::of(arrival.expect("a receive that succeeds has a message"), senders)
+    }
+
+    /// Waits until the buffers are free of its sends, and its matched receives, whose requests were dropped.
+    pub fn await_dropped(&self) {
+        let _call = self.call("disconnect").enter();
+        self.team.engine().await_dropped(Some(self.team.context.communicator));
     }
 
     /// One request for two, which ends when both have. `kept` lasts until then. If the first fails, the

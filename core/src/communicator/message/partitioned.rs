@@ -38,7 +38,7 @@ impl Communicator {
     /// The next end that sends to `peer`, or that receives from it.
     pub fn open_channel(&self, is_sending: bool, peer: usize, tag: i32) -> Result<Channel> {
         self.correspondents().peer(peer)?;
-        let mut channels = self.recovery.messages.channels.lock();
+        let mut channels = self.messages.channels.lock();
         let opened = channels.entry((is_sending, peer, tag)).or_default();
         *opened += 1;
         Ok(Channel { lane: FIRST_CHANNEL_LANE + *opened, peer, tag })

@@ -45,6 +45,13 @@ int main(void) {
     MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &requests[0]);
     FAILS(MPI_ERR_IN_STATUS, MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
 
+    for (int tag = 0; tag < 2; tag++) MPI_Irecv(&value, 1, MPI_INT, size - 1, 2, WORLD, &requests[tag]);
+    CHECK(MPI_Testany(2, requests, &index, &flag, MPI_STATUS_IGNORE) == MPI_SUCCESS && !flag);
+    if (size > 1) FAILS(MPI_ERR_PROC_ABORTED, MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE));
+    for (int i = 0; i < 2; i++)
+        if (requests[i] != MPI_REQUEST_NULL) MPI_Cancel(&requests[i]);
+    CHECK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) == MPI_SUCCESS);
+
     pthread_create(&sender, NULL, send_to_self, NULL);
     CHECK(MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE) == MPI_SUCCESS);
     CHECK(value == size);
