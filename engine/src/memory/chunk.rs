@@ -46,8 +46,7 @@ impl Chunk {
         };
         // An absurd size must not show to a neighbour, whose own allocation it would fail.
         check(headroom(&[]))?;
-        let file =
-            memfd_create(NAME, MemfdFlags::CLOEXEC).map(withhold).map_err(|e| failed(e.into()))?;
+        let file = create_file(MemfdFlags::empty()).map_err(failed)?;
         ftruncate(&file, Heritable::file_len(len) as u64).map_err(|e| failed(e.into()))?;
         // The file counts now, so of the ranks that allocate at the same time the last sees all.
         check(headroom(neighbours) + len as i128)?;
@@ -56,8 +55,7 @@ impl Chunk {
 
     fn huge(len: usize, page: usize) -> io::Result<Self> {
         let size_flag = MemfdFlags::from_bits_retain(page.ilog2() << libc::MFD_HUGE_SHIFT);
-        let file = memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size_flag)
-            .map(withhold)?;
+        let file = create_file(MemfdFlags::HUGETLB | size_flag)?;
         // A huge page that is missing when it is touched is a SIGBUS. An interrupted call undoes its
         // work, so each is small enough to finish between a profiler's signals.
         for start in (0..len).step_by(page) {
@@ -71,4 +69,11 @@ impl Chunk {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let _ = fallocate(&self.file, flags, pages.start as u64, pages.len() as u64);
     }
+}
+
+/// It never takes the process's last descriptor. Without one, the rank could not even accept a neighbour
+/// who asks for an earlier chunk, and that one would wait for ever.
+fn create_file(flags: MemfdFlags) -> io::Result<OwnedFd> {
+    let file = withhold(memfd_create(NAME, MemfdFlags::CLOEXEC | flags)?);
+    file.try_clone().map(|_spare| file)
 }
