@@ -13,6 +13,12 @@ static long peak_mebibytes(void) {
     return usage.ru_maxrss >> 10;
 }
 
+/* Over a network, a rank keeps up to 4 MiB for each peer in case a link breaks. */
+static long journal_mebibytes(void) {
+    const char *transport = getenv("FARWIN_TRANSPORT");
+    return transport && strcmp(transport, "shm") ? 4 * (size - 1) : 0;
+}
+
 static void send_numbered(int count, int to) {
     for (data[0] = 0; data[0] < count; data[0]++) MPI_Send(data, INTS, MPI_INT, to, 0, WORLD);
 }
@@ -99,7 +105,7 @@ static void buffers_with_gaps_are_not_copied(void) {
     if (rank == 0 && size > 1) MPI_Send(mine, size, part, 1, 0, WORLD);
     if (rank == 1) memset(mine, 0, all * sizeof *mine), MPI_Recv(mine, size, part, 0, 0, WORLD, MPI_STATUS_IGNORE);
     for (long i = 0; i < all && rank == 1; i++) CHECK(mine[i] == (i % 2 ? 0 : i / (2 * each)));
-    CHECK(peak_mebibytes() - before < 16);
+    CHECK(peak_mebibytes() - before < 16 + journal_mebibytes());
     free(mine);
 }
 
