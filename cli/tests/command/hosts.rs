@@ -83,7 +83,13 @@ fn a_rank_behind_a_bridge_address_that_all_hosts_have_is_not_mistaken_with_names
         );
         hosts.shell(host, &script);
     }
-    hosts.add_network();
+    // On a subnet that they share, the ranks would call the third address at once.
+    let network = hosts.add_network();
+    for host in [0, 1] {
+        let (own, other) = (Hosts::address(host, network), Hosts::address(1 - host, network));
+        let script = format!("ip address flush dev eth1; ip address add {own}/32 dev eth1");
+        hosts.shell(host, &format!("{script}; ip route add {other} dev eth1"));
+    }
     let (_serve, coordinator) = serve(&hosts, 2);
     let ranks = run_heat(&hosts, &coordinator);
     let turned_a_caller_away = |rank: &Ended| rank.stderr.contains("dropped a TCP caller");
