@@ -113,7 +113,7 @@ fn the_routable_gid_is_chosen_and_wrong_overrides_are_explained() {
 #[test]
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
 fn a_large_buffer_is_sent_even_if_it_is_read_only() {
-    static DATA: [u8; 256 << 10] = [7; _];
+    static DATA: [u8; 768 << 10] = [7; _];
     let mut job = Job::new(open, 2);
     let (memory, window) = job.0[1].window(DATA.len());
     let source = Memory(Span { start: DATA.as_ptr().cast_mut(), len: DATA.len() });
@@ -166,11 +166,6 @@ fn exhaust_locked_memory() {
 #[test]
 #[ignore = "needs an RDMA device: run it under rig/rxe"]
 fn a_rank_pins_little_for_63_peers_and_less_for_each_further_one() {
-    let pinned_kib = || {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
-        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<usize>().unwrap()
-    };
     // The count is the whole process's.
     if !is_alone(None) {
         return;
@@ -188,6 +183,36 @@ fn a_rank_pins_little_for_63_peers_and_less_for_each_further_one() {
         first <= 8 << 10 && (1..=64 * 32).contains(&(further - first)),
         "{first} and {further} KiB"
     );
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run it under rig/rxe"]
+fn a_large_buffer_is_pinned_two_pieces_at_a_time_and_only_while_it_moves() {
+    const LEN: usize = (5 << 20) + 999;
+    if !is_alone(None) {
+        return;
+    }
+    let mut job = Job::new(open, 2);
+    job.connect(0, 1);
+    let ((_, window), copy, data) = (job.0[1].window(LEN), Memory::zeroed(LEN), pattern(0, LEN));
+    let before = pinned_kib();
+    for op in [Op::Write(Memory::holding(&data), &window, 0), Op::Read(copy, &window, 0)] {
+        assert_eq!(job.post(0, 1, op), Post::Queued);
+        let mut most = pinned_kib();
+        job.until(|ranks| {
+            most = most.max(pinned_kib());
+            ranks[0].log.queued == 0
+        });
+        assert!((2048..=2056).contains(&(most - before)), "{most} KiB after {before}");
+        assert_eq!(pinned_kib(), before);
+    }
+    assert!(copy.bytes() == data);
+}
+
+fn pinned_kib() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
 }
 
 /// Runs this test again in a process of its own, as `user`, and says whether this is that process.

@@ -247,7 +247,8 @@ fn a_device_that_was_removed_is_left_alone() {
 #[test]
 fn a_link_moves_while_another_holds_every_bounce_buffer() {
     const LEN: usize = 4 << 20;
-    let mut job = connected(&[Adapter::default(); 3]);
+    // No request is then large enough to be registered.
+    let mut job = connected(&[Adapter { max_transfer: 64 << 10, ..Adapter::default() }; 3]);
     job.connect(0, 2);
     let windows = [job.0[1].window(LEN), job.0[2].window(LEN)];
     let data = pattern(0, LEN);

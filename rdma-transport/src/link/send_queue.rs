@@ -13,8 +13,8 @@ use super::bounce::{BouncePool, Chunk};
 use super::staging::Staging;
 use crate::completions::Tag;
 use crate::regions::Target;
-use crate::verbs::QueuePair;
 use crate::verbs::bindings::*;
+use crate::verbs::{QueuePair, Registration};
 
 pub const DEPTH: usize = 120;
 /// A chain is posted without waiting for a push once it has this many requests or bytes.
@@ -34,6 +34,8 @@ pub enum Memory {
     Staging,
     Bounce(Chunk),
     Region(RegionId),
+    /// The caller's, registered until the request ends.
+    Pinned(#[expect(dead_code, reason = "it is only dropped")] Registration),
 }
 
 pub struct Request {

@@ -16,6 +16,12 @@ use crate::verbs::bindings::ibv_sge;
 const ALWAYS_COPIED: usize = 256;
 /// Unregistered bytes up to this many go through the link's ring, and spare the pool.
 const SMALL: usize = 4096;
+/// From this size on, registering a buffer for one request costs less than copying it.
+const SMALLEST_PINNED: usize = 512 << 10;
+/// It is registered piece by piece, each while the last is on its way. So the engine's lock is held for
+/// no longer than a copy through the bounce buffers would hold it, and little is locked.
+const PINNED_PIECE: usize = 1 << 20;
+const PINNED_PIECES: usize = 2;
 const WORD: usize = size_of::<u64>();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +37,8 @@ pub struct Transfer {
     offset: u64,
     /// Whether the caller's buffer is needed after the call that posted it.
     is_queued: bool,
+    /// Memory that the device has refused once is copied from then on.
+    may_pin: bool,
 }
 
 impl ReliableConnection {
@@ -55,9 +63,11 @@ impl ReliableConnection {
 
         // The network keeps a copy of a write that is not queued, in case the link breaks.
         let is_queued = direction == Direction::Read || local.len > SMALL;
-        let mut transfer = Transfer { direction, local, offset: remote.offset, is_queued };
+        let may_pin = local.len >= SMALLEST_PINNED && shared.regions.has_room_for_buffers();
+        let mut transfer = Transfer { direction, local, offset: remote.offset, is_queued, may_pin };
         self.advance(shared, &mut transfer, remote.key)?;
-        if transfer.local.len == local.len {
+        // One whose memory was refused waits here, so that no retry asks the device again.
+        if transfer.local.len == local.len && transfer.may_pin == may_pin {
             return Ok(Post::Full);
         }
         if transfer.local.len > 0 {
@@ -84,9 +94,11 @@ impl ReliableConnection {
             let (target, reach) = locate(key, transfer.offset).ok_or_else(bad_key)?;
             let start = transfer.local.start;
             let wanted = Span { start, len: transfer.local.len.min(reach).min(self.max_transfer) };
-            let Some((local, memory)) = self.place(shared, wanted) else { break };
+            // SAFETY: the buffer outlasts its requests, as is argued where they are held.
+            let placed = unsafe { self.place(shared, transfer, wanted) };
+            let Some((local, memory)) = placed else { break };
             let len = local.length as usize;
-            let in_place = matches!(memory, Memory::Region(_));
+            let in_place = matches!(memory, Memory::Region(_) | Memory::Pinned(_));
             let mut request = match transfer.direction {
                 Direction::Write => Request::new(Verb::Write(target), local, memory),
                 Direction::Read => Request::new(Verb::Read(target), local, memory),
@@ -111,14 +123,39 @@ impl ReliableConnection {
     }
 
     /// Registered memory for the start of `wanted`: the bytes themselves, or a place for a copy.
+    ///
+    /// # Safety
+    ///
+    /// `wanted` stays valid for the transfer until the answer is dropped.
     #[inline]
-    fn place(&mut self, shared: &mut Shared, wanted: Span) -> Option<(ibv_sge, Memory)> {
+    unsafe fn place(
+        &mut self,
+        shared: &mut Shared,
+        transfer: &mut Transfer,
+        wanted: Span,
+    ) -> Option<(ibv_sge, Memory)> {
         if wanted.len > ALWAYS_COPIED
             && let Some(cover) = shared.regions.cover(wanted.start.addr())
         {
             let length = wanted.len.min(cover.reach) as u32;
             let local = ibv_sge { addr: wanted.start as u64, length, lkey: cover.local_key };
             return Some((local, Memory::Region(cover.region)));
+        }
+        if transfer.may_pin && wanted.len >= SMALLEST_PINNED {
+            let pinned = self.queue.requests().filter(|it| matches!(it.memory, Memory::Pinned(_)));
+            if pinned.count() == PINNED_PIECES {
+                return None;
+            }
+            let piece = Span { len: wanted.len.min(PINNED_PIECE), ..wanted };
+            // SAFETY: the caller's promise.
+            match unsafe { shared.regions.pin(piece, transfer.direction == Direction::Read) } {
+                Ok(pinned) => {
+                    let (addr, length) = (piece.start as u64, piece.len as u32);
+                    let local = ibv_sge { addr, length, lkey: pinned.local_key };
+                    return Some((local, Memory::Pinned(pinned)));
+                }
+                Err(_) => transfer.may_pin = false,
+            }
         }
         if wanted.len > SMALL {
             if let Some((chunk, local)) = shared.pool.take(Size::Large, wanted.len) {

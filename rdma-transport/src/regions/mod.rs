@@ -144,6 +144,22 @@ impl Regions {
         id
     }
 
+    /// See [`Pinner::has_room_for_buffers`].
+    pub fn has_room_for_buffers(&self) -> bool {
+        self.registrar.has_no_limit
+    }
+
+    /// Registers a buffer for one request, which no other finds by its address.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` stays mapped, and writable if it `is_filled`, until the answer is dropped.
+    pub unsafe fn pin(&self, buffer: Span, is_filled: bool) -> Result<Registration> {
+        let access = if is_filled { IBV_ACCESS_LOCAL_WRITE } else { 0 };
+        // SAFETY: the caller's promise.
+        unsafe { Registration::new(&self.registrar.device, buffer, access) }
+    }
+
     /// Hides a region from [`cover`](Self::cover). Its keys live until the answer is dropped.
     pub fn remove(&mut self, region: RegionId) -> Vec<Registration> {
         let spans = self.segments.remove(&region).unwrap_or_default();
