@@ -109,9 +109,20 @@ pub fn is_vacant(address: SocketAddr) -> Option<bool> {
     address.ip().is_loopback().then(|| bind(address).is_ok())
 }
 
-fn bind(address: SocketAddr) -> io::Result<Socket> {
+/// A socket that is to listen at `address`, or to call it.
+pub fn socket_for(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
         .map(withhold)?;
+    if address.ip().is_loopback() {
+        // Nothing there is congested, and an algorithm that paces, such as BBR, only delays a burst.
+        // Every kernel has this one. If a sandbox refuses it, the default still works.
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
+    Ok(socket)
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = socket_for(address)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
@@ -143,6 +154,18 @@ mod tests {
         let (listener, endpoint) = Endpoint::listen(&Config::default()).unwrap();
         assert!(listener.local_addr().unwrap().as_socket().unwrap().ip().is_loopback());
         assert!(endpoint.interfaces.is_empty());
+    }
+
+    #[test]
+    fn neither_end_of_a_connection_on_loopback_is_paced() {
+        let (listener, Endpoint { port, .. }) = Endpoint::listen(&Config::default()).unwrap();
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let caller = socket_for(address).unwrap();
+        listener.set_nonblocking(false).and(caller.set_nonblocking(false)).unwrap();
+        caller.connect(&address.into()).unwrap();
+        for end in [caller, listener.accept().unwrap().0] {
+            assert!(end.tcp_congestion().unwrap().starts_with(b"reno"));
+        }
     }
 
     #[test]

@@ -4,10 +4,10 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use farwin_engine::fork::withhold;
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
 use super::exchange::Failure;
+use crate::endpoint::socket_for;
 
 /// How long an address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -28,8 +28,7 @@ pub struct Candidate {
 impl Candidate {
     /// Starts to connect.
     pub fn connect(&self) -> io::Result<Socket> {
-        let domain = Domain::for_address(self.address);
-        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None).map(withhold)?;
+        let socket = socket_for(self.address)?;
         if let Some(from) = self.from {
             socket.bind(&SocketAddr::new(from, 0).into())?;
         }
