@@ -47,13 +47,13 @@ struct Running {
     call: Call,
     /// The ranks of a receive or of a collective's step.
     members: Option<Group>,
-    needs: Needs,
+    dependence: Dependence,
     /// That of a future on a window with a timeout. It is used under the engine's lock.
     deadline: Mutex<Option<Box<Deadline>>>,
 }
 
 /// Whose loss fails a request, apart from that of its own peer.
-enum Needs {
+enum Dependence {
     Nobody,
     Members,
     Only(Box<Group>),
@@ -87,7 +87,7 @@ impl Engine {
             id,
             call,
             members: None,
-            needs: Needs::Nobody,
+            dependence: Dependence::Nobody,
             deadline: Mutex::new(None),
         };
         Request { running: id.map(running), result: OnceLock::new() }
@@ -103,9 +103,9 @@ impl Engine {
         needs_all: bool,
     ) -> Request {
         let (engine, members) = (self.clone(), Some(members.clone()));
-        let needs = if needs_all { Needs::Members } else { Needs::Nobody };
+        let dependence = if needs_all { Dependence::Members } else { Dependence::Nobody };
         let running =
-            Some(Running { engine, id, call, members, needs, deadline: Mutex::new(None) });
+            Some(Running { engine, id, call, members, dependence, deadline: Mutex::new(None) });
         Request { running, result: OnceLock::new() }
     }
 
@@ -123,7 +123,7 @@ impl Engine {
             if state.protocol.peers.is_uneventful() {
                 return state.protocol.completions.awaits(id).is_none();
             }
-            state.has_ended(id, needed)
+            state.has_ended(id, needed, false)
                 || self.check_awaitable(state, id, needed).is_err_and(|why| state.give_up(id, why))
         };
         while let Err(timeout) = self.wait(state, |it| Ok(has_ended(it).then_some(()))) {
@@ -195,7 +195,7 @@ impl Engine {
 impl State {
     /// Withdraws a request that can no longer succeed, and notes whom it waits for.
     #[inline(always)]
-    fn has_ended(&mut self, id: RequestId, needed: Option<&Group>) -> bool {
+    fn has_ended(&mut self, id: RequestId, needed: Option<&Group>, is_optional: bool) -> bool {
         let Some(awaits) = self.protocol.completions.awaits(id) else { return true };
         let (peers, mailbox) = (&mut self.protocol.peers, &self.protocol.mailbox);
         let check_needed =
@@ -206,6 +206,8 @@ impl State {
             Awaits::Turn(peer) if mailbox.has_credit(peer) || peers.has_finished(peer) => {
                 peers.check_serves(peer).and_then(|()| check_needed(peers))
             }
+            // Such a receive is an error only once the program blocks on it.
+            Awaits::Sender(Some(peer)) if is_optional && peers.has_finished(peer) => Ok(()),
             Awaits::Turn(peer) | Awaits::Receive { peer, .. } | Awaits::Sender(Some(peer)) => {
                 peers.check_runs(peer).and_then(|()| check_needed(peers))
             }
@@ -213,13 +215,6 @@ impl State {
             Awaits::Steps => Ok(()),
         };
         prospect.is_err_and(|why| self.give_up(id, why))
-    }
-
-    /// Such a receive is an error only once the program blocks on it.
-    #[inline(always)]
-    fn awaits_finished_sender(&self, id: RequestId) -> bool {
-        let protocol = &self.protocol;
-        matches!(protocol.completions.awaits(id), Some(Awaits::Sender(Some(peer))) if protocol.peers.has_finished(peer))
     }
 
     /// Says whether the request has ended.
@@ -281,7 +276,7 @@ impl Request {
     #[doc(hidden)]
     pub fn needing_only(mut self, some: Group) -> Self {
         if let Some(running) = &mut self.running {
-            running.needs = Needs::Only(Box::new(some));
+            running.dependence = Dependence::Only(Box::new(some));
         }
         self
     }
@@ -362,12 +357,9 @@ impl Request {
         let Some(running) = self.unfinished() else { return true };
         let is_bystander = watch.bounded_by.is_some_and(|window| running.window() != Some(window));
         let (is_optional, state) = (watch.is_optional, watch.state_of(running));
-        if is_optional && state.awaits_finished_sender(running.id) {
-            return false;
-        }
         // A timeout closes the routes of those who are waited for, and another window's is not this one's.
         let noted = is_bystander.then(|| state.protocol.peers.suspend_consulted());
-        let has_ended = state.has_ended(running.id, running.needed());
+        let has_ended = state.has_ended(running.id, running.needed(), is_optional);
         noted.into_iter().for_each(|noted| state.protocol.peers.resume_consulted(noted));
         if has_ended {
             let _ = self.result.set(running.interpret(state.take(running.id)));
@@ -465,10 +457,10 @@ impl<'a> Watch<'a> {
 impl Running {
     #[inline]
     fn needed(&self) -> Option<&Group> {
-        match &self.needs {
-            Needs::Nobody => None,
-            Needs::Members => self.members.as_ref(),
-            Needs::Only(some) => Some(some),
+        match &self.dependence {
+            Dependence::Nobody => None,
+            Dependence::Members => self.members.as_ref(),
+            Dependence::Only(some) => Some(some),
         }
     }
 

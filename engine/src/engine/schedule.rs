@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use parking_lot::Mutex;
 
-use super::{Engine, Request};
+use super::{Engine, Request, State};
 use crate::completions::{Awaits, RequestId};
 use crate::wait::Call;
 use crate::{Result, error};
@@ -61,6 +61,12 @@ impl Engine {
         Arc::new(Schedule { engine, id, steps, wakes: AtomicUsize::new(0) }).wake();
         self.request(Some(id), call)
     }
+
+    fn end_steps(&self, state: &mut State, id: RequestId, outcome: Result<()>) {
+        outcome.unwrap_or_else(|error| state.protocol.completions.fail(id, error));
+        state.protocol.completions.end(id, None);
+        self.wake_sleepers(state);
+    }
 }
 
 impl Promise {
@@ -74,10 +80,7 @@ impl Drop for Promise {
     fn drop(&mut self) {
         let outcome =
             self.outcome.take().unwrap_or_else(|| Err(error!(Other, "the work was given up")));
-        let state = &mut self.engine.lock();
-        outcome.unwrap_or_else(|error| state.protocol.completions.fail(self.id, error));
-        state.protocol.completions.end(self.id, None);
-        self.engine.wake_sleepers(state);
+        self.engine.end_steps(&mut self.engine.lock(), self.id, outcome);
     }
 }
 
@@ -90,10 +93,8 @@ impl Schedule {
         let Some(Poll::Ready(outcome)) = polled else { return };
         *steps = None;
         let state = &mut self.engine.lock();
-        outcome.unwrap_or_else(|error| state.protocol.completions.fail(self.id, error));
-        state.protocol.completions.end(self.id, None);
         state.schedules -= 1;
-        self.engine.wake_sleepers(state);
+        self.engine.end_steps(state, self.id, outcome);
     }
 }
 
