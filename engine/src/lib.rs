@@ -48,3 +48,14 @@ pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};
 pub use lanes::{GUEST, OWNER};
 pub use peers::unreported;
+
+/// As [`Vec::retain`], for the lists that each poll walks: `keep` is compiled in once, and in line.
+#[inline(always)]
+fn sift<T: Copy>(list: &mut Vec<T>, mut keep: impl FnMut(T) -> bool) {
+    let mut kept = 0;
+    for index in 0..list.len() {
+        list[kept] = list[index];
+        kept += usize::from(keep(list[kept]));
+    }
+    list.truncate(kept);
+}

@@ -403,6 +403,9 @@ impl Engine {
                 state.bump();
             }
             Pause::Spin => state.unlocked(std::hint::spin_loop),
+            Pause::Yield if state.drivers.yields.skips_timing() => {
+                state.unlocked(std::thread::yield_now);
+            }
             Pause::Yield => {
                 let start = Instant::now();
                 if !state.drivers.yields.are_shunned(start) {

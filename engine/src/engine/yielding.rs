@@ -12,20 +12,34 @@ const RECENT: Duration = Duration::from_millis(20);
 /// Waits sleep for this many times as long as the yield took, which bounds the cost of trying again.
 const RESPITE: u32 = 64;
 const LONGEST_RESPITE: Duration = Duration::from_millis(500);
+/// Two looks at the clock can cost as much as a yield, so after this many short ones in a row only
+/// one in as many is timed.
+const SAMPLE: u32 = 32;
 
 #[derive(Default)]
 pub struct Yields {
+    /// How many there have been since the last long one.
+    short: u32,
     last_long: Option<Instant>,
     shunned_until: Option<Instant>,
 }
 
 impl Yields {
+    /// Counts the next yield if it need not be timed, and says whether that is so.
+    #[inline]
+    pub fn skips_timing(&mut self) -> bool {
+        let is_trusted = self.short > SAMPLE && !self.short.is_multiple_of(SAMPLE);
+        self.short = self.short.wrapping_add(is_trusted.into());
+        is_trusted
+    }
+
     pub fn are_shunned(&self, now: Instant) -> bool {
         self.shunned_until.is_some_and(|until| now < until)
     }
 
     pub fn note(&mut self, start: Instant, end: Instant) {
         let took = end - start;
+        self.short = if took < LONG { self.short + 1 } else { 0 };
         if took >= LONG && self.last_long.replace(end).is_some_and(|last| start < last + RECENT) {
             self.shunned_until = Some(end + (took * RESPITE).min(LONGEST_RESPITE));
         }
@@ -46,5 +60,18 @@ mod tests {
         }
         yields.note(at(105), at(108));
         assert!(yields.are_shunned(at(200)) && !yields.are_shunned(at(400)));
+    }
+
+    #[test]
+    fn few_yields_are_timed_until_one_is_long() {
+        let (mut yields, now) = (Yields::default(), Instant::now());
+        let count_timed = |yields: &mut Yields, count| {
+            let is_timed =
+                |_: &u32| (!yields.skips_timing()).then(|| yields.note(now, now)).is_some();
+            (0..count).filter(is_timed).count()
+        };
+        assert_eq!(count_timed(&mut yields, 10 * SAMPLE), SAMPLE as usize + 9);
+        yields.note(now, now + LONG);
+        assert_eq!(count_timed(&mut yields, SAMPLE), SAMPLE as usize);
     }
 }

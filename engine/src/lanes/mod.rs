@@ -178,7 +178,7 @@ impl Lanes {
 
     /// Posts to a peer that is not gone. Unless the lane is full, gives the count to wait for with
     /// [`has_completed`](Self::has_completed).
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         lane: Lane,
@@ -196,7 +196,7 @@ impl Lanes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_completed(&self, lane: Lane, count: u64) -> bool {
         let carrier = self.carriers.get(lane.carrier);
         count == 0

@@ -80,7 +80,7 @@ impl Flow {
     /// # Safety
     ///
     /// `local` stays valid for as long as the answer says.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn transfer(
         &mut self,
         wires: &mut Wires<'_>,
@@ -249,7 +249,7 @@ impl Flow {
     }
 
     /// Forgets the oldest transfers as far as all have ended, and says whether there were any.
-    #[inline]
+    #[inline(always)]
     pub fn report(&mut self, peer: Peer, lanes: &[Lane], events: &mut dyn Events) -> bool {
         let (before, mut completed) = (self.first, 0);
         while self.has_news(lanes) {
@@ -322,7 +322,7 @@ impl Flow {
     }
 
     /// For a transfer, which follows every message so far.
-    #[inline]
+    #[inline(always)]
     fn has_room(&mut self, wires: &mut Wires<'_>) -> bool {
         self.close_batch(wires);
         let kept = self.copied + self.transfers.len() * size_of::<Transfer>();
@@ -340,9 +340,8 @@ impl Flow {
         local: Span,
         remote: Remote<'_>,
     ) -> &mut Transfer {
-        self.transfers.push_back(Transfer::new(verb, local, remote, self.sent));
+        let transfer = Transfer::add(&mut self.transfers, verb, local, remote, self.sent);
         self.posted += 1;
-        let transfer = self.transfers.back_mut().expect("it was just added");
         transfer.stage = Stage::Posted { lane: lane as u8 };
         transfer
     }
@@ -351,10 +350,9 @@ impl Flow {
         let size = rest.len.div_ceil(lanes).clamp(STRIPE.start, STRIPE.end).next_multiple_of(4096);
         while rest.len > 0 {
             let part = Span { len: size.min(rest.len), ..rest };
-            let mut stripe = Transfer::new(verb, part, remote, self.sent);
+            let stripe = Transfer::add(&mut self.transfers, verb, part, remote, self.sent);
             (rest, remote.offset) = (rest.after(part.len), remote.offset + part.len as u64);
             (stripe.is_stripe, stripe.is_reported) = (true, rest.len == 0);
-            self.transfers.push_back(stripe);
         }
         self.is_striped = true;
     }

@@ -16,12 +16,12 @@ pub fn join(parts: &[(usize, RemoteKey)]) -> RemoteKey {
 
 /// The key for one rail. It is empty if there is none, and the rail refuses that as malformed.
 #[inline]
-pub fn part(mut key: &[u8], slot: usize) -> &[u8] {
-    let mut next = || {
-        let (len, rest) = key.split_first_chunk()?;
-        let part;
-        (part, key) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
-        Some(part)
-    };
-    std::iter::from_fn(&mut next).nth(slot).unwrap_or_default()
+pub fn part(mut key: &[u8], mut slot: usize) -> &[u8] {
+    while let Some((len, rest)) = key.split_first_chunk()
+        && let Some((part, rest)) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)
+    {
+        let Some(next) = slot.checked_sub(1) else { return part };
+        (key, slot) = (rest, next);
+    }
+    &[]
 }

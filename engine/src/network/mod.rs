@@ -171,14 +171,25 @@ impl Endpoints {
     fn touch(&mut self, peer: Peer) -> Option<&mut Endpoint> {
         let Slot { plan, endpoint, .. } =
             self.slots.get_mut(peer.index()).filter(|it| !it.is_closed)?;
-        let endpoint = endpoint.get_or_insert_with(|| {
-            self.open.push(peer);
-            Box::new(Endpoint::new(self.me, peer, plan))
-        });
+        let endpoint = match endpoint {
+            Some(endpoint) => endpoint,
+            None => Self::open(endpoint, &mut self.open, (self.me, peer), plan),
+        };
         if !std::mem::replace(&mut endpoint.is_busy, true) {
             self.busy.push(peer);
         }
         Some(endpoint)
+    }
+
+    #[cold]
+    fn open<'a>(
+        place: &'a mut Option<Box<Endpoint>>,
+        open: &mut Vec<Peer>,
+        (me, peer): (Peer, Peer),
+        plan: &Plan,
+    ) -> &'a mut Box<Endpoint> {
+        open.push(peer);
+        place.insert(Box::new(Endpoint::new(me, peer, plan)))
     }
 
     fn get(&self, peer: Peer) -> Option<&Endpoint> {
@@ -277,7 +288,11 @@ impl Transport for Network {
     #[inline]
     fn push(&mut self) {
         let Endpoints { slots, busy, .. } = &mut self.endpoints;
-        busy.retain(|peer| {
+        // Only an endpoint posts to a rail.
+        if busy.is_empty() {
+            return;
+        }
+        crate::sift(busy, |peer| {
             slots[peer.index()].endpoint.as_mut().is_some_and(|endpoint| {
                 endpoint.is_busy =
                     endpoint.advance(&mut self.rails) | endpoint.flow.has_news(&endpoint.lanes);

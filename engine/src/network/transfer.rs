@@ -1,5 +1,7 @@
 //! A write, a read, an atomic or a flush, with all that it takes to post it again.
 
+use std::collections::VecDeque;
+
 use smallvec::SmallVec;
 
 use crate::transport::{Remote, Span};
@@ -43,9 +45,16 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// Adds one to `queue`. It is completed there, since it is too large to move for nothing.
     #[inline(always)]
-    pub fn new(verb: Verb, local: Span, remote: Remote<'_>, follows: u64) -> Self {
-        Self {
+    pub fn add<'a>(
+        queue: &'a mut VecDeque<Self>,
+        verb: Verb,
+        local: Span,
+        remote: Remote<'_>,
+        follows: u64,
+    ) -> &'a mut Self {
+        let added = queue.push_back_mut(Self {
             verb,
             stage: Stage::Unposted,
             is_reported: true,
@@ -53,9 +62,11 @@ impl Transfer {
             follows,
             local,
             offset: remote.offset,
-            kept: SmallVec::from_slice(remote.key),
+            kept: SmallVec::new(),
             key_len: remote.key.len(),
-        }
+        });
+        added.keep(remote.key);
+        added
     }
 
     /// The caller gets its buffer back, and hears no more.
@@ -66,10 +77,15 @@ impl Transfer {
     #[inline]
     pub unsafe fn keep_copy(&mut self) {
         // SAFETY: the caller's promise.
-        self.kept.extend_from_slice(unsafe {
-            std::slice::from_raw_parts(self.local.start, self.local.len)
-        });
+        self.keep(unsafe { std::slice::from_raw_parts(self.local.start, self.local.len) });
         self.is_reported = false;
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.kept.extend_from_slice(bytes);
+        }
     }
 
     /// How many bytes of data it keeps.

@@ -191,10 +191,13 @@ impl Access {
             _ => (Direction::Read, &mut self.sink),
         };
         while self.left > 0 {
-            let (local, offset) = refused.take().unwrap_or_else(|| {
-                let local = stream.take_block(self.left.min(PACE).min(self.target.block_len()));
-                (local, self.target.take_block(local.len))
-            });
+            let (local, offset) = match refused.take() {
+                Some(block) => block,
+                None => {
+                    let local = stream.take_block(self.left.min(PACE).min(self.target.block_len()));
+                    (local, self.target.take_block(local.len))
+                }
+            };
             // SAFETY: the promise made for the stream.
             let posted = unsafe { port.transfer(region, direction, local, offset) }?;
             match posted {

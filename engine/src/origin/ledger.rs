@@ -90,9 +90,15 @@ impl Ledger {
         self.pending_lock.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_not_barred(&self) -> Result<()> {
-        self.barred.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
+        match &self.barred {
+            None => Ok(()),
+            Some(refusal) => {
+                std::hint::cold_path();
+                Err(refusal.clone())
+            }
+        }
     }
 
     /// Takes the failures of the authors that `reports` accepts, and gives the first.

@@ -151,7 +151,7 @@ impl Origins {
     #[inline]
     pub fn advance(&mut self, outlets: &mut Outlets<'_>) -> bool {
         let mut has_moved = false;
-        self.busy.retain(|&slot| {
+        crate::sift(&mut self.busy, |slot| {
             let origin = &mut self.all[slot];
             let is_served = !outlets.peers.is_gone(origin.path.peer);
             has_moved |= is_served && origin.advance(outlets);
