@@ -79,7 +79,8 @@ pub fn all_pass_on_rdma(programs: &[PathBuf]) {
     let script = r#"for program; do "$0" run -n 3 --transport rdma "$program" || exit; done"#;
     let mut guest = in_guest("sh");
     guest.args(["-c", script]).arg(built().join("farwin")).args(programs);
-    let ended = run_within(&mut guest, Duration::from_secs(660)).succeeded();
+    let limit = Duration::from_secs(60) * (programs.len() as u32 + 5);
+    let ended = run_within(&mut guest, limit).succeeded();
     assert_eq!(ended.stdout.matches("passed").count(), programs.len(), "{ended:?}");
 }
 
