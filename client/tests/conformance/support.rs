@@ -82,8 +82,10 @@ pub fn seeds(variable: &str, default: Range<u64>) -> Range<u64> {
     first.trim().parse().unwrap()..end.trim().parse().unwrap()
 }
 
-/// A figure in KiB from this process's status file.
+/// A figure in KiB from this process's status file. From then on it gets no huge pages: the kernel makes
+/// them when it likes, and each would add 2 MiB to a later figure.
 pub fn status_kib(field: &str) -> usize {
+    rustix::thread::disable_transparent_huge_pages(true).unwrap();
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
