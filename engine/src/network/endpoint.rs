@@ -377,6 +377,7 @@ impl Endpoint {
         tracing::debug!(peer = %self.peer, device = &*self.lanes[main].plan.device, self.epoch, "sending");
         (self.session, self.is_unsettled) = (Session::Up { main }, true);
         (self.outage, self.found_running, self.lanes[main].cause) = (Duration::ZERO, None, None);
+        self.flow.is_in_doubt = false;
     }
 
     /// Ends the epoch. `is_reset` picks the lanes to reset, among which are all in use.
@@ -390,6 +391,7 @@ impl Endpoint {
             }
         }
         self.flow.rewind(&self.lanes);
+        self.flow.is_in_doubt = self.role != Role::Alone;
         self.lanes.iter_mut().for_each(|it| (it.work, it.stalled) = Default::default());
         (self.session, self.is_unsettled) = (Session::Down, true);
     }
@@ -516,6 +518,7 @@ impl Endpoint {
     fn endure(&mut self, passed: Duration, rails: &mut Rails) {
         let was_short = self.outage < HOST_TIMEOUT;
         self.outage += passed;
+        self.flow.is_in_doubt &= self.outage < HOST_TIMEOUT;
         if was_short && self.outage >= HOST_TIMEOUT {
             self.lifeline.iter_mut().for_each(|lifeline| lifeline.reset(rails));
         }

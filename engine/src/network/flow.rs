@@ -41,6 +41,8 @@ pub struct Flow {
     copied: usize,
     /// Whether a transfer has been large enough to stripe.
     pub is_striped: bool,
+    /// Whether the last break may yet prove to be the peer's end, which is then what an atomic fails with.
+    pub is_in_doubt: bool,
 }
 
 impl Flow {
@@ -245,7 +247,10 @@ impl Flow {
     /// Whether the oldest transfer has ended.
     #[inline]
     pub fn has_news(&self, lanes: &[Lane]) -> bool {
-        self.transfers.front().is_some_and(|it| self.has_ended(self.first, it, lanes))
+        self.transfers.front().is_some_and(|it| {
+            self.has_ended(self.first, it, lanes)
+                && !(self.is_in_doubt && it.stage == Stage::Failed)
+        })
     }
 
     /// Forgets the oldest transfers as far as all have ended, and says whether there were any.

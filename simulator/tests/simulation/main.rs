@@ -91,6 +91,11 @@ fn a_mixed_workload_is_exact_while_links_are_reset_cut_and_held_up() {
 }
 
 #[test]
+fn an_atomic_whose_target_ends_fails_with_that_and_not_with_the_break() {
+    simulate(863, false);
+}
+
+#[test]
 fn a_seed_replays_exactly_and_no_other_does_the_same() {
     let traces = Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1)));
     assert_eq!(Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1))), traces);
