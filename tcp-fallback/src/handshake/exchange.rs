@@ -120,6 +120,14 @@ impl Exchange {
         }
     }
 
+    /// Has it reset when it is dropped. The peer may have taken it for the link already, and would read
+    /// an orderly close as the end of this process.
+    pub fn abandon(&self) {
+        if self.peer().is_some() {
+            crate::link::socket::abort(&self.socket);
+        }
+    }
+
     /// The number of this connection among those of its link, once it has been chosen.
     pub fn generation(&self) -> u32 {
         u32::from_le_bytes(self.nonces.generation)

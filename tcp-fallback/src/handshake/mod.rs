@@ -141,10 +141,9 @@ impl Connector {
 
     /// Gives up on the link with no outcome, for now or `for_good`.
     pub fn give_up(&mut self, poller: &Poller, link: Peer, for_good: bool) {
-        // The peer may have taken one of these for the link already.
-        if !for_good {
-            let exchanges = self.exchanges.values().filter(|it| it.peer() == Some(link));
-            exchanges.for_each(|exchange| abort(&exchange.socket));
+        if for_good {
+            self.exchanges.retain(|_, exchange| exchange.peer() != Some(link));
+        } else {
             for (other, outcome) in &self.outcomes {
                 if let (true, Outcome::Connected(socket)) = (*other == link, outcome) {
                     abort(socket);
@@ -222,7 +221,7 @@ impl Connector {
         let callers = self.exchanges.iter().filter(|(_, exchange)| exchange.candidate.is_none());
         let mut newest_first = callers.filter(|(_, exchange)| exchange.peer() == peer).rev();
         if let Some((&id, _)) = newest_first.nth(limit) {
-            self.exchanges.remove(&id);
+            self.exchanges.remove(&id).inspect(Exchange::abandon);
         }
     }
 
@@ -258,6 +257,7 @@ impl Connector {
     }
 
     fn end(&mut self, exchange: Exchange, failure: &Failure) {
+        exchange.abandon();
         match exchange.peer().zip(exchange.candidate) {
             Some((peer, candidate)) => self.note_failure(peer, candidate, failure),
             None => tracing::debug!("dropped a TCP caller: {failure:?}"),
@@ -267,6 +267,7 @@ impl Connector {
     fn take_connection(&mut self, link: Peer, exchange: Exchange) {
         let (generation, mut socket) = (exchange.generation(), exchange.socket);
         if let Err(cause) = socket.watch_as(Source::Connection(link)) {
+            abort(&socket);
             return self.settle(
                 link,
                 Outcome::Failed(format!("its connection cannot be watched: {cause}")),
@@ -299,6 +300,7 @@ impl Connector {
 
     fn stop_connecting(&mut self, link: Peer) {
         self.dials.remove(&link);
-        self.exchanges.retain(|_, exchange| exchange.peer() != Some(link));
+        let rivals = self.exchanges.extract_if(.., |_, exchange| exchange.peer() == Some(link));
+        rivals.for_each(|(_, exchange)| exchange.abandon());
     }
 }

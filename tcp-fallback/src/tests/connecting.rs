@@ -1,6 +1,6 @@
 //! How two members come to share one link.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::job::{Job, Rank, key};
 use crate::endpoint::Endpoint;
-use crate::handshake::packet::{Packet, Step};
+use crate::handshake::packet::{Nonces, Packet, Seal, Step};
 use crate::{Config, Interface, LIFELINE, Scope, TcpTransport};
 
 /// A second address of the loopback interface, which stands for another host.
@@ -252,6 +252,17 @@ fn a_refusal_is_the_end_of_a_distant_peer_only_after_an_orderly_close() {
         let cause = job.loss(0, link(1).0);
         assert_eq!(job[0].seen.for_good, usize::from(is_orderly), "{cause}");
     }
+}
+
+#[test]
+fn a_handshake_that_another_overtakes_is_not_closed_as_if_the_process_had_ended() {
+    let mut job = Job::new(2);
+    let mut slow = TcpStream::connect(job[0].address()).unwrap();
+    let seal = Seal { me: Peer(1), key: key() };
+    job.ask(&mut slow, seal.sign(Step::Hello, Peer(0), Nonces::default()));
+    let _link = job.impersonate(1);
+    slow.set_nonblocking(false).unwrap();
+    assert_eq!(slow.read(&mut [0]).map_err(|it| it.kind()), Err(ErrorKind::ConnectionReset));
 }
 
 #[test]
