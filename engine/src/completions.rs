@@ -112,6 +112,11 @@ impl Completions {
         self.entries[id.0].awaits
     }
 
+    /// The same for a request that may have been forgotten.
+    pub fn still_awaits(&self, id: RequestId) -> Option<Awaits> {
+        self.entries.get(id.0)?.awaits
+    }
+
     #[inline]
     pub fn proceed(&mut self, id: RequestId, awaits: Awaits) {
         self.entries[id.0].awaits = Some(awaits);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use farwin_runtime::Acceptor;
+use farwin_runtime::named::{Acceptor, Listing};
 
 use crate::raw::Result;
 use crate::window::Window;
@@ -37,7 +37,7 @@ impl<T: Pod> Window<T> {
         let acceptor = self.raw_job().0.acceptor()?;
         // SAFETY: no epoch is ended.
         let export = unsafe { self.as_raw() }.export(sharing == Sharing::Writable)?;
-        let generation = acceptor.publish(name, export)?;
+        let generation = acceptor.publish(name, Listing { export, format: None, region: None })?;
         Ok(Publication { acceptor, name: name.to_owned(), generation })
     }
 }
