@@ -107,6 +107,31 @@ pub struct Parts {
     pub clock: Option<Arc<dyn VirtualClock>>,
 }
 
+impl Parts {
+    /// Those of a process that is in no job.
+    pub(crate) fn alone(patience: Patience) -> Self {
+        let (me, reason) = (Peer(0), "it is this process".into());
+        Self {
+            me,
+            routes: vec![Route {
+                transport: None,
+                device: None,
+                reason,
+                host: me,
+                has_verbs: false,
+            }],
+            transports: Vec::new(),
+            pool: Arc::default(),
+            directory: None,
+            neighbours: None,
+            patience,
+            is_forced: false,
+            is_crowded: std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1),
+            clock: None,
+        }
+    }
+}
+
 /// A rank's part in a job. It runs until [`abandon`](Self::abandon).
 pub struct Engine {
     state: Mutex<State>,
@@ -148,26 +173,7 @@ impl Engine {
 
     /// Starts an engine that belongs to no job, for the named windows that a process owns and opens.
     pub fn start_for_visits(patience: Patience, is_forced: bool) -> Result<Arc<Self>> {
-        let (me, reason) = (Peer(0), "it is this process".into());
-        let parts = Parts {
-            me,
-            routes: vec![Route {
-                transport: None,
-                device: None,
-                reason,
-                host: me,
-                has_verbs: false,
-            }],
-            transports: Vec::new(),
-            pool: Arc::default(),
-            directory: None,
-            neighbours: None,
-            patience,
-            is_forced,
-            is_crowded: std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1),
-            clock: None,
-        };
-        Self::start_with(parts, true)
+        Self::start_with(Parts { is_forced, ..Parts::alone(patience) }, true)
     }
 
     fn start_with(parts: Parts, has_visits: bool) -> Result<Arc<Self>> {

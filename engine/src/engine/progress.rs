@@ -410,9 +410,6 @@ impl Engine {
                 state.bump();
             }
             Pause::Spin => state.unlocked(std::hint::spin_loop),
-            Pause::Yield if state.drivers.yields.skips_timing() => {
-                state.unlocked(std::thread::yield_now);
-            }
             Pause::Yield => {
                 if !yield_core(state) && waiting.polls >= SLEEPLESS_POLLS {
                     waiting.idle = YIELD;
@@ -479,6 +476,10 @@ impl Engine {
 /// Yields unless that has lately proved slow, and says whether it did.
 #[inline]
 fn yield_core(state: &mut Locked<'_>) -> bool {
+    if state.drivers.yields.skips_timing() {
+        state.unlocked(std::thread::yield_now);
+        return true;
+    }
     let start = Instant::now();
     let is_worthwhile = !state.drivers.yields.are_shunned(start);
     if is_worthwhile {

@@ -13,8 +13,10 @@ use crate::transport::{Access, Region, RegionId, RemoteKey, Span, Transport, Tra
 use crate::wait::{Call, Subject};
 use crate::{Context, Peer, Result, error};
 
-/// How long the guests of a window that is withdrawn have to finish what they have under way.
+/// How long the guests of a window that is withdrawn may stand still before they have said farewell.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// Those whose data keeps moving get that this many times.
+const MOST_FAREWELLS: usize = 10;
 
 /// A guest that is about to be served.
 pub struct Entrant {
@@ -95,9 +97,17 @@ impl Engine {
         for guest in state.lanes.visits.withdraw(export) {
             self.lose(state, guest, "the window was withdrawn", Evidence::Coordinator);
         }
-        let has_ended = |it: &mut State| Ok((!it.lanes.visits.is_visited(export)).then_some(()));
-        if has_ended(state) == Ok(None) {
-            let _ = self.wait_until(state, self.after(FAREWELL), has_ended);
+        let has_ended =
+            |it: &mut State| Ok(it.lanes.visits.lingering(export).is_none().then_some(()));
+        let mut patience = FAREWELL;
+        for _ in 0..MOST_FAREWELLS {
+            if patience.is_zero()
+                || self.wait_until(state, self.after(patience), has_ended) != Ok(None)
+            {
+                break;
+            }
+            patience =
+                FAREWELL.saturating_sub(state.lanes.visits.lingering(export).unwrap_or(FAREWELL));
         }
         for other in state.lanes.visits.give_up(export, keep) {
             const CAUSE: &str = "it did not let go of a window that was withdrawn";

@@ -6,6 +6,7 @@
 //! since using a dead key would break the link for every other channel.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
@@ -35,6 +36,8 @@ pub(super) struct Link {
     /// The channels to which the other end has said farewell, and the count that must complete first.
     pub ending: Vec<(u32, u64)>,
     pub was_heard: bool,
+    /// When a guest last gave this end something to do.
+    pub served: Option<Instant>,
     /// Why it has ended, if it has.
     pub loss: Option<String>,
 }
@@ -86,6 +89,7 @@ impl Link {
             farewells: Vec::new(),
             ending: Vec::new(),
             was_heard: false,
+            served: None,
             loss: None,
         }
     }

@@ -137,10 +137,12 @@ impl Visits {
         guests
     }
 
-    /// Whether some guest has yet to say farewell to `export`.
-    pub fn is_visited(&self, export: u64) -> bool {
-        let visits = |link: usize| self.links[link].channels.values();
-        self.links.indices().into_iter().flat_map(visits).any(|it| it.hosting(export).is_some())
+    /// If guests have yet to say farewell to `export`, for how long the busiest of their links has been idle.
+    pub fn lingering(&self, export: u64) -> Option<Duration> {
+        let links = self.links.indices().into_iter().map(|index| &self.links[index]);
+        let visited =
+            links.filter(|link| link.channels.values().any(|it| it.hosting(export).is_some()));
+        visited.map(|link| link.served.map_or(Duration::MAX, |served| served.elapsed())).min()
     }
 
     /// Stops waiting for the guests of `export`. A link on which a key to it is alive ends, and this gives
@@ -252,6 +254,7 @@ impl Visits {
             self.links.note_poll(link, has_worked);
             if has_worked && self.links[link].far == GUEST {
                 self.served = Some(Instant::now());
+                self.links[link].served = self.served;
             }
             worked |= has_worked | self.conclude(link, events);
         }
