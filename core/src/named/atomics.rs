@@ -68,11 +68,8 @@ impl Visit {
         values[..size].copy_from_slice(expected);
         values[size..2 * size].copy_from_slice(new);
         // SAFETY: the region goes with the request.
-        let swap = CompareSwap {
-            offset,
-            values,
-            previous: unsafe { Stream::block(region.span().start, size) },
-        };
+        let previous = unsafe { Stream::block(region.span().start, size) };
+        let swap = CompareSwap { offset, values, previous };
         let tether = self.submit(swap, Some(region.clone()), Deadline::after(timeout));
         Ok(Transfer::linked(tether, Some(region)))
     }

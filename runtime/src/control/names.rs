@@ -31,7 +31,8 @@ pub struct Names {
 /// When an attempt to open a window is given up.
 #[derive(Clone, Copy)]
 pub struct Deadline {
-    start: Instant,
+    /// Without one, each answer has the whole timeout.
+    start: Option<Instant>,
     timeout: Duration,
 }
 
@@ -117,7 +118,11 @@ impl Names {
 
 impl Deadline {
     pub fn after(timeout: Duration) -> Self {
-        Self { start: Instant::now(), timeout: timeout.min(LONGEST) }
+        Self { start: Some(Instant::now()), timeout: timeout.min(LONGEST) }
+    }
+
+    pub fn for_each_answer(timeout: Duration) -> Self {
+        Self { start: None, timeout }
     }
 
     #[must_use]
@@ -126,7 +131,7 @@ impl Deadline {
     }
 
     pub fn left(self) -> Duration {
-        self.timeout.saturating_sub(self.start.elapsed())
+        self.timeout.saturating_sub(self.start.map_or(Duration::ZERO, |start| start.elapsed()))
     }
 
     pub fn missed(self) -> Error {

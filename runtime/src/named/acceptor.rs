@@ -21,7 +21,6 @@ use crate::settings::Means;
 
 /// A frozen coordinator holds up a drop for no longer than this. The guests are cut off first.
 const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(2);
-const PUBLICATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Acceptor(Arc<Listener>);
@@ -82,7 +81,7 @@ impl Acceptor {
     }
 
     /// Gives the generation.
-    pub fn publish(&self, name: &str, listing: Listing) -> Result<u64> {
+    pub fn publish(&self, name: &str, listing: Listing, timeout: Duration) -> Result<u64> {
         let refuse = |cause: Error| cause.reworded(format!("cannot publish {name:?}: {cause}"));
         check_name(name).map_err(refuse)?;
         let window = v1::NamedWindow {
@@ -103,7 +102,7 @@ impl Acceptor {
             ledger.exports.insert(ledger.latest, (listing, window.clone()));
             ledger.latest
         };
-        let published = self.0.ask(generation, Kind::Publish(window), PUBLICATION_TIMEOUT);
+        let published = self.0.ask(generation, Kind::Publish(window), timeout);
         if published.is_err() {
             self.0.close(generation);
             // A coordinator that is only late would go on to publish it.

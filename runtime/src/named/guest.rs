@@ -69,8 +69,9 @@ pub fn open(ticket_or_name: &str, options: &OpenOptions, style: Style) -> Result
 
 impl Knocking {
     fn start(wanted: &Wanted<'_>, options: &OpenOptions, style: Style) -> Result<Self> {
-        let (node, mut deadline) =
-            (Node::get()?, Deadline::after(options.timeout.unwrap_or(OPEN_TIMEOUT)));
+        let node = Node::get()?;
+        let mut deadline =
+            options.timeout.map_or(Deadline::for_each_answer(OPEN_TIMEOUT), Deadline::after);
         let Settings { host_id, mut means, .. } = Settings::without_launch(&ENVIRONMENT)?;
         let here = describe_this_process(&host_id)?;
         let (names, window) = wanted.find(options, &here, deadline)?;

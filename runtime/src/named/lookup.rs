@@ -22,7 +22,7 @@ pub struct OpenOptions {
     pub coordinator: Option<String>,
     /// The coordinator's token or the name's credential, in place of `FARWIN_TOKEN`.
     pub token: Option<String>,
-    /// How long the owner has to answer. By default that is 10 s, and 4 s more for each GiB of the window.
+    /// How long opening may take. By default each answer has 10 s, and the owner 4 s more for each GiB.
     pub timeout: Option<Duration>,
 }
 

@@ -14,7 +14,7 @@ use super::acceptor::Listing;
 use super::guest::{Style, open};
 use super::lookup::{OpenOptions, token_or_setting};
 use super::node::Node;
-use super::seat::{Seat, Venue};
+use super::seat::{Seat, TIMEOUT, Venue};
 use crate::address::{Address, listening_address};
 use crate::discovery;
 use crate::settings::{COORDINATOR, ENVIRONMENT, LISTEN};
@@ -65,7 +65,7 @@ impl Owned {
             format: format.clone(),
             region: Some(region.clone()),
         };
-        let generation = seat.acceptor.publish(name, listing)?;
+        let generation = seat.acceptor.publish(name, listing, TIMEOUT)?;
         let marker = seat.embedded_port().and_then(|port| {
             let marker = discovery::mark(name, port);
             marker

@@ -19,7 +19,8 @@ use crate::place::{describe_this_process, mark_of_machine};
 use crate::report::{self, Scope};
 use crate::settings::{ENVIRONMENT, Settings};
 
-const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a coordinator has to let the process in, and to take a name.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Which coordinator.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -91,7 +92,7 @@ impl Seat {
             rank: Peer(0),
             size: 1,
             member: here.clone(),
-            timeout: JOIN_TIMEOUT,
+            timeout: TIMEOUT,
             patience: means.patience,
             tcp: means.tcp.clone(),
         })?;

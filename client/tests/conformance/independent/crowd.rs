@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use farwin::{Blocks, LockKind, Op, Result, Sizes, TransferOptions};
+use farwin::{Blocks, LockKind, Op, OpenOptions, Remote, Result, Sizes, TransferOptions};
+use farwin_testkit::TIME_LIMIT;
 
 use super::parts::{Part, pause, say};
 use super::{PLAINLY, Way, contents, descriptors};
@@ -83,7 +84,8 @@ fn soak(way: Way) -> Result<()> {
     let length = length().unwrap_or(Duration::from_millis(500));
     let (early, early_descriptors) = (trouble(length / 10), descriptors());
     let late = trouble(length);
-    wait_until(|| descriptors() <= early_descriptors);
+    // The links of four victims would have more, and a connection may still have been coming.
+    wait_until(|| descriptors() <= early_descriptors + 12);
 
     healthy.iter_mut().for_each(Part::prompt);
     let slowest =
@@ -121,8 +123,10 @@ pub fn work(ticket: &str, first: usize) -> Result<()> {
 }
 
 fn visit(ticket: &str, slot: usize, is_over: &AtomicBool) -> Result<Option<Duration>> {
+    let mut patiently = OpenOptions::default();
+    patiently.timeout = Some(TIME_LIMIT);
     let (remote, mut rng, mut slowest) =
-        (farwin::open(ticket)?, fastrand::Rng::new(), Duration::ZERO);
+        (Remote::open(ticket, &patiently)?, fastrand::Rng::new(), Duration::ZERO);
     let (start, len) = (slot as u64 * SLOT, SIZES.iter().sum::<u64>() as usize);
     let lay_out = |order: [usize; 5], mut next: u64| {
         let mut offsets = [0; 5];

@@ -73,9 +73,11 @@ fn nothing_touches_a_buffer_after_a_cancel_or_a_deadline(way: Way) -> Result<()>
         };
         local.get_mut().unwrap().fill(2);
         owner.resume();
-        // Only a socket keeps a buffer for as long as its other end is stopped.
+        // A socket keeps a buffer while its other end is stopped, and an emulated device for long.
         match get(&remote, 8) {
-            Err(stale) if way == Way::Tcp && len == large() => assert!(stale.is_stale()),
+            Err(stale) if matches!(way, Way::Tcp | Way::Rdma) && len == large() => {
+                assert!(stale.is_stale())
+            }
             later => assert_eq!(later?, [0; 8]),
         }
         way.open(&ticket)?.fetch_op(0, 0u8, Op::NoOp)?;
@@ -132,8 +134,8 @@ fn windows_share_one_link_and_end_one_by_one(way: Way) -> Result<()> {
     let held = || (descriptors(), status_kib("Threads"));
     let (before, is_over) = (held(), AtomicBool::new(false));
     let many = Vec::from_iter((0..scaled(40) + 4).map(|_| way.open(lasting.ticket()).unwrap()));
-    // The connection to the coordinator takes a moment to go.
-    wait_until(|| held().0 <= before.0 && held().1 <= before.1);
+    // Connections to the coordinator take a moment to go, and the link's own may still have been coming.
+    wait_until(|| held().0 <= before.0 + 8 && held().1 <= before.1);
     drop(many);
 
     thread::scope(|scope| {
