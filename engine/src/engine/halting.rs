@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use super::{Engine, Evidence, State};
-use crate::completions::{Awaits, RequestId};
-use crate::{Error, error};
+use crate::completions::{Awaits, RequestId, Stamped};
+use crate::{Error, Peer, error};
 
 /// How long the transfers of an access that is halted may stand still.
 const GRACE: Duration = Duration::from_secs(1);
@@ -21,9 +21,7 @@ pub(super) struct Limits {
 
 struct Limit {
     at: Instant,
-    id: RequestId,
-    /// Tells the request from a later one that has its id.
-    awaits: Awaits,
+    request: Stamped,
     stage: Stage,
 }
 
@@ -46,18 +44,21 @@ impl Engine {
         id: RequestId,
         (at, timeout): (Instant, Duration),
     ) {
-        self.add_limit(state, id, at, Stage::Running(timeout));
+        if let Some(request) = state.protocol.completions.stamp(id) {
+            self.add_limit(state, Limit { at, request, stage: Stage::Running(timeout) });
+        }
     }
 
     pub(super) fn halt(&self, state: &mut State, id: RequestId, why: Error) {
-        if let Some(Awaits::Target { peer, .. }) = state.protocol.completions.awaits(id) {
-            state.protocol.completions.fail(id, why);
-            state.stop_posting(id);
-            let completed = state.lanes.visits.completed(peer);
-            self.add_limit(state, id, self.after(GRACE), Stage::Draining(completed));
-            state.push();
-            self.note_work(state);
+        let Some(request) = state.protocol.completions.stamp(id) else { return };
+        let Some(owner) = state.target_of(request) else { return };
+        state.protocol.completions.fail(id, why);
+        if !state.stop_posting(request) {
+            let stage = Stage::Draining(state.lanes.visits.completed(owner));
+            self.add_limit(state, Limit { at: self.after(GRACE), request, stage });
         }
+        state.push();
+        self.note_work(state);
     }
 
     /// Acts on the limits that have passed.
@@ -66,29 +67,27 @@ impl Engine {
         let limits = &mut state.detector.limits;
         let passed = Vec::from_iter(limits.all.extract_if(.., |limit| limit.at <= now));
         state.prune_limits();
-        for limit @ Limit { id, awaits, .. } in passed {
-            let (Awaits::Target { peer, .. }, true) = (awaits, state.is_running(&limit)) else {
-                continue;
-            };
-            let completed = state.lanes.visits.completed(peer);
-            match limit.stage {
-                Stage::Running(timeout) => self.halt(state, id, overdue(timeout)),
-                Stage::Draining(_) if state.stop_posting(id) => self.note_work(state),
+        for Limit { request, stage, .. } in passed {
+            let Some(owner) = state.target_of(request) else { continue };
+            let completed = state.lanes.visits.completed(owner);
+            match stage {
+                Stage::Running(timeout) => self.halt(state, request.id, overdue(timeout)),
+                Stage::Draining(_) if state.stop_posting(request) => self.note_work(state),
                 Stage::Draining(before) if completed > before => {
-                    self.add_limit(state, id, now + GRACE, Stage::Draining(completed))
+                    let stage = Stage::Draining(completed);
+                    self.add_limit(state, Limit { at: now + GRACE, request, stage })
                 }
                 Stage::Draining(_) => {
                     const CAUSE: &str =
                         "it did not answer when a transfer was cancelled or overdue";
-                    self.lose(state, peer, CAUSE, Evidence::Verdict)
+                    self.lose(state, owner, CAUSE, Evidence::Verdict)
                 }
             }
         }
     }
 
-    fn add_limit(&self, state: &mut State, id: RequestId, at: Instant, stage: Stage) {
-        let Some(awaits) = state.protocol.completions.still_awaits(id) else { return };
-        if at < state.detector.next_tick() {
+    fn add_limit(&self, state: &mut State, limit: Limit) {
+        if limit.at < state.detector.next_tick() {
             self.push_soon(state);
             self.wake_sleepers(state);
         }
@@ -99,30 +98,35 @@ impl Engine {
             all.reserve(all.len());
         }
         let limits = &mut state.detector.limits;
-        limits.all.push(Limit { at, id, awaits, stage });
-        limits.next = Some(limits.next.map_or(at, |next| next.min(at)));
+        limits.next = Some(limits.next.map_or(limit.at, |next| next.min(limit.at)));
+        limits.all.push(limit);
     }
 }
 
 impl State {
     /// Says whether that has ended the request.
-    fn stop_posting(&mut self, id: RequestId) -> bool {
+    fn stop_posting(&mut self, request: Stamped) -> bool {
         let (origins, _, outlets) = self.queues();
-        if let Some(Awaits::Target { window, peer, number }) = outlets.completions.awaits(id)
+        if let Some(Awaits::Target { window, peer, number }) =
+            outlets.completions.still_awaits(request)
             && let Some(origin) = origins.find(window, peer)
         {
-            origin.halt(id, number, outlets.lanes, outlets.completions);
+            origin.halt(request.id, number, outlets.lanes, outlets.completions);
         }
-        outlets.completions.still_awaits(id).is_none()
+        self.target_of(request).is_none()
     }
 
-    fn is_running(&self, limit: &Limit) -> bool {
-        self.protocol.completions.still_awaits(limit.id) == Some(limit.awaits)
+    /// There is none once it has ended.
+    fn target_of(&self, request: Stamped) -> Option<Peer> {
+        match self.protocol.completions.still_awaits(request)? {
+            Awaits::Target { peer, .. } => Some(peer),
+            _ => None,
+        }
     }
 
     fn prune_limits(&mut self) {
         let mut all = std::mem::take(&mut self.detector.limits.all);
-        all.retain(|limit| self.is_running(limit));
+        all.retain(|limit| self.target_of(limit.request).is_some());
         self.detector.limits = Limits { next: all.iter().map(|limit| limit.at).min(), all };
     }
 }

@@ -99,8 +99,11 @@ impl Process {
                 index.map(|index| self.visits.remove(index));
             }
             (5, Some(path)) => {
-                let kind =
-                    if bytes.len() % 2 == 0 { LockKind::Shared } else { LockKind::Exclusive };
+                let kind = if bytes.len().is_multiple_of(2) {
+                    LockKind::Shared
+                } else {
+                    LockKind::Exclusive
+                };
                 let claimed = engine.claim(path, Claim { kind, mends: false });
                 self.requests.extend(claimed.ok().map(|(request, _)| request));
             }

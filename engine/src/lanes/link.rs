@@ -112,12 +112,17 @@ impl Link {
     }
 
     pub fn push(&mut self) {
+        self.send_farewells();
+        self.transport.push();
+    }
+
+    /// They go before all else, or a busy channel would leave them no room.
+    pub fn send_farewells(&mut self) {
         while let Some(&channel) = self.farewells.last()
             && self.send(channel, 0, &mut |_| {}) != Post::Full
         {
             self.farewells.pop();
         }
-        self.transport.push();
     }
 
     /// Has the transport report to `events`, with each channel's peer as the sender.

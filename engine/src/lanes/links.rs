@@ -102,6 +102,7 @@ impl Links {
         } else if !self.touched.contains(&index) {
             self.touched.push(index);
         }
+        self[index].send_farewells();
         &mut self[index]
     }
 

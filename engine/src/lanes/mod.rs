@@ -346,6 +346,7 @@ impl Lanes {
 
     /// Sends what has room of the outbox, and says whether any of it went to this rank itself.
     pub fn empty_outbox(&mut self, inbox: &mut impl Inbox) -> bool {
+        let mut has_shared_room = false;
         inbox.peers().outbox.drain(|peer, bytes| {
             let fill = &mut |out: &mut [u8]| out.copy_from_slice(bytes);
             match self.routes.get(peer.index()).copied().flatten() {
@@ -358,12 +359,20 @@ impl Lanes {
                     self.broken.push((peer, "it asked for more than a message can hold".into()));
                     true
                 }
-                None => self.visits.send(peer, bytes.len(), fill) != Post::Full,
+                None => {
+                    let is_sent = self.visits.send(peer, bytes.len(), fill) != Post::Full;
+                    has_shared_room |= is_sent;
+                    is_sent
+                }
                 Some(carrier) => {
                     self.carriers[carrier].transport.send(peer, bytes.len(), fill) != Post::Full
                 }
             }
         });
+        // The visits on a link take turns at it.
+        if has_shared_room {
+            inbox.peers().outbox.rotate();
+        }
         let (me, mut rest) = (inbox.peers().me, &self.own_messages[..]);
         while let Some((len, tail)) = rest.split_first_chunk() {
             let (bytes, tail) = tail.split_at(usize::from_ne_bytes(*len));

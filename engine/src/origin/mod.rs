@@ -162,6 +162,10 @@ impl Origins {
             origin.is_busy = is_served && !origin.is_idle();
             origin.is_busy
         });
+        // Visits share a link, all of whose room the first would otherwise take for as long as it liked.
+        if has_moved && self.busy.len() > 1 && outlets.lanes.visits.has_links() {
+            self.busy.rotate_left(1);
+        }
         has_moved
     }
 
@@ -302,7 +306,9 @@ impl Origin {
         completions: &mut Completions,
     ) {
         let index = number.checked_sub(self.dequeued);
-        match index.and_then(|index| self.queue.get_mut(index as usize)?.take()) {
+        // One that was posted at once has left its number to the next.
+        let is_it = |queued: &mut Queued| queued.author == Author::Request(id);
+        match index.and_then(|index| self.queue.get_mut(index as usize)?.take_if(is_it)) {
             Some(Queued { has_begun: false, .. }) => return drop(completions.end(id, None)),
             Some(_) => self.posted.push_back((self.ledger.mark(), id)),
             None => {}

@@ -30,6 +30,9 @@ pub enum Venue {
     Shared(String),
 }
 
+/// A coordinator, and the token that was given for it.
+type SeatKey = (Venue, Option<String>);
+
 /// It lasts as long as the process, unless its coordinator turns it away.
 pub struct Seat {
     pub acceptor: Acceptor,
@@ -46,7 +49,7 @@ pub struct Seat {
 impl Seat {
     /// An embedded coordinator makes up a token if there is none.
     pub fn at(venue: Venue, token: Option<Token>) -> Result<Arc<Self>> {
-        static SEATS: PerProcess<Shelf<(Venue, Option<String>), Arc<Seat>>> = PerProcess::new();
+        static SEATS: PerProcess<Shelf<SeatKey, Arc<Seat>>> = PerProcess::new();
         let key = (venue.clone(), token.as_ref().map(|token| token.reveal().to_owned()));
         let place = SEATS.get().place(key, |seat| !seat.acceptor.has_lost_coordinator());
         let mut seat = place.lock();

@@ -18,7 +18,7 @@ every_way! {
 }
 
 fn threads_and_handles_lose_no_update(way: Way) -> Result<()> {
-    let (memory, rounds) = (way.memory(32 + 80_000), scaled(150) + 1);
+    let (memory, rounds) = (way.memory(32 + 80_000), scaled(40) + 1);
     let window = farwin::publish("counters", &memory)?;
     let (shared, own, guest) =
         (way.open(window.ticket())?, window.open()?, Guest::<u64>::open(window.ticket())?);

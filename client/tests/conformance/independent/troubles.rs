@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use farwin::{ErrorClass, LockKind, Op, OpenOptions, Remote, Result, Scalar, TransferOptions};
+use farwin::{
+    ErrorClass, LockKind, Op, OpenOptions, Prepared, Remote, Result, Scalar, Selection, Transfer,
+    TransferOptions,
+};
 
 use super::parts::Part;
 use super::{A_MOMENT, PLAINLY, Way, contents, descriptors, get, large, put, whole};
@@ -14,9 +17,11 @@ use crate::support::{block_on, expect_class, status_kib, wait_until};
 every_way! {
     a_stopped_owner_delays_nobody_else_and_is_waited_for,
     nothing_touches_a_buffer_after_a_cancel_or_a_deadline,
+    a_deadline_or_a_cancel_hits_no_other_transfer,
     an_owner_that_restarts_is_opened_again_and_old_handles_are_stale,
     a_stopped_guest_cannot_keep_a_window_open,
     windows_share_one_link_and_end_one_by_one,
+    a_busy_handle_leaves_room_on_the_link_for_another,
     a_child_does_not_hide_the_death_of_its_parent,
 }
 
@@ -83,6 +88,22 @@ fn nothing_touches_a_buffer_after_a_cancel_or_a_deadline(way: Way) -> Result<()>
         way.open(&ticket)?.fetch_op(0, 0u8, Op::NoOp)?;
         assert!(contents(&local) == vec![2; len]);
     }
+    Ok(())
+}
+
+fn a_deadline_or_a_cancel_hits_no_other_transfer(way: Way) -> Result<()> {
+    let ((owner, ticket), ones) = (Part::owner("exact"), farwin::register(vec![1; large()]));
+    let remote = way.open(&ticket)?;
+    let load = |timeout| remote.accumulate(0, &[0], Scalar::U8, Op::NoOp, true, timeout);
+    // On a slow machine it takes a few to have one that beats its deadline.
+    wait_until(|| load(Some(4 * A_MOMENT)).unwrap().wait().is_ok());
+    owner.stop();
+    let (patient, cancelled, queued) = (load(None)?, load(None)?, put(&remote, &ones)?);
+    expect_class(cancelled.cancel(), ErrorClass::Cancelled);
+    assert!(patient.wait_timeout(6 * A_MOMENT).is_none());
+    owner.resume();
+    patient.wait().and(queued.wait())?;
+    assert!(get(&remote, large())? == contents(&ones));
     Ok(())
 }
 
@@ -158,6 +179,22 @@ fn windows_share_one_link_and_end_one_by_one(way: Way) -> Result<()> {
     })?;
     drop(remote);
     wait_until(|| descriptors() < before.0);
+    Ok(())
+}
+
+fn a_busy_handle_leaves_room_on_the_link_for_another(way: Way) -> Result<()> {
+    let ((_owner, ticket), local) = (Part::owner("busy"), farwin::register(vec![0; large()]));
+    for post in [Prepared::put, Prepared::get] {
+        let (busy, other) = (way.open(&ticket)?, way.open(&ticket)?);
+        let all = busy.prepare(&local, whole(&local))?;
+        // Far more than moves meanwhile.
+        let flood = (0..10_000).map(|_| post(&all, Selection::All, PLAINLY));
+        let flood = flood.collect::<Result<Vec<_>>>()?;
+        (0..3).try_for_each(|_| other.fetch_op(0, 0u8, Op::NoOp).map(drop))?;
+        assert!(flood[flood.len() - 1].result().is_none());
+        flood.iter().rev().for_each(Transfer::start_cancelling);
+        flood.iter().for_each(|transfer| drop(transfer.wait()));
+    }
     Ok(())
 }
 
