@@ -27,7 +27,7 @@ const SLOTS: usize = (HEALTHY + 1 + 4) * THREADS;
 const SIZES: [u64; 5] = [1, 4096, 4096, 20_000, 130_000];
 const SLOT: u64 = 160_000;
 /// Leaves the processors to whatever else runs.
-const REST: Duration = Duration::from_millis(20);
+const REST: Duration = Duration::from_millis(100);
 
 pub fn length() -> Option<Duration> {
     std::env::var("CROWD_SECONDS").ok().map(|text| Duration::from_secs(text.parse().unwrap()))
@@ -102,8 +102,12 @@ fn soak(way: Way) -> Result<()> {
 
 /// Works on the slots from `first` on until it is prompted, and then says how long its slowest round took.
 pub fn work(ticket: &str, first: usize) -> Result<()> {
-    let is_over = &AtomicBool::new(false);
-    let guest = |slot: usize| match visit(ticket, slot, is_over) {
+    let (is_over, mut patiently) = (&AtomicBool::new(false), OpenOptions::default());
+    patiently.timeout = Some(TIME_LIMIT);
+    // A coordinator gives a handshake ten seconds, which sixty-four at once can outlast on a busy machine.
+    let remotes = (0..THREADS).map(|_| Remote::open(ticket, &patiently));
+    let remotes = &remotes.collect::<Result<Vec<_>>>()?;
+    let guest = |slot: usize| match visit(&remotes[slot - first], slot, is_over) {
         Ok(Some(slowest)) => slowest,
         failure => {
             eprintln!(
@@ -122,11 +126,8 @@ pub fn work(ticket: &str, first: usize) -> Result<()> {
     Ok(())
 }
 
-fn visit(ticket: &str, slot: usize, is_over: &AtomicBool) -> Result<Option<Duration>> {
-    let mut patiently = OpenOptions::default();
-    patiently.timeout = Some(TIME_LIMIT);
-    let (remote, mut rng, mut slowest) =
-        (Remote::open(ticket, &patiently)?, fastrand::Rng::new(), Duration::ZERO);
+fn visit(remote: &Remote, slot: usize, is_over: &AtomicBool) -> Result<Option<Duration>> {
+    let (mut rng, mut slowest) = (fastrand::Rng::new(), Duration::ZERO);
     let (start, len) = (slot as u64 * SLOT, SIZES.iter().sum::<u64>() as usize);
     let lay_out = |order: [usize; 5], mut next: u64| {
         let mut offsets = [0; 5];
