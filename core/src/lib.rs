@@ -10,7 +10,6 @@ pub mod communicator;
 pub mod file;
 pub mod inspect;
 mod member;
-pub mod named;
 pub mod topology;
 pub mod window;
 

@@ -1,7 +1,6 @@
 //! The commands that look inside running jobs, through the introspection API.
 
 mod api;
-mod guests;
 pub mod json;
 mod ls;
 pub mod text;
@@ -19,13 +18,13 @@ use api::Selection;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List running jobs, their windows and the names that are published
+    /// List running jobs and their windows
     #[command(after_help = "Examples:\n  farwin ls\n  farwin ls --ranks --routes 0")]
     Ls(ls::Options),
-    /// Show each rank's part of a window: its epoch, locks, traffic and guests
-    #[command(after_help = "Examples:\n  farwin inspect w1\n  farwin inspect kv")]
+    /// Show each rank's part of a window: its epoch, locks and traffic
+    #[command(after_help = "Example:\n  farwin inspect w1")]
     Inspect {
-        /// An id, a name or a published name, as `farwin ls` shows them
+        /// A name or an id, as `farwin ls` shows them
         window: String,
         #[command(flatten)]
         view: View,

@@ -30,7 +30,6 @@
 //! ```
 
 mod job;
-pub mod named;
 
 pub use farwin_core::attribute;
 pub use farwin_core::communicator::*;

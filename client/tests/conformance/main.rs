@@ -17,7 +17,6 @@ mod epochs;
 mod failures;
 mod flavors;
 mod forking;
-mod independent;
 mod messages;
 mod misuse;
 mod named;

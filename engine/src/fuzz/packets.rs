@@ -43,14 +43,14 @@ pub fn packets(input: &[u8]) {
     }
 }
 
-pub(super) enum News {
+enum News {
     Connected,
     Broken,
     Packet(Vec<u8>),
 }
 
 /// A rail that reports what it is told to, and takes every message.
-pub(super) struct Scripted(pub Receiver<(Peer, News)>);
+struct Scripted(Receiver<(Peer, News)>);
 
 struct Verdict {
     is_lost: bool,

@@ -8,7 +8,6 @@ mod heritable;
 mod mapping;
 mod options;
 mod pool;
-mod shareable;
 
 pub use available::headroom;
 pub use borrowed::{Borrowed, View};
@@ -18,7 +17,6 @@ use options::MIN_ALIGNMENT;
 pub use options::{ALIGNMENT_HINT, POOL_HINT};
 pub use pool::Registrar;
 pub use pool::{Block, Pool};
-pub use shareable::Shareable;
 
 use crate::{Result, error};
 

@@ -88,6 +88,10 @@ impl Registry {
         }
     }
 
+    pub fn forget(&mut self, visit: u64) {
+        self.visits.remove(&visit);
+    }
+
     pub fn hear(
         &mut self,
         owner: StreamId,
@@ -172,11 +176,10 @@ impl Registry {
     fn pass_on(&mut self, owner: StreamId, Reply { visit: number, event }: Reply) {
         let visit = self.visits.get_mut(&number).filter(|visit| visit.owner == owner);
         let (Some(visit), Some(event)) = (visit, event) else { return };
-        // Any other guest has a link, which shows both ends when the other has gone.
-        let lasts = matches!(event.kind, Some(visit_event::Kind::Verbs(_)));
+        let is_refusal = matches!(event.kind, Some(visit_event::Kind::Ended(_)));
         let _ = visit.guest.try_send(event);
         visit.is_admitted = true;
-        if !lasts {
+        if is_refusal {
             self.visits.remove(&number);
         }
     }

@@ -1,7 +1,6 @@
 //! Looking inside real jobs.
 
 mod figures;
-mod guests;
 mod reaching;
 mod stage;
 mod stuck;
