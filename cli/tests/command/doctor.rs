@@ -58,7 +58,7 @@ fn its_remedies_mend_a_real_device_on_rdma() {
             examine | tee /tmp/report
             eval "$(grep -o '"remedy":"[^"]*' /tmp/report | head -1 | cut -d'"' -f4)"
         }
-        ulimit -S -l 64; mend
+        ulimit -l 64; mend
         ip link set eth0 down; mend
         until rdma link | grep -q ACTIVE; do sleep 0.1; done
         export FARWIN_RDMA_DEVICE=mlx5_0; mend
@@ -71,7 +71,7 @@ fn its_remedies_mend_a_real_device_on_rdma() {
     let reports = output.lines().map(|line| serde_json::from_str(line).expect(line));
     let reports: Vec<Value> = reports.collect();
     let expected: [&[&str]; 5] = [
-        &["ulimit -l unlimited"],
+        &["sudo prlimit --pid $$ --memlock=unlimited"],
         &["sudo ip link set eth0 up"],
         &["unset FARWIN_RDMA_DEVICE"],
         &[],
