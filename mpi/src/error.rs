@@ -3,8 +3,8 @@
 use farwin::raw::ErrorClass;
 
 use crate::abi::*;
-use crate::guard::Subject;
-use crate::objects::errhandler::Handler;
+use crate::handler::{Handler, Subject};
+use crate::table::{self, Full, SLOTS};
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -52,6 +52,26 @@ macro_rules! ensure {
             return Err(error!($($error)+));
         }
     };
+}
+
+/// The error for a handle that is not in its table. `null` is the name and value of the null one.
+#[cold]
+pub fn invalid(class: i32, noun: &str, handle: usize, null: (&str, usize)) -> Error {
+    let cause = match handle {
+        _ if handle == null.1 => format!("the {noun} is {}", null.0),
+        _ if table::MADE.contains(&handle) => {
+            format!("the {noun} {handle:#x} has been freed, or never was one")
+        }
+        _ => format!("{handle:#x} is not a valid {noun}"),
+    };
+    Error::new(class, cause)
+}
+
+impl From<Full> for Error {
+    #[cold]
+    fn from(_: Full) -> Self {
+        error!(MPI_ERR_NO_MEM, "all {SLOTS} handles are in use; the program must free some")
+    }
 }
 
 /// The name and the description of an error class.

@@ -6,24 +6,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::*;
 use crate::error::{Details, Error, Result, describe_class};
+use crate::handler::{Handler, Subject};
 use crate::job;
-use crate::objects::errhandler::Handler;
+use crate::objects::comm::fallback_handler;
 
 /// When a function may be called.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum When {
     Running,
     Anytime,
-}
-
-/// The object whose error handler gets a call's error.
-#[derive(Clone, Copy)]
-pub enum Subject {
-    Nothing,
-    Comm(CommHandle),
-    Win(WinHandle),
-    File(FileHandle),
-    Session(SessionHandle),
 }
 
 thread_local! {
@@ -66,7 +57,7 @@ pub fn raise(call: &str, subject: Subject, mut error: Error) -> i32 {
         (None, None) => match subject.handler() {
             Ok(found) => (error, found),
             Err(invalid) if job::is_running() => (invalid, subject.fallback()),
-            Err(_) => (error, job::fallback_handler()),
+            Err(_) => (error, fallback_handler()),
         },
     };
     let Details { code, cause, .. } = *error.0;
@@ -94,13 +85,13 @@ impl Subject {
     /// What stands in for its handler if it is not valid.
     fn fallback(self) -> (usize, Handler) {
         let of_files = matches!(self, Self::File(_)).then(|| Self::File(MPI_FILE_NULL).handler());
-        of_files.and_then(Result::ok).unwrap_or_else(job::fallback_handler)
+        of_files.and_then(Result::ok).unwrap_or_else(fallback_handler)
     }
 
     /// The handle to give to the handler, and the handler.
     fn handler(self) -> Result<(usize, Handler)> {
         match self {
-            Self::Nothing => Ok(job::fallback_handler()),
+            Self::Nothing => Ok(fallback_handler()),
             Self::Comm(comm) => Ok((comm.0, comm.get()?.handler.lock().clone())),
             Self::Win(win) => Ok((win.0, win.get()?.handler.lock().clone())),
             Self::Session(session) => Ok((session.0, session.get()?.handler.lock().clone())),

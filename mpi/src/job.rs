@@ -1,17 +1,15 @@
 //! This process's part in the job: its start, its end, and what exists between them.
 
 use std::io::Write;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use farwin::raw::{self, Joined};
+use farwin::raw::{self, Communicator, Joined};
 use parking_lot::Mutex;
 
 use crate::abi::*;
 use crate::error::{Error, Result};
-use crate::objects::comm::Comm;
-use crate::objects::errhandler::Handler;
 
 /// Where `MPI_Init` and `MPI_Finalize` have left the process.
 #[derive(Clone, Copy)]
@@ -44,15 +42,14 @@ static JOB: OnceLock<Job> = OnceLock::new();
 
 pub struct Job {
     pub raw: raw::Job,
-    pub world: Arc<Comm>,
-    pub alone: Arc<Comm>,
-    /// Whether the program has given `MPI_COMM_SELF` an error handler.
-    pub alone_has_handler: AtomicBool,
     pub size: i32,
     /// The highest thread level that it can give.
     most_threads: i32,
     process: u32,
 }
+
+/// Takes the communicators of all ranks and of this one, before any call can need them.
+type Predefine = fn(Communicator, Communicator);
 
 impl Users {
     fn publish(&self) {
@@ -62,7 +59,7 @@ impl Users {
 }
 
 /// The caller holds `JOINING`.
-fn join(is_serial: bool) -> Result<&'static Job> {
+fn join(is_serial: bool, predefine: Predefine) -> Result<&'static Job> {
     ensure!(!USERS.lock().has_left, MPI_ERR_OTHER, "called after MPI_Finalize");
     if let Some(job) = JOB.get() {
         return Ok(job);
@@ -71,22 +68,20 @@ fn join(is_serial: bool) -> Result<&'static Job> {
     if is_serial {
         raw.promise_serial_calls();
     }
-    let comm = |core| Arc::new(Comm::new(core, Handler::Fatal));
+    let size = world.team().group().size() as i32;
+    predefine(world, alone);
     Ok(JOB.get_or_init(|| Job {
-        size: world.team().group().size() as i32,
-        world: comm(world),
-        alone: comm(alone),
-        alone_has_handler: AtomicBool::new(false),
+        size,
         most_threads: if is_serial { MPI_THREAD_SERIALIZED } else { MPI_THREAD_MULTIPLE },
         process: std::process::id(),
         raw,
     }))
 }
 
-pub fn start_world(thread_level: i32) -> Result {
+pub fn start_world(thread_level: i32, predefine: Predefine) -> Result {
     let _joining = JOINING.lock();
     match world() {
-        World::Unstarted => join(thread_level != MPI_THREAD_MULTIPLE)?,
+        World::Unstarted => join(thread_level != MPI_THREAD_MULTIPLE, predefine)?,
         World::Running { .. } => return Err(error!(MPI_ERR_OTHER, "MPI is initialised already")),
         World::Finished => return Err(not_running()),
     };
@@ -111,9 +106,9 @@ pub fn finish_world() -> Result {
 }
 
 /// Gives the thread level that the session has.
-pub fn start_session(thread_level: i32) -> Result<i32> {
+pub fn start_session(thread_level: i32, predefine: Predefine) -> Result<i32> {
     let _joining = JOINING.lock();
-    let (job, mut users) = (join(false)?, USERS.lock());
+    let (job, mut users) = (join(false, predefine)?, USERS.lock());
     if !std::mem::replace(&mut users.has_had_session, true) {
         // SAFETY: the handler is a function of this library, whose unloading would run it first.
         unsafe { libc::atexit(leave_at_exit) };
@@ -155,17 +150,6 @@ pub fn not_running() -> Error {
     let when =
         if matches!(world(), World::Finished) { "after MPI_Finalize" } else { "before MPI_Init" };
     error!(MPI_ERR_OTHER, "called {when}")
-}
-
-/// The handler of an error that has no valid handle, and the communicator that it belongs to.
-pub fn fallback_handler() -> (usize, Handler) {
-    match JOB.get().filter(|_| is_running()) {
-        Some(job) if job.alone_has_handler.load(Relaxed) => {
-            (MPI_COMM_SELF.0, job.alone.handler.lock().clone())
-        }
-        Some(job) => (MPI_COMM_WORLD.0, job.world.handler.lock().clone()),
-        None => (MPI_COMM_NULL.0, Handler::Fatal),
-    }
 }
 
 /// Ends the process of every rank, with a status that is never 0.

@@ -20,6 +20,7 @@ mod arguments;
 mod calls;
 mod fortran;
 mod guard;
+mod handler;
 mod job;
 mod objects;
 mod table;
@@ -35,7 +36,8 @@ mod entry {
 
     use crate::abi::*;
     use crate::arguments::{Address, Array, TextOut, cell, optional_cell, text};
-    use crate::guard::{Subject, When, guard};
+    use crate::guard::{When, guard};
+    use crate::handler::Subject;
 
     include!(concat!(env!("OUT_DIR"), "/entry.rs"));
 }

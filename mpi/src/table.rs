@@ -7,20 +7,20 @@
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
-
 const PAGE: usize = 256;
-const SLOTS: usize = 1 << 22;
+pub const SLOTS: usize = 1 << 22;
 const HANDLES: usize = 1 << 31;
 /// The ABI keeps the values below this for predefined handles.
 const PREDEFINED: usize = 4096;
+/// The values that a table may give.
+pub const MADE: Range<usize> = PREDEFINED..HANDLES;
 /// A slot waits behind this many others to be used again. With its 512 generations, a freed
 /// handle is then known as such for at least 65,536 further frees.
 const RESTING: usize = PAGE / 2;
@@ -28,6 +28,10 @@ const RESTING: usize = PAGE / 2;
 const VACANT: usize = 0;
 
 static NEXT_PAGE: AtomicUsize = AtomicUsize::new(PREDEFINED / PAGE);
+
+/// Every handle is in use.
+#[derive(Debug)]
+pub struct Full;
 
 struct Slot<T> {
     handle: AtomicUsize,
@@ -56,21 +60,19 @@ impl<T: Send + Sync> Table<T> {
         Some(unsafe { (*slot.value.get()).assume_init_ref() })
     }
 
-    pub fn insert(&'static self, value: T) -> Result<usize> {
+    pub fn insert(&'static self, value: T) -> Result<usize, Full> {
         self.insert_with(|_| value)
     }
 
     /// For a value that must know its own handle.
-    pub fn insert_with(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize> {
+    pub fn insert_with(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize, Full> {
         let mut vacant = self.vacant.lock();
         if vacant.len() <= RESTING {
             self.grow(&mut vacant);
         }
         let found = vacant.pop_front().and_then(|handle| Some((handle, self.slot(handle)?)));
         drop(vacant);
-        let (handle, slot) = found.ok_or_else(|| {
-            error!(MPI_ERR_NO_MEM, "all {SLOTS} handles are in use; the program must free some")
-        })?;
+        let (handle, slot) = found.ok_or(Full)?;
         // SAFETY: this thread alone took the vacant slot, and no lookup matches it yet.
         unsafe { (*slot.value.get()).write(value(handle)) };
         slot.handle.store(handle, Release);
@@ -104,17 +106,6 @@ impl<T: Send + Sync> Table<T> {
     }
 }
 
-/// The error for a handle that is not in its table. `null` is the name and value of the null one.
-#[cold]
-pub fn invalid(class: i32, noun: &str, handle: usize, null: (&str, usize)) -> Error {
-    let cause = match handle {
-        _ if handle == null.1 => format!("the {noun} is {}", null.0),
-        PREDEFINED..HANDLES => format!("the {noun} {handle:#x} has been freed, or never was one"),
-        _ => format!("{handle:#x} is not a valid {noun}"),
-    };
-    Error::new(class, cause)
-}
-
 /// An object that keeps its handle after the program has freed it, while other objects use it.
 pub struct Counted<T> {
     value: T,
@@ -133,7 +124,7 @@ pub struct Lease<T: Send + Sync + 'static> {
 
 impl<T: Send + Sync> Table<Counted<T>> {
     /// Makes an object whose handle goes to the program.
-    pub fn create(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize> {
+    pub fn create(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize, Full> {
         self.insert_with(|handle| Counted {
             value: value(handle),
             given: 1.into(),

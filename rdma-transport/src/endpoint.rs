@@ -9,8 +9,9 @@ use farwin_engine::auth::Nonce;
 use farwin_engine::{Result, ensure, error};
 use rustc_hash::FxBuildHasher;
 
-use crate::choice::{Fabric, PARTITION};
+use crate::choice::{Candidate, Fabric, PARTITION};
 use crate::nic::{MAX_RAILS, Nic};
+use crate::verbs::Route;
 use crate::verbs::bindings::*;
 
 /// The version of everything that this transport sends. All of it is in the host's byte order, as
@@ -79,6 +80,21 @@ impl Endpoint {
             && endpoint.max_transfer > 0
             && endpoint.reads > 0;
         is_valid.then_some(endpoint).ok_or_else(malformed)
+    }
+
+    pub fn route_from(&self, nic: &Nic) -> Route {
+        let Candidate { port, gid, .. } = nic.choice;
+        let is_global = gid.fabric != Fabric::InfiniBand
+            || u32::from(nic.attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0
+            || self.needs_global_route != 0;
+        let (lid, global) = (self.lid, is_global.then_some((gid.index, self.gid.into())));
+        Route {
+            port,
+            lid,
+            global,
+            service_level: nic.service_level,
+            traffic_class: nic.traffic_class,
+        }
     }
 
     fn fabric(&self) -> Option<Fabric> {

@@ -8,9 +8,8 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::Config;
 use crate::choice::{Candidate, Fabric, Gid, arrange, choose_gid, choose_partition};
-use crate::endpoint::Endpoint;
 use crate::verbs::bindings::*;
-use crate::verbs::{self, Device, Library, Port, Route};
+use crate::verbs::{self, Device, Library, Port};
 
 /// The vendor that soft-RoCE reports, whatever the device is named.
 const SOFTWARE_VENDOR: u32 = 0xff_ffff;
@@ -27,8 +26,8 @@ pub struct Nic {
     pub mtu: ibv_mtu,
     /// Relaxed ordering, unless that is off. It is for memory that nobody looks at before a completion.
     pub relaxed: ibv_access_flags,
-    service_level: u8,
-    traffic_class: u8,
+    pub service_level: u8,
+    pub traffic_class: u8,
 }
 
 /// A port, as another program would be told of it.
@@ -200,21 +199,6 @@ impl Nic {
     pub fn remote_access(&self) -> ibv_access_flags {
         let atomic = if self.has_atomics() { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomic
-    }
-
-    pub fn route_to(&self, peer: &Endpoint) -> Route {
-        let Candidate { port, gid, .. } = self.choice;
-        let is_global = gid.fabric != Fabric::InfiniBand
-            || u32::from(self.attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0
-            || peer.needs_global_route != 0;
-        let (lid, global) = (peer.lid, is_global.then_some((gid.index, peer.gid.into())));
-        Route {
-            port,
-            lid,
-            global,
-            service_level: self.service_level,
-            traffic_class: self.traffic_class,
-        }
     }
 }
 

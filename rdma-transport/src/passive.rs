@@ -83,7 +83,7 @@ impl PassiveQueuePair {
             let mut other = mine;
             (other.gid, other.lid) = (theirs.gid, theirs.lid);
             let path = Path {
-                route: nic.route_to(&other),
+                route: other.route_from(&nic),
                 mtu: mine.mtu.min(their_mtu),
                 reads: mine.reads,
                 remote_number: theirs.queue_pair,

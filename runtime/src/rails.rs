@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use farwin_engine::network::{LanePlan, Link, Network, Plan, Rail};
+use farwin_engine::network::{LanePlan, LinkName, Network, Plan, Rail};
 use farwin_engine::transport::{Detour, TransportKind};
 use farwin_engine::{Peer, Result, Route, complain};
 use farwin_rdma::{Pairing, RdmaTransport, each_port, pair_up};
@@ -56,7 +56,7 @@ impl Rails {
             {
                 self.ports[mine].meet(peer, each_port(theirs).nth(index).unwrap_or_default())?;
                 let (link, device) =
-                    (Link { rail: mine, name: peer }, self.intern(self.ports[mine].name()));
+                    (LinkName { rail: mine, name: peer }, self.intern(self.ports[mine].name()));
                 plan.lanes.push(LanePlan {
                     link,
                     slot: TCP_SLOT + 1 + index,
@@ -70,7 +70,7 @@ impl Rails {
         }
         if let (Some(tcp), Ok(theirs), true) = (&mut self.tcp, &theirs.tcp, is_remote) {
             let rail = self.ports.len();
-            let link = |stream| Link { rail, name: peer.on_stream(stream) };
+            let link = |stream| LinkName { rail, name: peer.on_stream(stream) };
             plan.lifeline = Some(link(LIFELINE));
             let streams = tcp.meet(peer, theirs, is_on_this_machine)?;
             let carries_data = self.may_fall_back || route.transport == Some(TransportKind::Tcp);

@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, broadcast, oneshot};
 use tonic::Status;
 
 use crate::inquiry::Inquiries;
-use crate::names::Owners;
+use crate::registry::Owners;
 use crate::state::{Effect, Effects, Jobs, Refusal, StreamId};
 
 /// A rank with this many messages unread gets no new guest.

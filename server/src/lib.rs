@@ -11,6 +11,7 @@ mod gate;
 mod inquiry;
 mod introspection;
 mod names;
+mod registry;
 mod sentinel;
 mod service;
 mod state;

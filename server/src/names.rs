@@ -1,7 +1,5 @@
 //! The `Names` service: it introduces guests to the owners of published windows.
 
-mod registry;
-
 use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,11 +12,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
 
-pub use registry::Owners;
-use registry::Registry;
-
 use crate::dispatcher::Dispatcher;
 use crate::gate::Gate;
+use crate::registry::Registry;
 use crate::state::StreamId;
 
 #[derive(Clone)]

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use farwin_engine::Peer;
-use farwin_engine::network::{LanePlan, Link, Plan};
+use farwin_engine::network::{LanePlan, LinkName, Plan};
 use farwin_engine::transport::{Capabilities, TransportKind};
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
-
-use crate::network::Ends;
 
 pub struct Fabric {
     pub rails: Vec<Shape>,
@@ -42,6 +40,20 @@ pub enum Fault {
     Dropped { noticed_after: Duration },
     /// It is sent again and again, and gets through then.
     Held { until: Duration },
+}
+
+/// One end of a link, and where it leads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ends {
+    pub rail: usize,
+    pub from: Peer,
+    pub to: Peer,
+}
+
+impl Ends {
+    pub fn back(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
 }
 
 impl Shape {
@@ -85,7 +97,7 @@ impl Fabric {
     /// Every rail leads to every other rank, and the first also to a rank itself if it has atomics.
     pub fn plan(&self, me: Peer, peer: Peer) -> Plan {
         let lane = |(rail, shape): (usize, &Shape)| LanePlan {
-            link: Link { rail, name: peer },
+            link: LinkName { rail, name: peer },
             slot: rail,
             class: shape.is_verbs().into(),
             device: format!("rail {rail}").into(),

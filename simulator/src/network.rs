@@ -12,7 +12,7 @@ use farwin_engine::transport::{Access, Atomic, Post, Span};
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
-use crate::fabric::{Fabric, Fault, Shape};
+use crate::fabric::{Ends, Fabric, Fault, Shape};
 
 pub struct Network {
     pub fabric: Fabric,
@@ -23,14 +23,6 @@ pub struct Network {
     links: FxHashMap<Ends, Wire>,
     events: BTreeMap<(Duration, u64), (Ends, u64, Event)>,
     last_number: u64,
-}
-
-/// One end of a link, and where it leads.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ends {
-    pub rail: usize,
-    pub from: Peer,
-    pub to: Peer,
 }
 
 #[derive(Default)]
@@ -99,12 +91,6 @@ enum Event {
     /// This end finds that its connection is no more.
     Broken,
     Vanished,
-}
-
-impl Ends {
-    fn back(self) -> Self {
-        Self { from: self.to, to: self.from, ..self }
-    }
 }
 
 impl Network {

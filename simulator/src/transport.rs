@@ -11,8 +11,8 @@ use farwin_engine::{Peer, Result};
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::fabric::Shape;
-use crate::network::{Delivery, Ends, Packet};
+use crate::fabric::{Ends, Shape};
+use crate::network::{Delivery, Packet};
 use crate::world::World;
 
 pub struct Simulated {

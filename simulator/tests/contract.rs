@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use farwin_engine::Peer;
 use farwin_engine::auth::JobKey;
 use farwin_engine::memory::Pool;
-use farwin_engine::network::{LanePlan, Link, Network, Plan, Rail};
+use farwin_engine::network::{LanePlan, LinkName, Network, Plan, Rail};
 use farwin_engine::transport::*;
 use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
@@ -275,8 +275,8 @@ fn networks(rails: [Vec<Box<dyn Transport>>; 2]) -> Pair {
     real(rails.map(|rails| {
         let (me, mut plans) = (ranks.next().unwrap(), vec![Plan::default(); 2]);
         let (name, device) = (Peer(1 - me.0), "the only one".into());
-        let lanes = vec![LanePlan { link: Link { rail: 0, name }, slot: 0, class: 0, device }];
-        let lifeline = Some(Link { rail: rails.len() - 1, name: name.on_stream(LIFELINE) });
+        let lanes = vec![LanePlan { link: LinkName { rail: 0, name }, slot: 0, class: 0, device }];
+        let lifeline = Some(LinkName { rail: rails.len() - 1, name: name.on_stream(LIFELINE) });
         plans[name.index()] = Plan { lanes, lifeline, has_atomics: true };
         let rails = rails.into_iter().zip(0..).map(|(transport, slot)| Rail { transport, slot });
         Network::new(me, rails.collect(), plans, |_, _, _| {})

@@ -46,16 +46,19 @@ fn imports(source: &Path) -> BTreeMap<String, BTreeSet<String>> {
 
 #[test]
 fn no_two_modules_import_each_other() {
-    for folder in ["engine", "core", "runtime", "client"] {
-        let mut left =
-            imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder).join("src"));
-        assert!(left.values().any(|imported| !imported.is_empty()));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let sources = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path().join("src"));
+    let mut imported = 0;
+    for source in sources.filter(|source| source.join("lib.rs").exists()) {
+        let mut left = imports(&source);
+        imported += left.values().flatten().count();
         let is_lowest = |left: &BTreeMap<_, BTreeSet<String>>, name: &String| {
             left[name].iter().all(|imported| !left.contains_key(imported))
         };
         while let Some(lowest) = left.keys().find(|name| is_lowest(&left, name)).cloned() {
             left.remove(&lowest);
         }
-        assert!(left.is_empty(), "in {folder}, there is a cycle among {left:#?}");
+        assert!(left.is_empty(), "in {source:?}, there is a cycle among {left:#?}");
     }
+    assert!(imported > 100, "only {imported} imports were found");
 }

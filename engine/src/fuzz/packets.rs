@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use crate::network::{LanePlan, Link, Network, Plan, Rail};
+use crate::network::{LanePlan, LinkName, Network, Plan, Rail};
 use crate::transport::{
     Access, Capabilities, Events, Post, Region, RegionId, Remote, Span, Transport, TransportKind,
 };
@@ -14,7 +14,7 @@ use crate::{Peer, Result, error};
 pub fn packets(input: &[u8]) {
     for (me, peer) in [(Peer(0), Peer(1)), (Peer(1), Peer(0))] {
         let lane = |stream| LanePlan {
-            link: Link { rail: 0, name: peer.on_stream(stream) },
+            link: LinkName { rail: 0, name: peer.on_stream(stream) },
             slot: 0,
             class: 0,
             device: "scripted".into(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::flow::{Flow, Wires};
 use super::lane::{Connection, FORGOTTEN_AFTER, Lane, Work};
 use super::packet::Packet;
-use super::rails::{Link, Plan, Rails};
+use super::rails::{LinkName, Plan, Rails};
 use crate::Peer;
 use crate::time::{HOST_TIMEOUT, LONG_PAUSE};
 use crate::transport::{Detour, Events, Post};
@@ -170,7 +170,7 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub fn on_packet(&mut self, link: Link, bytes: &[u8], events: &mut dyn Events) {
+    pub fn on_packet(&mut self, link: LinkName, bytes: &[u8], events: &mut dyn Events) {
         let Some(index) = self.lane(link).filter(|_| !self.is_at_fault()) else { return };
         let is_main = self.session == Session::Up { main: index };
         let makes_sense = match Packet::parse(bytes) {
@@ -186,13 +186,13 @@ impl Endpoint {
     }
 
     #[inline]
-    pub fn on_completed(&mut self, link: Link, count: usize) {
+    pub fn on_completed(&mut self, link: LinkName, count: usize) {
         if let Some(index) = self.lane(link) {
             self.flow.note_completed(&mut self.lanes[index], count);
         }
     }
 
-    pub fn on_connected(&mut self, link: Link) {
+    pub fn on_connected(&mut self, link: LinkName) {
         match (self.lane(link), &mut self.lifeline) {
             (Some(index), _) => self.lanes[index].connection.note_connected(),
             (None, Some(lifeline)) => {
@@ -206,7 +206,7 @@ impl Endpoint {
         self.is_unsettled = true;
     }
 
-    pub fn on_broken(&mut self, link: Link, cause: &str) {
+    pub fn on_broken(&mut self, link: LinkName, cause: &str) {
         self.is_unsettled = true;
         let Some(index) = self.lane(link) else {
             return self.lifeline.iter_mut().for_each(Connection::note_broken);
@@ -299,7 +299,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn lane(&self, link: Link) -> Option<usize> {
+    fn lane(&self, link: LinkName) -> Option<usize> {
         self.lanes.iter().position(|lane| lane.plan.link == link)
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::packet::Packet;
-use super::rails::{LanePlan, Link, Rails};
+use super::rails::{LanePlan, LinkName, Rails};
 use crate::transport::Post;
 
 const FIRST_REST: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ pub const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
 /// A link, and the effort to have it connected.
 pub struct Connection {
-    pub link: Link,
+    pub link: LinkName,
     pub has_been_up: bool,
     stage: Stage,
     /// Until the next try, and what that wait is after the next failure.
@@ -85,7 +85,7 @@ pub enum Queued {
 }
 
 impl Connection {
-    pub fn new(link: Link) -> Self {
+    pub fn new(link: LinkName) -> Self {
         Self {
             link,
             has_been_up: false,

@@ -19,7 +19,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use rails::{LanePlan, Link, Plan, Rail};
+pub use rails::{LanePlan, LinkName, Plan, Rail};
 
 use self::endpoint::Endpoint;
 use self::flow::{Flow, Wires};
@@ -389,9 +389,9 @@ struct Arrivals<'a> {
 
 impl Arrivals<'_> {
     #[inline(always)]
-    fn with(&mut self, name: Peer, act: impl FnOnce(&mut Endpoint, Link, &mut dyn Events)) {
+    fn with(&mut self, name: Peer, act: impl FnOnce(&mut Endpoint, LinkName, &mut dyn Events)) {
         if let Some(endpoint) = self.endpoints.touch(name.without_stream()) {
-            act(endpoint, Link { rail: self.rail, name }, self.events);
+            act(endpoint, LinkName { rail: self.rail, name }, self.events);
         }
     }
 }

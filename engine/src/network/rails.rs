@@ -18,7 +18,7 @@ pub struct Rail {
 
 /// A link on one of this rank's rails.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Link {
+pub struct LinkName {
     pub rail: usize,
     /// The rail's name for it: the peer, perhaps [on a stream](Peer::on_stream).
     pub name: Peer,
@@ -26,7 +26,7 @@ pub struct Link {
 
 #[derive(Clone)]
 pub struct LanePlan {
-    pub link: Link,
+    pub link: LinkName,
     /// The slot of the peer's rail.
     pub slot: usize,
     /// A transfer is striped over the lanes that have the same.
@@ -41,7 +41,7 @@ pub struct Plan {
     /// The best first.
     pub lanes: Vec<LanePlan>,
     /// A link that carries nothing, and so shows when the peer's process has ended.
-    pub lifeline: Option<Link>,
+    pub lifeline: Option<LinkName>,
     /// Whether the first lane ends at the device that applies each end's atomics.
     pub has_atomics: bool,
 }
@@ -60,7 +60,7 @@ impl Rails {
     }
 
     #[inline]
-    pub fn of(&mut self, link: Link) -> &mut dyn Transport {
+    pub fn of(&mut self, link: LinkName) -> &mut dyn Transport {
         &mut *self.all[link.rail].transport
     }
 
@@ -69,7 +69,7 @@ impl Rails {
     }
 
     /// Starts to connect unless too many links are connecting, and says whether it did.
-    pub fn dial(&mut self, link: Link) -> bool {
+    pub fn dial(&mut self, link: LinkName) -> bool {
         let Some(left) = self.dials_left.checked_sub(1) else { return false };
         self.dials_left = left;
         self.of(link).connect(link.name);

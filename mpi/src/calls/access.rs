@@ -10,7 +10,7 @@ use super::shortcuts;
 use crate::abi::*;
 use crate::arguments::{Address, Integer, rank_or_nobody};
 use crate::error::Result;
-use crate::guard::Subject;
+use crate::handler::Subject;
 
 #[inline(always)]
 pub fn put(

@@ -8,8 +8,8 @@ use farwin::raw::SendBuffer;
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
 use crate::error::Result;
-use crate::guard::Subject;
-use crate::job;
+use crate::handler::Subject;
+use crate::objects::comm::predefined;
 use crate::objects::session;
 
 type AddressOut<'a> = &'a Cell<*mut c_void>;
@@ -97,6 +97,6 @@ pub fn session_iflush_buffer(session: SessionHandle, request: RequestOut<'_>) ->
 }
 
 fn start_flush(buffer: &SendBuffer, subject: Subject, request: RequestOut<'_>) -> Result {
-    let flushing = buffer.start_flush(&job::get()?.alone.core);
+    let flushing = buffer.start_flush(&predefined()?.alone.core);
     RequestHandle::new(Some(flushing), subject).map(|handle| request.set(handle))
 }

@@ -8,11 +8,10 @@ use super::groups::compare;
 use crate::abi::*;
 use crate::arguments::Integer;
 use crate::error::{Result, despite};
-use crate::guard::Subject;
+use crate::handler::{Owner, Subject};
 use crate::job;
 use crate::objects::attribute::Holder;
-use crate::objects::comm::Comm;
-use crate::objects::errhandler::Owner;
+use crate::objects::comm::{Comm, predefined};
 
 type New<'a> = &'a Cell<CommHandle>;
 
@@ -197,7 +196,7 @@ fn create_without_parent(
         ensure!(len <= most, MPI_ERR_ARG, "stringtag has {len} characters, but may have {most}");
         let hints = info.hints()?;
         new.set(MPI_COMM_NULL);
-        let Some(core) = create(&job::get()?.world.core, tag)? else { return Ok(()) };
+        let Some(core) = create(&predefined()?.world.core, tag)? else { return Ok(()) };
         new.set(CommHandle::new(core, handler.clone())?);
         new.get().get().map(|comm| comm.set_hints(&hints))
     };

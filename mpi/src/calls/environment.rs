@@ -9,15 +9,16 @@ use crate::arguments::TextOut;
 use crate::error::Result;
 use crate::job::{self, World};
 use crate::objects::attribute::Holder;
+use crate::objects::comm::predefine;
 
 pub fn init() -> Result {
-    job::start_world(MPI_THREAD_SINGLE)
+    job::start_world(MPI_THREAD_SINGLE, predefine)
 }
 
 /// Every level is as fast and as safe as any other, so the program gets the one that it asks for.
 pub fn init_thread(required: i32, provided: &Cell<i32>) -> Result {
     let level = thread_level(required);
-    job::start_world(level).map(|()| provided.set(level))
+    job::start_world(level, predefine).map(|()| provided.set(level))
 }
 
 /// The lowest that is at least `required`.

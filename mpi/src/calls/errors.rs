@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::abi::*;
 use crate::arguments::TextOut;
 use crate::error::{Error, Result, describe_class};
-use crate::guard::{Subject, last_cause, raise};
-use crate::job;
-use crate::objects::errhandler::{Handler, Owner};
+use crate::guard::{last_cause, raise};
+use crate::handler::{Handler, Owner, Subject};
+use crate::objects::comm::predefined;
 use crate::objects::error_code;
 
 type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
@@ -95,7 +95,7 @@ pub fn win_set_errhandler(win: WinHandle, handler: ErrhandlerHandle) -> Result {
 
 pub fn comm_set_errhandler(comm: CommHandle, handler: ErrhandlerHandle) -> Result {
     *comm.get()?.handler.lock() = handler.get_for(Owner::Communicator)?;
-    job::get()?.alone_has_handler.fetch_or(comm == MPI_COMM_SELF, Relaxed);
+    predefined()?.alone_has_handler.fetch_or(comm == MPI_COMM_SELF, Relaxed);
     Ok(())
 }
 

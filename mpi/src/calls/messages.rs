@@ -9,7 +9,7 @@ use super::requests::{StatusOut, report};
 use crate::abi::*;
 use crate::arguments::{Address, Integer, KeptBuffer, rank_or_nobody};
 use crate::error::Result;
-use crate::guard::Subject;
+use crate::handler::Subject;
 use crate::objects::comm::Comm;
 use crate::objects::request::Ending;
 

@@ -9,7 +9,7 @@ use super::messages::Outgoing;
 use crate::abi::*;
 use crate::arguments::{Address, Array, Integer, KeptBuffer};
 use crate::error::Result;
-use crate::guard::Subject;
+use crate::handler::Subject;
 use crate::job;
 use crate::objects::comm::Comm;
 

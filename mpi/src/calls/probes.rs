@@ -8,10 +8,10 @@ use super::messages::Pattern;
 use super::requests::{StatusOut, report};
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
-use crate::error::{Error, Result};
-use crate::guard::Subject;
+use crate::error::{Error, Result, invalid};
+use crate::handler::Subject;
 use crate::objects::request::Ending;
-use crate::table::{Table, invalid};
+use crate::table::Table;
 
 static MESSAGES: Table<(Matched, CommHandle)> = Table::new();
 

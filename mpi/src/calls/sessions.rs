@@ -7,8 +7,9 @@ use farwin::raw::{Group, Hints};
 use crate::abi::*;
 use crate::arguments::{Integer, TextOut};
 use crate::error::Result;
+use crate::handler::Owner;
 use crate::job;
-use crate::objects::errhandler::Owner;
+use crate::objects::comm::{predefine, predefined};
 
 const SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 const LEVELS: [(&str, i32); 4] = [
@@ -28,7 +29,8 @@ pub fn session_init(
         let hints = info.hints()?;
         let asked =
             LEVELS.iter().find(|(name, _)| hints.get("thread_level").map(str::trim) == Some(name));
-        let level = job::start_session(asked.map_or(MPI_THREAD_MULTIPLE, |&(_, level)| level))?;
+        let level =
+            job::start_session(asked.map_or(MPI_THREAD_MULTIPLE, |&(_, level)| level), predefine)?;
         SessionHandle::new(handler.clone(), level).inspect_err(|_| job::finish_session())
     };
     start()
@@ -100,8 +102,8 @@ pub fn group_from_session_pset(
 }
 
 fn set(session: SessionHandle, name: &[u8]) -> Result<Group> {
-    let job = session.get().and(job::get())?;
-    let mut sets = SETS.iter().zip([&job.world, &job.alone]);
+    let comms = session.get().and(predefined())?;
+    let mut sets = SETS.iter().zip([&comms.world, &comms.alone]);
     let (_, comm) =
         sets.find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes())).ok_or_else(|| {
             error!(

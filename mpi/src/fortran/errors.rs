@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::ErrhandlerFunction;
 use crate::abi::ErrhandlerHandle;
 use crate::error::Result;
-use crate::objects::errhandler::Owner;
+use crate::handler::Owner;
 
 type HandlerOut<'a> = &'a Cell<ErrhandlerHandle>;
 

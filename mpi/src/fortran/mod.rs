@@ -32,7 +32,8 @@ mod entry {
     use super::strings::{Padded, Terminated};
     use crate::abi::*;
     use crate::arguments::{Address, Array, cell, text};
-    use crate::guard::{Subject, When, guard};
+    use crate::guard::{When, guard};
+    use crate::handler::Subject;
 
     include!(concat!(env!("OUT_DIR"), "/fortran_entry.rs"));
 }

@@ -14,9 +14,9 @@ use farwin::raw::attribute::{self as core, Attributes, ObjectKind};
 use parking_lot::Mutex;
 
 use crate::abi::*;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::job;
-use crate::table::{Counted, Lease, Table, invalid};
+use crate::table::{Counted, Lease, Table};
 
 static KEYVALS: Table<Counted<core::Keyval>> = Table::new();
 static ATTRIBUTES: Mutex<BTreeMap<usize, Arc<Attributes>>> = Mutex::new(BTreeMap::new());
@@ -140,7 +140,7 @@ impl Holder for DatatypeHandle {
 
 pub fn create_keyval(kind: ObjectKind, callbacks: impl Callbacks) -> Result<i32> {
     let keyval = |handle| core::Keyval::new(kind, Adapter { keyval: handle as i32, callbacks });
-    KEYVALS.create(keyval).map(|handle| handle as i32)
+    Ok(KEYVALS.create(keyval).map(|handle| handle as i32)?)
 }
 
 /// Its attributes can still be read and deleted by its number.

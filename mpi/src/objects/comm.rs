@@ -1,17 +1,19 @@
 //! Communicators.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use farwin::raw::{Communicator, Hints, Team};
 use parking_lot::Mutex;
 
-use super::errhandler::Handler;
 use crate::abi::*;
-use crate::error::Result;
+use crate::error::{Result, invalid};
+use crate::handler::Handler;
 use crate::job;
-use crate::table::{Table, invalid};
+use crate::table::Table;
 
 static COMMS: Table<Arc<Comm>> = Table::new();
+static PREDEFINED: OnceLock<Predefined> = OnceLock::new();
 
 /// What a program may promise of a communicator. farwin keeps the answers, and needs none of them.
 const ASSERTIONS: [&str; 5] = [
@@ -26,6 +28,35 @@ pub struct Comm {
     pub core: Communicator,
     pub handler: Mutex<Handler>,
     asserted: Mutex<[bool; ASSERTIONS.len()]>,
+}
+
+/// The communicators that come with the job.
+pub struct Predefined {
+    pub world: Arc<Comm>,
+    pub alone: Arc<Comm>,
+    /// Whether the program has given `MPI_COMM_SELF` an error handler.
+    pub alone_has_handler: AtomicBool,
+}
+
+pub fn predefine(world: Communicator, alone: Communicator) {
+    let [world, alone] = [world, alone].map(|core| Arc::new(Comm::new(core, Handler::Fatal)));
+    PREDEFINED.get_or_init(|| Predefined { world, alone, alone_has_handler: false.into() });
+}
+
+#[inline]
+pub fn predefined() -> Result<&'static Predefined> {
+    PREDEFINED.get().ok_or_else(job::not_running)
+}
+
+/// The handler of an error that has no valid handle, and the communicator that it belongs to.
+pub fn fallback_handler() -> (usize, Handler) {
+    match PREDEFINED.get().filter(|_| job::is_running()) {
+        Some(comms) if comms.alone_has_handler.load(Relaxed) => {
+            (MPI_COMM_SELF.0, comms.alone.handler.lock().clone())
+        }
+        Some(comms) => (MPI_COMM_WORLD.0, comms.world.handler.lock().clone()),
+        None => (MPI_COMM_NULL.0, Handler::Fatal),
+    }
 }
 
 impl Comm {
@@ -64,15 +95,15 @@ impl Comm {
 
 impl CommHandle {
     pub fn new(core: Communicator, handler: Handler) -> Result<Self> {
-        COMMS.insert(Arc::new(Comm::new(core, handler))).map(Self)
+        Ok(COMMS.insert(Arc::new(Comm::new(core, handler))).map(Self)?)
     }
 
     /// It is shared, so that it outlasts a free by another thread while a call blocks on it.
     #[inline]
     pub fn get(self) -> Result<Arc<Comm>> {
         match self {
-            MPI_COMM_WORLD => Ok(job::get()?.world.clone()),
-            MPI_COMM_SELF => Ok(job::get()?.alone.clone()),
+            MPI_COMM_WORLD => Ok(predefined()?.world.clone()),
+            MPI_COMM_SELF => Ok(predefined()?.alone.clone()),
             _ => COMMS.get(self.0).cloned().ok_or_else(|| {
                 invalid(MPI_ERR_COMM, "communicator", self.0, ("MPI_COMM_NULL", MPI_COMM_NULL.0))
             }),

@@ -1,49 +1,15 @@
-//! Error handlers.
+//! The handles of error handlers.
 
 use crate::abi::*;
-use crate::error::Result;
-use crate::table::{Counted, Lease, Table, invalid};
+use crate::error::{Result, invalid};
+use crate::handler::{Handler, Owner, UserHandler};
+use crate::table::{Counted, Lease, Table};
 
 static HANDLERS: Table<Counted<UserHandler>> = Table::new();
 
-#[derive(Clone)]
-pub enum Handler {
-    Fatal,
-    Abort,
-    Return,
-    User(Lease<UserHandler>),
-}
-
-/// The kind of object for which a program has made a handler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Communicator,
-    Window,
-    File,
-    Session,
-}
-
-pub struct UserHandler {
-    pub kind: Owner,
-    /// Calls the program's function, in its language's way, with a handle and an error code.
-    pub function: Box<dyn Fn(usize, i32) + Send + Sync>,
-}
-
-impl Handler {
-    /// A handle for the program to free.
-    pub fn give(&self) -> ErrhandlerHandle {
-        match self {
-            Self::Fatal => MPI_ERRORS_ARE_FATAL,
-            Self::Abort => MPI_ERRORS_ABORT,
-            Self::Return => MPI_ERRORS_RETURN,
-            Self::User(user) => ErrhandlerHandle(user.give()),
-        }
-    }
-}
-
 impl ErrhandlerHandle {
     pub fn new(kind: Owner, function: impl Fn(usize, i32) + Send + Sync + 'static) -> Result<Self> {
-        HANDLERS.create(|_| UserHandler { kind, function: Box::new(function) }).map(Self)
+        Ok(HANDLERS.create(|_| UserHandler { kind, function: Box::new(function) }).map(Self)?)
     }
 
     pub fn get(self) -> Result<Handler> {

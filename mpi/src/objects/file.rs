@@ -4,10 +4,10 @@ use farwin::raw;
 use parking_lot::Mutex;
 
 use super::datatype::Kept;
-use super::errhandler::Handler;
 use crate::abi::*;
-use crate::error::{Error, Result};
-use crate::table::{Table, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::handler::Handler;
+use crate::table::Table;
 
 static FILES: Table<File> = Table::new();
 
@@ -32,7 +32,9 @@ impl FileHandle {
     pub fn new(core: raw::File) -> Result<Self> {
         let (byte, handler) = (Kept::Predefined(MPI_BYTE), DEFAULT_HANDLER.lock().clone());
         let view = GivenView { etype: byte.clone(), filetype: byte, datarep: b"native".into() };
-        FILES.insert(File { core, handler: Mutex::new(handler), view: Mutex::new(view) }).map(Self)
+        Ok(FILES
+            .insert(File { core, handler: Mutex::new(handler), view: Mutex::new(view) })
+            .map(Self)?)
     }
 
     pub fn get(self) -> Result<&'static File> {

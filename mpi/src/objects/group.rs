@@ -5,15 +5,15 @@ use std::sync::LazyLock;
 use farwin::raw::Group;
 
 use crate::abi::*;
-use crate::error::Result;
-use crate::table::{Table, invalid};
+use crate::error::{Result, invalid};
+use crate::table::Table;
 
 static GROUPS: Table<Group> = Table::new();
 static EMPTY: LazyLock<Group> = LazyLock::new(Group::default);
 
 impl GroupHandle {
     pub fn new(group: Group) -> Result<Self> {
-        if group.size() == 0 { Ok(MPI_GROUP_EMPTY) } else { GROUPS.insert(group).map(Self) }
+        if group.size() == 0 { Ok(MPI_GROUP_EMPTY) } else { Ok(GROUPS.insert(group).map(Self)?) }
     }
 
     pub fn get(self) -> Result<Group> {

@@ -7,9 +7,9 @@ use farwin::raw::{Hints, Job};
 use parking_lot::Mutex;
 
 use crate::abi::*;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::job;
-use crate::table::{Table, invalid};
+use crate::table::Table;
 
 /// Keys and values in the order in which the keys were set. C's strings need not be UTF-8.
 pub type Entries = Vec<(Vec<u8>, Vec<u8>)>;
@@ -19,7 +19,7 @@ static ENVIRONMENT: OnceLock<Mutex<Entries>> = OnceLock::new();
 
 impl InfoHandle {
     pub fn new(entries: Entries) -> Result<Self> {
-        INFOS.insert(Mutex::new(entries)).map(Self)
+        Ok(INFOS.insert(Mutex::new(entries)).map(Self)?)
     }
 
     pub fn from_hints(hints: &Hints) -> Result<Self> {

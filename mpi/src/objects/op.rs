@@ -6,8 +6,8 @@ use farwin::raw::Op;
 
 use crate::abi::*;
 use crate::arguments::Integer;
-use crate::error::{Error, Result};
-use crate::table::{Table, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::table::Table;
 
 /// Calls the program's function, in its language's way: folds so many elements of a datatype at
 /// the first address into those at the second. The count fits an `int`.
@@ -23,7 +23,7 @@ pub enum Operation {
 
 impl OpHandle {
     pub fn new(function: UserOp, commutes: bool) -> Result<Self> {
-        OPS.insert((function, commutes)).map(Self)
+        Ok(OPS.insert((function, commutes)).map(Self)?)
     }
 
     pub fn get(self) -> Result<Operation> {

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use super::generalised::Generalised;
 use crate::abi::*;
-use crate::error::{Error, Result};
-use crate::guard::Subject;
-use crate::table::{Table, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::handler::Subject;
+use crate::table::Table;
 
 static REQUESTS: Table<Request> = Table::new();
 
@@ -287,7 +287,7 @@ impl RequestHandle {
 
     #[inline]
     fn insert(raw: raw::Request, subject: Subject, kind: Kind) -> Result<Self> {
-        REQUESTS.insert(Request { raw, subject, kind }).map(Self)
+        Ok(REQUESTS.insert(Request { raw, subject, kind }).map(Self)?)
     }
 
     #[inline]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use farwin::raw::SendBuffer;
 use parking_lot::Mutex;
 
-use super::errhandler::Handler;
 use crate::abi::*;
-use crate::error::Result;
-use crate::table::{Table, invalid};
+use crate::error::{Result, invalid};
+use crate::handler::Handler;
+use crate::table::Table;
 
 static SESSIONS: Table<Arc<Session>> = Table::new();
 static ALL: Mutex<Vec<Arc<Session>>> = Mutex::new(Vec::new());

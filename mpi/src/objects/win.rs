@@ -5,10 +5,10 @@ use farwin::raw::Window;
 use parking_lot::Mutex;
 
 use super::attribute::Seen;
-use super::errhandler::Handler;
 use crate::abi::*;
-use crate::error::{Error, Result};
-use crate::table::{Table, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::handler::Handler;
+use crate::table::Table;
 
 static WINS: Table<Win> = Table::new();
 
@@ -52,7 +52,7 @@ impl WinHandle {
             },
             core,
         };
-        WINS.insert(win).map(Self)
+        Ok(WINS.insert(win).map(Self)?)
     }
 
     #[inline(always)]

@@ -38,7 +38,7 @@ impl Addresses {
         let mut wait = Duration::ZERO;
         if let Entry::Vacant(place) = self.all.entry(peer) {
             let (device, route, (answer, answered)) =
-                (nic.device.clone(), nic.route_to(theirs), mpsc::channel());
+                (nic.device.clone(), theirs.route_from(nic), mpsc::channel());
             farwin_engine::thread::spawn("farwin-resolver", move || {
                 _ = answer.send(AddressHandle::new(&device, route))
             })?;

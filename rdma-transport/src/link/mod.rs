@@ -115,7 +115,7 @@ impl ReliableConnection {
         self.max_transfer = mine.max_transfer.min(theirs.max_transfer) as usize;
         self.scratch = end.scratch;
         let path = Path {
-            route: nic.route_to(theirs),
+            route: theirs.route_from(nic),
             mtu: mine.mtu.min(theirs.mtu),
             reads: mine.reads.min(theirs.reads),
             remote_number: end.queue_pair,

@@ -40,7 +40,7 @@ pub enum Style {
 /// An owner's id is only its word, so it counts only at the coordinator that has vouched for it.
 type LinkKey = (String, u64, Option<TransportKind>);
 
-struct Link {
+struct KnownLink {
     id: LinkId,
     secret: Vec<u8>,
     route: Route,
@@ -102,7 +102,7 @@ impl Knocking {
     }
 
     fn enter(self, style: Style) -> Result<Visit> {
-        static LINKS: PerProcess<Shelf<LinkKey, Link>> = PerProcess::new();
+        static LINKS: PerProcess<Shelf<LinkKey, KnownLink>> = PerProcess::new();
         let key = (self.names.address().to_owned(), self.window.owner_id, self.means.forced);
         let place = LINKS.get().place(key, |link| self.node.member.engine().has_link(link.id));
         let mut link =
@@ -136,7 +136,7 @@ impl Knocking {
     }
 
     /// Shares a link, unless either end finds that it has ended.
-    fn join(&self, link: &Link) -> Result<Option<(Stay, Route, GuestAdmission)>> {
+    fn join(&self, link: &KnownLink) -> Result<Option<(Stay, Route, GuestAdmission)>> {
         let Some(stay) = Stay::begin(&self.node.alone, Way::Known(link.id))? else {
             return Ok(None);
         };
@@ -144,7 +144,7 @@ impl Knocking {
         Ok((!admission.link_has_ended).then(|| (stay, link.route.clone(), admission)))
     }
 
-    fn connect(&self, link: &mut Option<Link>) -> Result<(Stay, Route, GuestAdmission)> {
+    fn connect(&self, link: &mut Option<KnownLink>) -> Result<(Stay, Route, GuestAdmission)> {
         let secret = [auth::nonce()?, auth::nonce()?].concat();
         let key = JobKey::derive(&secret, &[]);
         let candidates = Candidates::open(GUEST, &self.members, &key, &self.means)?;
@@ -154,7 +154,7 @@ impl Knocking {
         let (mut routes, transport) = candidates.choose_one(&[theirs, mine])?;
         let stay = Stay::begin(&self.node.alone, Way::New(transport))?.ok_or_else(malformed)?;
         let route = routes.swap_remove(OWNER.index());
-        *link = Some(Link { id: stay.link, secret, route: route.clone() });
+        *link = Some(KnownLink { id: stay.link, secret, route: route.clone() });
         Ok((stay, route, admission))
     }
 

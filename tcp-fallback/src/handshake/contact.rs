@@ -12,7 +12,7 @@ use crate::streams::Stream;
 pub struct Contact {
     endpoint: Endpoint,
     streams: Vec<Stream>,
-    links: [Link; Peer::STREAMS as usize],
+    links: [LinkState; Peer::STREAMS as usize],
     /// The addresses at which it has proved to be.
     proven: Vec<IpAddr>,
     /// Whether it has closed a connection in good order since it last made one.
@@ -20,7 +20,7 @@ pub struct Contact {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Link {
+pub struct LinkState {
     pub standing: Standing,
     /// How many connections it has had. A caller that knows of fewer called before this one was made.
     pub generation: u32,
@@ -45,11 +45,11 @@ impl Contact {
         }
     }
 
-    pub fn link(&self, name: Peer) -> Link {
+    pub fn link(&self, name: Peer) -> LinkState {
         self.links[usize::from(name.stream())]
     }
 
-    pub fn link_mut(&mut self, name: Peer) -> &mut Link {
+    pub fn link_mut(&mut self, name: Peer) -> &mut LinkState {
         &mut self.links[usize::from(name.stream())]
     }
 
@@ -66,7 +66,7 @@ impl Contact {
     }
 
     pub fn note_connected(&mut self, name: Peer, generation: u32, at: Option<IpAddr>) {
-        *self.link_mut(name) = Link { standing: Standing::Connected, generation };
+        *self.link_mut(name) = LinkState { standing: Standing::Connected, generation };
         self.has_hung_up = false;
         self.proven.extend(at.filter(|at| !self.proven.contains(at) && self.proven.len() < 16));
     }

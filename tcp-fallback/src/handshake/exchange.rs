@@ -10,7 +10,7 @@ use mio::Interest;
 use socket2::{Socket, TcpKeepalive};
 
 use super::Patience;
-use super::contact::{Link, Standing};
+use super::contact::{LinkState, Standing};
 use super::dial::Candidate;
 use super::packet::{Nonces, Packet, Seal, Step};
 use crate::endpoint::VERSION;
@@ -146,7 +146,7 @@ impl Exchange {
     pub fn advance(
         &mut self,
         seal: &Seal,
-        link: impl Fn(Peer) -> Link,
+        link: impl Fn(Peer) -> LinkState,
     ) -> Result<Option<Peer>, Failure> {
         // A step reads one packet at most, and the next or the end of the stream may be behind it.
         let outcome =
@@ -162,7 +162,11 @@ impl Exchange {
         outcome
     }
 
-    fn step(&mut self, seal: &Seal, link: impl Fn(Peer) -> Link) -> Result<Option<Peer>, Failure> {
+    fn step(
+        &mut self,
+        seal: &Seal,
+        link: impl Fn(Peer) -> LinkState,
+    ) -> Result<Option<Peer>, Failure> {
         self.awaiting = match self.awaiting {
             Awaiting::Connection(peer) => {
                 self.nonces.caller = auth::nonce()?;
@@ -180,7 +184,7 @@ impl Exchange {
                 let peer = hello.sender();
                 self.nonces = Nonces { listener: Nonce::default(), ..hello.nonces };
                 seal.verify(&hello, Step::Hello, peer, self.nonces)?;
-                let Link { standing, generation } = link(peer);
+                let LinkState { standing, generation } = link(peer);
                 match standing {
                     Standing::Closed => return Err(Failure::Unwanted),
                     Standing::Connected if self.generation() < generation => {

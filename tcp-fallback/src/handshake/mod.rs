@@ -20,7 +20,7 @@ use farwin_engine::time::LONGEST;
 use rustc_hash::{FxHashMap, FxHashSet};
 use socket2::Socket;
 
-use self::contact::{Contact, Link, Standing};
+use self::contact::{Contact, LinkState, Standing};
 use self::dial::{Candidate, Dial};
 use self::exchange::{Exchange, Failure};
 use self::listener::Listener;
@@ -199,7 +199,7 @@ impl Connector {
 
     fn advance_taken(&mut self, id: u64, mut exchange: Exchange) {
         let was_stranger = exchange.peer().is_none();
-        let unmet = Link { standing: Standing::Closed, generation: 0 };
+        let unmet = LinkState { standing: Standing::Closed, generation: 0 };
         let link = |link: Peer| {
             self.contacts.get(&link.without_stream()).map_or(unmet, |it| it.link(link))
         };

@@ -9,7 +9,7 @@ use super::layout::{Layout, Place};
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
 use crate::error::Result;
-use crate::guard::Subject;
+use crate::handler::Subject;
 use crate::objects::comm::Comm;
 use crate::objects::request::Manner;
 

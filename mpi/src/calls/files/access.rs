@@ -10,7 +10,7 @@ use crate::abi::*;
 use crate::arguments::{Address, Integer};
 use crate::calls::requests::{StatusOut, report};
 use crate::error::{Result, despite};
-use crate::guard::Subject;
+use crate::handler::Subject;
 use crate::objects::request::Ending;
 
 /// Each row is a function that reads and its twin that writes: how they are made, their offset if

@@ -22,7 +22,7 @@ pub fn t_pvar_get_num(count: &Cell<i32>) -> Result {
 }
 
 pub fn t_pvar_session_create(session: &Cell<usize>) -> Result {
-    SESSIONS.insert(()).map(|handle| session.set(handle))
+    Ok(SESSIONS.insert(()).map(|handle| session.set(handle))?)
 }
 
 pub fn t_pvar_session_free(session: &Cell<usize>) -> Result {

@@ -12,8 +12,8 @@ pub use recipe::{Kept, Recipe};
 use self::recipe::Definition;
 use crate::abi::*;
 use crate::arguments::Address;
-use crate::error::{Error, Result};
-use crate::table::{Table, invalid};
+use crate::error::{Error, Result, invalid};
+use crate::table::Table;
 
 static MADE: Table<Made> = Table::new();
 
@@ -94,7 +94,7 @@ impl DatatypeHandle {
     }
 
     fn insert(definition: Arc<Definition>, is_committed: bool) -> Result<Self> {
-        MADE.insert(Made { is_committed: is_committed.into(), definition }).map(Self)
+        Ok(MADE.insert(Made { is_committed: is_committed.into(), definition }).map(Self)?)
     }
 
     fn made(self) -> Result<&'static Made> {
