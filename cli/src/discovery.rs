@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use farwin_proto::Token;
-use farwin_runtime::discovery::{self, discover, token_of};
+use farwin_runtime::discovery::{self, PATIENCE, candidates_for, discover, token_of};
 pub use farwin_runtime::discovery::{Found, from_this_machine};
 use farwin_runtime::settings::ENVIRONMENT;
 use farwin_server::Coordinator;
@@ -22,10 +22,15 @@ impl Whereabouts {
         self.coordinator.as_deref().map(str::trim).filter(|address| !address.is_empty())
     }
 
-    /// One that was found, rather than given, is passed over with a warning if it fails.
-    pub fn find(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Found>> {
+    /// With a `name`, only those that may have it. One that was found, rather than given, is passed over
+    /// with a warning if it fails.
+    pub fn find(
+        &self,
+        name: Option<&str>,
+        warn: &mut impl FnMut(anyhow::Error),
+    ) -> Result<Vec<Found>> {
         let Some(address) = self.given() else {
-            let announced = discover()?;
+            let announced = name.map_or_else(discover, |name| candidates_for(name, PATIENCE))?;
             let is_any_announced = !announced.is_empty();
             let found: Vec<_> = announced
                 .into_iter()

@@ -49,6 +49,13 @@ def test_it_reads_a_window_by_name_or_by_ticket():
         assert succeed("farwin", "get", "greeting") == succeed("farwin", "get", window.ticket) == "hello"
 
 
+def test_a_stopped_publisher_holds_up_no_other_name(start_peer):
+    start_peer("window = farwin.publish('other', b'')").stop()
+    with farwin.publish("greeting", b"hello"):
+        ended = subprocess.run(["farwin", "get", "greeting"], capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("hello", "")
+
+
 def test_it_finds_a_python_process_and_shows_its_guests(start_peer):
     start_peer("window = farwin.publish('kv', farwin.empty((4, 256), 'float32'))")
     guest = start_peer("remote = farwin.open('kv'); remote[0] = 1")

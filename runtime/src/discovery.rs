@@ -12,7 +12,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram, UnixListener, UnixStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farwin_engine::fork::withhold;
 use farwin_engine::{Error, Result, error, thread};
@@ -24,7 +24,7 @@ use rustix::process::geteuid;
 use crate::settings::{ENVIRONMENT, SCOPE};
 
 /// A coordinator that has been stopped does not answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 /// Without descriptors `accept` fails at once, and retrying at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Ends the socket's name of a coordinator whose names all have markers.
@@ -70,13 +70,10 @@ pub fn discover() -> Result<Vec<Result<Found>>> {
 }
 
 /// Those of them that may have `name`. One that is known to have it gets `patience` to answer.
-pub(crate) fn candidates_for(name: &str, patience: Duration) -> Result<Vec<Result<Found>>> {
+pub fn candidates_for(name: &str, patience: Duration) -> Result<Vec<Result<Found>>> {
     let marked = bound_under(&marker_prefix(name)?)?;
     // An owner that is stopped must leave time for the one that has replaced it.
-    let share = match marked.len() as u32 {
-        0 | 1 => patience,
-        several => patience.min(PATIENCE) / several,
-    };
+    let share = if marked.len() > 1 { patience.min(PATIENCE) / 2 } else { patience };
     let owners = ask_all(marked.into_iter().map(|place| place + EMBEDDED), share)?;
     if !owners.is_empty() {
         return Ok(owners);
@@ -121,25 +118,28 @@ fn bound_under(prefix: &str) -> Result<BTreeSet<String>> {
     Ok(sockets.lines().filter_map(rest).collect())
 }
 
+/// All are called before any is listened to, so that those which are stopped cost one wait together.
 fn ask_all(
     places: impl IntoIterator<Item = String>,
     patience: Duration,
 ) -> Result<Vec<Result<Found>>> {
-    let prefix = prefix()?;
-    let ask = |place: String| {
+    let (prefix, start) = (prefix()?, Instant::now());
+    let calls = Vec::from_iter(places.into_iter().map(|it| (dial(&format!("{prefix}{it}")), it)));
+    let listen = |(call, place): (io::Result<UnixStream>, String)| {
         let process = place.split('/').next().unwrap_or_default();
         let silent = |cause| {
             error!(Timeout, "the coordinator in process {process} does not answer: {cause}")
         };
-        let stream = match dial(&format!("{prefix}{place}")) {
+        let stream = match call {
             // One that has just ended, or is another user's, is not worth a word.
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return None,
             Ok(stream) if !is_same_user(&stream) => return None,
             stream => stream,
         };
-        stream.and_then(|stream| hear(stream, patience)).map_err(silent).transpose()
+        let left = patience.saturating_sub(start.elapsed());
+        stream.and_then(|stream| hear(stream, left)).map_err(silent).transpose()
     };
-    Ok(places.into_iter().filter_map(ask).collect())
+    Ok(calls.into_iter().filter_map(listen).collect())
 }
 
 fn answer_callers(place: String, url: &str, token: &Token) -> Result<()> {

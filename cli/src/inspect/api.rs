@@ -66,7 +66,7 @@ macro_rules! all_pages {
 
 impl Selection {
     pub fn coordinators(&self, warn: &mut impl FnMut(anyhow::Error)) -> Result<Vec<Coordinator>> {
-        self.whereabouts.find(warn)?.into_iter().map(Coordinator::new).collect()
+        self.whereabouts.find(None, warn)?.into_iter().map(Coordinator::new).collect()
     }
 
     pub async fn jobs(&self, mut warn: impl FnMut(anyhow::Error)) -> Result<Vec<Handle>> {
@@ -100,6 +100,19 @@ impl Selection {
             bail!("{}", self.nothing_found());
         }
         Ok(jobs)
+    }
+
+    /// The answer about a job, unless the job or what was asked about is no more. A coordinator that was
+    /// found, rather than given, may have ended with its process, and is passed over with a warning.
+    pub fn unless_gone<T>(&self, job: &Handle, answer: Result<T, Failed>) -> Result<Option<T>> {
+        match answer {
+            Err(cause) if cause.is_not_found() => Ok(None),
+            Err(cause) if cause.is_unanswered() && self.whereabouts.given().is_none() => {
+                warn(anyhow::Error::new(cause).context(job.coordinator.cannot_ask()));
+                Ok(None)
+            }
+            answer => Ok(Some(answer?)),
+        }
     }
 
     pub fn nothing_found(&self) -> String {
@@ -202,6 +215,11 @@ impl Failed {
     /// Jobs end, and windows are freed, between one call and the next.
     pub fn is_not_found(&self) -> bool {
         self.0.code() == tonic::Code::NotFound
+    }
+
+    /// Only a status that was made on this side of the connection has a source.
+    fn is_unanswered(&self) -> bool {
+        std::error::Error::source(&self.0).is_some()
     }
 }
 

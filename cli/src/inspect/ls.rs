@@ -39,14 +39,11 @@ pub async fn list(options: &Options) -> Result<()> {
         None => selection.jobs(warn).await?,
     };
     // Side by side, so that frozen ranks in many jobs cost one deadline.
-    let fetches: Vec<_> =
-        jobs.into_iter().map(|job| tokio::spawn(Listing::fetch(job, options.routes))).collect();
+    let fetch = |job: &Handle| tokio::spawn(Listing::fetch(job.clone(), options.routes));
+    let fetches = Vec::from_iter(jobs.iter().map(fetch));
     let mut listings = Vec::new();
-    for fetch in fetches {
-        match fetch.await? {
-            Err(cause) if cause.is_not_found() => {}
-            listing => listings.push(listing?),
-        }
+    for (job, fetch) in jobs.iter().zip(fetches) {
+        listings.extend(selection.unless_gone(job, fetch.await?)?);
     }
     if options.view.json {
         return json::print(&listings.iter().map(Listing::to_json).collect::<Result<_>>()?);

@@ -14,9 +14,8 @@ pub const MIN_SECONDS: f64 = 0.25;
 pub async fn explain(view: &View) -> Result<()> {
     let mut values = Vec::new();
     for job in view.selection.some_jobs().await? {
-        let found = match job.waits(MIN_SECONDS).await {
-            Err(cause) if cause.is_not_found() => continue,
-            found => found?,
+        let Some(found) = view.selection.unless_gone(&job, job.waits(MIN_SECONDS).await)? else {
+            continue;
         };
         if view.json {
             let mut value = json::of("ListWaitsResponse", &found)?;

@@ -5,22 +5,24 @@ use std::io::{Write, stdout};
 
 use anyhow::{Result, bail};
 use farwin_proto::introspection::{printable, word};
-use farwin_proto::v1::{DescribeWindowResponse, LockClaim, Traffic, WindowPart};
+use farwin_proto::v1::{DescribeWindowResponse, Liveness, LockClaim, Traffic, WindowPart};
 
+use super::api::Handle;
 use super::text::{self, cell, table};
 use super::{View, guests, json};
 
 pub async fn describe(wanted: &str, view: &View) -> Result<()> {
-    let mut found = Vec::new();
-    for job in view.selection.some_jobs().await? {
-        match job.window(wanted).await {
-            Err(cause) if cause.is_not_found() => {}
-            described => found.push((job, described?)),
-        }
+    let (jobs, mut found) = (view.selection.some_jobs().await?, Vec::new());
+    for job in &jobs {
+        let described = view.selection.unless_gone(job, job.window(wanted).await)?;
+        found.extend(described.map(|described| (job, described)));
     }
     let (job, described) = match &found[..] {
         [only] => only,
-        [] => bail!("there is no window {wanted:?}; `farwin ls` lists them"),
+        [] => match silent_process(&jobs).await {
+            Some(process) => bail!("{wanted:?} was not found, but {process} does not answer"),
+            None => bail!("there is no window {wanted:?}; `farwin ls` lists them"),
+        },
         several => {
             let jobs: Vec<_> = several.iter().map(|(job, _)| job.title()).collect();
             bail!("{wanted:?} is in several jobs; choose one with --job: {}", jobs.join(", "))
@@ -32,6 +34,17 @@ pub async fn describe(wanted: &str, view: &View) -> Result<()> {
     let mut value = json::of("DescribeWindowResponse", described)?;
     value["job"] = job.job.name.as_str().into();
     json::print(&value)
+}
+
+/// Only its ranks know of a window, so one that is stopped hides its own.
+async fn silent_process(jobs: &[Handle]) -> Option<String> {
+    for job in jobs {
+        let ranks = job.ranks().await.unwrap_or_default();
+        if let Some(rank) = ranks.iter().find(|rank| rank.liveness() == Liveness::Unreachable) {
+            return Some(format!("process {} on {}", rank.pid, printable(&rank.hostname)));
+        }
+    }
+    None
 }
 
 fn print(job: &str, described: &DescribeWindowResponse) -> Result<()> {

@@ -114,7 +114,7 @@ impl Target {
             has_asked_all = false;
             complain(format_args!("{cause:#}"));
         };
-        for found in whereabouts.find(&mut pass_over)? {
+        for found in whereabouts.find(Some(name), &mut pass_over)? {
             match Guest::open_at(&found.address, found.token.reveal(), name) {
                 Err(absent)
                     if absent.class() == ErrorClass::Name && whereabouts.given().is_none() => {}

@@ -125,6 +125,8 @@ fn a_stopped_rank_is_unreachable_until_it_goes_on() {
         &stage.why(2),
         &[&format!("at fault: rank 1 (process {pid} on "), "does not answer"],
     );
+    let missing = stage.run(&["inspect", "its own"]);
+    assert_says(missing.outcome().1, &[&format!("was not found, but process {pid} on ")]);
     kill(pid, Signal::SIGCONT).unwrap();
     stage.named_window("grid", 3);
 }
