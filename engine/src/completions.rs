@@ -56,7 +56,7 @@ pub enum Chore {
 #[derive(Default)]
 pub struct Completions {
     entries: Slab<Entry>,
-    /// How many entries have a waker, and how many of those were receives with no message then.
+    /// How many entries have a waker, and how many of those were messages that needed a peer's program then.
     attended: usize,
     hungry: usize,
     stamped: u64,
@@ -210,14 +210,17 @@ impl Completions {
     pub fn attend(&mut self, id: RequestId, waker: Waker) -> Option<Waker> {
         let entry = &mut self.entries[id.0];
         if entry.waker.is_none() {
-            entry.is_hungry = matches!(entry.awaits, Some(Awaits::Sender(_)));
+            entry.is_hungry = matches!(
+                entry.awaits,
+                Some(Awaits::Sender(_) | Awaits::Turn(_) | Awaits::Receive { .. })
+            );
             self.attended += 1;
             self.hungry += usize::from(entry.is_hungry);
         }
         entry.waker.replace(waker)
     }
 
-    /// Whether a future sleeps on a receive. To flow control that is a program that is blocked.
+    /// Whether a future sleeps on such a message. To flow control that is a program that is blocked.
     #[inline]
     pub fn is_any_hungry(&self) -> bool {
         self.hungry > 0

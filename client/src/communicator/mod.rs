@@ -15,7 +15,7 @@ use crate::attribute::sealed::HasAttributes;
 use crate::group::Group;
 use crate::membership::Membership;
 use crate::raw::attribute::{Attributes, ObjectKind};
-use crate::raw::{self, Communicator as Untyped, Graph, Grid, Result, Topology};
+use crate::raw::{self, Adjacency, Communicator as Untyped, Graph, Grid, Result, Topology};
 use crate::refused::Refused;
 
 /// A group of ranks that make windows, exchange messages and make collective calls together, apart from all other traffic.
@@ -105,6 +105,18 @@ impl Communicator {
     /// ```
     pub fn with_grid(&self, grid: Grid) -> Result<Option<Self>> {
         Ok(self.untyped.with_grid(grid)?.map(|untyped| self.derived(untyped)))
+    }
+
+    /// A communicator of the ranks of its grid that differ from this one only in the dimensions that are
+    /// `kept`. Collective.
+    pub fn subgrid(&self, kept: &[bool]) -> Result<Self> {
+        Ok(self.derived(self.untyped.subgrid(kept)?))
+    }
+
+    /// A communicator of the first ranks, as the nodes of a `graph` that each knows whole. Collective. A
+    /// rank that is left over gets none.
+    pub fn with_adjacency(&self, graph: Adjacency) -> Result<Option<Self>> {
+        Ok(self.untyped.with_adjacency(graph)?.map(|untyped| self.derived(untyped)))
     }
 
     /// A communicator of the same ranks, in which this one has the edges `graph`. Collective.

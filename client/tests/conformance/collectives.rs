@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farwin::{Edges, ErrorClass, Graph, Grid, Job, Op, Result, Topology};
+use farwin::{Adjacency, Edges, ErrorClass, Graph, Grid, Job, Op, Result, Topology};
 
 use crate::harness::is_emulated;
 use crate::support::{block_on, expect_class, neighbours, side_channel, status_kib, wait_until};
@@ -131,6 +131,14 @@ fn ranks_are_arranged_as_a_grid_or_a_graph(job: Job) -> Result<()> {
     assert_eq!([grid.shift(1, 0, 1)?, grid.shift(1, 1, 1)?], [(None, Some(3)), (Some(0), Some(0))]);
     let arranged = job.world().with_grid(grid.clone())?.map(|it| it.duplicate()).transpose()?;
     let expected = (job.rank() < 4).then_some(Topology::Grid(grid));
+    assert_eq!(arranged.as_ref().and_then(|it| it.topology()), expected.as_ref());
+    let row =
+        arranged.map(|it| it.subgrid(&[false, true])?.all_gather(&[job.rank()])).transpose()?;
+    assert_eq!(row, (job.rank() < 4).then(|| vec![job.rank() & 2, job.rank() | 1]));
+
+    let pair = Adjacency::new(vec![1, 2], vec![1, 0])?;
+    let arranged = job.world().with_adjacency(pair.clone())?;
+    let expected = (job.rank() < 2).then_some(Topology::Adjacency(pair));
     assert_eq!(arranged.as_ref().and_then(|it| it.topology()), expected.as_ref());
 
     let (before, after) = neighbours(&job);

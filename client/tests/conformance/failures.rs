@@ -9,7 +9,7 @@ use farwin::{ErrorClass, Job, Op, Result, Window};
 use crate::harness::{die, scaled};
 use crate::support::{
     NO_HINTS, expect_class, expect_loss, go_on_without, meet_outside, pattern, side_channel,
-    wait_until, windows,
+    status_kib, wait_until, windows,
 };
 
 everywhere! {
@@ -24,6 +24,25 @@ everywhere! {
     a_rank_that_regroups_leaves_nobody_waiting_for_it: 3,
     a_rank_that_regroups_holds_up_nobody_who_frees_or_makes_a_window: 4,
     children_neither_harm_their_parent_nor_hide_its_death: 2,
+}
+
+on!(device a_send_that_cannot_start_stays_unpinned_on_rdma, Rdma, 3, sending_after_a_loss);
+
+fn sending_after_a_loss(job: Job) -> Result<()> {
+    let (world, mut data) = (job.world(), vec![1u8; 1 << 20]);
+    world.barrier()?;
+    meet_outside(&job);
+    if job.rank() == 2 {
+        die();
+    }
+    expect_loss(world.receive(&mut data, 2, 0), 2);
+    let before = status_kib("VmPin");
+    for _ in 0..20 {
+        expect_loss(world.broadcast(&mut data, job.rank()), 2);
+        expect_loss(world.send(&data, 2, 0), 2);
+    }
+    assert!(status_kib("VmPin") < before + 4096);
+    go_on_without(&job, 2)
 }
 
 fn a_rank_that_finishes_early_still_serves_its_memory_and_fails_those_who_wait_for_it(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Wake};
 use std::time::Duration;
 
-use farwin::{ErrorClass, Job, Result};
+use farwin::{ErrorClass, Job, Op, Result};
 use rustix::process::{Signal, kill_process};
 
 use crate::harness::{is_emulated, scaled};
@@ -17,6 +17,7 @@ everywhere! {
     a_long_message_is_not_copied_and_sending_waits_for_nobody: 2,
     what_was_sent_and_dropped_arrives_though_its_sender_finishes: 2,
     a_future_gets_a_message_that_is_behind_more_than_the_credit: 2,
+    futures_that_both_wait_for_credit_give_it_to_each_other: 2,
     a_waker_that_panics_does_not_unwind_through_another_wait: 1,
 }
 
@@ -134,6 +135,15 @@ fn a_future_gets_a_message_that_is_behind_more_than_the_credit(job: Job) -> Resu
     }
     assert_eq!(*block_on(world.request_receive(vec![0u8], 0, 2)?)?.0, [7]);
     (0..800).try_for_each(|_| world.receive(&mut [0u8; 4000], 0, 1).map(drop))
+}
+
+fn futures_that_both_wait_for_credit_give_it_to_each_other(job: Job) -> Result<()> {
+    let (world, other) = (job.world(), 1 - job.rank());
+    let send = |_| world.request_send(vec![0u8; 4000], other, 1);
+    let sends = (0..300).map(send).collect::<Result<Vec<_>>>()?;
+    assert_eq!(*block_on(world.request_all_reduce(vec![1u32], Op::Sum)?)?, [2]);
+    (0..300).try_for_each(|_| world.receive(&mut [0u8; 4000], other, 1).map(drop))?;
+    sends.into_iter().try_for_each(|send| send.wait().map(drop))
 }
 
 fn a_waker_that_panics_does_not_unwind_through_another_wait(job: Job) -> Result<()> {

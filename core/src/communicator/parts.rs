@@ -281,9 +281,10 @@ impl Schedule<'_> {
             let len = source.left().min(COLLECTIVE_PIECE);
             let (ours, theirs) = stage[..2 * len].split_at_mut(len);
             source.read(ours);
-            self.trade(Some((partner, ours)), Some((partner, theirs))).await?;
+            let came = self.trade(Some((partner, ours)), Some((partner, theirs))).await?;
             sink.write(theirs);
-            if len < COLLECTIVE_PIECE || self.has_mismatch() {
+            // Both stop at the first piece of either that is not full.
+            if len < COLLECTIVE_PIECE || came != Some(COLLECTIVE_PIECE) {
                 return Ok(());
             }
         }

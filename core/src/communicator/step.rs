@@ -72,10 +72,6 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    pub(super) fn has_mismatch(&self) -> bool {
-        self.mismatch.is_some()
-    }
-
     /// Has the collective fail at its end, unless `len` bytes from `from` suit a part of `room`.
     #[inline]
     pub(super) fn note_length(&mut self, from: usize, len: usize, room: usize) {
@@ -221,7 +217,7 @@ impl<'a> Schedule<'a> {
     ) -> Result<(Locked<'_>, [Option<RequestId>; 2])> {
         let engine = self.team.engine();
         let mut outgoing = send.map(|send| self.prepare(send));
-        let mut state = self.lock_for_step()?;
+        let mut state = self.lock_for_step(outgoing.as_mut())?;
         let sending = outgoing.as_mut().and_then(|outgoing| engine.send(&mut state, outgoing));
         let receiving =
             receive.map(|(from, into)| engine.receive(&mut state, self.pattern(from), into));
@@ -233,7 +229,8 @@ impl<'a> Schedule<'a> {
     fn start_all(&self, sends: Batch, receives: Batch) -> Result<(Locked<'_>, Batch<Started>)> {
         let engine = self.team.engine();
         let mut outgoing = Batch::from_iter(sends.into_iter().map(|it| (it.0, self.prepare(it))));
-        let (mut state, mut started) = (self.lock_for_step()?, Batch::new());
+        let mut state = self.lock_for_step(outgoing.iter_mut().map(|(_, it)| it))?;
+        let mut started = Batch::new();
         for (from, into) in receives {
             let room = into.left();
             started.push((engine.receive(&mut state, self.pattern(from), into), from, room));
@@ -246,9 +243,15 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline(always)]
-    fn lock_for_step(&self) -> Result<Locked<'_>> {
-        let state = self.team.engine().lock();
-        state.protocol.peers.check_all_serve(&self.team.group)?;
+    fn lock_for_step<'b>(
+        &self,
+        sends: impl IntoIterator<Item = &'b mut Outgoing>,
+    ) -> Result<Locked<'_>> {
+        let engine = self.team.engine();
+        let mut state = engine.lock();
+        let is_whole = state.protocol.peers.check_all_serve(&self.team.group);
+        is_whole
+            .inspect_err(|_| sends.into_iter().for_each(|it| engine.discard(&mut state, it)))?;
         Ok(state)
     }
 

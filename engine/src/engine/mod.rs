@@ -314,6 +314,16 @@ impl Engine {
         Ok(())
     }
 
+    /// The same for a message, which may be this rank's own and still wait for credit.
+    #[inline]
+    pub fn check_any_sends(&self, state: &mut State, group: &Group) -> Result<()> {
+        let Protocol { peers, mailbox, .. } = &mut state.protocol;
+        match mailbox.has_unsent(self.me) && group.rank_of(self.me).is_some() {
+            true => peers.check_all_serve(group),
+            false => self.check_any_runs(peers, group),
+        }
+    }
+
     /// Ends this rank's part in the job: serves its windows until every other rank has finished
     /// or is gone. [`abandon`](Self::abandon) then stops the engine.
     pub fn finish(&self) {

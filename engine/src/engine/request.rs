@@ -141,9 +141,7 @@ impl Engine {
         members: Option<&Group>,
     ) -> Result<()> {
         match (members, state.protocol.completions.awaits(id)) {
-            (Some(members), Some(Awaits::Sender(None))) => {
-                self.check_any_runs(&mut state.protocol.peers, members)
-            }
+            (Some(members), Some(Awaits::Sender(None))) => self.check_any_sends(state, members),
             (_, Some(Awaits::Sender(Some(peer)))) => state.protocol.peers.check_runs(peer),
             _ => Ok(()),
         }

@@ -87,7 +87,7 @@ impl Engine {
     pub fn send(&self, state: &mut State, outgoing: &mut Outgoing) -> Option<RequestId> {
         let to = outgoing.address.to;
         if state.protocol.is_void(outgoing.address.context) {
-            state.protocol.mailbox.retire(outgoing);
+            self.discard(state, outgoing);
             return Some(state.protocol.void_request());
         }
         if let Some((TransportKind::Shm | TransportKind::Tcp, block)) = self.pullable(outgoing)
@@ -99,6 +99,13 @@ impl Engine {
         }
         let (_, mailbox, mut outlets) = state.queues();
         mailbox.send(outgoing, &mut outlets)
+    }
+
+    /// Unpins a message that was prepared and is not to be sent.
+    #[cold]
+    pub fn discard(&self, state: &mut State, outgoing: &mut Outgoing) {
+        state.protocol.mailbox.retire(outgoing);
+        self.push(state);
     }
 
     /// Starts a receive without blocking.

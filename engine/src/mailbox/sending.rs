@@ -110,6 +110,10 @@ impl Mailbox {
         self.queues.get(peer.index()).is_none_or(|queues| queues.used_credit < CREDIT)
     }
 
+    pub fn has_unsent(&self, peer: Peer) -> bool {
+        self.queues.get(peer.index()).is_some_and(|queues| !queues.unsent.is_empty())
+    }
+
     pub fn on_clear_to_send(
         &mut self,
         from: Peer,

@@ -278,14 +278,18 @@ impl Flow {
     /// The lanes have been reset, so all that is not known to have arrived is to be posted again.
     pub fn rewind(&mut self, lanes: &[Lane]) {
         self.journal.close();
+        let mut repeats_any = false;
         for (index, number) in (0..self.transfers.len()).zip(self.first..) {
             let has_ended = self.has_ended(number, &self.transfers[index], lanes);
             let transfer = &mut self.transfers[index];
             transfer.stage = match (transfer.stage, transfer.verb) {
                 (Stage::Failed, _) | (Stage::Posted { .. }, Verb::Atomic) => Stage::Failed,
+                // It must also cover a stripe that is now to take its lane.
+                (_, Verb::Flush) if repeats_any => Stage::Unposted,
                 _ if has_ended => Stage::Done,
                 _ => Stage::Unposted,
             };
+            repeats_any |= transfer.stage == Stage::Unposted;
         }
         (self.sent, self.posted) = (self.acknowledged, self.first);
         self.lent.clear();
@@ -545,5 +549,26 @@ impl Wires<'_> {
         }
         (work.is_unflushed, work.needs_flush) = (false, false);
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flush_that_was_done_is_posted_again_only_behind_what_is() {
+        let mut flow = Flow::default();
+        let before = [
+            (Verb::Flush, Stage::Done),
+            (Verb::Write, Stage::Unposted),
+            (Verb::Flush, Stage::Done),
+        ];
+        for (verb, stage) in before {
+            flow.add_posted(0, verb, Span::EMPTY, Remote::NOWHERE).stage = stage;
+        }
+        flow.rewind(&[]);
+        let after = flow.transfers.iter().map(|transfer| transfer.stage);
+        assert!(after.eq([Stage::Done, Stage::Unposted, Stage::Unposted]));
     }
 }

@@ -59,6 +59,10 @@ fn between_two_guests(before: &str, during: &str) -> (String, f64) {
             local goal=$(($(<$counter) + 300)) end=$((SECONDS + $2))
             until (($(<$counter) > goal)); do ((SECONDS < end)) || return 1; sleep 0.2; done
         }}
+        metrics() {{
+            exec 3<>/dev/tcp/192.0.2.1/7471
+            printf 'GET /metrics HTTP/1.0\r\nAuthorization: Bearer rails\r\n\r\n' >&3; cat <&3
+        }}
         {before}
         "$0" serve --listen $FARWIN_COORDINATOR &
         "$1" 1024 /tmp/enough >/tmp/puts & job=$!
@@ -84,10 +88,13 @@ fn a_stream_uses_both_rails_and_outlives_each_and_both_on_rdma() {
         r#"carries 1 10; carries 2 10
         cut 1; sleep 3; carries 2 2; mend 1; carries 1 10
         cut 2; sleep 3; carries 1 2; mend 2; carries 2 10
-        cut 1; cut 2; sleep 5; "$0" ls --routes 0; mend 1; mend 2; carries 1 10; carries 2 10"#,
+        cut 1; cut 2; sleep 5; "$0" ls --routes 0; metrics
+        mend 1; mend 2; carries 1 10; carries 2 10"#,
     );
     println!("the longest pause was {pause} s");
     assert!(pause < 2.0 && output.contains("tcp on eth0"), "a pause of {pause} s\n{output}");
+    let counts_one = |line: &str| line.contains(" farwin_detours{") && line.ends_with("} 1");
+    assert!(output.lines().any(counts_one), "{output}");
 }
 
 #[test]

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 
 use super::Communicator;
 
+/// About what it takes to keep a send, apart from its copy.
+const OVERHEAD: usize = 256;
+
 /// Room for the copies of buffered sends. They are made on the heap, so the memory that a program
 /// attaches only says how many bytes there may be.
 #[derive(Default)]
@@ -19,6 +22,8 @@ struct Room {
     address: usize,
     size: usize,
     used: usize,
+    /// The [weight](Self::weight) that the last look at all the sends has left.
+    swept: usize,
     /// Oldest first.
     sends: VecDeque<Arc<Sending>>,
 }
@@ -40,7 +45,7 @@ impl SendBuffer {
     pub fn attach(&self, address: usize, size: usize) -> Result<()> {
         let mut room = self.0.lock();
         ensure!(room.is_none(), Buffer, "a buffer is attached already");
-        *room = Some(Room { address, size, used: 0, sends: VecDeque::new() });
+        *room = Some(Room { address, size, used: 0, swept: 0, sends: VecDeque::new() });
         Ok(())
     }
 
@@ -96,10 +101,17 @@ impl Room {
             result.map(|result| outcome = outcome.clone().and(result.map(drop))).is_some()
         };
         while self.sends.pop_front_if(|oldest| has_ended(&mut self.used, oldest)).is_some() {}
-        if self.size - self.used < wanted {
+        // One send that is received late must not keep the copies of all after it, however large the room.
+        if self.size - self.used < wanted || self.weight() > 2 * self.swept {
             self.sends.retain(|sending| !has_ended(&mut self.used, sending));
+            self.swept = self.weight();
         }
+        self.swept = self.swept.min(self.weight());
         outcome
+    }
+
+    fn weight(&self) -> usize {
+        self.used + self.sends.len() * OVERHEAD
     }
 }
 

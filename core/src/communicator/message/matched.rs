@@ -50,9 +50,7 @@ impl Communicator {
             match (find(state, pattern, needed, get)?, pattern.source) {
                 (Some(found), _) => Ok(Some(found)),
                 (None, Some(source)) => state.protocol.peers.check_runs(source).map(|()| None),
-                (None, None) => {
-                    engine.check_any_runs(&mut state.protocol.peers, needed).map(|()| None)
-                }
+                (None, None) => engine.check_any_sends(state, needed).map(|()| None),
             }
         })
     }

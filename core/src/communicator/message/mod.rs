@@ -141,7 +141,8 @@ impl Communicator {
         engine.await_asked_lock();
         let outgoing = &mut engine.prepare(address, mode, data);
         let mut state = engine.lock();
-        state.protocol.peers.check_serves(address.to)?;
+        let is_there = state.protocol.peers.check_serves(address.to);
+        is_there.inspect_err(|_| engine.discard(&mut state, outgoing))?;
         let id = engine.send(&mut state, outgoing);
         engine.push(&mut state);
         Ok((state, id))

@@ -90,6 +90,32 @@ static void sends_start_without_credit_and_keep_their_order(void) {
     MPI_Win_free(&win);
 }
 
+static void a_message_to_this_rank_gets_past_the_credit(void) {
+    static MPI_Request requests[UNSAFE + 2];
+    static int sent[INTS];
+    for (int i = 0; i < UNSAFE; i++) MPI_Isend(sent, INTS, MPI_INT, 0, 1, MPI_COMM_SELF, &requests[i]);
+    MPI_Isend(&size, 1, MPI_INT, 0, 2, MPI_COMM_SELF, &requests[UNSAFE]);
+    MPI_Irecv(data, 1, MPI_INT, MPI_ANY_SOURCE, 2, MPI_COMM_SELF, &requests[UNSAFE + 1]);
+    MPI_Wait(&requests[UNSAFE + 1], MPI_STATUS_IGNORE);
+    CHECK(data[0] == size);
+    for (int i = 0; i < UNSAFE; i++) MPI_Recv(data, INTS, MPI_INT, 0, 1, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    MPI_Waitall(UNSAFE + 1, requests, MPI_STATUSES_IGNORE);
+}
+
+static void a_buffered_send_that_is_received_late_keeps_no_later_copy(void) {
+    long before = peak_mebibytes();
+    void *address;
+    int len;
+    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    for (int tag = 0; tag < scaled(500); tag++) {
+        MPI_Bsend(data, LONG, MPI_INT, 0, tag, MPI_COMM_SELF);
+        if (tag > 0) MPI_Recv(data, LONG, MPI_INT, 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    }
+    MPI_Recv(data, LONG, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    MPI_Buffer_detach(&address, &len);
+    CHECK(peak_mebibytes() - before < 16);
+}
+
 static void buffers_with_gaps_are_not_copied(void) {
     long each = scaled(10 << 20) / size, all = 2 * each * size;
     int *mine = malloc(all * sizeof *mine);
@@ -114,6 +140,8 @@ int main(void) {
     if (size > 1) a_busy_receiver_holds_little();
     a_waiting_receiver_takes_everything();
     sends_start_without_credit_and_keep_their_order();
+    a_message_to_this_rank_gets_past_the_credit();
+    a_buffered_send_that_is_received_late_keeps_no_later_copy();
     buffers_with_gaps_are_not_copied();
     return end();
 }

@@ -84,6 +84,14 @@ static void a_part_may_be_too_long_but_not_too_short(void) {
     FAILS(is_short ? MPI_ERR_TRUNCATE : MPI_SUCCESS, code);
 }
 
+static void one_short_part_in_place_holds_up_no_other_pair(void) {
+    int count = rank == size - 1 ? 1 : 1 << 18, *parts = calloc(size, count * sizeof *parts);
+    FAILS(size > 1 ? MPI_ERR_TRUNCATE : MPI_SUCCESS,
+          MPI_Alltoall(MPI_IN_PLACE, 0, MPI_INT, parts, count, MPI_INT, WORLD));
+    still_works(WORLD, size);
+    free(parts);
+}
+
 static void two_groups_have_no_scan_topology_or_place(void) {
     MPI_Comm inter = across(1), comm;
     int remote = rank ? 1 : size - 1;
@@ -175,6 +183,7 @@ int main(void) {
         ones[i] = 1, negative[i] = -1, places[i] = i, bytes[i] = i * sizeof(int);
         ints[i] = MPI_INT, nulls[i] = MPI_DATATYPE_NULL;
     }
+    one_short_part_in_place_holds_up_no_other_pair();
     for (manner = 0; manner < MANNERS; manner++) {
         arguments_are_checked();
         buffers_must_not_be_aliased();
