@@ -50,7 +50,8 @@ const char *farwin_error_message(void);
 
 typedef struct farwin_region farwin_region;
 
-/* The memory must stay until its windows are closed and its transfers have ended. */
+/* The memory must stay until the region and its prepared lists are freed, its windows are closed and its
+ * transfers have ended. */
 farwin_status farwin_register(void *address, size_t size, farwin_region **region);
 farwin_status farwin_register_read_only(const void *address, size_t size, farwin_region **region);
 
@@ -250,6 +251,7 @@ typedef enum farwin_lock_mode {
     FARWIN_MEND
 } farwin_lock_mode;
 
+/* The owner always has 1 s to answer, so a timeout of 0 makes a try-lock that costs a round trip. */
 farwin_status farwin_lock_acquire(const farwin_remote *remote, farwin_lock_mode mode, double timeout,
                                   farwin_lock **lock);
 

@@ -24,10 +24,6 @@ fn ask(remote: Option<&Remote>, mode: c_int) -> Result<Locking> {
     choose(&MODES, mode, "farwin_lock_mode")?(&given(remote, "the remote")?.raw)
 }
 
-fn late<T>(what: &str, timeout: f64) -> Result<T> {
-    Err(Error::new(ErrorClass::Timeout, format!("the lock was not {what} within {timeout} s")))
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn farwin_lock_acquire(
     remote: Option<&Remote>,
@@ -36,10 +32,10 @@ extern "C" fn farwin_lock_acquire(
     out: Out<'_, Lock>,
 ) -> Status {
     make(out, || {
-        let (limit, mut locking) = (arguments::timeout(timeout)?, ask(remote, mode)?);
+        let (limit, locking) = (arguments::timeout(timeout)?, ask(remote, mode)?);
         match limit {
             None => locking.wait(),
-            Some(limit) => locking.wait_timeout(limit).unwrap_or_else(|| late("granted", timeout)),
+            Some(limit) => locking.wait_at_most(limit),
         }
     })
 }
@@ -69,8 +65,10 @@ extern "C" fn farwin_locking_free(_: Option<Box<Locking>>) {}
 extern "C" fn farwin_lock_release(lock: Option<Box<Lock>>, timeout: f64) -> Status {
     call(|| {
         let Some(release) = lock.map(|lock| lock.unlock()) else { return Ok(OK) };
-        wait(&release, arguments::timeout(timeout)?)
-            .unwrap_or_else(|| late("released", timeout))?;
+        let late = || {
+            Error::new(ErrorClass::Timeout, format!("the lock was not released within {timeout} s"))
+        };
+        wait(&release, arguments::timeout(timeout)?).ok_or_else(late)??;
         Ok(OK)
     })
 }

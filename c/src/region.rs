@@ -10,7 +10,8 @@ use crate::status::{Status, wrong};
 
 /// # Safety
 ///
-/// The memory stays until its windows are closed and its transfers have ended.
+/// The memory stays until the region and its prepared lists are freed, its windows are closed and its
+/// transfers have ended.
 unsafe fn register(memory: Span, is_writable: bool, region: Out<'_, Region>) -> Status {
     make(region, || {
         let Span { start, len } = memory;

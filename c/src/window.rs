@@ -3,12 +3,13 @@
 use std::ffi::{CString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::Arc;
 
 use farwin::Result;
 use farwin::raw::named::{self, MAX_NOTIFICATION, PublishOptions, Published, Region};
 
 use crate::arguments::{self, Out, Text, given, make};
-use crate::event;
+use crate::event::Event;
 use crate::remote::{Format, Remote};
 use crate::status::{OK, PENDING, Status, c_string, call};
 
@@ -16,6 +17,8 @@ use crate::status::{OK, PENDING, Status, c_string, call};
 struct Window {
     raw: Published,
     ticket: CString,
+    /// One for all polls, since a window keeps every waker until a notification comes.
+    event: Arc<Event>,
 }
 
 /// `farwin_publish_options`.
@@ -53,7 +56,7 @@ extern "C" fn farwin_publish(
         options.coordinator = asked.coordinator.get("the coordinator")?;
         options.token = asked.token.get("the token")?;
         let raw = Published::new(&name.require("the name")?, region, &options)?;
-        Ok(Window { ticket: c_string(raw.ticket()), raw })
+        Ok(Window { ticket: c_string(raw.ticket()), raw, event: Arc::default() })
     })
 }
 
@@ -76,7 +79,7 @@ extern "C" fn farwin_next_notification(
     timeout: f64,
     out: Option<&mut MaybeUninit<Notification>>,
 ) -> Status {
-    take(window, out, |window| window.next_notification(arguments::timeout(timeout)?))
+    take(window, out, |window| window.raw.next_notification(arguments::timeout(timeout)?))
 }
 
 #[unsafe(no_mangle)]
@@ -85,17 +88,19 @@ extern "C" fn farwin_poll_notification(
     eventfd: c_int,
     out: Option<&mut MaybeUninit<Notification>>,
 ) -> Status {
-    take(window, out, |window| event::poll(eventfd, |it| window.poll_notification(it))?.transpose())
+    take(window, out, |window| {
+        window.event.clone().poll(eventfd, |it| window.raw.poll_notification(it))?.transpose()
+    })
 }
 
 fn take(
     window: Option<&Window>,
     out: Option<&mut MaybeUninit<Notification>>,
-    next: impl FnOnce(&Published) -> Result<Option<named::Notification>>,
+    next: impl FnOnce(&Window) -> Result<Option<named::Notification>>,
 ) -> Status {
     call(|| {
         let (window, out) = (given(window, "the window")?, given(out, "the notification")?);
-        let Some(named::Notification { guest, data, .. }) = next(&window.raw)? else {
+        let Some(named::Notification { guest, data, .. }) = next(window)? else {
             return Ok(PENDING);
         };
         let out = out.write(Notification { guest, size: data.len(), data: [0; _] });

@@ -8,9 +8,6 @@ from _farwin import native
 from . import _aio
 from ._errors import ArgumentError, Error, TimeoutError
 
-_ANSWER_TIME = 1.0
-"""The seconds that the owner has to answer a claim, however short the timeout."""
-
 
 class Lock:
     """A window's lock, for `with` or `async with`. It comes from `Remote.lock` or `Window.lock`.
@@ -29,8 +26,7 @@ class Lock:
         claim = self._claim()
         try:
             if not claim.wait(self._timeout):
-                if grace := self._grace():
-                    self._answer_to(claim).wait(grace)
+                claim.wait(claim.give_up_if_taken(self._timeout))
                 self._check_granted(claim)
             self._held.append(claim)
         except BaseException:
@@ -41,8 +37,7 @@ class Lock:
         claim = self._claim()
         try:
             if not await _aio.ready_within(claim, self._timeout):
-                if grace := self._grace():
-                    await _aio.ready_within(self._answer_to(claim), grace)
+                await _aio.ready_within(claim, claim.give_up_if_taken(self._timeout))
                 self._check_granted(claim)
             self._held.append(claim)
         except BaseException:
@@ -66,20 +61,6 @@ class Lock:
 
     def _claim(self) -> native.Claim:
         return self._remote.lock_to_mend() if self._mend else self._remote.lock(self._shared)
-
-    def _grace(self) -> float:
-        """What the timeout has left of the owner's time to answer."""
-        return max(_ANSWER_TIME - max(self._timeout or 0, 0), 0)
-
-    def _answer_to(self, claim: native.Claim) -> native.Claim | native.Transfer:
-        """The owner does not say that a lock is taken, but it grants a free one before it answers a load.
-
-        An atomic load goes to the owner even if the window is mapped, and changes nothing there. It has
-        no deadline, since cancelling could close the link.
-        """
-        if self._remote.nbytes == 0:
-            return claim
-        return self._remote.accumulate((0, "uint8"), bytes(1), "no_op", True, None)
 
     def _check_granted(self, claim: native.Claim) -> None:
         if not claim.wait(0):

@@ -62,6 +62,16 @@ impl Claim {
         Ok(matches!(self.state, State::Held(_)))
     }
 
+    /// Has it fail if the lock is taken, and gives the seconds that the owner has left to say so.
+    fn give_up_if_taken(&mut self, waited: Timeout) -> f64 {
+        match &mut self.state {
+            State::Queued(locking) => {
+                locking.give_up_if_taken(waited.0.unwrap_or_default()).as_secs_f64()
+            }
+            State::Held(_) | State::Ended => 0.0,
+        }
+    }
+
     /// Leaves the queue, or unlocks. The transfer ends when the owner has released the lock.
     fn release(&mut self, py: Python<'_>) -> PyResult<Option<Transfer>> {
         let State::Held(lock) = mem::replace(&mut self.state, State::Ended) else {

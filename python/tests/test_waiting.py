@@ -260,6 +260,28 @@ def test_a_lock_with_no_time_is_taken_only_if_it_is_free(share, run, nbytes):
     run(remote.lock(timeout=0), lambda: None)
 
 
+def test_readers_of_one_handle_that_try_the_lock_together_all_get_it(stopped):
+    owner, remote = stopped
+
+    async def read():
+        async with remote.lock(shared=True, timeout=0):
+            return True
+
+    async def main():
+        # Each has made its claim before the owner can answer one.
+        asyncio.get_running_loop().call_later(0.05, owner.resume)
+        return await asyncio.gather(*(read() for _ in range(20)))
+
+    assert asyncio.run(main()) == [True] * 20
+
+
+def test_a_try_fails_by_the_owners_answer_and_not_by_its_time(share):
+    window, remote = share(bytearray(8))
+    for holder in window, remote:
+        with holder.lock(), pytest.raises(farwin.TimeoutError, match="another has it"):
+            enter(remote.lock(shared=True, timeout=0))
+
+
 @both_blocks
 def test_trying_the_lock_of_a_stopped_owner_gives_up_and_keeps_the_link(stopped, run):
     owner, remote = stopped

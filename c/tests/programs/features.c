@@ -111,7 +111,7 @@ static void visit(const char *ticket) {
     farwin_lock *lock, *other;
     OK(farwin_open(ticket, NULL, &remote));
     check_description(remote);
-    OK(farwin_lock_acquire(remote, FARWIN_EXCLUSIVE, FARWIN_FOREVER, &lock));
+    OK(farwin_lock_acquire(remote, FARWIN_EXCLUSIVE, 0, &lock));
     CHECK(farwin_lock_acquire(remote, FARWIN_SHARED, 0.01, &other) == FARWIN_ERR_TIMEOUT && !other);
     move_blocks(remote);
     update(remote);
@@ -177,6 +177,11 @@ int main(void) {
     CHECK(notification.size == 5 && !memcmp(notification.data, "moved", 5));
     CHECK(table[ROWS - 1][7] == -7 && table[1][5] == 1000 * (ROWS - 2) + 5);
     await_success(guest);
+
+    int lowest_free = dup(event);
+    close(lowest_free);
+    for (int i = 0; i < 100; i++) CHECK(farwin_poll_notification(window, event, &notification) == FARWIN_PENDING);
+    CHECK(dup(event) < lowest_free + 50); /* A poll that is replaced keeps no descriptor. */
 
     farwin_remote *own;
     int64_t first;

@@ -15,6 +15,9 @@ use farwin_engine::{Request, Result, Status, error};
 use super::tether::Deadline;
 use super::{Transfer, Visit};
 
+/// How long the owner has to answer a claim, however short its timeout.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+
 /// A place in the queue for a window's lock. Dropping it gives that up. It is also a future.
 #[must_use = "the lock is not held until this has ended"]
 pub struct Locking(Uninherited<Queued>);
@@ -55,6 +58,27 @@ impl Locking {
     /// As [`wait`](Self::wait), but gives `None` after `timeout`, and keeps its place.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<Lock>> {
         self.look(|request| request.wait_timeout(timeout))
+    }
+
+    /// As [`wait`](Self::wait), but fails with `Timeout` if another has the lock after `timeout`. The owner
+    /// always has 1 s to answer, so with no time this is a try-lock that costs a round trip.
+    pub fn wait_at_most(mut self, timeout: Duration) -> Result<Lock> {
+        let granted = self.wait_timeout(timeout).or_else(|| {
+            let grace = self.give_up_if_taken(timeout);
+            self.wait_timeout(grace)
+        });
+        granted
+            .unwrap_or_else(|| Err(error!(Timeout, "the lock was not granted within {timeout:?}")))
+    }
+
+    /// Has it fail as soon as it is known to wait for a holder. Gives what is left of the owner's time to
+    /// answer, once it has been `waited` for.
+    #[doc(hidden)]
+    pub fn give_up_if_taken(&mut self, waited: Duration) -> Duration {
+        if let Ok(Queued { visit: Some(visit), id, .. }) = self.0.get_mut() {
+            visit.stay.engine().give_up_if_taken(visit.window.path_to_owner(), *id);
+        }
+        ANSWER_TIME.saturating_sub(waited)
     }
 
     fn look(

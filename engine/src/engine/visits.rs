@@ -207,6 +207,17 @@ impl Engine {
         Ok((self.request(Some(id), Call::new("lock", Subject::Window(path.window))), id))
     }
 
+    /// Has the request of a claim fail as soon as it is known to wait for a holder. Its result has not
+    /// been taken.
+    pub fn give_up_if_taken(&self, path: &Path, id: RequestId) {
+        let mut state = self.lock();
+        let protocol = &mut state.protocol;
+        if !protocol.peers.is_gone(path.peer) {
+            protocol.origins.claims(path).give_up_if_taken(id, &mut protocol.completions);
+            self.push(&mut state);
+        }
+    }
+
     /// Ends the request of a claim, unless it has ended already. Its result has not been taken.
     pub fn retract(&self, path: &Path, id: RequestId) {
         let mut state = self.lock();

@@ -148,18 +148,13 @@ impl Visits {
 
     /// If guests have yet to say farewell to `export`, for how long the busiest of their links has been idle.
     pub fn lingering(&self, export: u64) -> Option<Duration> {
-        let links = self.links.indices().into_iter().map(|index| &self.links[index]);
-        let visited =
-            links.filter(|link| link.channels.values().any(|it| it.hosting(export).is_some()));
-        visited.map(|link| link.served.map_or(Duration::MAX, |served| served.elapsed())).min()
+        let idle = |link: &Link| link.served.map_or(Duration::MAX, |served| served.elapsed());
+        self.links_to(export).map(idle).min()
     }
 
     /// Whether one of those guests is worth waiting for: it has not been silent since it missed a farewell.
     pub fn expects_farewell(&self, export: u64) -> bool {
-        let mut links = self.links.indices().into_iter().map(|index| &self.links[index]);
-        links.any(|link| {
-            !link.is_overdue && link.channels.values().any(|it| it.hosting(export).is_some())
-        })
+        self.links_to(export).any(|link| !link.is_overdue)
     }
 
     /// Stops waiting for the guests of `export`. A link on which a key to it is alive ends, and this gives
@@ -300,6 +295,11 @@ impl Visits {
 
     pub(super) fn disarm(&mut self) {
         self.links.disarm();
+    }
+
+    fn links_to(&self, export: u64) -> impl Iterator<Item = &Link> {
+        let links = self.links.indices().into_iter().map(|index| &self.links[index]);
+        links.filter(move |link| link.channels.values().any(|it| it.hosting(export).is_some()))
     }
 
     fn take(&mut self, way: Way, far: Peer) -> Result<Option<usize>> {

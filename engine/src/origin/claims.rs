@@ -17,7 +17,11 @@ pub struct Claims {
     waiting: VecDeque<(RequestId, Claim)>,
     /// The number under which the first of those is with the owner.
     asked: Option<u32>,
+    /// Whether the owner has said that that one waits behind another.
+    is_queued: bool,
     numbered: u32,
+    /// Those that are to fail as soon as they are known to wait for a holder.
+    impatient: Vec<RequestId>,
     holders: usize,
     /// Whether one more may hold it beside those.
     is_joinable: bool,
@@ -47,6 +51,7 @@ impl Claims {
     pub fn retract(&mut self, id: RequestId) -> bool {
         let Some(place) = self.waiting.iter().position(|&(it, _)| it == id) else { return false };
         self.waiting.remove(place);
+        self.impatient.retain(|&it| it != id);
         if place == 0 && self.asked.take().is_some() && self.holders == 0 {
             self.unsent.push_back(Signal::Retract);
         }
@@ -54,8 +59,43 @@ impl Claims {
         true
     }
 
+    /// Has a claim that is still waiting fail, unless the lock turns out to be free for it.
+    pub fn give_up_if_taken(&mut self, id: RequestId, completions: &mut Completions) {
+        if self.waiting.iter().any(|&(it, _)| it == id) {
+            self.impatient.push(id);
+            self.shed_impatient(completions);
+        }
+    }
+
     /// Takes the owner's answer to a claim. That to one which was taken back means nothing.
     pub fn on_signal(
+        &mut self,
+        signal: Signal<'_>,
+        completions: &mut Completions,
+    ) -> Result<(), Violation> {
+        match signal {
+            Signal::Queued { claim } => self.is_queued |= self.asked == Some(claim),
+            _ => self.on_verdict(signal, completions)?,
+        }
+        self.shed_impatient(completions);
+        Ok(())
+    }
+
+    /// Fails those that are known to wait for a holder. The first in line goes first, since the lock
+    /// may be free for the next.
+    fn shed_impatient(&mut self, completions: &mut Completions) {
+        while !self.impatient.is_empty()
+            && (self.asked.is_none() || self.is_queued)
+            && let Some(&(id, _)) = self.waiting.iter().find(|(id, _)| self.impatient.contains(id))
+        {
+            self.retract(id);
+            let taken = error!(Timeout, "the lock was not granted in time, since another has it");
+            completions.fail(id, taken);
+            completions.end(id, None);
+        }
+    }
+
+    fn on_verdict(
         &mut self,
         signal: Signal<'_>,
         completions: &mut Completions,
@@ -92,6 +132,7 @@ impl Claims {
             }
         };
         self.waiting.pop_front();
+        self.impatient.retain(|&it| it != id);
         outcome.unwrap_or_else(|error| completions.fail(id, error));
         completions.end(id, None);
         self.ask();
@@ -114,7 +155,7 @@ impl Claims {
             && (self.holders == 0 || self.is_joinable && kind == LockKind::Shared)
         {
             self.numbered = self.numbered.wrapping_add(1);
-            self.asked = Some(self.numbered);
+            (self.asked, self.is_queued) = (Some(self.numbered), false);
             self.unsent.push_back(Signal::Claim { claim: self.numbered, kind });
         }
     }

@@ -28,7 +28,9 @@ pub struct Ledger {
     awaited: VecDeque<Answer>,
     awaited_bytes: usize,
     answered: u64,
-    /// The value of `answered` that vouches for the commands of every request that was halted.
+    /// The value of `answered` that vouches for every writing command before the last that is answered.
+    written: u64,
+    /// The same for the writing commands of every request that was halted.
     disowned: u64,
     /// The author of the writing commands since the last command that is answered.
     unanswered: Option<Author>,
@@ -158,7 +160,11 @@ impl Ledger {
         if command.expects_answer() {
             let into = into();
             self.awaited_bytes += into.size();
-            self.awaited.push_back(Answer { into, author, follows: self.unanswered.take() });
+            let follows = self.unanswered.take();
+            self.awaited.push_back(Answer { into, author, follows });
+            if follows.is_some() || command.writes() {
+                self.written = self.mark().answers;
+            }
             self.unflushed = Unflushed::Nothing;
         } else if matches!(command, Command::Unlock) {
             self.barred = None;
@@ -216,10 +222,10 @@ impl Ledger {
             answer.follows.iter_mut().chain([&mut answer.author]).for_each(pass_on);
         }
         self.unanswered.iter_mut().for_each(pass_on);
-        self.disowned = self.mark().answers + u64::from(self.unanswered.is_some());
+        self.disowned = self.unanswered.map_or(self.written, |_| self.mark().answers + 1);
     }
 
-    /// Whether the target may yet apply a command of a request that was halted.
+    /// Whether the target may yet apply a write of a request that was halted.
     pub fn awaits_disowned(&self) -> bool {
         self.answered < self.disowned
     }

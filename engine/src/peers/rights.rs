@@ -50,7 +50,7 @@ impl Rights {
             Message::Signal { signal, .. } => match signal {
                 Withdraw | Claim { .. } | Unclaim | Retract | Report { .. } => is_guest,
                 Answer { .. } | Refused { .. } => !is_guest,
-                Granted { .. } | Denied { .. } | Contended { .. } => !is_guest,
+                Granted { .. } | Denied { .. } | Contended { .. } | Queued { .. } => !is_guest,
                 _ => false,
             },
             _ => false,

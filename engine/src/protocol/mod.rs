@@ -275,7 +275,10 @@ impl Protocol {
             Signal::Unclaim | Signal::Retract => {
                 target.on_unclaim(from, signal == Signal::Retract, peers)?
             }
-            Signal::Granted { .. } | Signal::Denied { .. } | Signal::Contended { .. } => {
+            Signal::Granted { .. }
+            | Signal::Denied { .. }
+            | Signal::Contended { .. }
+            | Signal::Queued { .. } => {
                 origins.claims_at(window, from).ok_or(unasked)?.on_signal(signal, completions)?
             }
             Signal::Report { figures } => peers.on_report(from, figures)?,

@@ -125,7 +125,7 @@ impl LockQueue {
     }
 
     pub fn waiter(&self, peer: Peer) -> Option<&Waiter> {
-        self.waiters.iter().find(|waiter| waiter.peer == peer)
+        self.waiters.iter().rfind(|waiter| waiter.peer == peer)
     }
 
     pub fn let_time_pass(&mut self, passed: Duration) {

@@ -142,7 +142,10 @@ impl Target {
                 let waiter = Waiter { claim: Some(claim), ..Waiter::new(from, kind, true) };
                 self.locks.enqueue(&self.control.lock, waiter);
                 self.grant_locks(peers);
-                return Ok(());
+                if self.locks.waiter(from).is_none() {
+                    return Ok(());
+                }
+                Signal::Queued { claim }
             }
             ((Some(LockKind::Shared), None), LockKind::Shared) => match self.locks.waiters().next()
             {

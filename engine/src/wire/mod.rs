@@ -164,6 +164,8 @@ tagged! {
         15 Retract,
         /// What a guest has done so far.
         16 Report { figures: &'a [u8] },
+        /// The claim waits behind another.
+        17 Queued { claim: u32 },
     }
 }
 

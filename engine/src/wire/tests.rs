@@ -56,6 +56,7 @@ pub fn samples() -> Vec<Message<'static>> {
         Signal::Granted { claim: 1, is_torn: true },
         Signal::Denied { claim: 1, refusal: Refusal::Unread },
         Signal::Contended { claim: 1 },
+        Signal::Queued { claim: 1 },
         Signal::Answer { data: &[3; 8] },
         Signal::Unclaim,
         Signal::Retract,

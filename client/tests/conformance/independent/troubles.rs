@@ -147,6 +147,9 @@ fn a_write_that_was_given_up_lands_before_a_later_one(way: Way) -> Result<()> {
     assert_eq!(remote.fetch_op(0, 0u8, Op::NoOp)?, 2);
 
     owner.stop();
+    // A load that is given up changes nothing, so no put need follow it.
+    let load = remote.accumulate(0, &[0; 8], Scalar::U64, Op::NoOp, true, Some(A_MOMENT))?;
+    expect_class(block_on(load), ErrorClass::Timeout);
     if way.is_one_sided() {
         put(&remote, &twos)?.wait()?;
     }
