@@ -159,7 +159,7 @@ impl Completions {
     }
 
     /// Nothing touches its buffers any more. Gives its error if nobody else will see that.
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, id: RequestId, arrival: Option<Arrival>) -> Option<Error> {
         let entry = &mut self.entries[id.0];
         entry.awaits = None;
@@ -176,7 +176,7 @@ impl Completions {
     }
 
     /// Forgets a request that has ended, and gives its result.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Outcome {
         self.entries.remove(id.0).outcome
     }

@@ -96,12 +96,12 @@ impl Completions {
     }
 
     /// Moves completions to [`found`](Self::found).
-    #[inline]
+    #[inline(always)]
     pub fn gather(&mut self, take: Take) -> io::Result<()> {
-        self.queues.iter().try_for_each(|(queue, size)| match take {
-            Take::Batch => queue.poll(&mut self.found, BATCH),
-            Take::All => queue.poll(&mut self.found, *size),
-        })
+        for (queue, size) in &self.queues {
+            queue.poll(&mut self.found, if matches!(take, Take::All) { *size } else { BATCH })?;
+        }
+        Ok(())
     }
 
     /// Takes all that a queue pair has left behind, and makes it nobody's. Its number may be used again.

@@ -128,7 +128,8 @@ impl Window {
 
     #[inline(always)]
     fn await_request(&self, state: &mut Locked<'_>, id: Option<RequestId>) -> Result<()> {
-        id.map_or(Ok(()), |id| self.engine.complete(state, id, None).map(drop))
+        let Some(id) = id else { return Ok(()) };
+        self.engine.complete(state, id, None).map(drop)
     }
 
     /// Waits until the lock that was asked for on `path` is held, or has been refused.
@@ -150,6 +151,6 @@ pub(super) fn report(
     path: &Path,
     reports: impl Fn(Author) -> bool,
 ) -> Result<()> {
-    let origin = state.protocol.origins.on(path);
-    origin.map_or(Ok(()), |origin| origin.ledger.report(reports))
+    let Some(origin) = state.protocol.origins.on(path) else { return Ok(()) };
+    origin.ledger.report(reports)
 }

@@ -279,7 +279,7 @@ impl Engine {
         worked
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_work(&self, state: &mut State) {
         let protocol = &mut state.protocol;
         if std::mem::take(&mut protocol.peers.has_news) {
@@ -303,8 +303,9 @@ impl Engine {
             let (earlier, visits) = (visits, self.visits.load(Relaxed));
             let is_summoned = self.is_summoned.swap(false, Relaxed);
             if visits != earlier && !is_summoned {
-                // A wait counts once as it starts, and once as it ends.
-                standby.note_calls(!visits.is_multiple_of(2));
+                // A wait counts once as it starts, and once as it ends. What it waits for is posted
+                // before that, and a system call can make that the longer part.
+                standby.note_calls(!visits.is_multiple_of(2) || self.state.is_locked());
                 continue;
             }
             standby = Standby::EAGER;

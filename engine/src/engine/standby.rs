@@ -1,7 +1,7 @@
 //! How often the background thread looks whether the program has left progress alone.
 //!
 //! Each look takes a processor and its caches from some rank. So the looks thin out while a program
-//! does little but wait, slowly enough that a later takeover is late by an eighth of that time.
+//! does little but post and wait, slowly enough that a later takeover is late by an eighth of that time.
 
 use std::time::Duration;
 
@@ -18,12 +18,12 @@ pub(super) struct Standby {
 impl Standby {
     pub const EAGER: Self = Self { nap: SHORTEST, earned: SHORTEST };
 
-    /// Notes a look that found the program making calls, and perhaps waiting in one.
-    pub fn note_calls(&mut self, is_waiting: bool) {
+    /// Notes a look that found the program making calls, and perhaps in the middle of one.
+    pub fn note_calls(&mut self, is_in_one: bool) {
         let step = self.earned / 8;
-        let earned = if is_waiting { self.earned + step } else { self.earned - step };
+        let earned = if is_in_one { self.earned + step } else { self.earned - step };
         self.earned = earned.clamp(SHORTEST, LONGEST);
-        self.nap = if is_waiting { self.earned } else { SHORTEST };
+        self.nap = if is_in_one { self.earned } else { SHORTEST };
     }
 }
 

@@ -254,11 +254,11 @@ impl Lanes {
 
     #[inline(always)]
     pub fn has_completed(&self, lane: Lane, count: u64) -> bool {
-        let completed = || match self.carriers.get(lane.carrier) {
-            Some(carrier) => carrier.tally.counts[lane.peer.index()].completed,
-            None => self.visits.completed(lane.peer),
-        };
-        count == 0 || completed() >= count
+        match self.carriers.get(lane.carrier) {
+            _ if count == 0 => true,
+            Some(carrier) => carrier.tally.counts[lane.peer.index()].completed >= count,
+            None => self.visits.completed(lane.peer) >= count,
+        }
     }
 
     /// Says whether the atomic that had this `count` has failed. It says so once.

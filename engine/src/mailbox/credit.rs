@@ -70,16 +70,23 @@ impl Receipts {
     }
 
     /// The program has not found what it wants. Says whether any credit is to be sent for that.
-    #[inline]
+    #[inline(always)]
     pub fn relieve(&mut self, peers: &mut PeerTable) -> bool {
         let was_pressed = !self.pressed.is_empty();
+        if was_pressed {
+            self.relieve_pressed(peers);
+        }
+        was_pressed
+    }
+
+    #[cold]
+    fn relieve_pressed(&mut self, peers: &mut PeerTable) {
         while let Some(peer) = self.pressed.pop() {
             let account = &mut self.accounts[peer.index()];
             let held = std::mem::take(&mut account.held);
             account.is_pressed = false;
             account.give_back(peer, held, peers);
         }
-        was_pressed
     }
 
     /// As [`relieve`](Self::relieve), and until [`unblock`](Self::unblock).

@@ -431,7 +431,7 @@ impl Flow {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_messages(&mut self) {
         self.journal
             .release(self.lent.front().map_or(self.acknowledged, |&it| it.min(self.acknowledged)));

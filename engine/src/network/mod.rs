@@ -33,7 +33,7 @@ use crate::transport::{
 use crate::{Peer, Result};
 
 /// A look at a socket is a system call, so a rail that carries nothing is polled this seldom.
-const COLD_PERIOD: u32 = 32;
+const COLD_PERIOD: u32 = 128;
 /// A shorter detour is not worth a word: the best lane may only have been slow to connect.
 const NOTABLE_DETOUR: Duration = Duration::from_secs(1);
 
@@ -43,7 +43,8 @@ pub struct Network {
     endpoints: Endpoints,
     registry: Registry,
     pinner: Option<Arc<dyn Pinner>>,
-    polls: u32,
+    /// How many polls are to pass before the cold rails have a turn.
+    until_cold: u32,
     on_detour: Option<fn(Peer, Peer, &Detour)>,
 }
 
@@ -78,7 +79,7 @@ impl Network {
             rails: Rails::new(rails),
             endpoints: Endpoints { me, slots, open: Vec::new(), busy: Vec::new() },
             registry: Registry::default(),
-            polls: 0,
+            until_cold: 0,
             on_detour: Some(on_detour),
         }
     }
@@ -98,9 +99,17 @@ impl Network {
         post
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_rails(&mut self, which: u32, events: &mut dyn Events) -> bool {
         self.ask_rails(which, events, |rail, arrivals| rail.poll(arrivals))
+    }
+
+    /// One that has something may have more, and so has the next turn too.
+    #[inline(never)]
+    fn poll_cold_rails(&mut self, cold: u32, events: &mut dyn Events) -> bool {
+        let worked = self.poll_rails(cold, events);
+        self.until_cold = if worked { 0 } else { COLD_PERIOD };
+        worked
     }
 
     /// Asks the rails whose bits are set for their news, and says whether any had some.
@@ -128,7 +137,7 @@ impl Network {
     }
 
     /// Tells the engine what has ended, and says whether anything has.
-    #[inline]
+    #[inline(always)]
     fn report(&mut self, events: &mut dyn Events) -> bool {
         let (mut has_news, mut is_interrupted) = (false, false);
         for &peer in &self.endpoints.busy {
@@ -299,16 +308,15 @@ impl Transport for Network {
                 endpoint.is_busy
             })
         });
-        self.rails.transports().for_each(Transport::push);
+        self.rails.push();
     }
 
     fn poll(&mut self, events: &mut dyn Events) -> bool {
-        let is_thorough = self.polls.is_multiple_of(COLD_PERIOD) || self.rails.hot == 0;
-        self.polls = self.polls.wrapping_add(1);
-        let worked = self.poll_rails(if is_thorough { u32::MAX } else { self.rails.hot }, events);
-        if worked && is_thorough {
-            // A rail that was cold may have more.
-            self.polls = 0;
+        let hot = self.rails.hot;
+        let mut worked = self.poll_rails(hot, events);
+        self.until_cold = self.until_cold.saturating_sub(1);
+        if self.until_cold == 0 || hot == 0 {
+            worked |= self.poll_cold_rails(!hot, events);
         }
         worked | self.report(events)
     }
@@ -343,7 +351,7 @@ impl Transport for Network {
     }
 
     fn disarm(&mut self) {
-        self.polls = 0;
+        self.until_cold = 0;
         self.rails.transports().for_each(Transport::disarm);
     }
 

@@ -50,18 +50,29 @@ pub struct Rails {
     pub all: Vec<Rail>,
     /// A bit for each rail that carries data, or may be about to.
     pub hot: u32,
+    /// A bit for each rail that has been used since the last push.
+    used: u32,
     dials_left: usize,
 }
 
 impl Rails {
     pub fn new(all: Vec<Rail>) -> Self {
         assert!(all.len() <= u32::BITS as usize);
-        Self { all, hot: 0, dials_left: DIALS }
+        Self { all, hot: 0, used: 0, dials_left: DIALS }
     }
 
     #[inline]
     pub fn of(&mut self, link: LinkName) -> &mut dyn Transport {
+        self.used |= 1 << link.rail;
         &mut *self.all[link.rail].transport
+    }
+
+    #[inline]
+    pub fn push(&mut self) {
+        while self.used != 0 {
+            self.all[self.used.trailing_zeros() as usize].transport.push();
+            self.used &= self.used - 1;
+        }
     }
 
     pub fn transports(&mut self) -> impl Iterator<Item = &mut dyn Transport> {

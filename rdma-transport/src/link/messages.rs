@@ -52,6 +52,7 @@ impl ReliableConnection {
     }
 
     /// Holds a SEND that returns what is owed, and answers with its `len` bytes for messages.
+    #[inline(always)]
     fn open_batch(&mut self, shared: &mut Shared, len: usize) -> Option<*mut u8> {
         if !self.queue.has_room() {
             return None;

@@ -156,14 +156,16 @@ impl SendQueue {
         if self.held < CHAIN_REQUESTS && self.held_bytes < CHAIN_BYTES {
             return Ok(());
         }
-        self.post(pair, chain)
+        self.post_held(pair, chain)
     }
 
     /// Posts all that is held, in one call.
-    pub fn post(&mut self, pair: &QueuePair, Chain(chain): &mut Chain) -> io::Result<()> {
-        if self.held == 0 {
-            return Ok(());
-        }
+    #[inline]
+    pub fn post(&mut self, pair: &QueuePair, chain: &mut Chain) -> io::Result<()> {
+        if self.held == 0 { Ok(()) } else { self.post_held(pair, chain) }
+    }
+
+    fn post_held(&mut self, pair: &QueuePair, Chain(chain): &mut Chain) -> io::Result<()> {
         let first = self.entries.len() - self.held;
         (self.held, self.held_bytes) = (0, 0);
         chain.clear();
@@ -186,7 +188,8 @@ impl SendQueue {
     pub fn complete(&mut self, sequence: u16, pool: &mut BouncePool) -> usize {
         let count = usize::from(sequence.wrapping_sub(self.oldest)) + 1;
         let mut completed = 0;
-        for Entry { request, staging_mark } in self.entries.drain(..count) {
+        for _ in 0..count {
+            let Some(Entry { request, staging_mark }) = self.entries.pop_front() else { break };
             if !request.copy_to.is_null() {
                 let (from, len) = (request.local.addr as *const u8, request.local.length as usize);
                 // SAFETY: the device has filled the transport's own bytes, and `hold` has the

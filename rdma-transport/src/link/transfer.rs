@@ -46,7 +46,7 @@ impl ReliableConnection {
     ///
     /// `local` stays valid for as long as the answer says, and after an error until the link is
     /// dropped.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn transfer(
         &mut self,
         shared: &mut Shared,
@@ -79,6 +79,7 @@ impl ReliableConnection {
     }
 
     /// Posts more of a transfer that did not fit at once.
+    #[inline]
     pub(super) fn resume(&mut self, shared: &mut Shared) -> Result<()> {
         if let Some((mut transfer, key)) = self.backlog.take() {
             self.advance(shared, &mut transfer, &key.0)?;

@@ -190,7 +190,7 @@ impl RdmaTransport {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_touched(&mut self) {
         while let Some(peer) = self.touched.pop() {
             let contact = &mut self.peers[peer];

@@ -16,7 +16,7 @@ use crate::verbs::{Fault, describe_status, is_final};
 const LONGEST_USE: Duration = Duration::from_secs(1);
 
 impl RdmaTransport {
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(&mut self, take: Take) {
         if let Err(cause) = self.completions.gather(take) {
             self.fail_all(&format!("a completion queue cannot be polled: {cause}"));
@@ -24,7 +24,7 @@ impl RdmaTransport {
     }
 
     /// Handles all that has been gathered, and says whether there was anything.
-    #[inline]
+    #[inline(always)]
     pub(super) fn handle_found(&mut self, events: &mut dyn Events) -> bool {
         if self.completions.found.is_empty() && self.unreported.is_empty() {
             return false;
@@ -40,6 +40,7 @@ impl RdmaTransport {
         true
     }
 
+    #[inline(always)]
     fn handle(&mut self, completion: &ibv_wc, events: &mut dyn Events) {
         match Tag::of(completion) {
             Tag::LinkReceive { slot } => {
@@ -83,6 +84,7 @@ impl RdmaTransport {
     }
 
     /// Handles the completion of a link's request, and counts the engine's operations that ended.
+    #[inline(always)]
     fn retire(&mut self, peer: Peer, sequence: u16, completion: &ibv_wc) -> usize {
         if completion.status != IBV_WC_SUCCESS {
             self.fail_for(peer, completion);
