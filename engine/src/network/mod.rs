@@ -13,6 +13,8 @@ mod lane;
 pub(crate) mod packet;
 mod rails;
 mod registry;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::os::fd::BorrowedFd;

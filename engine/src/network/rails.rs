@@ -7,7 +7,7 @@ use crate::transport::Transport;
 
 /// How many links may be connecting at once. A thousand ranks that all call one would otherwise
 /// overflow its queues. Those that are slow to answer stop counting at the next tick.
-const DIALS: usize = 64;
+pub(super) const DIALS: usize = 64;
 
 /// One port of an adapter, or all of TCP.
 pub struct Rail {
