@@ -28,7 +28,9 @@ pub struct Ledger {
     awaited: VecDeque<Answer>,
     awaited_bytes: usize,
     answered: u64,
-    /// The value of `answered` that vouches for every writing command before the last that is answered.
+    /// The value of `answered` from which nobody waits. Only loads that were halted lie beyond it.
+    wanted: u64,
+    /// The value that vouches for every write before the last command that is answered.
     written: u64,
     /// The same for the writing commands of every request that was halted.
     disowned: u64,
@@ -71,6 +73,7 @@ struct Answer {
     author: Author,
     /// Refusals come in order with answers, so one that comes just before this is that author's.
     follows: Option<Author>,
+    is_wanted: bool,
 }
 
 /// A point in an origin's work. It is reached when everything before it is locally complete.
@@ -83,7 +86,7 @@ pub(crate) struct Mark {
 impl Ledger {
     #[inline]
     pub(crate) fn mark(&self) -> Mark {
-        Mark { answers: self.answered + self.awaited.len() as u64, transfers: self.last_transfer }
+        Mark { answers: self.wanted, transfers: self.last_transfer }
     }
 
     #[inline]
@@ -161,9 +164,10 @@ impl Ledger {
             let into = into();
             self.awaited_bytes += into.size();
             let follows = self.unanswered.take();
-            self.awaited.push_back(Answer { into, author, follows });
-            if follows.is_some() || command.writes() {
-                self.written = self.mark().answers;
+            self.awaited.push_back(Answer { into, author, follows, is_wanted: true });
+            self.wanted = self.asked();
+            if self.unflushed != Unflushed::Nothing || command.writes() {
+                self.written = self.wanted;
             }
             self.unflushed = Unflushed::Nothing;
         } else if matches!(command, Command::Unlock) {
@@ -172,7 +176,7 @@ impl Ledger {
             (self.unflushed, self.unanswered) = (Unflushed::Commands, Some(author));
         }
         if matches!(command, Command::Lock { .. }) {
-            let answer = self.mark().answers;
+            let answer = self.asked();
             self.pending_lock = Some(PendingLock { answer, bytes_behind: 0, is_unlocked: false });
         }
     }
@@ -218,16 +222,24 @@ impl Ledger {
         for answer in &mut self.awaited {
             if answer.author == author {
                 answer.into.abandon();
+                answer.is_wanted = false;
             }
             answer.follows.iter_mut().chain([&mut answer.author]).for_each(pass_on);
         }
         self.unanswered.iter_mut().for_each(pass_on);
-        self.disowned = self.unanswered.map_or(self.written, |_| self.mark().answers + 1);
+        self.disowned = self.unanswered.map_or(self.written, |_| self.asked() + 1);
+        let wanted = self.awaited.iter().rposition(|it| it.is_wanted).map_or(0, |last| last + 1);
+        self.wanted = self.written.max(self.answered + wanted as u64);
     }
 
     /// Whether the target may yet apply a write of a request that was halted.
     pub fn awaits_disowned(&self) -> bool {
         self.answered < self.disowned
+    }
+
+    #[inline]
+    fn asked(&self) -> u64 {
+        self.answered + self.awaited.len() as u64
     }
 
     #[inline]
