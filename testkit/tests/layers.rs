@@ -47,7 +47,7 @@ fn imports(source: &Path) -> BTreeMap<String, BTreeSet<String>> {
 #[test]
 fn no_two_modules_import_each_other() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let sources = fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path().join("src"));
+    let sources = fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path().join("src"));
     let mut imported = 0;
     for source in sources.filter(|source| source.join("lib.rs").exists()) {
         let mut left = imports(&source);
@@ -61,4 +61,8 @@ fn no_two_modules_import_each_other() {
         assert!(left.is_empty(), "in {source:?}, there is a cycle among {left:#?}");
     }
     assert!(imported > 100, "only {imported} imports were found");
+    for folder in ["engine", "core", "runtime", "client"] {
+        let found = imports(&root.join(folder).join("src"));
+        assert!(found.values().any(|imported| !imported.is_empty()), "none in {folder}");
+    }
 }
