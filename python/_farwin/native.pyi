@@ -19,6 +19,7 @@ __all__ = [
 
 _Integers: TypeAlias = NDArray[np.int64]
 _Blocks: TypeAlias = tuple[_Integers, _Integers, int | _Integers]
+_Options: TypeAlias = tuple[bytes | None, float | None, int]
 
 VERSION: Final[str]
 
@@ -36,6 +37,10 @@ class Region:
     def of_buffer(buffer: object, guard: object) -> Region: ...
     @staticmethod
     def of_tensor(capsule: object, guard: object) -> tuple[Region, tuple[int, int, int, list[int]]]: ...
+    def read(self) -> bytes: ...
+    def synchronise(self, stream: int) -> None: ...
+    @property
+    def address(self) -> int: ...
     @property
     def nbytes(self) -> int: ...
     @property
@@ -95,6 +100,8 @@ class Remote:
     @property
     def writable(self) -> bool: ...
     @property
+    def on_gpu(self) -> bool: ...
+    @property
     def stale(self) -> bool: ...
     @property
     def format(self) -> tuple[str, int, list[int]] | None: ...
@@ -103,12 +110,7 @@ class Remote:
     @property
     def reach(self) -> str: ...
     def post(
-        self,
-        is_put: bool,
-        local: Region,
-        blocks: tuple[object, object, object],
-        notify: bytes | None,
-        timeout: float | None,
+        self, is_put: bool, local: Region, blocks: tuple[object, object, object], options: _Options
     ) -> Transfer: ...
     def prepare(self, local: Region, blocks: _Blocks) -> Prepared: ...
     def accumulate(
@@ -128,8 +130,7 @@ class Prepared:
         self,
         is_put: bool,
         which: tuple[_Integers, _Integers | None] | None,
-        notify: bytes | None,
-        timeout: float | None,
+        options: _Options,
     ) -> Transfer: ...
 
 @final

@@ -2,7 +2,6 @@
 //!
 //! Posting keeps the GIL: it never waits for a peer, and it reads the offsets where they are.
 
-use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +10,7 @@ use farwin::{Error, ErrorClass, LockKind, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{self, Integers, Size, Timeout};
+use crate::arguments::{self, Integers, Size, Stream, Timeout};
 use crate::error::OrRaise;
 use crate::keeper::SweepOnDrop;
 use crate::lock::Claim;
@@ -75,6 +74,13 @@ fn borrow<'a>(py: Python<'a>, (local, remote, size): &'a BlockLists) -> Blocks<'
     Blocks { local: local.get(py), remote: remote.get(py), sizes: size.get(py) }
 }
 
+/// The notification, the timeout and the stream.
+type Options = (Option<Vec<u8>>, Timeout, Stream);
+
+fn borrow_options((notify, timeout, stream): &Options) -> TransferOptions<'_> {
+    TransferOptions { notify: notify.as_deref(), timeout: timeout.0, stream: stream.0 }
+}
+
 impl Remote {
     pub fn new(raw: named::Remote) -> Self {
         Self { name: raw.name().into(), raw: Mutex::new(Some(raw)) }
@@ -118,6 +124,11 @@ impl Remote {
     }
 
     #[getter]
+    fn on_gpu(&self, py: Python<'_>) -> PyResult<bool> {
+        self.ask(py, named::Remote::is_on_gpu)
+    }
+
+    #[getter]
     fn stale(&self, py: Python<'_>) -> PyResult<bool> {
         self.ask(py, named::Remote::is_stale)
     }
@@ -142,8 +153,7 @@ impl Remote {
         is_put: bool,
         local: &Bound<'_, Region>,
         blocks: &Bound<'_, PyAny>,
-        notify: Option<Cow<'_, [u8]>>,
-        timeout: Timeout,
+        options: Options,
     ) -> PyResult<Transfer> {
         // Most lists can be read in place, and asking that in Python would be much of a small transfer.
         let py = local.py();
@@ -151,8 +161,7 @@ impl Remote {
             let convert = py.import("farwin._batch")?.getattr("blocks")?;
             convert.call1(blocks.cast::<PyTuple>()?)?.extract()
         })?;
-        let local = &local.get().raw;
-        let options = TransferOptions { timeout: timeout.0, notify: notify.as_deref() };
+        let (local, options) = (&local.get().raw, borrow_options(&options));
         let post = if is_put { named::Remote::put_blocks } else { named::Remote::get_blocks };
         let posted = self.raw().and_then(|raw| post(&raw, local, borrow(py, &blocks), options));
         Transfer::new(py, posted, &self.name)
@@ -228,8 +237,7 @@ impl Prepared {
         py: Python<'_>,
         is_put: bool,
         which: Option<(Integers, Option<Integers>)>,
-        notify: Option<Cow<'_, [u8]>>,
-        timeout: Timeout,
+        options: Options,
     ) -> PyResult<Transfer> {
         let which = match &which {
             None => Selection::All,
@@ -238,7 +246,7 @@ impl Prepared {
                 Selection::Pairs { local: local.get(py), remote: remote.get(py) }
             }
         };
-        let options = TransferOptions { timeout: timeout.0, notify: notify.as_deref() };
+        let options = borrow_options(&options);
         let post = if is_put { named::Prepared::put } else { named::Prepared::get };
         Transfer::new(py, post(&self.raw, which, options), &self.window)
     }

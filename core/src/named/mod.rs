@@ -8,6 +8,7 @@ mod copier;
 mod copy;
 mod format;
 mod lock;
+mod on_gpu;
 mod region;
 mod tether;
 mod transfer;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use farwin_engine::control::{Control, ControlRef, Revocation};
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
+use farwin_engine::gpu::{Gpu, Handle, Mapping};
 use farwin_engine::memory::View;
 use farwin_engine::origin::{Path, Region};
 use farwin_engine::transport::{RemoteKey, Span, TransportKind};
@@ -18,6 +19,7 @@ pub(super) struct Reach<'a> {
     pub engine: &'a Engine,
     pub window: Context,
     pub views: Vec<View>,
+    pub gpu_mappings: Vec<Mapping>,
     pub layout: Layout,
     pub ranks: usize,
 }
@@ -47,6 +49,9 @@ impl Reach<'_> {
             _ if flavor == Flavor::Dynamic => None,
             _ if route.is_none() => Some(Span { len: size, ..own_memory }),
             _ if size == 0 => Some(Span::EMPTY),
+            _ if descriptor.is_on_gpu => {
+                descriptor.ipc.and_then(|handle| self.map_on_gpu(peer, handle, size, own_memory))
+            }
             (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
         };
         let region = |kind| {
@@ -55,10 +60,12 @@ impl Reach<'_> {
                 None if (flavor, kind) == (Flavor::Dynamic, TransportKind::Rdma) => {
                     RemoteKey::default()
                 }
+                None if descriptor.is_on_gpu && kind != TransportKind::Shm => RemoteKey::default(),
                 None => return None,
             };
             let lane = self.engine.lock().lanes.lane(kind, peer)?;
-            Some(Arc::new(Region { lane, key, is_read_only: descriptor.is_read_only }))
+            let &Descriptor { is_read_only, is_on_gpu, .. } = descriptor;
+            Some(Arc::new(Region { lane, key, is_read_only, is_on_gpu }))
         };
         let path = Path {
             slot: Default::default(),
@@ -82,8 +89,9 @@ impl Reach<'_> {
             disp_unit: descriptor.disp_unit as usize,
             address: descriptor.address as usize,
             mapped,
+            is_on_gpu: descriptor.is_on_gpu,
             control,
-            is_immediate: mapped.is_some() && path.nic.is_none(),
+            is_immediate: mapped.is_some() && path.nic.is_none() && !descriptor.is_on_gpu,
             seen: Seen::default(),
             path,
         }
@@ -106,6 +114,18 @@ impl Reach<'_> {
             target.is_immediate = target.mapped.is_some();
             rest = rest.map(|rest| rest.after(target.size));
         }
+    }
+
+    /// A rank that uses no GPU is not made to start.
+    fn map_on_gpu(&mut self, owner: Peer, handle: Handle, len: usize, own: Span) -> Option<Span> {
+        let gpu = Gpu::holding(own).ok().flatten().or_else(Gpu::current)?;
+        let mapping = handle.open(gpu, len);
+        let mapping = mapping
+            .inspect_err(|cause| tracing::info!(%owner, %cause, "cannot map a neighbour's GPU"))
+            .ok()?;
+        let span = mapping.span;
+        self.gpu_mappings.push(mapping);
+        Some(span)
     }
 
     fn view(&mut self, owner: Peer, placement: Placement, len: usize) -> Option<Span> {

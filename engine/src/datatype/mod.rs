@@ -5,6 +5,7 @@ mod copy;
 mod cursor;
 mod distribution;
 mod external;
+mod on_gpu;
 mod representation;
 mod scalar;
 mod section;
@@ -13,6 +14,7 @@ mod signature;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::ops::Range;
 
@@ -20,6 +22,7 @@ pub use construct::{ArrayOrder, Dimension, Field};
 pub use copy::{copy_bytes, gather, scatter};
 pub use cursor::{Cursor, OwnedCursor, Run, RunList};
 pub use distribution::{Distribution, Share};
+pub use on_gpu::{gather_from, moves, scatter_to, staged};
 pub use representation::{Conversion, Direction, Encoded, Representation, Typed};
 pub use scalar::Scalar;
 pub use section::Section;

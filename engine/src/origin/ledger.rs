@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::claims::Claims;
 use super::leases::Leases;
+use super::staging::Staging;
 use crate::completions::{Completions, RequestId};
 use crate::datatype::Piece;
 use crate::lanes::Pace;
@@ -43,6 +44,7 @@ pub struct Ledger {
     pub(super) pace: Pace,
     pub leases: Leases,
     pub(super) claims: Option<Box<Claims>>,
+    pub staging: Option<Box<Staging>>,
     pending_lock: Option<PendingLock>,
     /// The first failure of each author that has no request.
     failures: Vec<(Author, Error)>,
@@ -182,11 +184,17 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn on_answer(&mut self, data: &[u8]) -> Result<(), Violation> {
+    pub fn on_answer(
+        &mut self,
+        data: &[u8],
+        completions: &mut Completions,
+    ) -> Result<(), Violation> {
         if self.awaited.front().is_some_and(|answer| answer.into.size() != data.len()) {
             return Err(Violation("it sent an answer of the wrong length"));
         }
-        self.take_awaited().map(|answer| answer.into.fill(data))
+        let Answer { into, author, .. } = self.take_awaited()?;
+        into.fill(data).unwrap_or_else(|error| self.note_failure(author, error, completions));
+        Ok(())
     }
 
     pub fn on_refused(
@@ -207,6 +215,12 @@ impl Ledger {
         };
         self.note_failure(author.unwrap_or(Author::Epoch), error, completions);
         Ok(())
+    }
+
+    /// The operation at the head of the queue is ending early.
+    pub(super) fn abandon_staging(&mut self) {
+        let mark = self.mark();
+        self.staging.iter_mut().for_each(|staging| staging.abandon(mark));
     }
 
     /// A request is ending before an answer has come to vouch for its last commands.
