@@ -50,8 +50,8 @@ const char *farwin_error_message(void);
 
 typedef struct farwin_region farwin_region;
 
-/* The memory may be on a GPU. It must stay until the region and its prepared lists are freed, its windows are
- * closed and its transfers have ended. */
+/* The memory must stay until the region and its prepared lists are freed, its windows are closed and its
+ * transfers have ended. */
 farwin_status farwin_register(void *address, size_t size, farwin_region **region);
 farwin_status farwin_register_read_only(const void *address, size_t size, farwin_region **region);
 
@@ -140,7 +140,6 @@ typedef struct farwin_description {
     size_t size;
     bool read_only;
     bool stale;
-    bool on_gpu;
     farwin_format format;
     const char *transport; /* "shm", "rdma" or "tcp". */
     const char *reach;     /* "mapped", "cross-memory" or "link". */
@@ -168,8 +167,6 @@ typedef struct farwin_transfer_options {
     double timeout;     /* It is then cancelled, and fails as FARWIN_ERR_TIMEOUT. Default: never. */
     const void *notify; /* If not NULL, the owner gets these bytes after the data has moved. */
     size_t notify_size;
-    void *stream; /* A batch whose local memory is on a GPU starts after the work that this cudaStream_t
-                   * has queued. Default: the default stream. */
 } farwin_transfer_options;
 
 /* Every block is checked before any moves. */

@@ -6,7 +6,6 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use farwin::Result;
-use farwin::raw::{Buffer, is_on_gpu, notice_driver};
 
 use crate::status::{OK, Status, call, wrong};
 
@@ -66,21 +65,6 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize, what: &str) -> Result<
     }
     // SAFETY: the caller's promise, and the checks above.
     Ok(unsafe { std::slice::from_raw_parts(first, count) })
-}
-
-/// A copy of bytes that may be on a GPU.
-///
-/// # Safety
-///
-/// As for [`array`].
-pub unsafe fn bytes(first: *const u8, len: usize, what: &str) -> Result<Vec<u8>> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match notice_driver() && is_on_gpu(first) {
-            true => Buffer::bytes(first, len).pack(),
-            false => array(first, len, what).map(<[u8]>::to_vec),
-        }
-    }
 }
 
 /// A call's own `timeout`, which is for ever if it is negative.

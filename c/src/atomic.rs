@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use farwin::{Error, ErrorClass, Op, Result, Scalar};
 
-use crate::arguments::{Out, bytes, choose, given};
+use crate::arguments::{Out, array, choose, given};
 use crate::remote::Remote;
 use crate::status::{Status, wrong};
 use crate::transfer::{Options, Transfer, start};
@@ -54,12 +54,12 @@ unsafe extern "C" fn farwin_accumulate(
             return Err(Error::new(ErrorClass::RmaRange, problem));
         };
         let operand = match op {
-            Op::NoOp => vec![0; len],
+            Op::NoOp => &vec![0; len],
             // SAFETY: the header asks for `count` elements.
-            _ => unsafe { bytes(operand, len, "the operand") }?,
+            _ => unsafe { array(operand, len, "the operand") }?,
         };
         let fetch = !previous.is_null();
-        let raw = remote.accumulate(offset, &operand, scalar, op, fetch, timeout(options)?)?;
+        let raw = remote.accumulate(offset, operand, scalar, op, fetch, timeout(options)?)?;
         // SAFETY: the header asks for room for as many.
         Ok(unsafe { Transfer::fetching(raw, previous) })
     })
@@ -80,10 +80,10 @@ unsafe extern "C" fn farwin_compare_and_swap(
         let (remote, scalar) =
             (given(remote, "the remote")?, choose(&TYPES, scalar, "farwin_type")?);
         // SAFETY: the header asks for one element in each.
-        let element = |first, what| unsafe { bytes(first, scalar.size(), what) };
+        let element = |first, what| unsafe { array(first, scalar.size(), what) };
         let (expected, desired) = (element(expected, "expected")?, element(desired, "desired")?);
         let raw =
-            remote.raw.compare_and_swap(offset, &expected, &desired, scalar, timeout(options)?)?;
+            remote.raw.compare_and_swap(offset, expected, desired, scalar, timeout(options)?)?;
         // SAFETY: the header asks for room for one.
         Ok(unsafe { Transfer::fetching(raw, previous) })
     })

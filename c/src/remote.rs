@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int};
 use std::mem::MaybeUninit;
 
 use farwin::Result;
-use farwin::raw::named::{self, OpenOptions, Opening, Reach};
+use farwin::raw::named::{self, OpenOptions, Opening};
 
 use crate::arguments::{Out, Text, array, given, make, optional_timeout};
 use crate::event::poll_for_handle;
@@ -16,8 +16,7 @@ pub struct Remote {
     name: CString,
     dtype: CString,
     transport: CString,
-    /// It changes when a GPU first maps the window.
-    reaches: [(Reach, CString); 3],
+    reach: CString,
 }
 
 impl Remote {
@@ -26,8 +25,7 @@ impl Remote {
             name: c_string(raw.name()),
             dtype: c_string(raw.format().map_or("", |format| &format.dtype)),
             transport: c_string(&raw.transport().to_string()),
-            reaches: [Reach::Link, Reach::CrossMemory, Reach::Mapped]
-                .map(|it| (it, c_string(&it.to_string()))),
+            reach: c_string(&raw.reach().to_string()),
             raw,
         }
     }
@@ -79,7 +77,6 @@ struct Description<'a> {
     size: usize,
     read_only: bool,
     stale: bool,
-    on_gpu: bool,
     format: Format<'a>,
     transport: Text<'a>,
     reach: Text<'a>,
@@ -127,8 +124,7 @@ extern "C" fn farwin_describe<'a>(
     out: Option<&mut MaybeUninit<Description<'a>>>,
 ) -> Status {
     call(|| {
-        let Remote { raw, name, dtype, transport, reaches } = given(remote, "the remote")?;
-        let (_, reach) = reaches.iter().find(|(it, _)| *it == raw.reach()).unwrap_or(&reaches[0]);
+        let Remote { raw, name, dtype, transport, reach } = given(remote, "the remote")?;
         let format = raw.format().map(|format| Format {
             dtype: Text::of(dtype),
             item_size: format.item_size,
@@ -141,7 +137,6 @@ extern "C" fn farwin_describe<'a>(
             size: raw.len(),
             read_only: !raw.is_writable(),
             stale: raw.is_stale(),
-            on_gpu: raw.is_on_gpu(),
             format: format.unwrap_or_default(),
             transport: Text::of(transport),
             reach: Text::of(reach),

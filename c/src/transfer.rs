@@ -1,13 +1,12 @@
 //! An access under way.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::pin::Pin;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::Once;
 use std::time::Duration;
 
-use farwin::raw::named::{self, CudaStream, TransferOptions};
-use farwin::raw::{Buffer, notice_driver};
+use farwin::raw::named::{self, TransferOptions};
 use farwin::{Error, ErrorClass, Result};
 
 use crate::arguments::{self, Out, array, given, make, optional_timeout};
@@ -19,28 +18,26 @@ pub struct Transfer {
     raw: named::Transfer,
     /// Null, or where the program wants what is fetched.
     previous: *mut u8,
-    delivery: OnceLock<Result<()>>,
+    delivery: Once,
 }
 
-/// `farwin_transfer_options`. Its `notify` is null, or has `notify_size` bytes, and its `stream` exists.
+/// `farwin_transfer_options`. Its `notify` is null, or has `notify_size` bytes.
 #[repr(C)]
 pub struct Options {
     timeout: f64,
     notify: *const u8,
     notify_size: usize,
-    stream: *mut c_void,
 }
 
 impl Options {
     pub fn get(options: Option<&Self>) -> Result<TransferOptions<'_>> {
-        let Some(&Self { timeout, notify, notify_size, stream }) = options else {
+        let Some(&Self { timeout, notify, notify_size }) = options else {
             return Ok(TransferOptions::default());
         };
         // SAFETY: the type's invariant.
-        let (data, stream) =
-            unsafe { (array(notify, notify_size, "the notification")?, CudaStream::new(stream)) };
+        let data = unsafe { array(notify, notify_size, "the notification") }?;
         let notify = (!notify.is_null()).then_some(data);
-        Ok(TransferOptions { timeout: optional_timeout(timeout)?, notify, stream })
+        Ok(TransferOptions { timeout: optional_timeout(timeout)?, notify })
     }
 }
 
@@ -63,24 +60,22 @@ pub fn wait(transfer: &named::Transfer, timeout: Option<Duration>) -> Option<Res
 
 impl Transfer {
     pub fn new(raw: named::Transfer) -> Self {
-        Self { raw, previous: ptr::null_mut(), delivery: OnceLock::new() }
+        Self { raw, previous: ptr::null_mut(), delivery: Once::new() }
     }
 
     /// # Safety
     ///
     /// `previous` is null, or has room for what is fetched until a call has said that it has ended.
     pub unsafe fn fetching(raw: named::Transfer, previous: *mut u8) -> Self {
-        notice_driver();
-        Self { raw, previous, delivery: OnceLock::new() }
+        Self { raw, previous, delivery: Once::new() }
     }
 
     fn report(&self, outcome: Option<Result<()>>) -> Result<Status> {
         let Some(()) = outcome.transpose()? else { return Ok(PENDING) };
         if let Some(fetched) = self.raw.fetched().filter(|_| !self.previous.is_null()) {
-            let [from, to] =
-                [fetched.as_ptr(), self.previous].map(|it| Buffer::bytes(it, fetched.len()));
             // SAFETY: the promise to `fetching`, since this is the first call to say so.
-            self.delivery.get_or_init(|| unsafe { from.copy_to(to, fetched.len()) }).clone()?;
+            let deliver = || unsafe { self.previous.copy_from(fetched.as_ptr(), fetched.len()) };
+            self.delivery.call_once(deliver);
         }
         Ok(OK)
     }

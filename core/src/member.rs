@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use farwin_engine::datatype::{Run, copy_bytes, gather_from};
+use farwin_engine::datatype::{Run, copy_bytes};
 use farwin_engine::target::Exposed;
-use farwin_engine::thresholds::STAGE;
 use farwin_engine::{Context, Engine, Group, Result, error};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -80,8 +79,7 @@ impl Member {
         // In a shared window, what a rank serves is not what it owns.
         let own = Exposed::Fixed(own.ok_or_else(|| error!(Win, "{me} does not have the window"))?);
         let mut state = self.engine.lock();
-        let target = &state.protocol.windows.get(window)?.target;
-        let exposed = match &target.exposed {
+        let exposed = match &state.protocol.windows.get(window)?.target.exposed {
             dynamic @ Exposed::Dynamic(_) => dynamic,
             Exposed::Fixed(_) => &own,
         };
@@ -95,14 +93,9 @@ impl Member {
                 "{len} bytes at offset {offset} are outside what {me} has in the window"
             )
         })?;
-        for (piece, at) in data.chunks_mut(STAGE).zip((0..).step_by(STAGE)) {
+        if len > 0 {
             // SAFETY: the range is exposed, and it takes one of the two locks to withdraw it.
-            unsafe {
-                match target.on_gpus.at(start.addr()) {
-                    Some(gpu) => gather_from(gpu, [Run::block(at, piece.len()).at(start)], piece)?,
-                    None => copy_bytes(start.offset(at), piece.as_mut_ptr(), piece.len()),
-                }
-            }
+            unsafe { copy_bytes(start, data.as_mut_ptr(), len) };
         }
         Ok(data)
     }

@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 
-use crate::gpu::Handle;
 use crate::transport::{RemoteKey, TransportKind};
 use crate::{ChunkId, Context, Peer, Result};
 
@@ -50,10 +49,6 @@ pub struct Descriptor {
     pub nic_atomics: bool,
     /// Whether its device may only read the bytes, since they are mapped so.
     pub is_read_only: bool,
-    /// Whether they are on a GPU. They then have no keys.
-    pub is_on_gpu: bool,
-    /// How neighbours map them there, if they can.
-    pub ipc: Option<Handle>,
 }
 
 /// The control plane, as a window sees it.

@@ -19,7 +19,6 @@ mod error;
 pub mod fork;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-pub mod gpu;
 mod group;
 mod hints;
 mod ids;

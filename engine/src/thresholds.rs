@@ -43,17 +43,6 @@ pub const NIC_BATCH: usize = 64;
 /// A collective that needs room of its own works on pieces of this size.
 pub const COLLECTIVE_PIECE: usize = 1 << 20;
 
-/// How much of a GPU's memory passes through pinned memory at a time.
-pub const STAGE: usize = 1 << 20;
-/// A shorter put or get of which a side is on a GPU travels as commands.
-pub const SMALLEST_STAGED: usize = 256 << 10;
-/// So does one between two GPUs whose blocks are shorter than this.
-pub const SMALLEST_GATHERED: usize = 1 << 10;
-/// How many stages' worth a bounce buffer has.
-pub const BOUNCE_SLOTS: usize = 5;
-/// How many bounce buffers a process lends. Further origins use commands.
-pub const MOST_BOUNCE_BUFFERS: usize = 64;
-
 /// How many answers an origin may await from one target, which may have to hold them all.
 pub const MAX_AWAITED_ANSWERS: usize = 1024;
 /// The same, in bytes.

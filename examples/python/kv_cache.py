@@ -1,24 +1,21 @@
 """A prefill process hands a paged KV cache to decoders. One is killed in mid-transfer, and restarted.
 
-python examples/python/kv_cache.py [--device cuda]
+python examples/python/kv_cache.py
 
 Pipes stand for the scheduler that a real service has. They carry page numbers, and never the pages.
-With `cuda` the caches are PyTorch tensors.
 """
 
-import argparse
 import multiprocessing
 import os
 import signal
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import farwin
 
-LAYERS, PAGES, TOKENS, HEADS, WIDTH = 4, 192, 16, 4, 64
+LAYERS, PAGES, TOKENS, HEADS, WIDTH = 4, 96, 16, 2, 64
 SHAPE = (LAYERS, 2, PAGES, TOKENS, HEADS, WIDTH)  # 2 is keys and values
 PAGE_BYTES = TOKENS * HEADS * WIDTH * 2
 DECODERS, ROUNDS, FATAL_REQUEST = 3, 6, 7
@@ -32,37 +29,14 @@ def attention_state(request: int, pages: int) -> NDArray[np.float16]:
     )
 
 
-def make_cache(device: str) -> Any:
-    if device == "cpu":
-        return farwin.empty(SHAPE, np.float16)
-    import torch
-
-    return torch.zeros(SHAPE, dtype=torch.float16, device=device)
-
-
-def load(cache: Any, pages: NDArray[np.int64]) -> Any:
-    state = cache[:, :, pages]
-    return state if isinstance(cache, np.ndarray) else state.cpu().numpy()
-
-
-def store(cache: Any, pages: NDArray[np.int64], state: NDArray[np.float16]) -> None:
-    if isinstance(cache, np.ndarray):
-        cache[:, :, pages] = state
-        return
-    import torch
-
-    cache[:, :, pages] = torch.from_numpy(state).to(cache.device)
-    torch.cuda.synchronize()  # Decoders know nothing of this process's streams.
-
-
 def offsets(pages: NDArray[np.int64]) -> NDArray[np.int64]:
     """Each page is one block of keys and one of values, in every layer."""
     blocks: NDArray[np.int64] = np.add.outer(np.arange(LAYERS * 2) * PAGES, pages).ravel()
     return blocks * PAGE_BYTES
 
 
-def decode(ticket: str, device: str, scheduler: Connection, is_doomed: bool) -> None:
-    cache = make_cache(device)
+def decode(ticket: str, scheduler: Connection, is_doomed: bool) -> None:
+    cache = np.zeros(SHAPE, np.float16)
     prefill, local = farwin.open(ticket), farwin.register(cache)
     for request, their_pages in iter(scheduler.recv, None):
         my_pages = np.random.default_rng().permutation(PAGES)[: len(their_pages)]
@@ -70,16 +44,16 @@ def decode(ticket: str, device: str, scheduler: Connection, is_doomed: bool) -> 
         if is_doomed and request == FATAL_REQUEST:
             os.kill(os.getpid(), signal.SIGKILL)
         transfer.wait(PATIENCE)
-        if not np.array_equal(load(cache, my_pages), attention_state(request, len(my_pages))):
+        if not np.array_equal(cache[:, :, my_pages], attention_state(request, len(my_pages))):
             raise SystemExit(f"request {request} has arrived with wrong bytes")
         prefill.notify(request.to_bytes(4)).wait(PATIENCE)
 
 
 class Decoder:
-    def __init__(self, ticket: str, device: str, is_doomed: bool) -> None:
+    def __init__(self, ticket: str, is_doomed: bool) -> None:
         context = multiprocessing.get_context("spawn")
         theirs, self.pipe = context.Pipe(duplex=False)
-        self.process = context.Process(target=decode, args=(ticket, device, theirs, is_doomed), daemon=True)
+        self.process = context.Process(target=decode, args=(ticket, theirs, is_doomed), daemon=True)
         self.process.start()
 
     def join(self, status: int) -> None:
@@ -89,26 +63,22 @@ class Decoder:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    device = parser.parse_args().device
-    cache, chance, moved = make_cache(device), np.random.default_rng(0), 0
-    # CUDA IPC cannot keep a guest from writing, so decoders map a GPU's cache only if they may write it.
-    with farwin.publish("kv", cache, read_only=device == "cpu") as window:
-        decoders = [Decoder(window.ticket, device, is_doomed=True) for _ in range(DECODERS)]
+    cache, chance, moved = farwin.empty(SHAPE, np.float16), np.random.default_rng(0), 0
+    with farwin.publish("kv", cache, read_only=True) as window:
+        decoders = [Decoder(window.ticket, is_doomed=True) for _ in range(DECODERS)]
         for first in range(0, ROUNDS * DECODERS, DECODERS):
             # The pages of the round before are free, since every decoder has said that it has them.
             shares = np.split(chance.permutation(PAGES), DECODERS)
             unsent = {first + at: share[: chance.integers(1, len(share))] for at, share in enumerate(shares)}
             for request, pages in unsent.items():
-                store(cache, pages, attention_state(request, len(pages)))
+                cache[:, :, pages] = attention_state(request, len(pages))
                 decoders[request % DECODERS].pipe.send((request, pages))
 
             if FATAL_REQUEST in unsent:
                 which = FATAL_REQUEST % DECODERS
                 decoders[which].join(-signal.SIGKILL)
                 print(f"decoder {which} was killed during request {FATAL_REQUEST}, and starts again")
-                decoders[which] = Decoder(window.ticket, device, is_doomed=False)
+                decoders[which] = Decoder(window.ticket, is_doomed=False)
                 decoders[which].pipe.send((FATAL_REQUEST, unsent[FATAL_REQUEST]))
 
             while unsent:

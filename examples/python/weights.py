@@ -1,14 +1,13 @@
 """A trainer's `state_dict` goes to several workers, and none of them uses half an update.
 
 pip install torch
-python examples/python/weights.py [--device cuda]
+python examples/python/weights.py
 
 The trainer publishes its tensors where they are, and never waits for a worker. Its version counter is
 odd while it changes them. A worker keeps a copy only if the version was even, and the same, before and
 after it read.
 """
 
-import argparse
 import multiprocessing
 import time
 import zlib
@@ -27,20 +26,19 @@ PATIENCE = 100
 State: TypeAlias = dict[str, torch.Tensor]
 
 
-def make_model(device: str) -> torch.nn.Module:
+def make_model() -> torch.nn.Module:
     torch.set_num_threads(1)
     layers = torch.nn.Linear(WIDTH, WIDTH), torch.nn.BatchNorm1d(WIDTH), torch.nn.Linear(WIDTH, WIDTH)
-    return torch.nn.Sequential(*layers).to(device, torch.bfloat16)
+    return torch.nn.Sequential(*layers).to(torch.bfloat16)
 
 
 def checksum(state: State) -> int:
     """It is only how this example checks itself."""
-    tensors = (tensor.reshape(-1).view(torch.uint8).cpu() for tensor in state.values())
-    return zlib.crc32(b"".join(tensor.numpy().tobytes() for tensor in tensors))
+    return zlib.crc32(b"".join(it.reshape(-1).view(torch.uint8).numpy().tobytes() for it in state.values()))
 
 
-def serve(number: int, device: str, header_ticket: str, tickets: dict[str, str]) -> None:
-    model = make_model(device)
+def serve(number: int, header_ticket: str, tickets: dict[str, str]) -> None:
+    model = make_model()
     staged = {name: torch.empty_like(tensor) for name, tensor in model.state_dict().items()}
     header, remotes = farwin.open(header_ticket), {name: farwin.open(it) for name, it in tickets.items()}
     header.notify().wait()
@@ -64,18 +62,14 @@ def serve(number: int, device: str, header_ticket: str, tickets: dict[str, str])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    device = parser.parse_args().device
-    model = make_model(device)
+    model = make_model()
     state, optimiser = model.state_dict(), torch.optim.SGD(model.parameters(), lr=0.1)
     windows = {name: farwin.publish(name, tensor, read_only=True) for name, tensor in state.items()}
     header = farwin.publish("header", np.array([0, checksum(state)], np.int64))
 
     tickets, context = {name: it.ticket for name, it in windows.items()}, multiprocessing.get_context("spawn")
     workers = [
-        context.Process(target=serve, args=(it, device, header.ticket, tickets), daemon=True)
-        for it in range(WORKERS)
+        context.Process(target=serve, args=(it, header.ticket, tickets), daemon=True) for it in range(WORKERS)
     ]
     for worker in workers:
         worker.start()
@@ -84,14 +78,12 @@ def main() -> None:
 
     own = header.open()
     for _ in range(STEPS):
-        batch = torch.randn(32, WIDTH, dtype=torch.bfloat16, device=device)
+        batch = torch.randn(32, WIDTH, dtype=torch.bfloat16)
         # The forward pass changes the state too: it has the normalisation's running means.
         own.fetch_add(VERSION).wait()
         optimiser.zero_grad()
         torch.nn.functional.mse_loss(model(batch), batch).backward()
         optimiser.step()
-        if device == "cuda":
-            torch.cuda.synchronize()  # Workers know nothing of this process's streams.
         own.store(CHECKSUM, checksum(state)).wait()
         own.fetch_add(VERSION).wait()
         time.sleep(0.005)  # A real trainer would load its next batch here.

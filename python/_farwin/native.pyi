@@ -19,7 +19,6 @@ __all__ = [
 
 _Integers: TypeAlias = NDArray[np.int64]
 _Blocks: TypeAlias = tuple[_Integers, _Integers, int | _Integers]
-_Options: TypeAlias = tuple[bytes | None, float | None, int]
 
 VERSION: Final[str]
 
@@ -37,10 +36,6 @@ class Region:
     def of_buffer(buffer: object, guard: object) -> Region: ...
     @staticmethod
     def of_tensor(capsule: object, guard: object) -> tuple[Region, tuple[int, int, int, list[int]]]: ...
-    def read(self) -> bytes: ...
-    def synchronise(self, stream: int) -> None: ...
-    @property
-    def address(self) -> int: ...
     @property
     def nbytes(self) -> int: ...
     @property
@@ -100,8 +95,6 @@ class Remote:
     @property
     def writable(self) -> bool: ...
     @property
-    def on_gpu(self) -> bool: ...
-    @property
     def stale(self) -> bool: ...
     @property
     def format(self) -> tuple[str, int, list[int]] | None: ...
@@ -110,7 +103,12 @@ class Remote:
     @property
     def reach(self) -> str: ...
     def post(
-        self, is_put: bool, local: Region, blocks: tuple[object, object, object], options: _Options
+        self,
+        is_put: bool,
+        local: Region,
+        blocks: tuple[object, object, object],
+        notify: bytes | None,
+        timeout: float | None,
     ) -> Transfer: ...
     def prepare(self, local: Region, blocks: _Blocks) -> Prepared: ...
     def accumulate(
@@ -130,7 +128,8 @@ class Prepared:
         self,
         is_put: bool,
         which: tuple[_Integers, _Integers | None] | None,
-        options: _Options,
+        notify: bytes | None,
+        timeout: float | None,
     ) -> Transfer: ...
 
 @final

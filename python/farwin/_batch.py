@@ -1,6 +1,5 @@
 """Lists of blocks."""
 
-from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -42,10 +41,10 @@ class Prepared:
     block `indices[i]` with the remote side of block `remote_indices[i]`, which must be of its size.
     """
 
-    __slots__ = ("_native", "_stream")
+    __slots__ = ("_native",)
 
-    def __init__(self, prepared: native.Prepared, stream: Callable[[], int]) -> None:
-        self._native, self._stream = prepared, stream
+    def __init__(self, prepared: native.Prepared) -> None:
+        self._native = prepared
 
     def put(
         self,
@@ -57,7 +56,7 @@ class Prepared:
     ) -> Transfer[None]:
         """As `Remote.put_blocks`."""
         which = self._select(indices, remote_indices)
-        return Transfer(self._native.post(True, which, (notify, timeout, self._stream())), nothing)
+        return Transfer(self._native.post(True, which, notify, timeout), nothing)
 
     def get(
         self,
@@ -69,7 +68,7 @@ class Prepared:
     ) -> Transfer[None]:
         """As `Remote.get_blocks`."""
         which = self._select(indices, remote_indices)
-        return Transfer(self._native.post(False, which, (notify, timeout, self._stream())), nothing)
+        return Transfer(self._native.post(False, which, notify, timeout), nothing)
 
     def _select(
         self, local: ArrayLike | None, remote: ArrayLike | None

@@ -1,12 +1,11 @@
 """This process's memory: any buffer or tensor, held where it is."""
 
 import contextlib
-import functools
 import math
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn, Self, SupportsIndex
 
 import numpy as np
@@ -17,9 +16,6 @@ from _farwin import native
 from . import _dtypes
 from ._errors import ArgumentError, ClosedError, OutOfMemoryError
 
-_DLPACK_CUDA = (2, 13)
-_NO_STREAM, _LEGACY_STREAM = -1, 1
-
 
 class Held(NamedTuple):
     """Memory that can be neither freed nor resized while `region` is in use."""
@@ -27,19 +23,29 @@ class Held(NamedTuple):
     region: native.Region
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    exporter: Any
+    """A vector of its bytes, or else the tensor that has them."""
     foreign_name: str | None = None
     """The name of a tensor's type, which NumPy may lack."""
-    stream: Callable[[], int] = int
-    """Gives a CUDA stream that is behind all that the caller has queued for the memory."""
 
     @property
     def dtype_name(self) -> str:
         return self.foreign_name or _dtypes.name_of(self.dtype)
 
-    def read(self) -> bytes:
-        """A copy of the bytes. That of a CUDA tensor waits for the current stream."""
-        self.region.synchronise(self.stream())
-        return self.region.read()
+    def as_bytes(self) -> NDArray[np.uint8] | None:
+        """The memory in place, unless it is that of a tensor which NumPy cannot read."""
+        if isinstance(self.exporter, np.ndarray):
+            return self.exporter
+        try:
+            return np.from_dlpack(self.exporter).reshape(-1).view(np.uint8)
+        except (BufferError, RuntimeError, TypeError, AttributeError):
+            return None
+
+    @property
+    def address(self) -> int | None:
+        """That of its first byte, if NumPy can tell."""
+        data = self.as_bytes()
+        return None if data is None else data.ctypes.data
 
 
 class _Pin:
@@ -108,8 +114,6 @@ class Local:
 def register(buffer: object) -> Local:
     """Makes a contiguous buffer or DLPack tensor the local side of transfers, with no copy.
 
-    A transfer with a CUDA tensor starts after the work that the current stream has queued.
-
     It serves any number of windows. Until it is closed or collected, the memory can be neither freed
     nor resized.
     """
@@ -156,7 +160,7 @@ def _hold_array(array: NDArray[Any]) -> Held:
         raise ArgumentError("the array is not C-contiguous; use a copy from `numpy.ascontiguousarray`")
     # A buffer cannot describe every dtype.
     data = array.reshape(-1).view(np.uint8)
-    return Held(native.Region.of_buffer(data, _guards_of(array)), array.dtype, array.shape)
+    return Held(native.Region.of_buffer(data, _guards_of(array)), array.dtype, array.shape, data)
 
 
 def _guards_of(lender: Any) -> list[object]:
@@ -192,49 +196,21 @@ def _pins_of(tensor: Any) -> list[object]:
 
 
 def _hold_tensor(tensor: Any) -> Held:
-    if not _is_torch(tensor):
-        if not _is_on_gpu(tensor):
-            return _export(tensor, [])
-        stream = functools.partial(_order_default_stream, tensor)
-        return _export(tensor, [], stream=_LEGACY_STREAM)._replace(stream=stream)
-    torch, tensor = sys.modules["torch"], tensor.detach()
-    if tensor.is_neg():
-        raise ArgumentError("the tensor is a negated view; use a copy from `.resolve_neg()`")
-    if tensor.is_cuda:
-        # This is what `torch.cuda.current_stream` asks, in a tenth of the time.
-        stream = functools.partial(torch._C._cuda_getCurrentRawStream, tensor.get_device())
-        with torch.cuda.device(tensor.device):
-            return _export(tensor, [], stream=_NO_STREAM)._replace(stream=stream)
-    if tensor.is_cpu and tensor.layout == torch.strided:
-        # PyTorch would resize a storage that DLPack has, but not one that NumPy has seen.
-        whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
-        return _export(tensor, [whole, *_pins_of(tensor)])
-    return _export(tensor, [])
-
-
-def _export(tensor: Any, guards: list[object], **options: int) -> Held:
+    guards: list[object] = []
+    exporter = tensor
+    if _is_torch(tensor):
+        torch, tensor = sys.modules["torch"], tensor.detach()
+        if tensor.is_neg():
+            raise ArgumentError("the tensor is a negated view; use a copy from `.resolve_neg()`")
+        if tensor.is_cpu and tensor.layout == torch.strided:
+            # PyTorch would resize a storage that DLPack has, but not one that NumPy has seen.
+            whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+            guards, size = [whole, *_pins_of(tensor)], tensor.element_size()
+            exporter = whole[tensor.storage_offset() * size :][: tensor.numel() * size]
     try:
-        capsule = tensor.__dlpack__(max_version=(1, 0), copy=False, **options)
+        capsule = tensor.__dlpack__(max_version=(1, 0), copy=False)
     except TypeError:  # It is older than version 1 of DLPack.
-        capsule = tensor.__dlpack__(**options)
+        capsule = tensor.__dlpack__()
     region, (code, bits, lanes, shape) = native.Region.of_tensor(capsule, guards)
     name = _dtypes.name_of_dlpack(code, bits, lanes)
-    return Held(region, _dtypes.named(name, bits * lanes // 8), tuple(shape), name)
-
-
-def on_host(value: Any) -> Any:
-    """The value, or a copy of it if it is a CUDA tensor. That waits for the current stream."""
-    if not _is_on_gpu(value):
-        return value
-    held = hold(value.contiguous() if _is_torch(value) else value)
-    return np.frombuffer(held.read(), held.dtype).reshape(held.shape)
-
-
-def _is_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
-
-
-def _order_default_stream(tensor: Any) -> int:
-    """Any library puts the stream that DLPack names behind its own work."""
-    tensor.__dlpack__(stream=_LEGACY_STREAM)
-    return _LEGACY_STREAM
+    return Held(region, _dtypes.named(name, bits * lanes // 8), tuple(shape), exporter, name)

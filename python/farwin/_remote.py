@@ -16,7 +16,7 @@ from ._batch import Prepared, blocks
 from ._errors import ArgumentError, DtypeError, RangeError
 from ._index import Index, Selection, select
 from ._lock import Lock
-from ._memory import Held, Local, hold, on_host
+from ._memory import Held, Local, hold
 from ._transfer import Transfer, nothing
 
 Op: TypeAlias = Literal[
@@ -40,7 +40,7 @@ class Place:
 
     __slots__ = ("__weakref__", "address")
 
-    def __init__(self, published: native.Published, address: int) -> None:
+    def __init__(self, published: native.Published, address: int | None) -> None:
         self.address = address
         _PLACES[published.name, published.generation] = self
 
@@ -101,11 +101,6 @@ class Remote:
         return not self._native.writable
 
     @property
-    def on_gpu(self) -> bool:
-        """Whether its memory is on a GPU."""
-        return self._native.on_gpu
-
-    @property
     def stale(self) -> bool:
         """Whether it is known to have been closed by its owner, or to have gone with it."""
         return self._native.stale
@@ -150,10 +145,8 @@ class Remote:
         Offsets are in bytes. `size` is the bytes of every block, or an array with those of each. Every
         block is checked before any moves. The arrays may be changed as soon as this returns.
         """
-        held, lists = hold(local), (local_offsets, remote_offsets, size)
-        return Transfer(
-            self._native.post(True, held.region, lists, (notify, timeout, held.stream())), nothing
-        )
+        lists = local_offsets, remote_offsets, size
+        return Transfer(self._native.post(True, hold(local).region, lists, notify, timeout), nothing)
 
     def get_blocks(
         self,
@@ -166,17 +159,14 @@ class Remote:
         timeout: float | None = None,
     ) -> Transfer[None]:
         """As `put_blocks`, from the window into `local`."""
-        held, lists = hold(local), (local_offsets, remote_offsets, size)
-        return Transfer(
-            self._native.post(False, held.region, lists, (notify, timeout, held.stream())), nothing
-        )
+        lists = local_offsets, remote_offsets, size
+        return Transfer(self._native.post(False, hold(local).region, lists, notify, timeout), nothing)
 
     def prepare(
         self, local: object, local_offsets: ArrayLike, remote_offsets: ArrayLike, size: ArrayLike
     ) -> Prepared:
         """Checks blocks once, for many transfers. The arguments are those of `put_blocks`."""
-        held, lists = hold(local), blocks(local_offsets, remote_offsets, size)
-        return Prepared(self._native.prepare(held.region, lists), held.stream)
+        return Prepared(self._native.prepare(hold(local).region, blocks(local_offsets, remote_offsets, size)))
 
     def notify(self, data: bytes = b"", *, timeout: float | None = None) -> Transfer[None]:
         """Sends the owner a notification by itself."""
@@ -201,9 +191,9 @@ class Remote:
         if held.shape != selection.shape:
             problem = f"the index has shape {selection.shape}, and `out` has {held.shape}"
             raise ArgumentError(problem, window=self.name)
-        if out is not None and self._overlaps(held, selection):
+        if out is not None and self._overlap(held, selection) is not None:
             raise ArgumentError("`out` overlaps the elements that it is to get", window=self.name)
-        started = self._native.post(False, held.region, selection.blocks(), (notify, timeout, held.stream()))
+        started = self._native.post(False, held.region, selection.blocks(), notify, timeout)
         return Transfer(started, lambda: _unwrap(into) if out is None else out)
 
     def put(
@@ -216,10 +206,9 @@ class Remote:
         """
         selection = self._select(index)
         held = self._source(value, selection.shape)
-        if self._overlaps(held, selection):
-            held = hold(held.read())
-        started = self._native.post(True, held.region, selection.blocks(), (notify, timeout, held.stream()))
-        return Transfer(started, nothing)
+        if (overlapping := self._overlap(held, selection)) is not None:
+            held = hold(overlapping.copy())
+        return Transfer(self._native.post(True, held.region, selection.blocks(), notify, timeout), nothing)
 
     def __getitem__(self, index: Index) -> Any:
         return self.get(index)._finish()
@@ -310,12 +299,12 @@ class Remote:
             error.window = self.name
             raise
 
-    def _overlaps(self, held: Held, selection: Selection) -> bool:
-        """Whether the window is this process's own, and some bytes of `held` are selected."""
-        if self._address is None:
-            return False
-        starts = selection.offsets + (self._address - held.region.address)
-        return bool(((starts < held.region.nbytes) & (starts + selection.size > 0)).any())
+    def _overlap(self, held: Held, selection: Selection) -> NDArray[np.uint8] | None:
+        """The bytes of `held`, if the window is this process's own and some of them are selected."""
+        if self._address is None or (data := held.as_bytes()) is None:
+            return None
+        starts = selection.offsets + (self._address - data.ctypes.data)
+        return data if ((starts < data.size) & (starts + selection.size > 0)).any() else None
 
     def _has_dtype_of(self, held: Held) -> bool:
         """Types that NumPy lacks all look alike to it, and only a tensor has their names."""
@@ -338,7 +327,6 @@ class Remote:
                 raise DtypeError(problem, window=self.name)
         elif isinstance(value, bytes) and self._dtype == np.uint8:
             value = memoryview(value)  # NumPy would read it as a numeral.
-        value = on_host(value)
         if _dtypes.is_raw(self._dtype) and np.asarray(value).dtype != self._dtype:
             raise DtypeError(f"NumPy cannot convert values to {self._dtype_name}", window=self.name)
         return hold(self._convert(value, shape))
@@ -367,7 +355,6 @@ class Remote:
         return (int(offsets[0]) if len(offsets) else 0, self._dtype_name), shape
 
     def _operand(self, value: ArrayLike, shape: tuple[int, ...]) -> bytes:
-        value = on_host(value)
         given = np.asarray(value)
         if self._dtype.kind in "iu" and (integers := _as_integers(value, given)) is not None:
             self._check_range(integers)

@@ -24,7 +24,7 @@ class Window:
 
     __slots__ = ("__weakref__", "_as_guest", "_native", "_place")
 
-    def __init__(self, published: native.Published, address: int) -> None:
+    def __init__(self, published: native.Published, address: int | None) -> None:
         self._native = published
         self._place = Place(published, address)
         self._as_guest: native.Remote | None = None
@@ -106,15 +106,12 @@ def publish(
 ) -> Window:
     """Lets other processes open a contiguous buffer or DLPack tensor, with no copy.
 
-    For a CUDA tensor it first waits for the work that the current stream has queued.
-
     A buffer that cannot be written is always published `read_only`. Only this host can reach the window
     unless `listen` or `FARWIN_LISTEN` gives an address, such as `0.0.0.0`. With `coordinator` or
     `FARWIN_COORDINATOR` and its `token`, the name is published there instead.
     """
     held = hold(buffer)
-    held.region.synchronise(held.stream())
     elements = held.dtype_name, held.dtype.itemsize, held.shape
     read_only = read_only or not held.region.writable
     published = native.Published(name, held.region, elements, read_only, coordinator, token, listen)
-    return Window(published, held.region.address)
+    return Window(published, held.address)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use farwin::raw::named::{CudaStream, Sizes};
+use farwin::raw::named::Sizes;
 use farwin::{Error, ErrorClass, Op, Result, Scalar};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
@@ -27,19 +27,6 @@ impl FromPyObject<'_, '_> for Timeout {
         }
         let finite = seconds.filter(|&seconds| seconds < FOR_EVER);
         Ok(Self(finite.map(|seconds| Duration::from_secs_f64(seconds.max(0.0)))))
-    }
-}
-
-/// The address of a CUDA stream.
-pub struct Stream(pub CudaStream);
-
-impl FromPyObject<'_, '_> for Stream {
-    type Error = PyErr;
-
-    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let stream = std::ptr::with_exposed_provenance_mut(value.extract()?);
-        // SAFETY: the package passes only the stream that a tensor's library says is current.
-        Ok(Self(unsafe { CudaStream::new(stream) }))
     }
 }
 

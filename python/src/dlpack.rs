@@ -11,8 +11,6 @@ use crate::arguments::refuse;
 
 /// `kDLCPU`, and the host memory that CUDA or ROCm has pinned.
 const HOST_DEVICES: [i32; 3] = [1, 3, 11];
-/// `kDLCUDA` and `kDLCUDAManaged`.
-const CUDA_DEVICES: [i32; 2] = [2, 13];
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 
@@ -69,7 +67,6 @@ pub type Elements = (u8, u8, u16, Vec<usize>);
 pub struct Contents {
     pub memory: Span,
     pub is_writable: bool,
-    pub is_on_gpu: bool,
     pub elements: Elements,
 }
 
@@ -100,12 +97,9 @@ impl Tensor {
                 },
             }
         };
-        let is_on_gpu = CUDA_DEVICES.contains(&tensor.device_type);
-        if !is_on_gpu && !HOST_DEVICES.contains(&tensor.device_type) {
+        if !HOST_DEVICES.contains(&tensor.device_type) {
             let (kind, id) = (tensor.device_type, tensor.device_id);
-            return Err(format!(
-                "the tensor is on device {id} of type {kind}, not in host or CUDA memory"
-            ));
+            return Err(format!("the tensor is on device {id} of type {kind}, not in host memory"));
         }
         if flags & IS_COPIED != 0 {
             return Err("the tensor's library gave a copy of it, and not its memory".into());
@@ -119,7 +113,6 @@ impl Tensor {
         Ok(Contents {
             memory: Span { start: tensor.data.wrapping_add(tensor.byte_offset as usize), len },
             is_writable: flags & READ_ONLY == 0,
-            is_on_gpu,
             elements: (tensor.code, tensor.bits, tensor.lanes, shape),
         })
     }

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use farwin::raw::{Buffer, Span, named};
+use farwin::raw::{Span, named};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::arguments::{Stream, refuse};
+use crate::arguments::refuse;
 use crate::dlpack::{Contents, Elements, Tensor};
 use crate::error::OrRaise;
 use crate::keeper::{Keeper, SweepOnDrop, sweep};
@@ -36,33 +36,10 @@ impl Region {
     #[staticmethod]
     fn of_tensor(capsule: &Bound<'_, PyCapsule>, guard: Py<PyAny>) -> PyResult<(Self, Elements)> {
         let (py, tensor) = (capsule.py(), Tensor::take(capsule)?);
-        let Contents { memory, is_writable, is_on_gpu, elements } = tensor.contents(py)?;
+        let Contents { memory, is_writable, elements } = tensor.contents(py)?;
         // SAFETY: a tensor's memory stays until it is deleted, and may be written unless it says not.
         let region = unsafe { Self::new(py, memory, is_writable, Keeper::new((tensor, guard))) }?;
-        if is_on_gpu && memory.len > 0 && region.raw.kind() == named::MemoryKind::Host {
-            return Err(refuse(
-                py,
-                "the tensor is on a GPU that this process cannot use; is it forked?",
-            ));
-        }
         Ok((region, elements))
-    }
-
-    fn synchronise(&self, py: Python<'_>, stream: Stream) -> PyResult<()> {
-        py.detach(|| self.raw.synchronise(stream.0)).or_raise(py, None)
-    }
-
-    /// A copy of the bytes.
-    fn read(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        let memory = self.raw.span();
-        // SAFETY: the region keeps the memory.
-        let read = move |Span { start, len }| unsafe { Buffer::bytes(start, len).pack() };
-        py.detach(|| read(memory)).or_raise(py, None)
-    }
-
-    #[getter]
-    fn address(&self) -> usize {
-        self.raw.span().start.addr()
     }
 
     #[getter]

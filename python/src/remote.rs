@@ -2,6 +2,7 @@
 //!
 //! Posting keeps the GIL: it never waits for a peer, and it reads the offsets where they are.
 
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +11,7 @@ use farwin::{Error, ErrorClass, LockKind, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::arguments::{self, Integers, Size, Stream, Timeout};
+use crate::arguments::{self, Integers, Size, Timeout};
 use crate::error::OrRaise;
 use crate::keeper::SweepOnDrop;
 use crate::lock::Claim;
@@ -74,13 +75,6 @@ fn borrow<'a>(py: Python<'a>, (local, remote, size): &'a BlockLists) -> Blocks<'
     Blocks { local: local.get(py), remote: remote.get(py), sizes: size.get(py) }
 }
 
-/// The notification, the timeout and the stream.
-type Options = (Option<Vec<u8>>, Timeout, Stream);
-
-fn borrow_options((notify, timeout, stream): &Options) -> TransferOptions<'_> {
-    TransferOptions { notify: notify.as_deref(), timeout: timeout.0, stream: stream.0 }
-}
-
 impl Remote {
     pub fn new(raw: named::Remote) -> Self {
         Self { name: raw.name().into(), raw: Mutex::new(Some(raw)) }
@@ -124,11 +118,6 @@ impl Remote {
     }
 
     #[getter]
-    fn on_gpu(&self, py: Python<'_>) -> PyResult<bool> {
-        self.ask(py, named::Remote::is_on_gpu)
-    }
-
-    #[getter]
     fn stale(&self, py: Python<'_>) -> PyResult<bool> {
         self.ask(py, named::Remote::is_stale)
     }
@@ -153,7 +142,8 @@ impl Remote {
         is_put: bool,
         local: &Bound<'_, Region>,
         blocks: &Bound<'_, PyAny>,
-        options: Options,
+        notify: Option<Cow<'_, [u8]>>,
+        timeout: Timeout,
     ) -> PyResult<Transfer> {
         // Most lists can be read in place, and asking that in Python would be much of a small transfer.
         let py = local.py();
@@ -161,7 +151,8 @@ impl Remote {
             let convert = py.import("farwin._batch")?.getattr("blocks")?;
             convert.call1(blocks.cast::<PyTuple>()?)?.extract()
         })?;
-        let (local, options) = (&local.get().raw, borrow_options(&options));
+        let local = &local.get().raw;
+        let options = TransferOptions { timeout: timeout.0, notify: notify.as_deref() };
         let post = if is_put { named::Remote::put_blocks } else { named::Remote::get_blocks };
         let posted = self.raw().and_then(|raw| post(&raw, local, borrow(py, &blocks), options));
         Transfer::new(py, posted, &self.name)
@@ -237,7 +228,8 @@ impl Prepared {
         py: Python<'_>,
         is_put: bool,
         which: Option<(Integers, Option<Integers>)>,
-        options: Options,
+        notify: Option<Cow<'_, [u8]>>,
+        timeout: Timeout,
     ) -> PyResult<Transfer> {
         let which = match &which {
             None => Selection::All,
@@ -246,7 +238,7 @@ impl Prepared {
                 Selection::Pairs { local: local.get(py), remote: remote.get(py) }
             }
         };
-        let options = borrow_options(&options);
+        let options = TransferOptions { timeout: timeout.0, notify: notify.as_deref() };
         let post = if is_put { named::Prepared::put } else { named::Prepared::get };
         Transfer::new(py, post(&self.raw, which, options), &self.window)
     }

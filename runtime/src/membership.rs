@@ -14,7 +14,7 @@ use crate::logging::start_logging;
 use crate::named::Acceptor;
 use crate::place::describe_this_process;
 use crate::report::{self, Scope};
-use crate::settings::{ENVIRONMENT, GPU, Launch, Means, Settings, warn_of_unknown_variables};
+use crate::settings::{ENVIRONMENT, Launch, Means, Settings, warn_of_unknown_variables};
 use crate::transports::Candidates;
 
 /// This process's membership of its job. Dropping it without [`finish`](Self::finish) abandons the
@@ -51,9 +51,6 @@ impl Runtime {
         host::raise_limits();
         static HAS_JOINED: AtomicBool = AtomicBool::new(false);
         let Settings { launch, host_id, cpus, means } = Settings::read(&ENVIRONMENT)?;
-        if ENVIRONMENT.value(&GPU)? {
-            farwin_engine::gpu::load_driver();
-        }
         let here = describe_this_process(&host_id)?;
         let runtime = match launch {
             Some(launch) => {

@@ -4,8 +4,6 @@ use clap::ValueEnum;
 
 pub const WORD: usize = size_of::<u64>();
 const LARGEST: usize = 1 << 30;
-const LONGEST_BURST: usize = 256;
-const BURST_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Operation {
@@ -30,8 +28,6 @@ pub enum Memory {
     AllocMem,
     /// The window is created over ordinary memory, and so are the buffers
     Heap,
-    /// The window and the buffers are on a GPU. Only for put, get and accumulate
-    Cuda,
 }
 
 #[derive(Clone, Copy)]
@@ -48,15 +44,6 @@ impl Operation {
 }
 
 impl Case {
-    /// How many operations complete together when a rate is measured.
-    pub fn burst(self) -> usize {
-        if self.operation.is_sized() {
-            (BURST_BYTES / self.bytes).clamp(1, LONGEST_BURST)
-        } else {
-            1
-        }
-    }
-
     pub fn all(
         operations: &[Operation],
         sizes: &[usize],
@@ -70,10 +57,7 @@ impl Case {
         let mut cases = Vec::new();
         for &operation in Operation::value_variants().iter().filter(is_wanted) {
             for &bytes in if operation.is_sized() { sizes } else { &[WORD] } {
-                let cases_of = memories.iter().map(|&memory| Self { operation, bytes, memory });
-                cases.extend(
-                    cases_of.filter(|it| it.memory != Memory::Cuda || operation.is_sized()),
-                );
+                cases.extend(memories.iter().map(|&memory| Self { operation, bytes, memory }));
             }
         }
         cases

@@ -10,6 +10,8 @@ use super::case::{Case, Memory, Operation, WORD};
 use super::timing::{Latency, latency};
 use super::{ORIGIN, TARGET};
 
+const LONGEST_BURST: usize = 256;
+const BURST_BYTES: usize = 1 << 20;
 /// What the origin writes to end the target's part in fences.
 const STOP: u64 = u64::MAX;
 
@@ -29,11 +31,12 @@ pub fn measure(
     time: Duration,
 ) -> Result<Option<Figures>> {
     let words = case.bytes / WORD;
-    let len = words * case.burst();
+    let burst = if case.operation.is_sized() { BURST_BYTES / case.bytes } else { 1 };
+    let len = words * burst.clamp(1, LONGEST_BURST);
     let window = open_window(job, pair, case, len)?;
     let mut local = match case.memory {
         Memory::Heap => vec![0; len].into(),
-        _ => job.alloc_mem(len, &Hints::new())?,
+        Memory::Allocate | Memory::AllocMem => job.alloc_mem(len, &Hints::new())?,
     };
     // Pages that were never written would all be one page of zeros.
     local.fill(1);
@@ -60,9 +63,9 @@ fn open_window(job: &Job, pair: &Communicator, case: Case, len: usize) -> Result
     let domain = if case.operation == Operation::NicFetchAdd { "nic" } else { "cpu" };
     let hints = Hints::new().with("farwin_atomics", domain);
     let window = match case.memory {
+        Memory::Allocate => Window::allocate_with(pair, len, &hints),
         Memory::AllocMem => Window::create(pair, job.alloc_mem(len, &hints)?, &hints),
         Memory::Heap => Window::create(pair, vec![0; len], &hints),
-        _ => Window::allocate_with(pair, len, &hints),
     }?;
     ensure!(
         window.hints().get("farwin_atomics") == Some(domain),

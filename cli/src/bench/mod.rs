@@ -4,7 +4,6 @@ mod case;
 mod chart;
 mod limit;
 mod measure;
-mod on_gpu;
 mod report;
 mod simulation;
 mod timing;
@@ -40,7 +39,6 @@ that complete together; the other operations go one at a time.
 Examples:
   farwin bench --transport tcp --svg tcp.svg
   farwin bench --operation put,get --size 8,64k --json
-  farwin bench --memory cuda --size 1M,256M
   farwin serve -- srun -N 2 farwin bench")]
 pub struct Options {
     /// Force one transport between the ranks that this starts
@@ -129,13 +127,8 @@ fn measure_all(job: &Job, pair: &Communicator, options: &Options) -> Result<Repo
     let (mut path, time) = (Path::open(pair, transport)?, Duration::from_millis(options.time));
     let mut rows = Vec::new();
     let has_nic_atomics = limit::has_nic_atomics(pair, transport)?;
-    let cases = Case::all(&options.operations, &options.sizes, &options.memories, has_nic_atomics);
-    ensure!(!cases.is_empty(), "on a GPU, only put, get and accumulate are measured");
-    for case in cases {
-        let figures = match case.memory {
-            Memory::Cuda => on_gpu::measure(pair, case, time),
-            _ => measure::measure(job, pair, case, time),
-        }?;
+    for case in Case::all(&options.operations, &options.sizes, &options.memories, has_nic_atomics) {
+        let figures = measure::measure(job, pair, case, time)?;
         let limit = path.limit(pair, case, figures.map(|figures| figures.latency.median), time)?;
         rows.extend(figures.map(|figures| Row { case, figures, limit }));
     }

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use farwin_engine::gpu::Survey;
 use farwin_rdma::DeviceSurvey;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
@@ -20,8 +19,6 @@ pub struct Host {
     /// The kernel may have devices that libibverbs does not show.
     pub kernel_devices: Vec<String>,
     pub has_device_files: bool,
-    /// There is none without NVIDIA's driver.
-    pub gpus: Option<farwin::Result<Survey>>,
     pub has_loopback: bool,
     pub choices: Vec<Choice>,
     pub locked_memory: LockedMemory,
@@ -54,7 +51,6 @@ impl Host {
             devices: farwin_rdma::survey(),
             kernel_devices: names_in(DEVICES),
             has_device_files: names_in("/dev/infiniband").iter().any(|it| it.starts_with("uverbs")),
-            gpus: Survey::take(),
             has_loopback: has_loopback(),
             choices: choices(),
             locked_memory: LockedMemory::of_this_process(),

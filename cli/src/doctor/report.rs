@@ -3,7 +3,6 @@
 use std::io::{Write, stdout};
 
 use anyhow::Result;
-use farwin_engine::gpu::{Card, Survey};
 use farwin_proto::introspection::printable;
 use farwin_rdma::{DeviceSurvey, Gid, PortState, PortSurvey};
 use serde_json::{Value, json};
@@ -22,18 +21,6 @@ pub fn print(host: &Host, trials: &Trials, findings: &[Finding]) -> Result<()> {
         Err(cause) => vec![format!("  {}", one_line(cause))],
     };
     table("RDMA devices", devices)?;
-
-    let gpus = match &host.gpus {
-        None => vec!["  none: there is no NVIDIA driver".into()],
-        Some(Ok(Survey { cuda, cards })) => {
-            let row = |(ordinal, Card { name, memory }): (usize, &_)| {
-                format!("  {ordinal}: {}\t{}, CUDA {cuda}", printable(name), bytes(*memory))
-            };
-            cards.iter().enumerate().map(row).collect()
-        }
-        Some(Err(cause)) => vec![format!("  none: {}", one_line(cause))],
-    };
-    table("\nGPUs", gpus)?;
 
     let choice = |Choice { what, value, setting }: &_| {
         format!("  {what}\t{}\t{}", one_line(value), setting.name)
@@ -84,12 +71,7 @@ pub fn print_json(host: &Host, trials: &Trials, findings: &[Finding]) -> Result<
     let finding = |finding @ Finding { what, remedy, .. }: &_| json!({"severity": severity(finding), "what": what, "remedy": remedy});
     let choice = |Choice { what, value, setting }: &_| json!({"what": what, "value": value, "setting": setting.name});
     let forced = trials.forced.iter().map(|(kind, trial)| (kind.to_string(), trial_as_json(trial)));
-    let gpus = host.gpus.iter().flatten().flat_map(|Survey { cuda, cards }| {
-        cards.iter().map(move |it| json!({"name": it.name, "memory": it.memory, "cuda": cuda}))
-    });
     json::print(&json!({
-        "gpus": gpus.collect::<Value>(),
-        "gpuError": host.gpus.as_ref().and_then(|it| it.as_ref().err()).map(ToString::to_string),
         "devices": host.devices.iter().flatten().map(device_as_json).collect::<Value>(),
         "libraryError": host.devices.as_ref().err().map(ToString::to_string),
         "network": host.choices.iter().map(choice).collect::<Value>(),

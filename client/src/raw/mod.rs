@@ -46,7 +46,6 @@ pub use farwin_engine::datatype::{
     Field, Representation, Scalar, Section, Share, Signature, Typed,
 };
 pub use farwin_engine::directory::Flavor;
-pub use farwin_engine::gpu::{GpuMemory, KINDS_HINT, has_driver, is_on_gpu, notice_driver};
 pub use farwin_engine::mailbox::SendMode;
 pub use farwin_engine::memory::{AllocOptions, Block, zeroed_bytes};
 pub use farwin_engine::reduce::{Op, Reduction};

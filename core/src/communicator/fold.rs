@@ -77,14 +77,14 @@ impl<F: FnMut(&[u8], &mut [u8])> Combiner<F> {
         while sink.left() > 0 {
             let len = sink.left().min(self.piece());
             // SAFETY: the caller's promise.
-            let lower = unsafe { packed(&mut lower, len, &mut spare) }?;
+            let lower = unsafe { packed(&mut lower, len, &mut spare) };
             if staged.is_empty() {
                 // SAFETY: the caller's promise, and only a block has no stage.
-                (self.combine)(lower, unsafe { in_place(&mut source, &mut sink, len) }?);
+                (self.combine)(lower, unsafe { in_place(&mut source, &mut sink, len) });
             } else {
-                source.read(&mut staged[..len])?;
+                source.read(&mut staged[..len]);
                 (self.combine)(lower, &mut staged[..len]);
-                sink.write(&staged[..len])?;
+                sink.write(&staged[..len]);
             }
         }
         Ok(())
@@ -165,9 +165,9 @@ impl Schedule<'_> {
             let (spare, staged) = stage.split_at_mut(len);
             let data = match sink.as_mut().filter(|_| !is_staged && len > 0) {
                 // SAFETY: the caller's promise, and the streams have `len` more bytes.
-                Some(sink) => unsafe { in_place(&mut source, sink, len) }?,
+                Some(sink) => unsafe { in_place(&mut source, sink, len) },
                 None => {
-                    source.read(&mut staged[..len])?;
+                    source.read(&mut staged[..len]);
                     &mut staged[..len]
                 }
             };
@@ -183,7 +183,7 @@ impl Schedule<'_> {
             }
             if let Some(sink) = sink.as_mut().filter(|_| is_staged) {
                 let kept = &data[skipped.min(len)..];
-                sink.write(&kept[..kept.len().min(sink.left())])?;
+                sink.write(&kept[..kept.len().min(sink.left())]);
                 skipped = skipped.saturating_sub(len);
             }
             if !pieces.next(len) {
@@ -379,7 +379,7 @@ impl Team {
 ///
 /// `sink` is one block, which nothing else uses while the result lives. It is `source`, or does not
 /// overlap it.
-unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> Result<&'a mut [u8]> {
+unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> &'a mut [u8] {
     let start = sink.take_block(len).start;
     let is_same = source.as_block().is_some_and(|source| source.start == start);
     // SAFETY: the caller's promise.
@@ -387,9 +387,9 @@ unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> Re
     if is_same {
         source.take_block(len);
     } else {
-        source.read(data)?;
+        source.read(data);
     }
-    Ok(data)
+    data
 }
 
 /// The next `len` bytes of `source`: where they lie if it is one block, and otherwise in `stage`.
@@ -397,17 +397,13 @@ unsafe fn in_place<'a>(source: &mut Stream, sink: &mut Stream, len: usize) -> Re
 /// # Safety
 ///
 /// Nothing writes the bytes while the result lives.
-pub(super) unsafe fn packed<'a>(
-    source: &mut Stream,
-    len: usize,
-    stage: &'a mut [u8],
-) -> Result<&'a [u8]> {
+pub(super) unsafe fn packed<'a>(source: &mut Stream, len: usize, stage: &'a mut [u8]) -> &'a [u8] {
     if source.as_block().is_some() && len > 0 {
         // SAFETY: the caller's promise, and that made for the stream.
-        return Ok(unsafe { std::slice::from_raw_parts(source.take_block(len).start, len) });
+        return unsafe { std::slice::from_raw_parts(source.take_block(len).start, len) };
     }
-    source.read(&mut stage[..len])?;
-    Ok(&stage[..len])
+    source.read(&mut stage[..len]);
+    &stage[..len]
 }
 
 pub(super) fn check_room(size: usize, room: usize) -> Result<()> {

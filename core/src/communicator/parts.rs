@@ -280,9 +280,9 @@ impl Schedule<'_> {
         loop {
             let len = source.left().min(COLLECTIVE_PIECE);
             let (ours, theirs) = stage[..2 * len].split_at_mut(len);
-            source.read(ours)?;
+            source.read(ours);
             let came = self.trade(Some((partner, ours)), Some((partner, theirs))).await?;
-            sink.write(theirs)?;
+            sink.write(theirs);
             // Both stop at the first piece of either that is not full.
             if len < COLLECTIVE_PIECE || came != Some(COLLECTIVE_PIECE) {
                 return Ok(());
@@ -316,7 +316,8 @@ impl Schedule<'_> {
         let (len, room) = (from.size()?, to.size()?);
         self.note_length(rank, len, room);
         // SAFETY: the caller's promise, and both have that many bytes.
-        unsafe { from.copy_to(to, len.min(room)) }
+        unsafe { from.copy_to(to, len.min(room)) };
+        Ok(())
     }
 }
 

@@ -64,12 +64,12 @@ impl Schedule<'_> {
             // Operands come from ever lower ranks, and then from the last rank downwards.
             let (up_to_mine, rest) = stage.split_at_mut(len);
             let (after_mine, theirs) = rest[..2 * len].split_at_mut(len);
-            sources[rank].read(up_to_mine)?;
+            sources[rank].read(up_to_mine);
             for distance in 1..size {
                 let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
                 let sent = sources[to].left().min(piece);
                 // SAFETY: the result is written only once the step has ended.
-                let ours = unsafe { packed(&mut sources[to], sent, &mut spare) }?;
+                let ours = unsafe { packed(&mut sources[to], sent, &mut spare) };
                 let into = if from == size - 1 { &mut *after_mine } else { &mut *theirs };
                 let (send, receive) = ((sent > 0).then_some((to, ours)), (from, into));
                 self.trade(send, (len > 0).then_some(receive)).await?;
@@ -80,7 +80,7 @@ impl Schedule<'_> {
             if rank < size - 1 {
                 (combiner.combine)(up_to_mine, after_mine);
             }
-            sink.write(if rank < size - 1 { after_mine } else { up_to_mine })?;
+            sink.write(if rank < size - 1 { after_mine } else { up_to_mine });
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{self, Poll, Waker};
 
-use farwin_engine::{Context, Engine, Error, ErrorClass, Group, Request, Result, error};
+use farwin_engine::{Context, Engine, Group, Request, Result, error};
 
 use super::Schedule;
 use crate::Member;
@@ -81,7 +81,7 @@ impl Team {
         let future = pin!(collective(Schedule::new(Cow::Borrowed(self), true)));
         // Each step blocks, which spares it a waker.
         match future.poll(&mut task::Context::from_waker(Waker::noop())) {
-            Poll::Ready(outcome) => outcome.inspect_err(|error| self.give_up(error)),
+            Poll::Ready(outcome) => outcome,
             Poll::Pending => Err(error!(Arg, "a collective may await only its own schedule")),
         }
     }
@@ -122,24 +122,14 @@ impl Team {
         self,
         collective: impl FnOnce(Schedule<'static>) -> F,
     ) -> Request {
-        let (engine, team) = (self.engine().clone(), self.clone());
+        let engine = self.engine().clone();
         engine.await_asked_lock();
         let schedule = Schedule::new(Cow::Owned(self), false);
         let call = schedule.call();
-        let steps = collective(schedule);
-        let steps = async move { steps.await.inspect_err(|error| team.give_up(error)) };
-        let steps: Steps<'a> = Box::pin(Anywhere(steps));
+        let steps: Steps<'a> = Box::pin(Anywhere(collective(schedule)));
         // SAFETY: only the lifetime changes, for which the caller vouches.
         let steps = unsafe { std::mem::transmute::<Steps<'a>, Steps<'static>>(steps) };
         engine.schedule(call, steps)
-    }
-
-    /// A rank whose memory or GPU fails it cannot play its part to the end, and the others would wait for it.
-    #[cold]
-    fn give_up(&self, error: &Error) {
-        if matches!(error.class(), ErrorClass::NoMem | ErrorClass::Other) && self.group.size() > 1 {
-            self.engine().revoke(self.context.communicator, self.group.peers().iter().copied());
-        }
     }
 
     #[inline]

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use farwin_engine::blocks::{Blocks, Direction, List, Selection};
 use farwin_engine::fork::Uninherited;
-use farwin_engine::gpu::CudaStream;
+use farwin_engine::origin::Batch;
 use farwin_engine::thresholds::{MAX_NOTIFICATION, POSTED_AT_ONCE};
+use farwin_engine::transport::TransportKind;
 use farwin_engine::{Result, ensure};
 
-use super::copy::{Copying, Order, Way};
+use super::copy::{Copying, Order};
 use super::tether::Deadline;
 use super::{Region, Transfer, Visit, copier};
 use crate::window::Kind;
@@ -22,8 +23,6 @@ pub struct TransferOptions<'a> {
     pub timeout: Option<Duration>,
     /// Up to 1,024 bytes that the owner gets once all the data has moved. The transfer ends only then.
     pub notify: Option<&'a [u8]>,
-    /// If the local memory is on a GPU, the batch starts after the work that this has queued so far.
-    pub stream: CudaStream,
 }
 
 /// Blocks between one region and one window, which have been checked and can be moved any number of times.
@@ -67,7 +66,7 @@ impl Prepared {
         &self,
         direction: Direction,
         which: Selection<'_>,
-        TransferOptions { timeout, notify, stream }: TransferOptions<'_>,
+        TransferOptions { timeout, notify }: TransferOptions<'_>,
     ) -> Result<Transfer> {
         let (visit, deadline) = (self.visit.get()?, Deadline::after(timeout));
         let told = notify.map_or(0, <[u8]>::len);
@@ -81,19 +80,22 @@ impl Prepared {
         let kind = if direction == Direction::Write { Kind::Put } else { Kind::Get };
         visit.stay.count(kind, walk.bytes());
         let (local, notice) = (self.local.clone(), notify.map(<[u8]>::to_vec));
-        let (way, after) = (visit.way(direction, &local), local.mark(stream)?);
-        let order = Order { visit: visit.clone(), way, direction, local, notice, deadline };
-        if after.is_none() && (matches!(way, Way::Link) || walk.cost() <= POSTED_AT_ONCE) {
+        let Some(most_blocks) = visit.blocks_in_a_copy(direction) else {
+            if visit.transport() == TransportKind::Rdma {
+                local.register_with(visit.stay.engine(), visit.stay.link);
+            }
+            // SAFETY: the blocks and the direction have been checked, and the region goes with the request.
+            let batch = unsafe { Batch::new(direction, local.span(), walk, notice) };
+            return Ok(Transfer::linked(visit.submit(batch, Some(local), deadline), None));
+        };
+        let order = Order { visit: visit.clone(), most_blocks, direction, local, notice, deadline };
+        if walk.cost() <= POSTED_AT_ONCE {
             return Ok(match order.run(walk) {
-                Ok(Some(tether)) => Transfer::linked(tether, None),
+                Ok(Some(notification)) => Transfer::linked(notification, None),
                 ended => Transfer::ended(ended.map(drop)),
             });
         }
-        if !matches!(way, Way::Nearby { .. }) {
-            copier::start()?;
-        }
-        let (copying, mut copies) =
-            (Arc::new(Copying::new(order, walk, after)), visit.copies.lock());
+        let (copying, mut copies) = (Arc::new(Copying::new(order, walk)), visit.copies.lock());
         if copies.len() == copies.capacity() {
             copies.retain(|earlier| earlier.strong_count() > 0);
             let left = copies.len();

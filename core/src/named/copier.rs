@@ -7,7 +7,7 @@ use farwin_engine::fork::PerProcess;
 use farwin_engine::{Result, ensure, thread};
 use parking_lot::{Condvar, Mutex};
 
-use super::copy::{Copying, NAP, Stepped};
+use super::copy::Copying;
 
 /// With the thread that waits, these many fill the memory bus of most machines.
 const MOST_THREADS: usize = 3;
@@ -43,18 +43,12 @@ pub(super) fn enqueue(copying: Arc<Copying>) {
 
 impl Copiers {
     fn serve(&self) {
-        let mut too_early = 0;
         loop {
             let mut queue = self.queue.lock();
             self.filled.wait_while(&mut queue, |queue| queue.is_empty());
-            let (next, others) = (queue.pop_front().expect("it is not empty"), queue.len());
+            let next = queue.pop_front();
             drop(queue);
-            let stepped = next.step(|| enqueue(next.clone()));
-            too_early = if stepped == Stepped::TooEarly { too_early + 1 } else { 0 };
-            if too_early > others {
-                std::thread::sleep(NAP);
-                too_early = 0;
-            }
+            next.inspect(|copying| _ = copying.step(|| enqueue(copying.clone())));
         }
     }
 }

@@ -8,7 +8,6 @@ mod copier;
 mod copy;
 mod format;
 mod lock;
-mod on_gpu;
 mod region;
 mod tether;
 mod transfer;

@@ -5,7 +5,6 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use farwin_engine::fork::Uninherited;
-use farwin_engine::gpu::{self, CudaStream, Event, Gpu};
 use farwin_engine::lanes::LinkId;
 use farwin_engine::memory::Shareable;
 use farwin_engine::transport::{RegionId, Span};
@@ -23,18 +22,12 @@ pub struct Region(Arc<Memory>);
 pub enum MemoryKind {
     /// Where the processor can load and store them.
     Host,
-    /// On an NVIDIA GPU.
-    Cuda {
-        /// Its number among those that this process sees.
-        device: u32,
-    },
 }
 
 struct Memory {
     // Declared first, so that they end before the memory.
     registrations: Mutex<Vec<Uninherited<Registration>>>,
     span: Span,
-    gpu: Option<&'static Gpu>,
     is_writable: bool,
     shareable: Option<Arc<Shareable>>,
     _keep: Box<dyn Send + Sync>,
@@ -51,8 +44,8 @@ struct Registration {
 struct Bytes(Span);
 
 impl Region {
-    /// Memory that the program has, on the host or on a GPU. Nothing is pinned or copied yet. If it is all
-    /// of a region from [`empty`](Self::empty), guests can map it as they can that one.
+    /// Memory that the program has. Nothing is pinned or copied yet. If it is all of a region from
+    /// [`empty`](Self::empty), guests can map it as they can that one.
     ///
     /// # Safety
     ///
@@ -66,14 +59,13 @@ impl Region {
             Size,
             "{len} bytes exceed the address space"
         );
-        gpu::notice_driver();
-        Ok(Self::of((memory, Gpu::holding(memory)?), is_writable, Shareable::of(memory), keep))
+        Ok(Self::of(memory, is_writable, Shareable::of(memory), keep))
     }
 
     /// `len` zeros at the start of a page, which guests on this host map. That opens no other memory to them.
     pub fn empty(len: usize) -> Result<Self> {
         let shareable = Shareable::new(len)?;
-        Ok(Self::of((shareable.span(), None), true, Some(shareable), Box::new(())))
+        Ok(Self::of(shareable.span(), true, Some(shareable), Box::new(())))
     }
 
     /// The bytes.
@@ -94,24 +86,7 @@ impl Region {
 
     /// Where they are.
     pub fn kind(&self) -> MemoryKind {
-        self.gpu().map_or(MemoryKind::Host, |gpu| MemoryKind::Cuda { device: gpu.ordinal() })
-    }
-
-    /// Blocks until what `stream` has queued so far is done, if the bytes are on a GPU. Guests know
-    /// nothing of an owner's streams, so this belongs between filling a window and telling them of it.
-    pub fn synchronise(&self, stream: CudaStream) -> Result<()> {
-        self.mark(stream)?.map_or(Ok(()), Event::wait)
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn gpu(&self) -> Option<&'static Gpu> {
-        self.0.gpu
-    }
-
-    #[inline]
-    pub(super) fn mark(&self, stream: CudaStream) -> Result<Option<Event>> {
-        self.gpu().map_or(Ok(None), |gpu| stream.mark(gpu))
+        MemoryKind::Host
     }
 
     /// Whether no clone, publication or transfer has it, and no guest has ever mapped it.
@@ -127,7 +102,7 @@ impl Region {
     pub(super) fn owning(bytes: Box<[u8]>) -> Self {
         let bytes = NonNull::from(Box::leak(bytes));
         let span = Span { start: bytes.as_ptr().cast(), len: bytes.len() };
-        Self::of((span, None), true, None, Box::new(Bytes(span)))
+        Self::of(span, true, None, Box::new(Bytes(span)))
     }
 
     /// Lets the device of `link` use it in place, from now on.
@@ -144,7 +119,7 @@ impl Region {
     }
 
     fn of(
-        (span, gpu): (Span, Option<&'static Gpu>),
+        span: Span,
         is_writable: bool,
         shareable: Option<Arc<Shareable>>,
         _keep: Box<dyn Send + Sync>,
@@ -152,7 +127,6 @@ impl Region {
         Self(Arc::new(Memory {
             registrations: Mutex::default(),
             span,
-            gpu,
             is_writable,
             shareable,
             _keep,

@@ -3,8 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use farwin_engine::blocks::{Direction, Nearby, Shortcut};
-use farwin_engine::gpu::{Handle, Mappable};
+use farwin_engine::blocks::{Direction, Nearby};
 use farwin_engine::origin::{Operation, Unposted};
 use farwin_engine::transport::{RemoteKey, TransportKind};
 use farwin_engine::wait::{Call, Subject};
@@ -12,8 +11,7 @@ use farwin_engine::wire::Command;
 use farwin_engine::{Error, ErrorClass, Result, Route, ensure};
 use parking_lot::Mutex;
 
-use super::copy::{Copying, Way};
-use super::on_gpu::Mapped;
+use super::copy::Copying;
 use super::tether::{Deadline, Tether};
 use super::{Format, Region, Transfer, copier};
 use crate::inspect::Reach;
@@ -45,8 +43,6 @@ pub struct Description {
     pub len: usize,
     /// Whether guests may change them.
     pub is_writable: bool,
-    /// Whether they are on a GPU.
-    pub is_on_gpu: bool,
     /// What they mean.
     pub format: Option<Format>,
 }
@@ -60,16 +56,22 @@ impl Visit {
         (route, key): (Route, Option<RemoteKey>),
         disp_unit: usize,
     ) -> Result<Self> {
-        let Description { len, is_writable, is_on_gpu, ref format, .. } = description;
+        let Description { len, is_writable, ref format, .. } = description;
         ensure!(
             len <= isize::MAX as usize,
             Size,
             "the owner describes a window larger than memory"
         );
         format.iter().try_for_each(|format| format.check(len))?;
-        let window = Window::visiting(&stay, (len, is_writable, is_on_gpu), key, disp_unit)?;
-        let (blocks_in_a_copy, copies) = Default::default();
-        Ok(Self { window, stay, description, route, blocks_in_a_copy, copies })
+        let window = Window::visiting(&stay, len, is_writable, key, disp_unit)?;
+        Ok(Self {
+            window,
+            stay,
+            description,
+            route,
+            blocks_in_a_copy: None,
+            copies: Mutex::default(),
+        })
     }
 
     /// Returns once the owner has answered on the link, which shows that that works.
@@ -85,14 +87,9 @@ impl Visit {
     pub fn copy_by(&mut self, nearby: Box<dyn Nearby>, reach: Reach) -> Result<()> {
         copier::start()?;
         self.blocks_in_a_copy = Some(nearby.most_blocks());
-        self.stay.latch.guard(Shortcut::Host(nearby));
+        self.stay.latch.guard(nearby);
         self.stay.note_reach(reach);
         Ok(())
-    }
-
-    /// Has the GPUs of this process map the window for their batches.
-    pub fn map_by(&mut self, handle: Handle) {
-        self.stay.latch.guard(Shortcut::Gpu(Mappable::new(handle, self.description.len)));
     }
 
     /// How its batches move.
@@ -128,29 +125,13 @@ impl Visit {
         self.stay.latch.cause().map_or(Ok(()), |cause| Err(self.description.stale(cause)))
     }
 
-    /// A put takes the link after an access that was cancelled or overdue there, which could otherwise
-    /// land on top of it.
-    #[inline]
-    pub(super) fn way(&self, direction: Direction, local: &Region) -> Way {
+    /// The most blocks in one copy, unless a batch is to take the link. A put follows there an access that
+    /// was cancelled or overdue, which could otherwise land on top of it.
+    pub(super) fn blocks_in_a_copy(&self, direction: Direction) -> Option<usize> {
         let (engine, path) = (self.stay.engine(), self.window.path_to_owner());
-        let nearby = self.blocks_in_a_copy.map(|most_blocks| Way::Nearby { most_blocks });
-        let may_overtake = |_: &Way| {
+        self.blocks_in_a_copy.filter(|_| {
             direction == Direction::Read || !engine.carries_halted(path, &self.stay.latch)
-        };
-        nearby
-            .or_else(|| self.mapped(local).map(Way::Gpu))
-            .filter(may_overtake)
-            .unwrap_or(Way::Link)
-    }
-
-    fn mapped(&self, local: &Region) -> Option<Mapped> {
-        let gpu = local.gpu()?;
-        let window = self.stay.latch.hold(|shortcut| match shortcut {
-            Shortcut::Gpu(mappable) => mappable.on(gpu),
-            Shortcut::Host(_) => None,
-        })??;
-        self.stay.note_reach(Reach::Mapped);
-        Some(Mapped { gpu, window })
+        })
     }
 
     /// Starts an operation on the link. It uses no memory but `buffer`.

@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Counter, Revocation};
-use farwin_engine::datatype::Buffer;
+use farwin_engine::datatype::{Buffer, copy_bytes};
 use farwin_engine::origin::{self, Access, Author, Unposted};
 use farwin_engine::reduce::Op;
 use farwin_engine::thread::this_thread;
@@ -17,7 +17,7 @@ use super::site::{Location, Site, check_fits};
 use super::traffic::Kind;
 use super::{Target, Window};
 
-/// An access to a window, as a value. Its buffers may be on a GPU.
+/// An access to a window, as a value.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation<'a> {
     /// Copies `origin` to the target.
@@ -161,7 +161,7 @@ impl Window {
         let writing = Revocation::start_writing(target.path.revocation.as_ref());
         let writing = writing.ok_or_else(|| target.revoked())?;
         // SAFETY: as above.
-        unsafe { origin.copy_to(memory, size) }?;
+        unsafe { copy(origin, memory, size) };
         drop(writing);
         if target.control.zip(notifies).is_some_and(|(control, counter)| control.notify(counter)) {
             self.engine.tell(target.path.peer, Message::Nudge);
@@ -187,7 +187,7 @@ impl Window {
             return unsafe { self.get_remotely(origin, &site, waiter) };
         };
         // SAFETY: as above.
-        unsafe { memory.copy_to(origin, site.size) }?;
+        unsafe { copy(memory, origin, site.size) };
         if waiter != Waiter::Epoch {
             // A program may spin on gets, and each must be a fresh load.
             fence(Acquire);
@@ -290,4 +290,18 @@ pub(super) struct Handing {
     pub slack: u64,
     /// Whether it gains nothing from being batched with later ones.
     pub is_urgent: bool,
+}
+
+/// # Safety
+///
+/// As for [`Buffer::copy_to`].
+#[inline(always)]
+unsafe fn copy(from: Buffer<'_>, to: Buffer<'_>, size: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (from.block(), to.block()) {
+            (Some(from), Some(to)) => copy_bytes(from, to, size),
+            _ => from.copy_to(to, size),
+        }
+    }
 }

@@ -1,11 +1,9 @@
 //! Accumulates and atomics: by this thread on mapped memory, and otherwise by the target's CPU or NIC.
-//! Only its own rank updates a window on a GPU.
 
 use farwin_engine::Evidence;
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Guard, Held, Stuck, Update};
 use farwin_engine::datatype::{Buffer, Cursor, Datatype, RunList, Scalar, Stream, copy_bytes};
-use farwin_engine::gpu::is_on_gpu;
 use farwin_engine::origin::{Access, Change, CompareSwap, NicUpdate, Unposted};
 use farwin_engine::reduce::{Op, Reduction};
 use farwin_engine::thresholds::{GUARDED_BATCH, GUARDED_BLOCK, MAX_QUEUED};
@@ -67,10 +65,8 @@ impl Window {
         unsafe {
             match site.mapped() {
                 _ if site.target.updates_by_nic(scalar) => self.accumulate_by_nic(&work, waiter),
-                Some(memory) if !site.target.is_on_gpu => {
-                    self.accumulate_mapped(&work, memory).map(|()| None)
-                }
-                _ => self.accumulate_remotely(&work, waiter),
+                Some(memory) => self.accumulate_mapped(&work, memory).map(|()| None),
+                None => self.accumulate_remotely(&work, waiter),
             }
         }
     }
@@ -97,12 +93,11 @@ impl Window {
 
         // The values are copied first, since programs fetch into the variable that they compare.
         let (size, target, mut values) = (site.size, site.target, [0; 2 * Scalar::MAX_SIZE]);
-        let value = |address: *const u8| Buffer::bytes(address, size);
         // SAFETY: the caller's promise.
-        let mut previous = unsafe {
-            value(swap.expected).copy_to(value(values.as_mut_ptr()), size)?;
-            value(swap.new).copy_to(value(values[size..].as_mut_ptr()), size)?;
-            Stream::new(value(swap.previous))?
+        let previous = unsafe {
+            copy_bytes(swap.expected, values.as_mut_ptr(), size);
+            copy_bytes(swap.new, values[size..].as_mut_ptr(), size);
+            Stream::block(swap.previous, size)
         };
         let handing =
             Handing { call: "compare-and-swap", waiter, slack: MAX_QUEUED, is_urgent: false };
@@ -116,18 +111,15 @@ impl Window {
                 Handing { slack: 0, ..handing },
             );
         }
-        let Some(memory) = target.mapped.filter(|_| !target.is_on_gpu) else {
+        let Some(memory) = target.mapped else {
             self.check_writable()?;
             let swap = &mut Unposted::new(CompareSwap { offset, values, previous });
             return self.hand_over(target, swap, handing);
         };
         let ((expected, new), word) = (values.split_at(size), memory.start.wrapping_offset(offset));
-        let mut found = [0; Scalar::MAX_SIZE];
-        // SAFETY: the access is checked.
-        unsafe {
-            self.hold(target)?.compare_swap(word, expected, &new[..size], found.as_mut_ptr())
-        };
-        previous.write(&found[..size]).map(|()| None)
+        // SAFETY: the caller's promise, and the access is checked.
+        unsafe { self.hold(target)?.compare_swap(word, expected, &new[..size], swap.previous) };
+        Ok(None)
     }
 
     /// # Safety
@@ -180,9 +172,8 @@ impl Window {
         let is_whole = operand_size == size || reduction.op() == Op::NoOp;
         let previous =
             result.map_or(Some(None), |it| it.block().filter(|_| size == unit).map(Some));
-        let previous = previous.filter(|it| it.is_none_or(|it| !is_on_gpu(it)));
         let (Some(block), Some(mut operand), Some(previous), true) =
-            (memory.block(), operand.block().filter(|&it| !is_on_gpu(it)), previous, is_whole)
+            (memory.block(), operand.block(), previous, is_whole)
         else {
             // SAFETY: the caller's promise.
             return unsafe { self.accumulate_staged(work, memory) };
@@ -211,7 +202,7 @@ impl Window {
         Ok(())
     }
 
-    /// For data that has gaps or is on a GPU, and for arrays that are fetched, whose result may be the operand.
+    /// For data that has gaps, and for arrays that are fetched, whose result may be the operand.
     ///
     /// # Safety
     ///
@@ -222,7 +213,6 @@ impl Window {
         // SAFETY: the caller's promise.
         let (mut source, mut sink) =
             unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
-        sink.iter_mut().for_each(|sink| sink.truncate(site.size));
         let (mut cursor, mut runs) =
             (Cursor::new(memory.datatype, memory.count, 0), RunList::new());
         let only_fetched = if result.is_some() { site.size - operand_size } else { 0 };
@@ -239,7 +229,7 @@ impl Window {
                     source.take_block(size).start
                 } else {
                     packed.resize(size, 0);
-                    source.read(&mut packed)?;
+                    source.read(&mut packed);
                     packed.as_mut_ptr()
                 };
                 let previous = sink.is_some().then(|| {
@@ -250,7 +240,7 @@ impl Window {
                     (self.hold(site.target)?, Update { reduction, operand, previous });
                 // SAFETY: the caller's promise, and the runs are `size` bytes of whole elements.
                 unsafe { held.update_runs(memory.address, runs.iter().copied(), size, update) };
-                sink.iter_mut().try_for_each(|sink| sink.write(&fetched))?;
+                sink.iter_mut().for_each(|sink| sink.write(&fetched));
             }
         }
         Ok(())

@@ -5,9 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice_mut};
 use farwin_engine::control::{Control, ControlRef};
-use farwin_engine::datatype::Buffer;
 use farwin_engine::directory::{Descriptor, Flavor};
-use farwin_engine::gpu::Handle;
 use farwin_engine::memory::{AllocOptions, Block};
 use farwin_engine::protocol::{Holdings, Served};
 use farwin_engine::target::{self, Attached, Exposed};
@@ -26,7 +24,7 @@ use crate::communicator::{Communicator, Team};
 
 /// What a rank brings to a window.
 pub enum Backing {
-    /// The program's memory, which may be on a GPU, and something to keep until no rank can reach it.
+    /// The program's memory, and something to keep until no rank can reach it.
     Given(Span, Box<dyn Send>),
     /// Bytes to allocate.
     Allocated(Allocation),
@@ -148,8 +146,7 @@ impl Window {
         // SAFETY: the window keeps the block.
         let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
         let (engine, window, ranks) = (team.engine().clone(), team.context, descriptors.len());
-        let (views, gpu_mappings) = Default::default();
-        let mut reach = Reach { engine: &engine, window, views, gpu_mappings, layout, ranks };
+        let mut reach = Reach { engine: &engine, window, views: Vec::new(), layout, ranks };
         let members = team.group.peers().iter().copied().enumerate().zip(descriptors);
         let mut targets: Box<[_]> = members
             .map(|(member, descriptor)| reach.target(member, descriptor, memory, own_control))
@@ -157,7 +154,7 @@ impl Window {
         if flavor == Flavor::Shared && !layout.noncontiguous {
             reach.lay_end_to_end(&mut targets, &descriptors[0], memory);
         }
-        let Reach { views, gpu_mappings, .. } = reach;
+        let views = reach.views;
         let profile = Arc::new(Profile {
             name: Mutex::default(),
             promises: Mutex::new(promises),
@@ -190,7 +187,6 @@ impl Window {
             broken_fence: OnceLock::new(),
             _control_block: control,
             _views: views,
-            gpu_mappings,
         }
     }
 
@@ -257,11 +253,6 @@ impl Part {
             Size,
             "{size} bytes exceed the address space"
         );
-        let gpu = Buffer::bytes(memory.start, memory.len).gpu()?;
-        let ipc = gpu.filter(|_| team.group.size() > 1).and_then(|gpu| {
-            let handle = Handle::of(gpu, memory);
-            handle.inspect_err(|cause| tracing::info!(%cause, "a window has no IPC handle")).ok()
-        });
         let control = pool.allocate(Control::size(team.group.size()), AllocOptions::default())?;
         let control = Arc::new(control.expect("it is not empty").zeroed());
         holdings.memory.push(Box::new(control.clone()));
@@ -275,11 +266,7 @@ impl Part {
             control: control.placement(),
             keys: Vec::new(),
             is_read_only: false,
-            nic_atomics: layout.nic_atomics
-                && matches!(flavor, Flavor::Create | Flavor::Allocate)
-                && gpu.is_none(),
-            is_on_gpu: gpu.is_some(),
-            ipc,
+            nic_atomics: layout.nic_atomics && matches!(flavor, Flavor::Create | Flavor::Allocate),
         };
         let exposed = if flavor == Flavor::Dynamic {
             Exposed::Dynamic(Attached::default())
@@ -299,9 +286,8 @@ impl Part {
                 drop(state);
                 return Err(error);
             }
-            let mut target =
+            let target =
                 target::Target::new(team.context, exposed, control, engine.updater.clone());
-            gpu.inspect(|gpu| target.on_gpus.add(memory, gpu));
             let served = Served { target, holdings, timeout: promises.timeout };
             state.protocol.open_window(team.context, team.group.clone(), served);
             unregistered
@@ -329,7 +315,7 @@ unsafe fn register(
                 && (engine.lock().lanes.lane(TransportKind::Rdma, peer))
                     .is_some_and(|lane| lane.capabilities.atomics)
         });
-    if memory.len == 0 || descriptor.flavor == Flavor::Shared || descriptor.is_on_gpu {
+    if memory.len == 0 || descriptor.flavor == Flavor::Shared {
         return Ok(());
     }
     let mut outcome = Ok(());

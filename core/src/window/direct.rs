@@ -13,8 +13,7 @@ use super::{Swap, Target, Window};
 /// The size of the elements that are updated here. Counters, pointers and doubles have it.
 const WORD: usize = 8;
 
-/// A block of a rank's memory that this rank may load and store now. The buffers of its calls must be on
-/// the host.
+/// A block of a rank's memory that this rank may load and store now.
 pub struct Direct<'a> {
     window: &'a Window,
     target: &'a Target,
@@ -35,7 +34,7 @@ impl Window {
         datatype: &'a Datatype,
     ) -> Option<Direct<'a>> {
         let target = self.targets.get(rank)?;
-        let memory = target.mapped.filter(|_| !target.is_on_gpu)?;
+        let memory = target.mapped?;
         let size = datatype.size().checked_mul(count)?;
         let offset = displacement.checked_mul(target.disp_unit)?;
         let is_direct = datatype.block_start(count) == Some(0)

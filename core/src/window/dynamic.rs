@@ -1,6 +1,5 @@
 //! Attaching memory to a dynamic window, and detaching it.
 
-use farwin_engine::datatype::Buffer;
 use farwin_engine::protocol::Holdings;
 use farwin_engine::target::Attached;
 use farwin_engine::thresholds::SMALLEST_LEASED;
@@ -17,15 +16,8 @@ impl Window {
     ///
     /// Any thread may read and write the memory until it is detached or the window is freed.
     pub unsafe fn attach(&self, memory: Span) -> Result<()> {
-        let gpu = self.attribute(|| {
-            let gpu = Buffer::bytes(memory.start, memory.len).gpu()?;
-            let state = &mut self.engine.lock();
-            self.attached(state)?.attach(memory)?;
-            let on_gpus = &mut state.protocol.windows.get(self.id())?.target.on_gpus;
-            Ok(gpu.inspect(|gpu| on_gpus.add(memory, gpu)))
-        })?;
-        let is_leased = gpu.is_none() && memory.len >= SMALLEST_LEASED;
-        if is_leased && self.targets.iter().any(|it| it.path.region.is_some()) {
+        self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
+        if memory.len >= SMALLEST_LEASED && self.targets.iter().any(|it| it.path.region.is_some()) {
             // SAFETY: the caller's promise. The region ends with the attachment or the window.
             match unsafe { self.engine.expose(TransportKind::Rdma, memory) } {
                 Ok((region, access)) => {
@@ -48,14 +40,9 @@ impl Window {
     pub fn detach(&self, address: usize) -> Result<()> {
         let _call = self.call("detach").enter();
         let state = &mut self.engine.lock();
-        self.attribute(|| {
-            let has_key = self.attached(state)?.detach(address)?;
-            let target = &mut state.protocol.windows.get(self.id())?.target;
-            // It may have been an attachment of no bytes, at the address of another.
-            if target.exposed.admit_block(address as isize, 1).is_err() {
-                target.on_gpus.remove(address);
-            }
-            if has_key { self.recall_key(state, address) } else { Ok(()) }
+        self.attribute(|| match self.attached(state)?.detach(address)? {
+            true => self.recall_key(state, address),
+            false => Ok(()),
         })
     }
 

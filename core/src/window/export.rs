@@ -24,7 +24,6 @@ pub struct Export {
     id: u64,
     rights: Rights,
     memory: Span,
-    is_on_gpu: bool,
     /// There is none once it has closed.
     open: Mutex<Option<Open>>,
     guests: Mutex<Guests>,
@@ -87,7 +86,6 @@ impl Window {
             id: EXPORTED.fetch_add(1, Relaxed),
             rights: Rights { window: self.id(), role },
             memory: self.own().memory,
-            is_on_gpu: self.targets[self.rank()].is_on_gpu,
             open: Mutex::new(Some(Open::default())),
             guests: Mutex::default(),
         });
@@ -107,11 +105,6 @@ impl Export {
     /// The bytes of the memory.
     pub fn size(&self) -> usize {
         self.memory.len
-    }
-
-    /// Whether that is on a GPU.
-    pub fn is_on_gpu(&self) -> bool {
-        self.is_on_gpu
     }
 
     /// Whether guests may change it.
@@ -138,11 +131,10 @@ impl Export {
             channel,
             rights: self.rights,
             account: Account::Guest { id, figures: figures.clone() },
-            hosting: Hosting { export: self.id, region: None, bounce: None, gate, memory: None },
+            hosting: Hosting { export: self.id, region: None, gate, memory: None },
         };
-        let keyed = if self.is_on_gpu { Span::EMPTY } else { self.memory };
         // SAFETY: it cannot close meanwhile, and it does before the window goes.
-        let admitted = unsafe { self.engine.admit(entrant, keyed) }?;
+        let admitted = unsafe { self.engine.admit(entrant, self.memory) }?;
         let guest = admitted.as_ref().map(|it| Guest { id, peer: it.guest, identity, figures });
         self.guests.lock().present.extend(guest);
         Ok(admitted)
@@ -155,7 +147,6 @@ impl Export {
         visit: u64,
         begin: impl FnOnce(Span, Access) -> Result<(K, R)>,
     ) -> Result<R> {
-        ensure!(!self.is_on_gpu, UnsupportedOperation, "plain verbs cannot reach a GPU's memory");
         let mut open = self.open.lock();
         let open = open.as_mut().ok_or_else(|| error!(Name, "its owner has withdrawn it"))?;
         let access = if self.is_writable() { Access::Remote } else { Access::RemoteRead };

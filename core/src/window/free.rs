@@ -90,8 +90,6 @@ impl Window {
             }
             let _ = self.complete_all(Completion::Remote, Reports::Everyone);
         });
-        self.targets.iter_mut().filter(|it| it.is_on_gpu).for_each(|it| it.mapped = None);
-        self.gpu_mappings.clear();
         self.team.member.close(self.id());
         let mut state = self.engine.lock();
         let protocol = &mut state.protocol;

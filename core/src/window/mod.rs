@@ -33,7 +33,6 @@ pub use epoch::Assertions;
 pub use export::{Applicant, Export};
 use farwin_engine::control::{ControlRef, Liveness};
 use farwin_engine::directory::Flavor;
-use farwin_engine::gpu::Mapping;
 use farwin_engine::memory::{Block, View};
 use farwin_engine::origin::Path;
 use farwin_engine::transport::Span;
@@ -79,8 +78,6 @@ pub struct Window {
     broken_fence: OnceLock<Error>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
-    /// These end before the window is released, so that none outlives its allocation.
-    gpu_mappings: Vec<Mapping>,
 }
 
 /// How this rank reaches one rank's part of the window.
@@ -89,7 +86,6 @@ struct Target {
     disp_unit: usize,
     /// Its memory, in this process. Then `control` is there too.
     mapped: Option<Span>,
-    is_on_gpu: bool,
     control: Option<ControlRef>,
     /// Whether every access to it is complete when its call returns.
     is_immediate: bool,
@@ -139,8 +135,7 @@ impl Window {
         self.targets[self.team.rank].segment()
     }
 
-    /// The memory of `rank`, or of the lowest rank that has some. Nothing is sent. It is empty if the
-    /// processor cannot load and store it.
+    /// The memory of `rank`, or of the lowest rank that has some. Nothing is sent.
     pub fn shared_query(&self, rank: Option<usize>) -> Result<Segment> {
         self.attribute(|| {
             ensure!(
@@ -149,9 +144,7 @@ impl Window {
                 "a dynamic window has no segments to query"
             );
             let first_filled = || self.targets.iter().position(|target| target.size > 0);
-            let target = self.target(rank.or_else(first_filled).unwrap_or(0))?;
-            let memory = target.mapped.filter(|_| !target.is_on_gpu).unwrap_or(Span::EMPTY);
-            Ok(Segment { memory, ..target.segment() })
+            Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
         })
     }
 

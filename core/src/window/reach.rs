@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use farwin_engine::control::{Control, ControlRef, Revocation};
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
-use farwin_engine::gpu::{Gpu, Handle, Mapping};
 use farwin_engine::memory::View;
 use farwin_engine::origin::{Path, Region};
 use farwin_engine::transport::{RemoteKey, Span, TransportKind};
@@ -19,7 +18,6 @@ pub(super) struct Reach<'a> {
     pub engine: &'a Engine,
     pub window: Context,
     pub views: Vec<View>,
-    pub gpu_mappings: Vec<Mapping>,
     pub layout: Layout,
     pub ranks: usize,
 }
@@ -49,9 +47,6 @@ impl Reach<'_> {
             _ if flavor == Flavor::Dynamic => None,
             _ if route.is_none() => Some(Span { len: size, ..own_memory }),
             _ if size == 0 => Some(Span::EMPTY),
-            _ if descriptor.is_on_gpu => {
-                descriptor.ipc.and_then(|handle| self.map_on_gpu(peer, handle, size, own_memory))
-            }
             (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
         };
         let region = |kind| {
@@ -60,12 +55,10 @@ impl Reach<'_> {
                 None if (flavor, kind) == (Flavor::Dynamic, TransportKind::Rdma) => {
                     RemoteKey::default()
                 }
-                None if descriptor.is_on_gpu && kind != TransportKind::Shm => RemoteKey::default(),
                 None => return None,
             };
             let lane = self.engine.lock().lanes.lane(kind, peer)?;
-            let &Descriptor { is_read_only, is_on_gpu, .. } = descriptor;
-            Some(Arc::new(Region { lane, key, is_read_only, is_on_gpu }))
+            Some(Arc::new(Region { lane, key, is_read_only: descriptor.is_read_only }))
         };
         let path = Path {
             slot: Default::default(),
@@ -89,9 +82,8 @@ impl Reach<'_> {
             disp_unit: descriptor.disp_unit as usize,
             address: descriptor.address as usize,
             mapped,
-            is_on_gpu: descriptor.is_on_gpu,
             control,
-            is_immediate: mapped.is_some() && path.nic.is_none() && !descriptor.is_on_gpu,
+            is_immediate: mapped.is_some() && path.nic.is_none(),
             seen: Seen::default(),
             path,
         }
@@ -114,18 +106,6 @@ impl Reach<'_> {
             target.is_immediate = target.mapped.is_some();
             rest = rest.map(|rest| rest.after(target.size));
         }
-    }
-
-    /// A rank that uses no GPU is not made to start.
-    fn map_on_gpu(&mut self, owner: Peer, handle: Handle, len: usize, own: Span) -> Option<Span> {
-        let gpu = Gpu::holding(own).ok().flatten().or_else(Gpu::current)?;
-        let mapping = handle.open(gpu, len);
-        let mapping = mapping
-            .inspect_err(|cause| tracing::info!(%owner, %cause, "cannot map a neighbour's GPU"))
-            .ok()?;
-        let span = mapping.span;
-        self.gpu_mappings.push(mapping);
-        Some(span)
     }
 
     fn view(&mut self, owner: Peer, placement: Placement, len: usize) -> Option<Span> {

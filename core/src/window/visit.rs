@@ -82,8 +82,6 @@ impl Stay {
 
 impl Drop for Stay {
     fn drop(&mut self) {
-        // An owner that sees its guest leave may free memory, which no GPU here may still have mapped.
-        drop(self.latch.close("it has been closed"));
         self.engine().end_visit(self.team.context, self.owner);
     }
 }
@@ -92,7 +90,8 @@ impl Window {
     /// The window of `stay`, which closes it. The owner has `size` bytes, and the guest none.
     pub(crate) fn visiting(
         stay: &Stay,
-        (size, is_writable, is_on_gpu): (usize, bool, bool),
+        size: usize,
+        is_writable: bool,
         key: Option<RemoteKey>,
         disp_unit: usize,
     ) -> Result<Self> {
@@ -115,13 +114,12 @@ impl Window {
         state.protocol.open_window(window, Default::default(), served);
         drop(state);
 
-        let is_read_only = !is_writable;
-        let region = lane.zip(key).map(|(lane, key)| Region { lane, key, is_read_only, is_on_gpu });
+        let region =
+            lane.zip(key).map(|(lane, key)| Region { lane, key, is_read_only: !is_writable });
         let target = |peer, size, region: Option<Region>| Target {
             size,
             disp_unit,
             mapped: None,
-            is_on_gpu,
             control: None,
             is_immediate: false,
             seen: Seen::default(),
@@ -160,7 +158,7 @@ impl Window {
             flavor: profile.flavor,
             is_all_immediate: false,
             locks_at_once: false,
-            is_read_only,
+            is_read_only: !is_writable,
             is_visited: true,
             control,
             profile,
@@ -168,7 +166,6 @@ impl Window {
             broken_fence: OnceLock::new(),
             _control_block: block,
             _views: Vec::new(),
-            gpu_mappings: Vec::new(),
         })
     }
 

@@ -4,7 +4,7 @@ mod latch;
 mod list;
 mod walk;
 
-pub use latch::{Latch, Shortcut};
+pub use latch::Latch;
 pub use list::{Blocks, List, Selection, Sizes};
 pub use walk::Walk;
 

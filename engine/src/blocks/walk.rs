@@ -49,12 +49,6 @@ impl Walk {
         self.bytes.saturating_add(self.count() * BLOCK_COST)
     }
 
-    /// All that have any bytes, as they were listed.
-    #[inline]
-    pub fn blocks(&self) -> impl Iterator<Item = Block> {
-        (0..self.count()).filter_map(|position| self.block(position)).filter(|it| it.len > 0)
-    }
-
     /// The next piece, which has from 1 to `limit` bytes.
     pub fn next(&mut self, limit: usize) -> Option<Block> {
         let mut whole = self.rest;

@@ -92,7 +92,7 @@ impl Buffer<'_> {
     pub unsafe fn pack(&self) -> Result<Vec<u8>> {
         let mut packed = crate::memory::zeroed_bytes(self.size()?)?;
         // SAFETY: the caller's promise, and `packed` has the buffer's size.
-        unsafe { self.copy_to(Buffer::bytes(packed.as_mut_ptr(), packed.len()), packed.len()) }?;
+        unsafe { gather(self.address, self.cursor().take(packed.len()), packed.as_mut_ptr()) };
         Ok(packed)
     }
 
@@ -100,7 +100,7 @@ impl Buffer<'_> {
     ///
     /// # Safety
     ///
-    /// The buffer is writable and on the host, and [`size`](Self::size) accepts it.
+    /// The buffer is writable, and [`size`](Self::size) accepts it.
     pub unsafe fn unpack(&self, packed: &[u8]) {
         // SAFETY: the caller's promise, and the runs take no more than `packed` has.
         unsafe { scatter(packed.as_ptr(), self.address, self.cursor().take(packed.len())) };
@@ -111,25 +111,7 @@ impl Buffer<'_> {
     /// # Safety
     ///
     /// This buffer is readable and `to` is writable, and both have at least `size` bytes.
-    #[inline(always)]
-    pub unsafe fn copy_to(&self, to: Buffer<'_>, size: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.block(), to.block()) {
-                _ if crate::gpu::has_driver() => return self.copy_anywhere(to, size),
-                (Some(from), Some(to)) => copy_bytes(from, to, size),
-                _ => self.copy_on_host(to, size),
-            }
-        }
-        Ok(())
-    }
-
-    /// As [`copy_to`](Self::copy_to).
-    ///
-    /// # Safety
-    ///
-    /// The same, and neither side is on a GPU.
-    pub unsafe fn copy_on_host(&self, to: Buffer<'_>, size: usize) {
+    pub unsafe fn copy_to(&self, to: Buffer<'_>, size: usize) {
         // SAFETY: the caller's promise. The stage is written before it is read.
         unsafe {
             match (self.block(), to.block()) {

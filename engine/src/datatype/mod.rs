@@ -5,7 +5,6 @@ mod copy;
 mod cursor;
 mod distribution;
 mod external;
-mod on_gpu;
 mod representation;
 mod scalar;
 mod section;
@@ -14,7 +13,6 @@ mod signature;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod walk;
 
 use std::ops::Range;
 
@@ -22,7 +20,6 @@ pub use construct::{ArrayOrder, Dimension, Field};
 pub use copy::{copy_bytes, gather, scatter};
 pub use cursor::{Cursor, OwnedCursor, Run, RunList};
 pub use distribution::{Distribution, Share};
-pub use on_gpu::{gather_from, moves, scatter_to, staged};
 pub use representation::{Conversion, Direction, Encoded, Representation, Typed};
 pub use scalar::Scalar;
 pub use section::Section;

@@ -181,7 +181,10 @@ impl Encoded {
 
     /// Fills `out` with the next stored bytes, of which there are enough.
     pub fn read(&mut self, mut out: &mut [u8]) -> Result<()> {
-        let Some(it) = &mut self.converter else { return self.memory.read(out) };
+        let Some(it) = &mut self.converter else {
+            self.memory.read(out);
+            return Ok(());
+        };
         while !out.is_empty() {
             if it.taken == it.stored.len() {
                 let largest = it.sizes.iter().map(|&(_, size)| size).max().unwrap_or(0);
@@ -201,7 +204,10 @@ impl Encoded {
 
     /// Takes the next stored bytes, for which there is room. An element reaches memory once it is whole.
     pub fn write(&mut self, data: &[u8]) -> Result<()> {
-        let Some(it) = &mut self.converter else { return self.memory.write(data) };
+        let Some(it) = &mut self.converter else {
+            self.memory.write(data);
+            return Ok(());
+        };
         for batch in data.chunks(BATCH) {
             it.stored.extend_from_slice(batch);
             let len = it.convert(&mut self.memory)?;
@@ -223,11 +229,11 @@ impl Converter {
             if self.user.is_none() {
                 self.packed.resize(count * basic.size(), 0);
                 if self.direction == Direction::Write {
-                    memory.read(&mut self.packed)?;
+                    memory.read(&mut self.packed);
                     external::encode(basic, &self.packed, stored);
                 } else {
                     external::decode(basic, stored, &mut self.packed);
-                    memory.write(&self.packed)?;
+                    memory.write(&self.packed);
                 }
             }
             len += stored.len();
@@ -245,8 +251,8 @@ impl Converter {
                     "the data representation changes sizes, but has no conversion function"
                 );
                 match self.direction {
-                    Direction::Write => memory.read(stored)?,
-                    Direction::Read => memory.write(stored)?,
+                    Direction::Write => memory.read(stored),
+                    Direction::Read => memory.write(stored),
                 }
             }
         }

@@ -1,10 +1,7 @@
 //! A buffer as the packed bytes of its data, which are read or written a piece at a time.
 
-use super::walk::Walk;
-use super::{Buffer, Run, copy_bytes, scatter, scatter_to};
+use super::{Buffer, OwnedCursor, Run, copy_bytes, gather, scatter};
 use crate::Result;
-use crate::gpu::Gpu;
-use crate::thresholds::STAGE;
 use crate::transport::Span;
 
 pub struct Stream {
@@ -17,13 +14,19 @@ enum Position {
     Pattern(Box<Walk>),
 }
 
+struct Walk {
+    /// What the cursor's offsets count from.
+    base: *mut u8,
+    cursor: OwnedCursor,
+    later: std::vec::IntoIter<(*mut u8, OwnedCursor)>,
+}
+
 /// Some bytes of a stream, which are filled later and at once.
 pub struct Piece {
     base: *mut u8,
     len: usize,
     /// Empty if the bytes are one block at `base`.
     runs: Vec<Run>,
-    gpu: Option<&'static Gpu>,
 }
 
 // SAFETY: its constructors are promised memory that any thread may use.
@@ -37,8 +40,6 @@ impl Stream {
         Self { left: 0, position: Position::Block(std::ptr::null_mut()) }
     }
 
-    /// Bytes of the host.
-    ///
     /// # Safety
     ///
     /// Any thread may read the bytes while this or a part of it is in use, and write them if it is
@@ -48,7 +49,7 @@ impl Stream {
         Self { left: len, position: Position::Block(start.cast_mut()) }
     }
 
-    /// The buffer may be on a GPU. This may outlive its datatype.
+    /// It may outlive the buffer's datatype.
     ///
     /// # Safety
     ///
@@ -56,10 +57,7 @@ impl Stream {
     #[inline(always)]
     pub unsafe fn new(buffer: Buffer<'_>) -> Result<Self> {
         let left = buffer.size()?;
-        let position = match (buffer.block(), buffer.gpu()?) {
-            (Some(start), None) => Position::Block(start),
-            (_, gpu) => Position::Pattern(Walk::over(&[buffer], gpu)),
-        };
+        let position = buffer.block().map_or_else(|| Walk::over(&[buffer]), Position::Block);
         Ok(Self { left, position })
     }
 
@@ -74,17 +72,7 @@ impl Stream {
             return unsafe { Self::new(*only) };
         }
         let sum = |sum: usize, part: &Buffer<'_>| part.size().map(|size| sum.saturating_add(size));
-        let (left, gpu) = (parts.iter().try_fold(0, sum)?, Walk::gpu_of(parts)?);
-        Ok(Self { left, position: Position::Pattern(Walk::over(parts, gpu)) })
-    }
-
-    /// The GPU that has the bytes, if one has.
-    #[inline(always)]
-    pub fn gpu(&self) -> Option<&'static Gpu> {
-        match &self.position {
-            Position::Block(_) => None,
-            Position::Pattern(walk) => walk.gpu,
-        }
+        Ok(Self { left: parts.iter().try_fold(0, sum)?, position: Walk::over(parts) })
     }
 
     /// How many bytes are still to be read or written.
@@ -99,7 +87,7 @@ impl Stream {
         self.left = self.left.min(len);
     }
 
-    /// All that is left, if the buffer is one block of the host.
+    /// All that is left, if the buffer is one block.
     #[inline]
     pub fn as_block(&self) -> Option<Span> {
         match self.position {
@@ -113,14 +101,11 @@ impl Stream {
     pub fn take_block(&mut self, limit: usize) -> Span {
         let len = match &mut self.position {
             Position::Block(_) => limit,
-            Position::Pattern(walk) => limit.min(walk.parts.block_len()),
+            Position::Pattern(walk) => limit.min(walk.block_len()),
         };
         let len = len.min(self.left);
-        let start = self.advance(len).unwrap_or_else(|walk| {
-            let mut start = std::ptr::null_mut();
-            walk.parts.advance(len, |base, run, _| start = base.wrapping_offset(run.offset));
-            start
-        });
+        let mut start = std::ptr::null_mut();
+        self.advance(len, |base, run, _| start = base.wrapping_offset(run.offset));
         Span { start, len }
     }
 
@@ -128,97 +113,113 @@ impl Stream {
     /// that of one buffer.
     #[inline(always)]
     pub fn take_piece(&mut self, len: usize) -> Piece {
-        match self.advance(len) {
-            Ok(base) => Piece { base, len, ..Piece::EMPTY },
-            Err(walk) => Piece::of_walk(walk, len),
+        if self.as_block().is_none() {
+            return self.take_runs(len);
         }
-    }
-
-    /// Fills `out` with the next bytes, of which there are enough. Only a GPU can fail.
-    #[inline(always)]
-    pub fn read(&mut self, out: &mut [u8]) -> Result<()> {
-        if self.gpu().is_none() {
-            self.read_fetched(out);
-            return Ok(());
-        }
-        out.chunks_mut(STAGE)
-            .try_for_each(|out| self.fetch(out.len()).map(|()| self.read_fetched(out)))
-    }
-
-    /// Brings the next `len` bytes from any GPU, for a caller that could not take a message back.
-    #[inline(always)]
-    pub fn fetch(&mut self, len: usize) -> Result<()> {
-        match &mut self.position {
-            Position::Block(_) => Ok(()),
-            Position::Pattern(walk) => walk.fetch(len, self.left),
-        }
-    }
-
-    /// As [`read`](Self::read), for bytes that have been [fetched](Self::fetch).
-    #[inline(always)]
-    pub fn read_fetched(&mut self, out: &mut [u8]) {
-        match self.advance(out.len()) {
-            // SAFETY: the constructor's promise.
-            Ok(block) => unsafe { copy_bytes(block, out.as_mut_ptr(), out.len()) },
-            Err(walk) => walk.read(out),
-        }
-    }
-
-    /// Stores `data` in the next bytes, of which there are enough. Only a GPU can fail. It has the data
-    /// once none are left, or this is dropped.
-    #[inline(always)]
-    pub fn write(&mut self, data: &[u8]) -> Result<()> {
-        let is_last = self.left == data.len();
-        match self.advance(data.len()) {
-            // SAFETY: the constructor's promise.
-            Ok(block) => unsafe { copy_bytes(data.as_ptr(), block, data.len()) },
-            Err(walk) => walk.write(data, is_last)?,
-        }
-        Ok(())
-    }
-
-    /// Counts `len` bytes as passed. It gives their address, or the walk that has yet to pass them.
-    #[inline(always)]
-    fn advance(&mut self, len: usize) -> Result<*mut u8, &mut Walk> {
-        self.left = self.left.checked_sub(len).expect("the stream has enough bytes left");
-        match &mut self.position {
-            Position::Block(next) => Ok(std::mem::replace(next, next.wrapping_add(len))),
-            Position::Pattern(walk) => Err(walk),
-        }
-    }
-}
-
-impl Piece {
-    pub const EMPTY: Self =
-        Self { base: std::ptr::null_mut(), len: 0, runs: Vec::new(), gpu: None };
-
-    /// The `len` bytes of `runs`, of which there is at least one.
-    ///
-    /// # Safety
-    ///
-    /// Any thread may write them, counted from `base`, while this is in use.
-    pub unsafe fn of_runs(
-        base: *mut u8,
-        runs: Vec<Run>,
-        len: usize,
-        gpu: Option<&'static Gpu>,
-    ) -> Self {
-        Self { base, len, runs, gpu }
+        let mut start = std::ptr::null_mut();
+        self.advance(len, |base, _, _| start = base);
+        Piece { base: start, len, runs: Vec::new() }
     }
 
     #[inline(never)]
-    fn of_walk(walk: &mut Walk, len: usize) -> Self {
-        let mut piece = Self { len, gpu: walk.gpu, ..Self::EMPTY };
-        walk.parts.advance(len, |base, run, _| {
+    fn take_runs(&mut self, len: usize) -> Piece {
+        let mut piece = Piece { len, ..Piece::EMPTY };
+        self.advance(len, |base, run, _| {
             piece.base = base;
             piece.runs.push(run);
         });
         piece
     }
 
+    /// Fills `out` with the next bytes, of which there are enough.
+    #[inline(always)]
+    pub fn read(&mut self, out: &mut [u8]) {
+        let (len, out, is_block) = (out.len(), out.as_mut_ptr(), self.as_block().is_some());
+        // SAFETY: the constructor's promise, and the runs add up to the length of `out`.
+        self.advance(len, |base, run, done| unsafe {
+            if is_block { copy_bytes(base, out, len) } else { gather(base, [run], out.add(done)) }
+        });
+    }
+
+    /// Stores `data` in the next bytes, of which there are enough.
+    #[inline(always)]
+    pub fn write(&mut self, data: &[u8]) {
+        let (len, data, is_block) = (data.len(), data.as_ptr(), self.as_block().is_some());
+        // SAFETY: the constructor's promise, and the runs add up to the length of `data`.
+        self.advance(len, |base, run, done| unsafe {
+            if is_block {
+                copy_bytes(data, base, len)
+            } else {
+                scatter(data.add(done), base, [run])
+            }
+        });
+    }
+
+    /// `visit` gets what a run counts from, the run, and how many of the `len` bytes precede it.
+    #[inline(always)]
+    fn advance(&mut self, len: usize, mut visit: impl FnMut(*mut u8, Run, usize)) {
+        self.left = self.left.checked_sub(len).expect("the stream has enough bytes left");
+        match &mut self.position {
+            Position::Block(next) => {
+                visit(std::mem::replace(next, next.wrapping_add(len)), Run::block(0, len), 0)
+            }
+            Position::Pattern(walk) => walk.advance(len, &mut visit),
+        }
+    }
+}
+
+impl Walk {
+    #[inline(never)]
+    fn over(parts: &[Buffer<'_>]) -> Position {
+        let start = |it: &Buffer<'_>| (it.address, OwnedCursor::new(it.datatype, it.count, 0));
+        let (base, cursor) = start(&parts[0]);
+        let later = Vec::from_iter(parts[1..].iter().map(start)).into_iter();
+        Position::Pattern(Box::new(Self { base, cursor, later }))
+    }
+
+    #[inline(never)]
+    fn advance(&mut self, len: usize, visit: &mut impl FnMut(*mut u8, Run, usize)) {
+        let mut done = 0;
+        while done < len {
+            match self.cursor.next(len - done) {
+                Some(run) => {
+                    visit(self.base, run, done);
+                    done += run.size();
+                }
+                None => self.start_next_part(),
+            }
+        }
+    }
+
+    fn block_len(&mut self) -> usize {
+        loop {
+            match self.cursor.block_len() {
+                Some(len) => return len,
+                None => self.start_next_part(),
+            }
+        }
+    }
+
+    fn start_next_part(&mut self) {
+        (self.base, self.cursor) = self.later.next().expect("the parts have the stream's bytes");
+    }
+}
+
+impl Piece {
+    pub const EMPTY: Self = Self { base: std::ptr::null_mut(), len: 0, runs: Vec::new() };
+
+    /// The `len` bytes of `runs`, of which there is at least one.
+    ///
+    /// # Safety
+    ///
+    /// Any thread may write them, counted from `base`, while this is in use.
+    pub unsafe fn of_runs(base: *mut u8, runs: Vec<Run>, len: usize) -> Self {
+        Self { base, len, runs }
+    }
+
     /// Has its data thrown away when it comes.
     pub fn abandon(&mut self) {
-        (self.runs, self.gpu) = (vec![Run::default()], None);
+        self.runs = vec![Run::default()];
     }
 
     #[inline]
@@ -228,16 +229,14 @@ impl Piece {
 
     /// Stores `data`, which has the piece's size.
     #[inline]
-    pub fn fill(self, data: &[u8]) -> Result<()> {
+    pub fn fill(self, data: &[u8]) {
         assert_eq!(data.len(), self.len);
         // SAFETY: the promise made for its stream, and the data has the runs' size.
         unsafe {
-            match (&*self.runs, self.gpu) {
-                ([], _) => copy_bytes(data.as_ptr(), self.base, data.len()),
-                (runs, None) => scatter(data.as_ptr(), self.base, runs.iter().copied()),
-                (runs, Some(gpu)) => scatter_to(gpu, data, runs.iter().map(|it| it.at(self.base)))?,
+            match &*self.runs {
+                [] => copy_bytes(data.as_ptr(), self.base, data.len()),
+                runs => scatter(data.as_ptr(), self.base, runs.iter().copied()),
             }
         }
-        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
 
 mod abort;
-mod bounces;
 mod detector;
 mod halting;
 mod heartbeat;

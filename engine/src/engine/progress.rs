@@ -268,10 +268,6 @@ impl Engine {
             self.count_losses(state);
             worked = true;
         }
-        if !state.protocol.bounces_asked.is_empty() {
-            self.lend_bounces(state);
-            worked = true;
-        }
         if worked {
             state.push();
             self.note_work(state);

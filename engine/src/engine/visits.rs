@@ -43,8 +43,8 @@ impl Engine {
     ///
     /// # Safety
     ///
-    /// `memory` is that of the window, or empty if no transport can reach that. It stays mapped until
-    /// its export has been [withdrawn](Self::withdraw).
+    /// `memory` is that of the window, and stays mapped until its export has been
+    /// [withdrawn](Self::withdraw).
     pub unsafe fn admit(&self, entrant: Entrant, memory: Span) -> Result<Option<Admitted>> {
         let Entrant { mut way, kind, channel, rights, account, hosting } = entrant;
         let access = if rights.role == Role::Writer { Access::Remote } else { Access::RemoteRead };

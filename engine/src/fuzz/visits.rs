@@ -118,7 +118,7 @@ impl Process {
                     .and_then(|it| Arc::new(it).select(Selection::All));
                 // SAFETY: the blocks lie in the buffer, which outlives every visit.
                 let get = unsafe {
-                    Batch::new(Direction::Read, (self.buffer, None), walk.expect("they fit"), None)
+                    Batch::new(Direction::Read, self.buffer, walk.expect("they fit"), None)
                 };
                 let id = engine.submit(&mut engine.lock(), path, &mut Unposted::new(get));
                 self.requests.push(engine.request(id, Call::new("get", Subject::Job)));
@@ -140,13 +140,7 @@ impl Process {
             channel: (which >> 1 & 3).into(),
             rights: Rights { window: OWNED, role: Role::Writer },
             account: Account::Guest { id: 1, figures: Arc::default() },
-            hosting: Hosting {
-                export: (which & 1).into(),
-                region: None,
-                bounce: None,
-                gate: None,
-                memory: None,
-            },
+            hosting: Hosting { export: (which & 1).into(), region: None, gate: None, memory: None },
         };
         // SAFETY: both exports are withdrawn before the memory goes.
         if let Ok(Some(admitted)) = unsafe { self.engine.admit(entrant, self.window) } {

@@ -72,8 +72,6 @@ pub struct Hosting {
     /// The publication.
     pub export: u64,
     pub region: Option<RegionId>,
-    /// The bounce buffer of a window on a GPU.
-    pub bounce: Option<(RegionId, Arc<dyn Send + Sync>)>,
     /// Lets a neighbour copy by itself, for as long as it is served. It is dropped under the engine's lock.
     pub gate: Option<Box<dyn Send>>,
     /// Keeps the memory of a window that was withdrawn, until a guest that is late has said farewell.

@@ -73,14 +73,6 @@ impl Visits {
         Some(&mut *self.links[index].transport)
     }
 
-    /// The link of a guest, and what this process keeps for it.
-    pub fn hosting(&mut self, guest: Peer) -> Option<(&mut dyn Transport, &mut Hosting)> {
-        let (link, channel) = self.place(guest)?;
-        let Link { transport, channels, .. } = &mut self.links[link];
-        let Side::Owner(hosting) = &mut channels.get_mut(&channel)?.side else { return None };
-        Some((&mut **transport, hosting))
-    }
-
     pub fn has_served_within(&self, time: Duration) -> bool {
         self.has_links() && self.served.is_some_and(|served| served.elapsed() < time)
     }
@@ -347,17 +339,8 @@ impl Visits {
             return false;
         }
         let completed = link.counts.completed;
+        let ended = Vec::from_iter(link.ending.extract_if(.., |(_, last)| *last <= completed));
         let cause = if link.far == OWNER { "it was withdrawn" } else { "it has closed the window" };
-        // The owner may free its memory at the farewell, so no GPU may still have that mapped.
-        let mut is_unmapped = |number| match link.channels.get(&number) {
-            Some(Channel { side: Side::Guest(latch), .. }) => {
-                self.garbage.extend(latch.close(cause));
-                !latch.is_mapped()
-            }
-            _ => true,
-        };
-        let has_ended = |&mut (number, last): &mut _| last <= completed && is_unmapped(number);
-        let ended = Vec::from_iter(link.ending.extract_if(.., has_ended));
         let id = self.links.id(index);
         for &(number, _) in &ended {
             let channel =
@@ -378,9 +361,7 @@ impl Visits {
     fn end(&mut self, index: usize, number: u32, cause: &str) {
         let link = self.links.touch(index);
         let Some(channel) = link.channels.remove(&number) else { return };
-        if let Side::Owner(Hosting { region, bounce, .. }) = &channel.side
-            && let Some(region) = region.or(bounce.as_ref().map(|&(region, _)| region))
-        {
+        if let Side::Owner(Hosting { region: Some(region), .. }) = channel.side {
             let pinned = link.transport.deregister(region);
             // The key must be dead at once, unless its queue pair is about to be.
             self.garbage.extend(pinned.filter(|_| link.channels.is_empty()));
@@ -413,10 +394,11 @@ impl Visits {
             self.slots[peer.index() - self.first] = Slot::Closed { completed, is_kept };
         }
         match side {
-            Side::Guest(latch) => self.garbage.extend(latch.close(cause)),
-            Side::Owner(Hosting { memory, bounce, .. }) => {
-                let kept = memory.into_iter().chain(bounce.map(|(_, buffer)| buffer));
-                self.garbage.extend(kept.map(|it| Box::new(it) as _))
+            Side::Guest(latch) => {
+                self.garbage.extend(latch.close(cause).map(|it| Box::new(it) as _))
+            }
+            Side::Owner(Hosting { memory, .. }) => {
+                self.garbage.extend(memory.map(|it| Box::new(it) as _))
             }
         }
     }

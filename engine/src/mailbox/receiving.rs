@@ -8,7 +8,7 @@ use crate::peers::PeerTable;
 use crate::thresholds::PACE;
 use crate::transport::{Remote, RemoteKey, Span};
 use crate::wire::{Message, Violation};
-use crate::{Context, Peer, error};
+use crate::{Context, Peer};
 
 /// A receive that no message has matched.
 pub(super) struct Posted {
@@ -142,26 +142,11 @@ impl Mailbox {
         let incoming = self.receiving.get_mut(&(from, send));
         let incoming = incoming.filter(|incoming| data.len() <= incoming.into.left());
         let incoming = incoming.ok_or(Violation("it sent data that was not asked for"))?;
-        incoming.into.write(data).unwrap_or_else(|cause| completions.fail(incoming.id, cause));
+        incoming.into.write(data);
         if incoming.into.left() == 0 {
             completions.end(incoming.id, Some(incoming.arrival));
             self.receiving.remove(&(from, send));
         }
-        Ok(())
-    }
-
-    #[cold]
-    pub fn on_unreadable(
-        &mut self,
-        from: Peer,
-        send: u64,
-        completions: &mut Completions,
-    ) -> Result<(), Violation> {
-        let incoming = self.receiving.remove(&(from, send));
-        let id = incoming.ok_or(Violation("it gave up data that was not asked for"))?.id;
-        completions
-            .fail(id, error!(Other, "the GPU of {from} has failed during its send").about(from));
-        completions.end(id, None);
         Ok(())
     }
 
@@ -192,8 +177,7 @@ impl Mailbox {
                 self.meet(Incoming { id, send, into, arrival }, bytes, peers, completions)
             }
             None => {
-                into.write(&bytes[..arrival.received])
-                    .unwrap_or_else(|it| completions.fail(id, it));
+                into.write(&bytes[..arrival.received]);
                 completions.end(id, Some(arrival));
             }
         }

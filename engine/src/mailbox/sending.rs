@@ -65,7 +65,7 @@ impl Outgoing {
         self.exposure = Some(Box::new(region));
     }
 
-    /// Sends `message` with the next `len` bytes of the data, which are fetched, and says whether there was room.
+    /// Sends `message` with the next `len` bytes of the data, and says whether there was room.
     #[inline(always)]
     fn carry<'a>(
         &mut self,
@@ -74,8 +74,7 @@ impl Outgoing {
         outlets: &mut Outlets<'_>,
     ) -> bool {
         let (left, to) = (self.data.left(), self.address.to);
-        let sent =
-            outlets.lanes.send(outlets.peers, to, message, len, |out| self.data.read_fetched(out));
+        let sent = outlets.lanes.send(outlets.peers, to, message, len, |out| self.data.read(out));
         let is_sent = matches!(sent, Ok(true));
         // A lane that has just broken takes a message without asking for its bytes.
         self.data.truncate(if is_sent { left - len } else { left });
@@ -175,11 +174,7 @@ impl Mailbox {
         let cleared = &mut self.queues[peer.index()].cleared;
         while let Some(Rendezvous { id, send, outgoing }) = cleared.front_mut() {
             let len = outgoing.data.left().min(outlets.lanes.payload_limit(peer));
-            if let Err(cause) = outgoing.data.fetch(len) {
-                outlets.peers.tell(peer, Message::Unreadable { send: *send });
-                outlets.completions.fail(*id, cause);
-                outgoing.data.truncate(0);
-            } else if !outgoing.carry(|| Message::Data { send: *send, data: &[] }, len, outlets) {
+            if !outgoing.carry(|| Message::Data { send: *send, data: &[] }, len, outlets) {
                 break;
             }
             if outgoing.data.left() == 0 {
@@ -206,9 +201,7 @@ impl Mailbox {
         if *used >= CREDIT {
             return Tried::NoRoom;
         }
-        let is_eager = outgoing.mode == SendMode::Standard && len <= limit;
-        // Data that cannot be fetched fails in its rendezvous, so that the receive does too.
-        if is_eager && outgoing.exposure.is_none() && outgoing.data.fetch(len).is_ok() {
+        if outgoing.mode == SendMode::Standard && len <= limit && outgoing.exposure.is_none() {
             if !outgoing.carry(|| Message::Eager { context, tag, data: &[] }, len, outlets) {
                 return Tried::NoRoom;
             }

@@ -45,7 +45,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// Builds one in place at the end of `queue`, since it is too large to move cheaply.
+    /// Adds one to `queue`. It is completed there, since it is too large to move for nothing.
     #[inline(always)]
     pub fn add<'a>(
         queue: &'a mut VecDeque<Self>,

@@ -1,8 +1,8 @@
 //! Put, get and accumulate: as writes and reads of the transport where that pays, or as commands.
 
+use super::Operation;
 use super::ledger::Author;
 use super::port::{Port, Posted, Region};
-use super::{Operation, staging};
 use crate::Result;
 use crate::blocks::Direction;
 use crate::control::Counter;
@@ -59,8 +59,6 @@ enum Way {
     Leased {
         has_asked: bool,
     },
-    /// Through pinned memory, since a side is on a GPU.
-    Staged,
     Commands,
 }
 
@@ -164,11 +162,6 @@ impl Access {
         if self.kind == Kind::Put && region.is_read_only {
             return Way::Commands;
         }
-        let gpu = self.source.gpu().or(self.sink.gpu());
-        if gpu.is_some() || region.is_on_gpu {
-            let pays = !port.path.is_dynamic && staging::pays(region, gpu, size, mean_block);
-            return if pays { Way::Staged } else { Way::Commands };
-        }
         if port.path.is_dynamic {
             let is_block = matches!(self.target, Blocks::One(_))
                 && self.source.as_block().and(self.sink.as_block()).is_some();
@@ -256,29 +249,6 @@ impl Access {
         }
         self.way = Way::Commands;
         Ok(true)
-    }
-
-    /// Says whether it has done. Commands then take any rest.
-    #[inline(never)]
-    fn post_staged(&mut self, port: &mut Port<'_>, region: &Region) -> Result<bool> {
-        let (direction, stream) = match self.kind {
-            Kind::Put => (Direction::Write, &mut self.source),
-            _ => (Direction::Read, &mut self.sink),
-        };
-        let (gpu, target) = (stream.gpu(), &mut self.target);
-        let next = |limit: usize| {
-            let local = stream.take_block(limit.min(target.block_len()));
-            (local, target.take_block(local.len))
-        };
-        let has_done = match port.can_stage(region)? {
-            // SAFETY: the promise made for the stream.
-            Some(true) => unsafe { port.stage(region, (direction, gpu), &mut self.left, next) }?,
-            answer => answer.is_some(),
-        };
-        if has_done {
-            self.way = Way::Commands;
-        }
-        Ok(has_done)
     }
 
     /// Sends the next command, and says whether there was room.
@@ -376,14 +346,9 @@ impl Operation for Access {
             self.way = self.choose_way(port, mean_block);
         }
         let path = port.path;
-        let may_go_on = match (&self.way, &path.region) {
-            (&Way::Leased { has_asked }, Some(region)) => {
-                self.post_leased(port, region, has_asked)?
-            }
-            (Way::Staged, Some(region)) => self.post_staged(port, region)?,
-            _ => true,
-        };
-        if !may_go_on {
+        if let (&Way::Leased { has_asked }, Some(region)) = (&self.way, &path.region)
+            && !self.post_leased(port, region, has_asked)?
+        {
             return Ok(false);
         }
         match (&self.way, &path.region) {

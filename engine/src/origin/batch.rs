@@ -1,12 +1,11 @@
 //! A batch over a link: each block as a write or a read of the transport where that pays, and the
 //! others packed into commands.
 
-use super::port::{Port, Posted, Region};
-use super::{Operation, staging};
+use super::Operation;
+use super::port::{Port, Posted};
 use crate::Result;
 use crate::blocks::{Block, Direction, Walk};
-use crate::datatype::{Piece, Run, gather, gather_from};
-use crate::gpu::Gpu;
+use crate::datatype::{Piece, Run, gather};
 use crate::thresholds::{BATCH_PIECE, BATCH_STEP, BLOCK_COST, POSTED_AT_ONCE};
 use crate::transport::Span;
 use crate::wire::{Command, Runs};
@@ -14,10 +13,7 @@ use crate::wire::{Command, Runs};
 pub struct Batch {
     direction: Direction,
     local: Span,
-    gpu: Option<&'static Gpu>,
     walk: Walk,
-    /// How many bytes have yet to be staged, for as long as the batch may go that way.
-    unstaged: Option<usize>,
     /// What was taken from the walk, and found no room.
     refused: Option<Block>,
     parcel: Parcel,
@@ -36,52 +32,21 @@ struct Parcel {
     there: Vec<Run>,
     size: usize,
     is_full: bool,
-    /// Their data, if that has had to come from a GPU.
-    fetched: Vec<u8>,
 }
 
 impl Batch {
     /// # Safety
     ///
     /// The walk's blocks lie in `local` and in the target. Any thread may read `local` until the batch
-    /// is complete, and write it if the direction is `Read`. It is on `gpu`, if there is one.
+    /// is complete, and write it if the direction is `Read`.
     pub unsafe fn new(
         direction: Direction,
-        (local, gpu): (Span, Option<&'static Gpu>),
+        local: Span,
         walk: Walk,
         notice: Option<Vec<u8>>,
     ) -> Self {
         let (is_left_to_progress, parcel) = (walk.cost() > POSTED_AT_ONCE, Parcel::default());
-        let (unstaged, refused) = (Some(walk.bytes()), None);
-        Self { direction, local, gpu, walk, unstaged, refused, parcel, notice, is_left_to_progress }
-    }
-
-    /// For a batch of which a side is on a GPU. Says whether it has done, and commands then take any rest.
-    fn post_staged(
-        &mut self,
-        port: &mut Port<'_>,
-        region: &Region,
-        must_follow: bool,
-    ) -> Result<bool> {
-        let Self { walk, local, unstaged: Some(left), .. } = self else { return Ok(true) };
-        let (size, mean_block) = (walk.bytes(), walk.bytes() / walk.count().max(1));
-        // A window on a GPU gets its parcels by commands, which keep their order.
-        let would_overtake = must_follow && !region.is_on_gpu && *left == size;
-        let next = |limit| {
-            let block = walk.next(limit).expect("the blocks have the walk's bytes");
-            (Span { len: block.len, ..local.after(block.local) }, block.remote as isize)
-        };
-        let has_done = would_overtake
-            || !staging::pays(region, self.gpu, size, mean_block)
-            || match port.can_stage(region)? {
-                Some(true) => {
-                    // SAFETY: the promise made to `new`.
-                    unsafe { port.stage(region, (self.direction, self.gpu), left, next) }?
-                }
-                answer => answer.is_some(),
-            };
-        self.unstaged.take_if(|_| has_done);
-        Ok(has_done)
+        Self { direction, local, walk, refused: None, parcel, notice, is_left_to_progress }
     }
 
     /// Posts a bounded number of the blocks, and says whether those were the last.
@@ -90,13 +55,7 @@ impl Batch {
         let limit = port.lanes.payload_limit(path.peer);
         // The transport's writes would overtake the commands of an access that was cancelled or overdue.
         let must_follow = self.direction == Direction::Write && port.ledger.awaits_disowned();
-        let direct = path.region.as_ref().filter(|it| !it.is_on_gpu && self.gpu.is_none());
-        if let (Some(region), None) = (&path.region, direct)
-            && !self.post_staged(port, region, must_follow)?
-        {
-            return Ok(false);
-        }
-        let direct = direct.filter(|_| !must_follow);
+        let region = path.region.as_ref().filter(|_| !must_follow);
         while cost < BATCH_STEP {
             if self.parcel.is_full && !self.send_parcel(port)? {
                 return Ok(false);
@@ -104,7 +63,7 @@ impl Batch {
             let Some(block) = self.refused.take().or_else(|| self.walk.next(BATCH_PIECE)) else {
                 return Ok(self.parcel.size == 0 || self.send_parcel(port)?);
             };
-            match direct {
+            match region {
                 Some(region) if block.len >= region.lane.capabilities.smallest_transfer => {
                     let local = Span { len: block.len, ..self.local.after(block.local) };
                     // SAFETY: the promise made to `new`.
@@ -131,27 +90,18 @@ impl Batch {
     }
 
     fn send_parcel(&mut self, port: &mut Port<'_>) -> Result<bool> {
-        let (Parcel { here, there, size, fetched, .. }, base) =
-            (&mut self.parcel, self.local.start);
+        let (Parcel { here, there, size, .. }, base) = (&mut self.parcel, self.local.start);
         let runs = Runs::Listed(there);
         // SAFETY: the promise made to `new`, and the runs have `size` bytes.
         let is_sent = unsafe {
-            match (self.direction, self.gpu) {
-                (Direction::Write, Some(gpu)) => {
-                    // A parcel that finds no room is not fetched again.
-                    if fetched.is_empty() {
-                        fetched.resize(*size, 0);
-                        gather_from(gpu, here.iter().map(|run| run.at(base)), fetched)?;
-                    }
-                    port.scattered(Command::Put { runs, data: fetched }, 0, |_| {}, || Piece::EMPTY)
-                }
-                (Direction::Write, None) => {
+            match self.direction {
+                Direction::Write => {
                     let fill =
                         |out: &mut [u8]| gather(base, here.iter().copied(), out.as_mut_ptr());
                     port.scattered(Command::Put { runs, data: &[] }, *size, fill, || Piece::EMPTY)
                 }
-                (Direction::Read, gpu) => {
-                    let into = || Piece::of_runs(base, here.clone(), *size, gpu);
+                Direction::Read => {
+                    let into = || Piece::of_runs(base, here.clone(), *size);
                     port.scattered(Command::Get { runs }, 0, |_| {}, into)
                 }
             }
@@ -206,7 +156,6 @@ impl Parcel {
     fn clear(&mut self) {
         self.here.clear();
         self.there.clear();
-        self.fetched.clear();
         (self.size, self.is_full) = (0, false);
     }
 }

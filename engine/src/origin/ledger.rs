@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 
 use super::claims::Claims;
 use super::leases::Leases;
-use super::staging::Staging;
 use crate::completions::{Completions, RequestId};
 use crate::datatype::Piece;
 use crate::lanes::Pace;
@@ -44,7 +43,6 @@ pub struct Ledger {
     pub(super) pace: Pace,
     pub leases: Leases,
     pub(super) claims: Option<Box<Claims>>,
-    pub staging: Option<Box<Staging>>,
     pending_lock: Option<PendingLock>,
     /// The first failure of each author that has no request.
     failures: Vec<(Author, Error)>,
@@ -184,17 +182,11 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn on_answer(
-        &mut self,
-        data: &[u8],
-        completions: &mut Completions,
-    ) -> Result<(), Violation> {
+    pub fn on_answer(&mut self, data: &[u8]) -> Result<(), Violation> {
         if self.awaited.front().is_some_and(|answer| answer.into.size() != data.len()) {
             return Err(Violation("it sent an answer of the wrong length"));
         }
-        let Answer { into, author, .. } = self.take_awaited()?;
-        into.fill(data).unwrap_or_else(|error| self.note_failure(author, error, completions));
-        Ok(())
+        self.take_awaited().map(|answer| answer.into.fill(data))
     }
 
     pub fn on_refused(
@@ -215,12 +207,6 @@ impl Ledger {
         };
         self.note_failure(author.unwrap_or(Author::Epoch), error, completions);
         Ok(())
-    }
-
-    /// The operation at the head of the queue is ending early.
-    pub(super) fn abandon_staging(&mut self) {
-        let mark = self.mark();
-        self.staging.iter_mut().for_each(|staging| staging.abandon(mark));
     }
 
     /// A request is ending before an answer has come to vouch for its last commands.

@@ -8,7 +8,6 @@ mod leases;
 mod ledger;
 mod nic;
 mod port;
-mod staging;
 mod steps;
 
 use std::collections::VecDeque;
@@ -179,15 +178,6 @@ impl Origins {
         true
     }
 
-    /// On return no GPU touches the buffers of the operations on `peer`, which is gone.
-    pub fn abandon_staging(&mut self, peer: Peer) {
-        for &slot in &self.busy {
-            if self.all[slot].path.peer == peer {
-                self.all[slot].ledger.abandon_staging();
-            }
-        }
-    }
-
     /// The claims to the lock on `path`. Whatever the caller has them say is sent at the next push.
     pub fn claims(&mut self, path: &Path) -> &mut Claims {
         let slot = self.slot(path).unwrap_or_else(|| self.open(path));
@@ -326,10 +316,7 @@ impl Origin {
         let is_it = |queued: &mut Queued| queued.author == Author::Request(id);
         match index.and_then(|index| self.queue.get_mut(index as usize)?.take_if(is_it)) {
             Some(Queued { has_begun: false, .. }) => return drop(completions.end(id, None)),
-            Some(_) => {
-                self.ledger.abandon_staging();
-                self.posted.push_back((self.ledger.mark(), id));
-            }
+            Some(_) => self.posted.push_back((self.ledger.mark(), id)),
             None => {}
         }
         self.ledger.disown(Author::Request(id));
@@ -343,7 +330,6 @@ impl Origin {
 
     /// Fails all that is queued.
     pub fn abort(&mut self, why: &Error, completions: &mut Completions) {
-        self.ledger.abandon_staging();
         while let Some(queued) = self.queue.pop_front() {
             self.dequeued += 1;
             if let Some(Queued { author, .. }) = queued {

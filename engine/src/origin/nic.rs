@@ -76,9 +76,8 @@ impl NicUpdate {
         (to, address): (Place<'_>, usize),
         words: usize,
         operand: Stream,
-        mut result: Stream,
+        result: Stream,
     ) -> Self {
-        result.truncate(words * WORD);
         let fetched = Box::leak(vec![0; words.min(NIC_BATCH)].into_boxed_slice()).into();
         Self {
             change,
@@ -98,7 +97,7 @@ impl NicUpdate {
         while self.left > 0 && self.batch.len() < NIC_BATCH {
             let (mut change, mut operand) = (self.change, [0; WORD]);
             match &mut change {
-                Change::Combine(_) if self.operand.left() > 0 => self.operand.read(&mut operand)?,
+                Change::Combine(_) if self.operand.left() > 0 => self.operand.read(&mut operand),
                 Change::Combine(it) => *it = Reduction::new(Op::NoOp, it.scalar())?,
                 Change::Swap { .. } => {}
             }
@@ -134,7 +133,7 @@ impl NicUpdate {
     }
 
     /// Takes in what a round has fetched, and ends the batch if no guess was wrong.
-    fn end_round(&mut self) -> Result<()> {
+    fn end_round(&mut self) {
         (self.posted, self.fetched.is_lent) = (0, false);
         // SAFETY: the words are not lent.
         let fetched = unsafe { self.fetched.words.as_ref() };
@@ -145,11 +144,10 @@ impl NicUpdate {
         }
         if self.batch.iter().all(|word| word.is_done) {
             if self.result.left() > 0 {
-                self.result.write(bytemuck::cast_slice(&fetched[..self.batch.len()]))?;
+                self.result.write(bytemuck::cast_slice(&fetched[..self.batch.len()]));
             }
             self.batch.clear();
         }
-        Ok(())
     }
 }
 
@@ -184,7 +182,7 @@ impl Operation for NicUpdate {
                 )
                 .about(peer));
             }
-            self.end_round()?;
+            self.end_round();
         }
         Ok(true)
     }

@@ -42,10 +42,9 @@ impl Clone for Slot {
 /// A peer's registered memory.
 pub struct Region {
     pub lane: Lane,
-    /// It is empty in a dynamic window, each of whose attachments has its own, and on a GPU.
+    /// It is empty in a dynamic window, each of whose attachments has its own.
     pub key: RemoteKey,
     pub is_read_only: bool,
-    pub is_on_gpu: bool,
 }
 
 pub struct Port<'a> {
@@ -89,10 +88,8 @@ impl Port<'_> {
         let window = self.path.window;
         let message = || Message::Command { window, command: command() };
         let (len, left) = (message().len() + extra, source.left());
-        source.fetch(extra)?;
-        let fill = |out: &mut [u8]| source.read_fetched(out);
         let is_sent = self.admits(&command(), len, author)?
-            && self.lanes.send(self.peers, self.path.peer, message, extra, fill)?;
+            && self.lanes.send(self.peers, self.path.peer, message, extra, |it| source.read(it))?;
         if is_sent {
             // A lane that has just broken takes a message without asking for its bytes.
             source.truncate(left - extra);

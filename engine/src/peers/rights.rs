@@ -48,8 +48,8 @@ impl Rights {
             Message::Heartbeat | Message::Nudge => true,
             Message::Command { .. } => is_guest,
             Message::Signal { signal, .. } => match signal {
-                Withdraw | Claim { .. } | Unclaim | Retract | Report { .. } | AskBounce => is_guest,
-                Answer { .. } | Refused { .. } | Bounce { .. } => !is_guest,
+                Withdraw | Claim { .. } | Unclaim | Retract | Report { .. } => is_guest,
+                Answer { .. } | Refused { .. } => !is_guest,
                 Granted { .. } | Denied { .. } | Contended { .. } | Queued { .. } => !is_guest,
                 _ => false,
             },

@@ -32,8 +32,6 @@ pub struct Protocol {
     pub releases: Releases,
     /// How many messages have come.
     pub received: u64,
-    /// The origins that wait for the engine to give them a bounce buffer.
-    pub bounces_asked: Vec<(Context, Peer)>,
     /// What reclaimed windows held, for the engine to give back.
     pub reclaimed: Vec<Holdings>,
     /// The memory of reclaimed windows, and their members, of which one may still write to it.
@@ -88,7 +86,6 @@ impl Protocol {
             windows: Windows::default(),
             releases: Releases::default(),
             received: 0,
-            bounces_asked: Vec::new(),
             reclaimed: Vec::new(),
             quarantined: Vec::new(),
             postponed: Postponed::default(),
@@ -105,9 +102,7 @@ impl Protocol {
     pub fn close_window(&mut self, window: Context) -> Option<Holdings> {
         self.releases.close(window);
         self.origins.close(window);
-        let mut served = self.windows.0.remove(&window)?;
-        served.target.on_gpus.close_bounces(|_| true);
-        Some(served.holdings)
+        self.windows.0.remove(&window).map(|served| served.holdings)
     }
 
     /// Stops serving every window.
@@ -181,7 +176,6 @@ impl Protocol {
                 mailbox.on_clear_to_send(from, send, len, completions)?
             }
             Message::Data { send, data } => mailbox.on_data(from, send, data, completions)?,
-            Message::Unreadable { send } => mailbox.on_unreadable(from, send, completions)?,
             Message::Recall { send } => self.on_recall(from, send),
             Message::Recalled { send } => mailbox.on_recalled(from, send, completions)?,
             Message::Credit { amount } => mailbox.on_credit(from, amount)?,
@@ -213,7 +207,6 @@ impl Protocol {
     /// Ends all that this rank has under way with `peer`.
     pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
         self.mailbox.forget(peer);
-        self.origins.abandon_staging(peer);
         self.completions.fail_all(peer, &why);
         self.peers.note_gone(peer, why, lingers);
     }
@@ -258,14 +251,9 @@ impl Protocol {
     ) -> Result<(), Violation> {
         let Self { peers, completions, origins, windows, .. } = self;
         if let (Signal::Answer { data }, Some(origin)) = (signal, origins.find(window, from)) {
-            return origin.ledger.on_answer(data, completions);
+            return origin.ledger.on_answer(data);
         }
-        if let Signal::AskKey { .. }
-        | Signal::Key { .. }
-        | Signal::RecallKey { .. }
-        | Signal::AskBounce
-        | Signal::Bounce { .. } = signal
-        {
+        if let Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } = signal {
             self.on_key_signal(from, window, signal);
             return Ok(());
         }
@@ -303,7 +291,6 @@ impl Protocol {
                     .for_each(|it| it.on_key_returned(from, start));
             }
             Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } => {}
-            Signal::AskBounce | Signal::Bounce { .. } => {}
             Signal::Withdraw => target.withdraw(from, peers),
             // Delivering a message wakes every sleeper, watchers included.
             Signal::Sync { counter, rank } => {
@@ -335,11 +322,6 @@ impl Protocol {
                     .find(window, from)
                     .into_iter()
                     .for_each(|it| it.ledger.leases.on_key(start, len, key));
-            }
-            Signal::AskBounce => return self.bounces_asked.push((window, from)),
-            Signal::Bounce { key } => {
-                let staging = origins.find(window, from).and_then(|it| it.ledger.staging.as_mut());
-                return staging.into_iter().for_each(|staging| staging.on_bounce(key));
             }
             _ => return,
         };

@@ -3,7 +3,6 @@
 mod exposed;
 mod lock_queue;
 mod notices;
-mod on_gpu;
 mod stage;
 
 use std::cell::Cell;
@@ -11,7 +10,6 @@ use std::time::Duration;
 
 pub use exposed::{Attached, Exposed};
 pub use notices::{Notices, Notification};
-pub use on_gpu::{Bounce, OnGpus};
 use rustc_hash::FxHashMap;
 
 use self::lock_queue::{LockQueue, Waiter};
@@ -35,7 +33,6 @@ pub type Claim = (Option<Peer>, LockKind);
 pub struct Target {
     window: Context,
     pub exposed: Exposed,
-    pub on_gpus: OnGpus,
     pub control: ControlRef,
     /// Only a named window that belongs to no job takes any.
     pub notices: Option<Box<Notices>>,
@@ -79,7 +76,6 @@ impl Target {
         Self {
             window,
             exposed,
-            on_gpus: OnGpus::default(),
             control,
             notices: None,
             updater,
@@ -185,7 +181,6 @@ impl Target {
         self.deferred.remove(&peer);
         self.barred.remove(&peer);
         self.take_stage(peer);
-        self.on_gpus.close_bounces(|origin| origin == peer);
         let seat = peers.seat(peer).filter(|_| peers.has_lingered(peer).is_none());
         self.locks.forget(&self.control.lock, peer, peers.public(peer), seat);
         self.grant_locks(peers);
@@ -243,15 +238,10 @@ impl Target {
     /// Refuses every later access. The lock is still handed out.
     pub fn revoke(&mut self) {
         self.exposed = Exposed::Fixed(Span::EMPTY);
-        self.on_gpus.close_bounces(|_| true);
         self.control.revoke();
     }
 
     fn unlock(&mut self, holder: Peer) {
-        // A put that was cancelled may have left a scatter running.
-        if !self.on_gpus.is_empty() {
-            let _ = self.on_gpus.finish(holder);
-        }
         self.take_stage(holder);
         self.locks.release(&self.control.lock, holder);
     }
@@ -361,9 +351,6 @@ impl Target {
             }
             self.barred.remove(&from);
         }
-        if !self.on_gpus.is_empty() && self.apply_on_gpu(from, command, may_postpone, peers)? {
-            return Ok(());
-        }
         match command {
             Command::PutBlock { offset, data } => {
                 let block = self.exposed.admit_block(offset, data.len())?;
@@ -427,7 +414,6 @@ impl Target {
                 self.deferred.insert(from, Deferred { is_seated: seated, ..Deferred::default() });
             }
             Command::Unlock => self.unlock(from),
-            Command::Scatter { .. } | Command::Gather { .. } => return Err(Refusal::Unstaged),
             Command::Stage { offset, len } => {
                 self.exposed.admit_block(offset, len)?;
                 if !self.control.lock.is_writer(from) {
@@ -445,7 +431,7 @@ impl Target {
                 let stage = self.take_stage(from).ok_or(Refusal::Unstaged)?;
                 let (block, len) = (self.exposed.admit_block(stage.offset, stage.len)?, stage.len);
                 // SAFETY: the block is admitted.
-                unsafe { stage.commit(block, self.on_gpus.at(block.addr())) }?;
+                unsafe { stage.commit(block) }?;
                 if matches!(self.exposed, Exposed::Fixed(all) if all.len == len) {
                     self.locks.note_mended(&self.control.lock);
                 }

@@ -1,11 +1,8 @@
 //! A write that the target holds back until all of it has arrived, so that a writer which is
 //! interrupted changes nothing.
 
-use super::on_gpu::failed;
-use crate::datatype::{Run, copy_bytes, scatter_to};
-use crate::gpu::Gpu;
+use crate::datatype::copy_bytes;
 use crate::memory::headroom;
-use crate::thresholds::STAGE;
 use crate::wire::Refusal;
 
 /// Less than this is not worth asking the system about.
@@ -34,22 +31,13 @@ impl Stage {
 
     /// # Safety
     ///
-    /// `len` bytes at `block` are writable, and on `gpu` if there is one.
-    pub unsafe fn commit(self, block: *mut u8, gpu: Option<&'static Gpu>) -> Result<(), Refusal> {
+    /// `len` bytes at `block` are writable.
+    pub unsafe fn commit(self, block: *mut u8) -> Result<(), Refusal> {
         if self.data.len() < self.len {
             return Err(Refusal::Unstaged);
         }
         // SAFETY: the caller's promise, and the data has that length.
-        unsafe {
-            let Some(gpu) = gpu else {
-                copy_bytes(self.data.as_ptr(), block, self.len);
-                return Ok(());
-            };
-            let mut pieces = self.data.chunks(STAGE).zip((0..).step_by(STAGE));
-            let store = |(piece, at): (&[u8], _)| {
-                scatter_to(gpu, piece, [Run::block(at, piece.len()).at(block)])
-            };
-            pieces.try_for_each(store).map_err(failed)
-        }
+        unsafe { copy_bytes(self.data.as_ptr(), block, self.len) };
+        Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use crate::control::{Counter, LockKind, SyncCounter};
 use crate::datatype::{Run, Scalar};
 use crate::reduce::{OPS, Reduction};
-use crate::thresholds::STAGE;
 use crate::{Context, Peer};
 
 const LONG_CONTEXT: u32 = u32::MAX;
@@ -145,14 +144,9 @@ impl<'a> Field<'a> for &'a [u8] {
 #[derive(Clone, Copy, Debug)]
 pub enum Runs<'a> {
     Listed(&'a [Run]),
-    /// None is empty, none overflows, and together they hold at most `MAX_MESSAGE` bytes,
-    /// unless they are [long](LongRuns).
+    /// None is empty, none overflows, and together they hold at most `MAX_MESSAGE` bytes.
     Encoded(&'a [[u8; Runs::ENCODED_RUN]]),
 }
-
-/// Runs whose data is in a bounce buffer, so they may hold as much as a slot of that.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LongRuns<'a>(pub Runs<'a>);
 
 impl<'a> Runs<'a> {
     pub const ENCODED_RUN: usize = 24;
@@ -170,17 +164,6 @@ impl<'a> Runs<'a> {
 
     pub fn size(self) -> usize {
         self.iter().map(|run| run.size()).sum()
-    }
-
-    #[inline]
-    fn decode_within(input: &mut &'a [u8], mut room: usize) -> Option<Self> {
-        let len = usize::from(u16::decode(input)?) * Self::ENCODED_RUN;
-        let runs = Self::Encoded(input.split_off(..len)?.as_chunks().0);
-        for run in runs.iter() {
-            room = room.checked_sub(run.size()).filter(|_| run.size() > 0)?;
-            run.reach()?;
-        }
-        Some(runs)
     }
 }
 
@@ -224,17 +207,13 @@ impl<'a> Field<'a> for Runs<'a> {
 
     #[inline]
     fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        Self::decode_within(input, super::MAX_MESSAGE)
-    }
-}
-
-impl<'a> Field<'a> for LongRuns<'a> {
-    fn encode(&self, out: &mut impl Sink) {
-        self.0.encode(out);
-    }
-
-    #[inline(never)]
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        Runs::decode_within(input, STAGE).map(Self)
+        let len = usize::from(u16::decode(input)?) * Self::ENCODED_RUN;
+        let runs = Self::Encoded(input.split_off(..len)?.as_chunks().0);
+        let mut room = super::MAX_MESSAGE;
+        for run in runs.iter() {
+            room = room.checked_sub(run.size()).filter(|_| run.size() > 0)?;
+            run.reach()?;
+        }
+        Some(runs)
     }
 }

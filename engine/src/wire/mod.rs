@@ -5,13 +5,13 @@ mod refusal;
 #[cfg(test)]
 pub mod tests;
 
+pub use codec::Runs;
 use codec::{Field, Sink};
-pub use codec::{LongRuns, Runs};
 
 use crate::control::{Counter, LockKind, SyncCounter};
 use crate::datatype::Scalar;
 use crate::reduce::{Op, Reduction};
-use crate::thresholds::{BOUNCE_SLOTS, MAX_NOTIFICATION};
+use crate::thresholds::MAX_NOTIFICATION;
 use crate::{Context, Peer};
 
 /// No message is longer, whatever its transport could carry.
@@ -100,8 +100,6 @@ tagged! {
         19 Revoked { window: Context },
         /// The communicator is revoked. The receiver passes that on, since the sender may die first.
         20 Void { communicator: u64 },
-        /// No more `Data` follows, since the sender's GPU has failed.
-        21 Unreadable { send: u64 },
     }
 }
 
@@ -131,11 +129,6 @@ tagged! {
         14 Commit,
         /// For the program that owns a named window.
         15 Notice { data: &'a [u8] },
-        /// Starts to copy a slot of the origin's bounce buffer to the window. It is done before the
-        /// origin's next command is.
-        16 Scatter { slot: u8, runs: LongRuns<'a> },
-        /// Copies from the window to a slot.
-        17 Gather { slot: u8, runs: LongRuns<'a> },
     }
 }
 
@@ -173,10 +166,6 @@ tagged! {
         16 Report { figures: &'a [u8] },
         /// The claim waits behind another.
         17 Queued { claim: u32 },
-        /// For a bounce buffer, since the window is on a GPU.
-        18 AskBounce,
-        /// The answer. The key is empty if there is none.
-        19 Bounce { key: &'a [u8] },
     }
 }
 
@@ -201,9 +190,6 @@ tagged! {
         10 Deaf,
         /// It holds as many as it can.
         11 Unread,
-        12 GpuFailed,
-        /// The access reaches attachments on the host and on a GPU, or on two GPUs.
-        13 MixedMemory,
     }
 }
 
@@ -239,7 +225,7 @@ impl Command<'_> {
         match self {
             Self::Get { .. } | Self::GetBlock { .. } | Self::CompareSwap { .. } => true,
             Self::Flush | Self::Lock { .. } | Self::Stage { .. } | Self::Commit => true,
-            Self::Notice { .. } | Self::Scatter { .. } | Self::Gather { .. } => true,
+            Self::Notice { .. } => true,
             Self::Append { .. } => false,
             Self::Accumulate { fetch, .. } | Self::AccumulateBlock { fetch, .. } => *fetch,
             Self::Put { .. } | Self::PutBlock { .. } | Self::Notify { .. } | Self::Unlock => false,
@@ -249,11 +235,11 @@ impl Command<'_> {
     #[inline]
     pub fn writes(&self) -> bool {
         match self {
-            Self::Get { .. } | Self::GetBlock { .. } | Self::Gather { .. } => false,
+            Self::Get { .. } | Self::GetBlock { .. } => false,
             Self::Flush | Self::Lock { .. } | Self::Unlock | Self::Notice { .. } => false,
             Self::Accumulate { reduction, .. } => reduction.op() != Op::NoOp,
             Self::Put { .. } | Self::PutBlock { .. } | Self::AccumulateBlock { .. } => true,
-            Self::CompareSwap { .. } | Self::Notify { .. } | Self::Scatter { .. } => true,
+            Self::CompareSwap { .. } | Self::Notify { .. } => true,
             Self::Stage { .. } | Self::Append { .. } | Self::Commit => true,
         }
     }
@@ -265,9 +251,6 @@ impl Command<'_> {
                 reduction.op() != Op::NoOp && data.len().is_multiple_of(reduction.scalar().size())
             }
             Self::Notice { data } => data.len() <= MAX_NOTIFICATION,
-            Self::Scatter { slot, .. } | Self::Gather { slot, .. } => {
-                usize::from(slot) < BOUNCE_SLOTS
-            }
             Self::Put { runs, data } => runs.size() == data.len(),
             Self::Accumulate { reduction, runs, data, .. } => {
                 let operand = if reduction.op() == Op::NoOp { 0 } else { runs.size() };

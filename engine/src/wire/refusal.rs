@@ -45,13 +45,6 @@ impl Refusal {
                 "the data has moved, but the window's owner has {MAX_UNREAD_NOTIFICATIONS} unread \
                  notifications and takes no more"
             ),
-            Self::GpuFailed => {
-                error!(Other, "the GPU of {target} has failed; FARWIN_LOG=warn says there how")
-            }
-            Self::MixedMemory => error!(
-                RmaRange,
-                "one access cannot reach both the memory of a GPU and other memory of {target}"
-            ),
             Self::Guarded { by } => {
                 error!(Timeout, "{by} has stopped in the middle of an atomic update on {target}")
             }

@@ -25,8 +25,6 @@ pub fn samples() -> Vec<Message<'static>> {
         Command::Stage { offset: 8, len: 3 },
         Command::Append { data: &[6; 3] },
         Command::Commit,
-        Command::Scatter { slot: 4, runs: LongRuns(STRIDED) },
-        Command::Gather { slot: 0, runs: LongRuns(STRIDED) },
         Command::Notice { data: b"done" },
     ];
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
@@ -62,8 +60,6 @@ pub fn samples() -> Vec<Message<'static>> {
         Signal::Answer { data: &[3; 8] },
         Signal::Unclaim,
         Signal::Retract,
-        Signal::AskBounce,
-        Signal::Bounce { key: &[7; 12] },
         Signal::Report { figures: &[1; 56] },
     ];
     commands

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use farwin::raw::Buffer;
 use farwin::raw::Op;
-use farwin::raw::{Completion, Location, Operation, Request, Swap, has_driver, is_on_gpu};
+use farwin::raw::{Completion, Location, Operation, Request, Swap};
 
 use super::shortcuts;
 use crate::abi::*;
@@ -24,21 +24,16 @@ pub fn put(
     win: WinHandle,
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
-    unless_done(
-        [origin],
-        #[inline(always)]
-        move || shortcuts::put(origin, sides, (win, rank, displacement)),
-        move || {
-            issue(win, || {
-                Origin::of(origin, origin_count, origin_type).put(location(
-                    rank,
-                    displacement,
-                    count,
-                    datatype,
-                )?)
-            })
-        },
-    )
+    unless_done(shortcuts::put(origin, sides, (win, rank, displacement)), move || {
+        issue(win, || {
+            Origin::of(origin, origin_count, origin_type).put(location(
+                rank,
+                displacement,
+                count,
+                datatype,
+            )?)
+        })
+    })
 }
 
 #[inline(always)]
@@ -53,21 +48,16 @@ pub fn get(
     win: WinHandle,
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
-    unless_done(
-        [origin],
-        #[inline(always)]
-        move || shortcuts::get(origin, sides, (win, rank, displacement)),
-        move || {
-            issue(win, || {
-                Origin::of(origin, origin_count, origin_type).get(location(
-                    rank,
-                    displacement,
-                    count,
-                    datatype,
-                )?)
-            })
-        },
-    )
+    unless_done(shortcuts::get(origin, sides, (win, rank, displacement)), move || {
+        issue(win, || {
+            Origin::of(origin, origin_count, origin_type).get(location(
+                rank,
+                displacement,
+                count,
+                datatype,
+            )?)
+        })
+    })
 }
 
 #[inline(always)]
@@ -83,17 +73,10 @@ pub fn accumulate(
     win: WinHandle,
 ) -> Result {
     let sides = [(origin_count.wide(), origin_type), (count.wide(), datatype)];
-    unless_done(
-        [origin],
-        #[inline(always)]
-        move || shortcuts::accumulate(origin, sides, (win, rank, displacement), op),
-        move || {
-            let origin = Origin::of(origin, origin_count, origin_type);
-            issue(win, || {
-                origin.accumulate(None, location(rank, displacement, count, datatype)?, op)
-            })
-        },
-    )
+    unless_done(shortcuts::accumulate(origin, sides, (win, rank, displacement), op), move || {
+        let origin = Origin::of(origin, origin_count, origin_type);
+        issue(win, || origin.accumulate(None, location(rank, displacement, count, datatype)?, op))
+    })
 }
 
 #[inline(always)]
@@ -127,28 +110,23 @@ pub fn fetch_and_op(
     win: WinHandle,
 ) -> Result {
     let place = (win, rank, displacement);
-    unless_done(
-        [origin, result],
-        #[inline(always)]
-        move || shortcuts::fetch_and_op(origin, result, datatype, place, op),
-        move || {
-            require_predefined(datatype)?;
-            get_accumulate(
-                origin,
-                1,
-                datatype,
-                result,
-                1,
-                datatype,
-                rank,
-                displacement,
-                1,
-                datatype,
-                op,
-                win,
-            )
-        },
-    )
+    unless_done(shortcuts::fetch_and_op(origin, result, datatype, place, op), move || {
+        require_predefined(datatype)?;
+        get_accumulate(
+            origin,
+            1,
+            datatype,
+            result,
+            1,
+            datatype,
+            rank,
+            displacement,
+            1,
+            datatype,
+            op,
+            win,
+        )
+    })
 }
 
 #[inline(always)]
@@ -163,9 +141,7 @@ pub fn compare_and_swap(
 ) -> Result {
     let place = (win, rank, displacement);
     unless_done(
-        [new, expected, previous],
-        #[inline(always)]
-        move || shortcuts::compare_and_swap([new, expected, previous], datatype, place),
+        shortcuts::compare_and_swap([new, expected, previous], datatype, place),
         move || {
             require_predefined(datatype)?;
             let (window, at) = (win.core()?, location(rank, displacement, 1, datatype)?);
@@ -201,13 +177,7 @@ pub fn rput(
             datatype,
         )?)
     };
-    submit(
-        win,
-        rank,
-        request,
-        || on_host([origin]).and_then(|()| shortcuts::put(origin, sides, place)),
-        operation,
-    )
+    submit(win, rank, request, || shortcuts::put(origin, sides, place), operation)
 }
 
 pub fn rget(
@@ -231,13 +201,7 @@ pub fn rget(
             datatype,
         )?)
     };
-    submit(
-        win,
-        rank,
-        request,
-        || on_host([origin]).and_then(|()| shortcuts::get(origin, sides, place)),
-        operation,
-    )
+    submit(win, rank, request, || shortcuts::get(origin, sides, place), operation)
 }
 
 pub fn raccumulate(
@@ -346,27 +310,12 @@ impl Origin {
 
 /// The general form of an access stays out of line, so that its shortcut needs few registers.
 #[inline(always)]
-fn unless_done<const N: usize>(
-    buffers: [Address; N],
-    shortcut: impl Fn() -> Option<()>,
-    general: impl FnOnce() -> Result,
-) -> Result {
+fn unless_done(shortcut: Option<()>, general: impl FnOnce() -> Result) -> Result {
     #[inline(never)]
     fn apart(general: impl FnOnce() -> Result) -> Result {
         general()
     }
-    if !has_driver() && shortcut().is_some() {
-        return Ok(());
-    }
-    apart(move || match has_driver() && on_host(buffers).and_then(|()| shortcut()).is_some() {
-        true => Ok(()),
-        false => general(),
-    })
-}
-
-#[inline(always)]
-fn on_host<const N: usize>(buffers: [Address; N]) -> Option<()> {
-    (!buffers.into_iter().any(|it| is_on_gpu(it.pointer().cast()))).then_some(())
+    if shortcut.is_some() { Ok(()) } else { apart(general) }
 }
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use farwin::raw::{AllocOptions, Block, GpuMemory, KINDS_HINT};
+use farwin::raw::{AllocOptions, Block};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -14,9 +14,6 @@ use crate::job;
 
 static BLOCKS: Mutex<Blocks> =
     Mutex::new(Blocks { by_address: FxHashMap::with_hasher(FxBuildHasher), spare: None });
-
-static FROM_CUDA: Mutex<FxHashMap<usize, GpuMemory>> =
-    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 struct Blocks {
     by_address: FxHashMap<usize, (Block, AllocOptions)>,
@@ -42,16 +39,7 @@ pub fn alloc_mem(size: isize, info: InfoHandle, base: &Cell<*mut c_void>) -> Res
     let size = size.natural(MPI_ERR_ARG, "size")?;
     let options = match info {
         MPI_INFO_NULL => AllocOptions::default(),
-        _ => {
-            let hints = info.hints()?;
-            let kinds = hints.get("mpi_assert_memory_alloc_kinds").or(hints.get(KINDS_HINT));
-            if let Some(memory) = GpuMemory::asked_by(kinds, size)? {
-                base.set(memory.span().start.cast());
-                FROM_CUDA.lock().insert(memory.span().start.addr(), memory);
-                return Ok(());
-            }
-            AllocOptions::from_hints(&hints)
-        }
+        _ => AllocOptions::from_hints(&info.hints()?),
     };
     let spare = BLOCKS.lock().give_spare(size, options);
     base.set(match spare {
@@ -68,9 +56,8 @@ pub fn free_mem(base: Address) -> Result {
     let address = base.pointer().addr();
     let mut blocks = BLOCKS.lock();
     let mut freed = blocks.by_address.remove(&address);
-    let from_cuda = freed.is_none().then(|| FROM_CUDA.lock().remove(&address)).flatten();
     ensure!(
-        freed.is_some() || from_cuda.is_some() || address == 0,
+        freed.is_some() || address == 0,
         MPI_ERR_BASE,
         "{address:#x} is not from MPI_Alloc_mem, or has been freed"
     );

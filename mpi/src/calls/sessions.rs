@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use farwin::raw::{GpuMemory, Group, Hints, KINDS_HINT};
+use farwin::raw::{Group, Hints};
 
 use crate::abi::*;
 use crate::arguments::{Integer, TextOut};
@@ -50,7 +50,7 @@ pub fn session_get_info(session: SessionHandle, info: &Cell<InfoHandle>) -> Resu
     let level = session.get()?.thread_level;
     let named = LEVELS.iter().filter(|&&(_, known)| known == level);
     let hints = named.fold(Hints::new(), |hints, (name, _)| hints.with("thread_level", name));
-    InfoHandle::from_hints(&hints.with(KINDS_HINT, GpuMemory::kinds()))
+    InfoHandle::from_hints(&hints.with("mpi_memory_alloc_kinds", "mpi,system"))
         .map(|handle| info.set(handle))
 }
 

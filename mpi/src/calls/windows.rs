@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use farwin::raw::Afterwards;
 use farwin::raw::Flavor;
 use farwin::raw::Span;
-use farwin::raw::{Allocation, Backing, GpuMemory, KINDS_HINT, Plan, Window};
+use farwin::raw::{Allocation, Backing, Plan, Window};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer, rank_or_nobody};
@@ -36,13 +36,7 @@ pub fn win_allocate(
     base: BaseOut<'_>,
     win: WinOut<'_>,
 ) -> Result {
-    let backing = allocation(size, base).and_then(|wanted| {
-        // The standard says that an assertion about kinds is not about this memory.
-        Ok(match GpuMemory::asked_by(info.hints()?.get(KINDS_HINT), wanted.size)? {
-            Some(memory) => Backing::Given(memory.span(), Box::new(memory)),
-            None => Backing::Allocated(wanted),
-        })
-    });
+    let backing = allocation(size, base).map(Backing::Allocated);
     let start = create(Flavor::Allocate, backing, disp_unit.wide(), info, comm, win)?;
     base.inspect(|base| base.set(start));
     Ok(())
@@ -155,6 +149,5 @@ pub fn win_set_info(win: WinHandle, info: InfoHandle) -> Result {
 }
 
 pub fn win_get_info(win: WinHandle, info: &Cell<InfoHandle>) -> Result {
-    let hints = win.core()?.hints().with(KINDS_HINT, GpuMemory::kinds());
-    InfoHandle::from_hints(&hints).map(|handle| info.set(handle))
+    InfoHandle::from_hints(&win.core()?.hints()).map(|handle| info.set(handle))
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use farwin::raw::{Communicator, GpuMemory, Hints, KINDS_HINT, Team};
+use farwin::raw::{Communicator, Hints, Team};
 use parking_lot::Mutex;
 
 use crate::abi::*;
@@ -67,7 +67,7 @@ impl Comm {
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Hints {
         let hints: Hints = ASSERTIONS.into_iter().zip(*self.asserted.lock()).collect();
-        hints.with(KINDS_HINT, GpuMemory::kinds())
+        hints.with("mpi_memory_alloc_kinds", "mpi,system")
     }
 
     /// Changes the hints that are given, and leaves the others.

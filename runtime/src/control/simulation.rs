@@ -51,8 +51,6 @@ pub fn simulate_rank(
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1; 16]))],
         nic_atomics: false,
         is_read_only: false,
-        is_on_gpu: false,
-        ipc: None,
     };
     let everyone = Vec::from_iter((0..size).map(Peer));
     session.exchange(Context { communicator: 0, lane: 1 }, &everyone, Ok(descriptor))?;

@@ -107,8 +107,6 @@ fn descriptor(rank: u32, lane: u64) -> Descriptor {
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1, 2, rank as u8]))],
         nic_atomics: rank == 0,
         is_read_only: rank == 1,
-        is_on_gpu: false,
-        ipc: None,
     }
 }
 

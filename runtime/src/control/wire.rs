@@ -2,7 +2,6 @@
 
 use farwin_core::named::Format;
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
-use farwin_engine::gpu::Handle;
 use farwin_engine::transport::{RemoteKey, TransportKind};
 use farwin_engine::{ChunkId, Context, Error, ErrorClass, Peer, Result, ensure, error};
 use farwin_proto::PROTOCOL_VERSION;
@@ -127,8 +126,6 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
         keys,
         nic_atomics,
         is_read_only,
-        is_on_gpu,
-        ipc,
     } = descriptor;
     let place = |Placement { chunk, offset }| v1::Placement { chunk: chunk.0, offset };
 
@@ -142,8 +139,6 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
         keys: keys.into_iter().map(encode_key).collect(),
         nic_atomics,
         read_only: is_read_only,
-        on_gpu: is_on_gpu,
-        cuda_ipc: ipc.map(Handle::to_bytes).unwrap_or_default().into(),
     }
 }
 
@@ -164,8 +159,6 @@ pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
         keys: sent.keys.into_iter().map(key).collect::<Option<_>>()?,
         nic_atomics: sent.nic_atomics,
         is_read_only: sent.read_only,
-        is_on_gpu: sent.on_gpu,
-        ipc: Handle::from_bytes(&sent.cuda_ipc),
     })
 }
 

@@ -93,7 +93,6 @@ impl Acceptor {
             owner_id: self.0.id,
             format: listing.format.clone().map(wire::encode_format),
             mappable: listing.region.as_ref().is_some_and(Region::is_mappable),
-            on_gpu: listing.export.is_on_gpu(),
         };
         let generation = {
             // The time keeps generations apart across restarts of the owner and of the coordinator.

@@ -8,7 +8,6 @@ use farwin_core::inspect::Identity;
 use farwin_core::named::Region;
 use farwin_core::window::{Applicant, Export};
 use farwin_engine::auth::JobKey;
-use farwin_engine::gpu::Handle;
 use farwin_engine::lanes::{LinkId, Way};
 use farwin_engine::transport::TransportKind;
 use farwin_engine::{Admitted, Engine, GUEST, OWNER, Result, ensure, error};
@@ -77,11 +76,6 @@ impl Admissions {
             }
         };
         let region = region.filter(|_| transport == TransportKind::Shm);
-        let ipc = region.filter(|_| export.is_writable()).and_then(|region| {
-            let handle = Handle::of_exactly(region.gpu()?, region.span());
-            handle.inspect_err(|cause| tracing::info!(%cause, "guests cannot map a window")).ok()
-        });
-        let region = region.filter(|_| !export.is_on_gpu());
         let crossed = region.filter(|_| offer.cross_memory && self.means.cross_memory);
         let gate = crossed.and_then(|_| Gate::open().ok());
         let memory = crossed.zip(gate.as_ref()).map(|(region, gate)| v1::PrivateMemory {
@@ -103,8 +97,7 @@ impl Admissions {
             delivered.unwrap_or_else(|cause| tracing::info!(%cause, "a guest cannot map a window"));
         }
         let key = key.map(|key| wire::encode_key((transport, key)));
-        let cuda_ipc = ipc.map(Handle::to_bytes).unwrap_or_default().into();
-        Ok(GuestAdmission { endpoints, key, memory, link_has_ended: false, cuda_ipc })
+        Ok(GuestAdmission { endpoints, key, memory, link_has_ended: false })
     }
 
     pub fn admit_verbs(

@@ -11,7 +11,6 @@ use farwin_core::window::Stay;
 use farwin_engine::auth::{self, JobKey};
 use farwin_engine::blocks::Nearby;
 use farwin_engine::fork::PerProcess;
-use farwin_engine::gpu::Handle;
 use farwin_engine::lanes::{LinkId, Way};
 use farwin_engine::transport::{RemoteKey, TransportKind};
 use farwin_engine::{Error, ErrorClass, GUEST, OWNER, Result, Route, ensure, error};
@@ -115,21 +114,11 @@ impl Knocking {
         };
         drop(link);
 
-        let NamedWindow { name, generation, size, writable, on_gpu, format, .. } =
-            self.window.clone();
+        let NamedWindow { name, generation, size, writable, format, .. } = self.window.clone();
         let format = format.map(wire::format);
-        let description = Description {
-            name,
-            generation,
-            len: size as usize,
-            is_writable: writable,
-            is_on_gpu: on_gpu,
-            format,
-        };
+        let description =
+            Description { name, generation, len: size as usize, is_writable: writable, format };
         let key = admission.key.clone().map(|key| RemoteKey(key.key.into()));
-        // A window on a GPU has no key of its own, and is reached by that of a bounce buffer.
-        let key = key
-            .or((on_gpu && route.transport != Some(TransportKind::Shm)).then(RemoteKey::default));
         let disp_unit = if let Style::Epochs(unit) = style { unit } else { 1 };
         let mut visit = Visit::new(stay, description, (route, key), disp_unit)?;
         visit.greet(self.deadline.left()).map_err(|cause| match cause.class() {
@@ -137,12 +126,11 @@ impl Knocking {
             _ => visit.explain(cause),
         })?;
         // Only now is the owner known to be a process of this user.
-        if self.wants_nearby && visit.transport() == TransportKind::Shm {
-            if let Some(handle) = Handle::from_bytes(&admission.cuda_ipc) {
-                visit.map_by(handle);
-            } else if let Some((nearby, reach)) = self.nearby(admission) {
-                visit.copy_by(nearby, reach)?;
-            }
+        if self.wants_nearby
+            && visit.transport() == TransportKind::Shm
+            && let Some((nearby, reach)) = self.nearby(admission)
+        {
+            visit.copy_by(nearby, reach)?;
         }
         Ok(visit)
     }

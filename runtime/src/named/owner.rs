@@ -72,17 +72,9 @@ impl Owned {
                 .inspect_err(|cause| tracing::warn!(%cause, "a name cannot be found on this host"))
                 .ok()
         });
-        let (len, is_writable, is_on_gpu) =
-            (export.size(), export.is_writable(), export.is_on_gpu());
+        let (len, is_writable) = (export.size(), export.is_writable());
         Ok(Self {
-            description: Description {
-                name: name.into(),
-                generation,
-                len,
-                is_writable,
-                is_on_gpu,
-                format,
-            },
+            description: Description { name: name.into(), generation, len, is_writable, format },
             ticket: seat.ticket(name).reveal(),
             export,
             seat,

@@ -98,8 +98,6 @@ settings! {
     CPUS: CpuSet = kinds::CPUS;
     /// Whether neighbours' private memory is reached by cross-memory attach
     CROSS_MEMORY: bool = kinds::SWITCH, default "on";
-    /// Whether a job looks for buffers on a GPU. If not, it does not load the driver
-    GPU: bool = kinds::SWITCH, default "on";
     /// The only RDMA device to use, such as `mlx5_0`
     RDMA_DEVICE: String = kinds::TEXT;
     /// The only port of the device to use

@@ -4,6 +4,7 @@ mod perftest;
 mod socket;
 
 use std::hint::black_box;
+use std::io;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use farwin_rdma::{Config, Preferred};
 use farwin_runtime::settings::{ENVIRONMENT, Means};
 
 use self::socket::BareSocket;
-use super::case::{Case, Memory, Operation};
+use super::case::{Case, Operation};
 use super::timing::latency;
 use super::{ORIGIN, TARGET};
 
@@ -84,12 +85,9 @@ fn adapter(pair: &Communicator) -> Result<Preferred> {
     Ok(farwin_rdma::preferred(&config)?.remove(0))
 }
 
-fn copy(case: Case, time: Duration) -> Result<Option<f64>> {
+fn copy(case: Case, time: Duration) -> io::Result<Option<f64>> {
     if !matches!(case.operation, Operation::Put | Operation::Get) {
         return Ok(None);
-    }
-    if case.memory == Memory::Cuda {
-        return super::on_gpu::bare_copy(case, time).map(Some);
     }
     let (from, mut to) = (vec![1u8; case.bytes], vec![1u8; case.bytes]);
     let step = || {

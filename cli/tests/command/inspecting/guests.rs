@@ -17,7 +17,7 @@ fn contend(_: &farwin::Job) -> farwin::Result<()> {
     let open = || Remote::open(window.ticket(), &OpenOptions::default());
     let (holder, waiter) = (open()?, open()?);
     let blocks = Blocks { local: &[0], remote: &[0], sizes: Sizes::Same(3072) };
-    let notifying = TransferOptions { notify: Some(b""), ..Default::default() };
+    let notifying = TransferOptions { notify: Some(b""), timeout: None };
     holder.put_blocks(&Region::empty(3072)?, blocks, notifying)?.wait()?;
     let _held = holder.lock(LockKind::Exclusive)?.wait()?;
     let _awaited = waiter.lock(LockKind::Shared)?.wait()?;

@@ -8,7 +8,7 @@
 //! // In any process that has the ticket:
 //! let remote = Remote::open(window.ticket(), &OpenOptions::default())?;
 //! let blocks = Blocks { local: &[0, 64], remote: &[1024, 0], sizes: Sizes::Same(64) };
-//! let options = TransferOptions { notify: Some(b"ready"), ..Default::default() };
+//! let options = TransferOptions { notify: Some(b"ready"), timeout: None };
 //! remote.put_blocks(&Region::empty(128)?, blocks, options)?.wait()?;
 //!
 //! assert_eq!(window.next_notification(None)?.unwrap().data, b"ready");
@@ -27,7 +27,6 @@ pub use farwin_core::named::{
     Format, Lock, Locking, MemoryKind, Prepared, Region, Transfer, TransferOptions,
 };
 pub use farwin_engine::blocks::{Blocks, Selection, Sizes};
-pub use farwin_engine::gpu::CudaStream;
 pub use farwin_engine::target::Notification;
 pub use farwin_engine::thresholds::MAX_NOTIFICATION;
 pub use farwin_runtime::named::{OpenOptions, PublishOptions, is_ticket};

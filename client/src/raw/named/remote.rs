@@ -64,11 +64,6 @@ impl Remote {
         self.0.peek().description.is_writable
     }
 
-    /// Whether it is on a GPU.
-    pub fn is_on_gpu(&self) -> bool {
-        self.0.peek().description.is_on_gpu
-    }
-
     /// What its owner says of its elements.
     pub fn format(&self) -> Option<&Format> {
         self.0.peek().description.format.as_ref()

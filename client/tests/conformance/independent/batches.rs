@@ -76,7 +76,7 @@ fn one_bad_block_keeps_all_from_moving(way: Way) -> Result<()> {
     let (memory, local) = (way.memory(100), farwin::register(vec![1u8; 200]));
     let window = farwin::publish("small", &memory)?;
     let remote = way.open(window.ticket())?;
-    let notify = TransferOptions { notify: Some(b"never"), ..Default::default() };
+    let notify = TransferOptions { notify: Some(b"never"), timeout: None };
     for (here, there, class) in [
         (&[0, 191][..], &[0, 0][..], ErrorClass::RmaRange),
         (&[0, 0], &[0, 91], ErrorClass::RmaRange),
@@ -88,7 +88,7 @@ fn one_bad_block_keeps_all_from_moving(way: Way) -> Result<()> {
         expect_class(remote.get_blocks(&local, blocks, notify), class);
     }
     let verbose =
-        TransferOptions { notify: Some(&[0; named::MAX_NOTIFICATION + 1]), ..Default::default() };
+        TransferOptions { notify: Some(&[0; named::MAX_NOTIFICATION + 1]), timeout: None };
     expect_class(remote.put_blocks(&local, whole(&memory), verbose), ErrorClass::Size);
     expect_class(remote.fetch_op(93, 1u64, Op::Sum), ErrorClass::RmaRange);
     expect_class(remote.fetch_op(0, 1f32, Op::BitAnd), ErrorClass::Op);
@@ -121,7 +121,7 @@ fn a_notification_comes_only_after_its_data(way: Way) -> Result<()> {
     let remote = way.open(window.ticket())?;
     for (round, len) in [0, 8, 100_000, large()].into_iter().enumerate() {
         let (local, word) = (farwin::register(pattern(round, len)), [round as u8; 3]);
-        let notify = TransferOptions { notify: Some(&word), ..Default::default() };
+        let notify = TransferOptions { notify: Some(&word), timeout: None };
         let transfer = remote.put_blocks(&local, whole(&local), notify)?;
         let told = block_on(window.notification())?;
         assert!(contents(&memory)[..len] == pattern(round, len) && told.data == word);
@@ -157,7 +157,7 @@ fn unread_notifications(way: Way) -> Result<()> {
     let tell = |number: u32| {
         nothing.put(
             Selection::All,
-            TransferOptions { notify: Some(&number.to_le_bytes()), ..Default::default() },
+            TransferOptions { notify: Some(&number.to_le_bytes()), timeout: None },
         )
     };
     (0..1 << 16).try_for_each(|number| tell(number).map(drop))?;
@@ -210,7 +210,7 @@ fn transfers_need_no_call_and_keep_what_they_use(way: Way) -> Result<()> {
             drop(remote.put_blocks(
                 &ones,
                 blocks,
-                TransferOptions { notify: Some(&[]), ..Default::default() },
+                TransferOptions { notify: Some(&[]), timeout: None },
             )?);
         }
     }

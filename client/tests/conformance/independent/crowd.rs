@@ -148,11 +148,7 @@ fn visit(remote: &Remote, slot: usize, is_over: &AtomicBool) -> Result<Option<Du
         let began = Instant::now();
         let lock = remote.lock(LockKind::Shared)?.wait()?;
         remote
-            .put_blocks(
-                &sent,
-                blocks,
-                TransferOptions { notify: Some(b"round"), ..Default::default() },
-            )?
+            .put_blocks(&sent, blocks, TransferOptions { notify: Some(b"round"), timeout: None })?
             .wait()?;
         remote.get_blocks(&back, blocks, PLAINLY)?.wait()?;
         remote.fetch_op(start, 1u64, Op::Sum)?;

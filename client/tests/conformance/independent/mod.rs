@@ -45,11 +45,7 @@ use farwin_testkit::{TIME_LIMIT, command, run_within};
 use crate::harness::is_emulated;
 
 const PART: &str = "CONFORMANCE_PART";
-const PLAINLY: TransferOptions<'_> = TransferOptions {
-    timeout: None,
-    notify: None,
-    stream: farwin::raw::named::CudaStream::DEFAULT,
-};
+const PLAINLY: TransferOptions<'_> = TransferOptions { timeout: None, notify: None };
 /// For a wait that is expected not to end.
 const A_MOMENT: Duration = Duration::from_millis(50);
 

@@ -74,7 +74,7 @@ fn nothing_touches_a_buffer_after_a_cancel_or_a_deadline(way: Way) -> Result<()>
         let transfer = remote.get_blocks(
             &local,
             whole(&local),
-            TransferOptions { timeout, notify: Some(&[]), ..Default::default() },
+            TransferOptions { timeout, notify: Some(&[]) },
         )?;
         match timeout {
             Some(_) => expect_class(transfer.wait(), ErrorClass::Timeout),
@@ -304,7 +304,7 @@ fn forking(way: Way) -> Result<()> {
             let own = farwin::publish("child", &memory)?;
             put(&farwin::open(own.ticket())?, &farwin::register(vec![3; large()]))?.wait()?;
             assert!(contents(&memory) == vec![3; large()]);
-            let told = TransferOptions { notify: Some(b"child"), ..Default::default() };
+            let told = TransferOptions { notify: Some(b"child"), timeout: None };
             farwin::open(&ticket)?.get_blocks(&memory, whole(&memory), told)?.wait()
         }));
         // SAFETY: it takes no pointer.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::slice;
 
-use farwin::raw::{Buffer, Direction, Encoded, Representation, is_on_gpu, zeroed_bytes};
+use farwin::raw::{Direction, Encoded, Representation};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
@@ -125,16 +125,9 @@ fn transfer<N: Integer>(
         "{size} bytes from position {start} do not fit a packed buffer of {room}"
     );
     let first = packed.buffer(size, MPI_PACKED.get()?)?.address.wrapping_add(start);
-    let packed = Buffer::bytes(first, size);
     // SAFETY: the program's promise, and the bytes are within the size that it gave.
     unsafe {
         match direction {
-            Direction::Write if is_on_gpu(first) => {
-                let mut bytes = zeroed_bytes(size)?;
-                data.read(&mut bytes)?;
-                Buffer::bytes(bytes.as_ptr(), size).copy_to(packed, size)
-            }
-            Direction::Read if is_on_gpu(first) => data.write(&packed.pack()?),
             Direction::Write => data.read(slice::from_raw_parts_mut(first, size)),
             Direction::Read => data.write(slice::from_raw_parts(first, size)),
         }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use access::*;
-use farwin::raw::{self, GpuMemory, KINDS_HINT, Mode, NewView, Whence};
+use farwin::raw::{self, Mode, NewView, Whence};
 pub use representations::*;
 
 use crate::abi::*;
@@ -72,7 +72,7 @@ pub fn file_set_info(file: FileHandle, info: InfoHandle) -> Result {
 }
 
 pub fn file_get_info(file: FileHandle, info: &Cell<InfoHandle>) -> Result {
-    let hints = file.core()?.hints().with(KINDS_HINT, GpuMemory::kinds());
+    let hints = file.core()?.hints().with("mpi_memory_alloc_kinds", "mpi,system");
     let fits = |&(_, value): &(&str, &str)| value.len() < MPI_MAX_INFO_VAL as usize;
     InfoHandle::from_hints(&hints.iter().filter(fits).collect()).map(|handle| info.set(handle))
 }

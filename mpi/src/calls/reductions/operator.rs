@@ -100,7 +100,7 @@ impl User {
             from.unpack(lower);
             into.unpack(higher);
             self.call(from.address, into.address, count);
-            into.copy_on_host(Buffer::bytes(higher.as_mut_ptr(), len), len);
+            into.copy_to(Buffer::bytes(higher.as_mut_ptr(), len), len);
         }
     }
 
