@@ -335,10 +335,12 @@ fn submit(
     let (window, target) = (win.core()?, rank_or_nobody(rank, "target_rank")?);
     let is_locked = target.map_or(Ok(true), |rank| window.is_locked(rank))?;
     ensure!(is_locked, MPI_ERR_RMA_SYNC, "an access with a request needs a lock on rank {rank}");
+    // MPI asks only that the buffer be free. But with MPICH the target has a write once its request has
+    // ended, and Global Arrays counts on that.
     let submitted = match shortcut() {
         Some(()) => Request::done(),
         // SAFETY: the program's promise.
-        None => unsafe { window.submit(operation()?, Completion::Local) }?,
+        None => unsafe { window.submit(operation()?, Completion::Remote) }?,
     };
     RequestHandle::new(Some(submitted), Subject::Win(win)).map(|handle| request.set(handle))
 }

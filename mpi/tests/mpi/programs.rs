@@ -41,6 +41,7 @@ c_programs! {
     a_wait_that_only_finished_ranks_could_end_is_an_error: "farwin/finished",
     messages_take_bounded_memory_and_never_deadlock_for_it: "farwin/flow",
     costs_grow_no_faster_than_the_work: "farwin/growth",
+    a_write_has_been_applied_when_its_request_ends: "farwin/applied",
     a_request_has_its_own_result_and_its_windows_timeout: "farwin/requests",
     read_only_memory_is_a_source_and_a_window: "farwin/pinned",
     no_thread_of_the_library_takes_a_signal: "farwin/signals",
