@@ -13,6 +13,10 @@ pub const SMALLEST_BLOCK: usize = 8 << 10;
 pub const LARGEST_RIDER: usize = 1 << 10;
 /// A put or a get from this size on gains nothing from batching, so it starts at once.
 pub const LARGEST_HELD_BACK: usize = 8 << 10;
+/// A put up to this size goes through a neighbour's ring in an active epoch, which that has to end in any case.
+pub const LARGEST_HANDED_OVER: usize = 32 << 10;
+/// After this many short sends to one peer with no poll between, further ones are held back to be batched.
+pub const UNBATCHED_SENDS: u32 = 4;
 /// From this size on, a block of a dynamic window is worth asking for its key.
 pub const SMALLEST_LEASED: usize = 32 << 10;
 /// Heartbeats queue behind writes and reads, so no more than twice this is under way to a peer.
@@ -38,6 +42,8 @@ pub const MAX_UNREAD_NOTIFICATIONS: usize = 1 << 16;
 pub const GUARDED_BLOCK: usize = 128 << 10;
 /// The same for data that is staged, because it has gaps or is fetched.
 pub const GUARDED_BATCH: usize = 32 << 10;
+/// Shorter blocks of an accumulate are packed, and combined together.
+pub const SMALLEST_COMBINED: usize = 64;
 /// How many words of one accumulate are at the NIC together.
 pub const NIC_BATCH: usize = 64;
 /// A collective that needs room of its own works on pieces of this size.
@@ -67,6 +73,11 @@ pub const SENT_FROM_JOURNAL: usize = 16 << 10;
 pub const STRIPE: Range<usize> = 128 << 10..1 << 20;
 /// A lane that has this much under way gets no further stripe.
 pub const LANE_LOAD: usize = 2 << 20;
+
+/// From this size on, an all-reduce is worth twice the steps so that each rank moves and combines less.
+pub const fn smallest_halved(ranks: usize) -> usize {
+    if ranks < 4 { 256 << 10 } else { 64 << 10 }
+}
 
 /// From this size on, the receiver of a message reads it from the sender's buffer.
 pub const fn smallest_pulled(transport: TransportKind) -> usize {

@@ -51,8 +51,15 @@ pub struct Combiner<F> {
 }
 
 /// Room for the data of a short fold.
+#[derive(Default)]
 #[repr(align(16))]
-struct Small([u8; 64]);
+pub(super) struct Small([[u8; 32]; 4]);
+
+/// Where a rank's outcome goes: as much as the sink has room for, after the first `skipped` bytes.
+pub(super) struct Outcome {
+    pub sink: Option<Stream>,
+    pub skipped: usize,
+}
 
 impl Fold {
     /// How many copies of a datatype of `size` bytes are combined at once, at most.
@@ -131,48 +138,43 @@ impl Schedule<'_> {
         let (source, sink) =
             unsafe { (Stream::new(operand)?, result.map(|it| Stream::new(it)).transpose()?) };
         sink.as_ref().map_or(Ok(()), |sink| check_room(source.left(), sink.left()))?;
+        let outcome = Outcome { sink, skipped: 0 };
         // SAFETY: the caller's promise.
-        unsafe { self.fold_streams(fold, source, sink, 0, combiner) }.await?;
+        unsafe {
+            match (fold, self.remote_leader()) {
+                (Fold::AllReduce, None) => self.all_reduce(source, outcome, combiner).await?,
+                _ => self.fold_pieces(fold, source, outcome, combiner).await?,
+            }
+        }
         self.finish()
     }
 
-    /// `sink` gets as much of the outcome as it has room for, after the first `skipped` bytes.
+    /// Any fold but the all-reduce within one group.
     ///
     /// # Safety
     ///
-    /// `sink` starts where `source` does, or does not overlap it.
-    pub(super) async unsafe fn fold_streams(
+    /// The sink of `outcome` starts where `source` does, or does not overlap it.
+    pub(super) async unsafe fn fold_pieces(
         &mut self,
         fold: Fold,
         mut source: Stream,
-        mut sink: Option<Stream>,
-        mut skipped: usize,
+        mut outcome: Outcome,
         mut combiner: Combiner<impl FnMut(&[u8], &mut [u8])>,
     ) -> Result<()> {
         let (size, piece, combine) = (source.left(), combiner.piece(), &mut combiner.combine);
-        let is_staged = sink.as_ref().and_then(Stream::as_block).is_none_or(|it| it.len < size);
-        let (room, mut small, mut large) =
-            ((1 + usize::from(is_staged)) * size.min(piece), Small([0; 64]), Vec::new());
-        if room > small.0.len() {
-            large = zeroed_bytes(room)?;
-        }
-        let stage = small.0.get_mut(..room).unwrap_or(&mut large);
+        let (room, mut small, mut large) = (size.min(piece), Small::default(), Vec::new());
+        let stage = small.or(&mut large, if outcome.is_staged(size) { 2 * room } else { room })?;
+        let (spare, staged) = stage.split_at_mut(room);
         let (remote_leader, schedule, short) = (self.remote_leader(), self, SmallVec::new());
         let mut pieces =
             Pieces { schedule, full: piece, is_sending: true, has_more: false, short, ended: 0 };
         loop {
             let len = source.left().min(piece);
-            let (spare, staged) = stage.split_at_mut(len);
-            let data = match sink.as_mut().filter(|_| !is_staged && len > 0) {
-                // SAFETY: the caller's promise, and the streams have `len` more bytes.
-                Some(sink) => unsafe { in_place(&mut source, sink, len) },
-                None => {
-                    source.read(&mut staged[..len]);
-                    &mut staged[..len]
-                }
-            };
+            // SAFETY: the caller's promise.
+            let (given, data) = unsafe { outcome.next_piece(&mut source, len, staged) };
+            given.inspect(|given| data.copy_from_slice(given));
+            let spare = &mut spare[..len];
             match (fold, remote_leader) {
-                (Fold::AllReduce, None) => pieces.all_reduce(data, spare, combine).await?,
                 (Fold::AllReduce, Some(leader)) => {
                     pieces.all_reduce_between(leader, data, spare, combine).await?;
                 }
@@ -181,14 +183,70 @@ impl Schedule<'_> {
                 (Fold::ExclusiveScan, None) => pieces.exclusive_scan(data, spare, combine).await?,
                 _ => return Err(error!(Comm, "there is no scan between two groups")),
             }
-            if let Some(sink) = sink.as_mut().filter(|_| is_staged) {
-                let kept = &data[skipped.min(len)..];
-                sink.write(&kept[..kept.len().min(sink.left())]);
-                skipped = skipped.saturating_sub(len);
+            if !staged.is_empty() {
+                outcome.deliver(&staged[..len]);
             }
             if !pieces.next(len) {
                 return Ok(());
             }
+        }
+    }
+}
+
+impl Small {
+    /// `len` bytes, of this if it has them.
+    #[inline]
+    pub fn or<'a>(&'a mut self, large: &'a mut Vec<u8>, len: usize) -> Result<&'a mut [u8]> {
+        if let Some(room) = self.0.as_flattened_mut().get_mut(..len) {
+            return Ok(room);
+        }
+        *large = zeroed_bytes(len)?;
+        Ok(large)
+    }
+}
+
+impl Outcome {
+    /// Whether `len` bytes of it cannot be made where they are wanted.
+    #[inline]
+    pub fn is_staged(&self, len: usize) -> bool {
+        self.sink.as_ref().and_then(Stream::as_block).is_none_or(|it| it.len < len)
+    }
+
+    /// The next `len` bytes of `source` unless they are where their outcome is to be made, and that place.
+    /// It is in `stage`, unless that is empty.
+    ///
+    /// # Safety
+    ///
+    /// The sink starts where `source` does, or does not overlap it. Nothing else uses either meanwhile.
+    #[inline(always)]
+    pub unsafe fn next_piece<'a>(
+        &mut self,
+        source: &mut Stream,
+        len: usize,
+        stage: &'a mut [u8],
+    ) -> (Option<&'a [u8]>, &'a mut [u8]) {
+        let data = match self.sink.as_mut().filter(|_| stage.is_empty() && len > 0) {
+            // SAFETY: the caller's promise, and a sink that is not staged is one block.
+            Some(sink) => unsafe {
+                std::slice::from_raw_parts_mut(sink.take_block(len).start, len)
+            },
+            None => &mut stage[..len],
+        };
+        if source.as_block().is_none() || len == 0 {
+            source.read(data);
+            return (None, data);
+        }
+        let start = source.take_block(len).start.cast_const();
+        // SAFETY: the caller's promise.
+        ((start != data.as_ptr()).then(|| unsafe { std::slice::from_raw_parts(start, len) }), data)
+    }
+
+    /// Takes what is wanted of the next piece, which was staged.
+    pub fn deliver(&mut self, piece: &[u8]) {
+        if let Some(sink) = &mut self.sink {
+            let kept = &piece[self.skipped.min(piece.len())..];
+            sink.write(&kept[..kept.len().min(sink.left())]);
+            self.skipped = self.skipped.saturating_sub(piece.len());
         }
     }
 }
@@ -215,42 +273,6 @@ impl Pieces<'_, '_> {
     fn next(&mut self, len: usize) -> bool {
         (self.is_sending, self.ended) = (len == self.full, self.short.len());
         std::mem::take(&mut self.has_more) || self.is_sending
-    }
-
-    async fn all_reduce(
-        &mut self,
-        data: &mut [u8],
-        theirs: &mut [u8],
-        combine: &mut impl FnMut(&[u8], &mut [u8]),
-    ) -> Result<()> {
-        let (rank, size) = self.schedule.begin("all-reduce");
-        // Recursive doubling needs a power of two, so the first ranks pair up beforehand.
-        let pairs = size - (1 << size.ilog2());
-        let is_paired = rank < 2 * pairs;
-        if is_paired && rank.is_multiple_of(2) {
-            self.trade(Some((rank + 1, data)), None).await?;
-            return self.trade(None, Some((rank + 1, data))).await;
-        }
-        if is_paired {
-            self.trade(None, Some((rank - 1, theirs))).await?;
-            combine(theirs, data);
-        }
-        let position = if is_paired { rank / 2 } else { rank - pairs };
-        for distance in doublings(size - pairs) {
-            let other = position ^ distance;
-            let partner = if other < pairs { 2 * other + 1 } else { other + pairs };
-            self.trade(Some((partner, data)), Some((partner, theirs))).await?;
-            if partner < rank {
-                combine(theirs, data);
-            } else {
-                combine(data, theirs);
-                data.copy_from_slice(theirs);
-            }
-        }
-        if is_paired {
-            self.trade(Some((rank - 1, data)), None).await?;
-        }
-        Ok(())
     }
 
     async fn all_reduce_between(

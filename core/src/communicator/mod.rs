@@ -1,5 +1,6 @@
 //! Communicators: groups of ranks with messages, collectives and windows of their own.
 
+mod all_reduce;
 mod arrangement;
 mod fold;
 mod ids;

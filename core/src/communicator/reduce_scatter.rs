@@ -4,7 +4,7 @@ use farwin_engine::Result;
 use farwin_engine::datatype::{Buffer, Stream};
 use farwin_engine::memory::zeroed_bytes;
 
-use super::fold::{check_room, packed};
+use super::fold::{Outcome, check_room, packed};
 use super::parts::check_parts;
 use super::{Combiner, Fold, Schedule};
 
@@ -36,8 +36,12 @@ impl Schedule<'_> {
         unsafe {
             let sink = Stream::new(result)?;
             if self.remote_leader().is_some() || bytes(parts)? <= LARGEST_REDUCED_WHOLE {
-                let (whole, before) = (Stream::joined(parts)?, bytes(&parts[..rank])?);
-                self.fold_streams(Fold::AllReduce, whole, Some(sink), before, combiner).await?;
+                let outcome = Outcome { sink: Some(sink), skipped: bytes(&parts[..rank])? };
+                let whole = Stream::joined(parts)?;
+                match self.remote_leader() {
+                    Some(_) => self.fold_pieces(Fold::AllReduce, whole, outcome, combiner).await?,
+                    None => self.all_reduce(whole, outcome, combiner).await?,
+                }
             } else {
                 let sources = parts.iter().map(|&it| Stream::new(it)).collect::<Result<_>>()?;
                 self.reduce_in_pairs(rank, sources, sink, combiner).await?;

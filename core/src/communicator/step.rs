@@ -85,6 +85,19 @@ impl<'a> Schedule<'a> {
         }
     }
 
+    #[inline]
+    pub(super) fn has_mismatch(&self) -> bool {
+        self.mismatch.is_some()
+    }
+
+    /// For a collective in which the lengths of messages do not show whose data has another than `len`.
+    #[inline]
+    pub(super) fn reword_mismatch(&mut self, len: usize) {
+        if let Some(mismatch) = &mut self.mismatch {
+            *mismatch = error!(Truncate, "not every rank brought {len} bytes, as this one did");
+        }
+    }
+
     pub(super) fn finish(self) -> Result<()> {
         self.mismatch.map_or(Ok(()), Err)
     }

@@ -9,6 +9,7 @@ use crate::programs::{c_programs, passes};
 c_programs! {
     collectives_deliver_every_part: "standard/collectives",
     random_collectives_do_what_their_definitions_say: "farwin/seeded_collectives",
+    an_all_reduce_of_any_length_keeps_rank_order_and_finds_a_mismatch: "farwin/all_reduce",
     communicators_and_groups_order_their_ranks: "standard/communicators",
     topologies_name_their_neighbours_and_trade_with_them: "standard/topologies",
     a_wrong_collective_has_its_class_and_spoils_no_other: "farwin/wrong_collectives",

@@ -1,0 +1,215 @@
+//! The all-reduce within one group: recursive doubling for short data, and for long data recursive halving
+//! followed by doubling, in which each rank combines only its share. Both combine in the same tree.
+
+use std::ops::Range;
+
+use farwin_engine::Result;
+use farwin_engine::datatype::Stream;
+use farwin_engine::thresholds::smallest_halved;
+use smallvec::SmallVec;
+
+use super::fold::{Outcome, Small};
+use super::{Combiner, Schedule, doublings};
+
+/// Ranks with long data first double its length, its unit and whether any of those differ, since only equal
+/// ones take the same steps afterwards. Data of this length goes that way too, so none is mistaken for them.
+const TERMS: usize = 17;
+
+/// One piece of the data.
+struct Operands<'a, F> {
+    /// This rank's operand, until it has been combined into `data`. There is none if it starts there.
+    given: Option<&'a [u8]>,
+    data: &'a mut [u8],
+    spare: &'a mut [u8],
+    combine: &'a mut F,
+}
+
+/// Where a rank stands among a power of two of them. The first ranks pair up, and the second of each
+/// pair stands for both.
+#[derive(Clone, Copy)]
+struct Cube {
+    rank: usize,
+    pairs: usize,
+    size: usize,
+}
+
+impl Schedule<'_> {
+    /// # Safety
+    ///
+    /// As for [`fold_pieces`](Self::fold_pieces).
+    pub(super) async unsafe fn all_reduce(
+        &mut self,
+        mut source: Stream,
+        mut outcome: Outcome,
+        mut combiner: Combiner<impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        let (rank, size) = self.begin("all-reduce");
+        let (cube, len, piece) = (Cube::new(rank, size), source.left(), combiner.piece());
+        let is_long = len >= smallest_halved(size) || len == TERMS;
+        let (unit, combine) = (combiner.unit.max(1), &mut combiner.combine);
+        if is_long && !self.agree_on(cube, [len, unit]).await? {
+            self.reword_mismatch(len);
+            return Ok(());
+        }
+        let room = len.min(piece);
+        let (mut small, mut large) = (Small::default(), Vec::new());
+        let stage = small.or(&mut large, if outcome.is_staged(len) { 2 * room } else { room })?;
+        let (spare, staged) = stage.split_at_mut(room);
+        loop {
+            let step = source.left().min(piece);
+            // SAFETY: the caller's promise.
+            let (given, data) = unsafe { outcome.next_piece(&mut source, step, staged) };
+            let operands = &mut Operands { given, data, spare, combine };
+            match is_long {
+                true => self.halve(cube, unit, operands).await?,
+                false => self.double(cube, operands).await?,
+            }
+            operands.given.inspect(|given| operands.data.copy_from_slice(given));
+            if !staged.is_empty() {
+                outcome.deliver(&staged[..step]);
+            }
+            if source.left() == 0 {
+                self.reword_mismatch(len);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Says whether every rank has these `terms`.
+    async fn agree_on(&mut self, cube: Cube, terms: [usize; 2]) -> Result<bool> {
+        const DIFFER: usize = TERMS - 1;
+        let (data, spare) = (&mut [0; TERMS], &mut [0; TERMS]);
+        data[..DIFFER].copy_from_slice(bytemuck::cast_slice(&terms.map(|it| it as u64)));
+        let combine = &mut |lower: &[u8], higher: &mut [u8]| {
+            higher[DIFFER] |= u8::from(lower != higher);
+        };
+        self.double(cube, &mut Operands { given: None, data, spare, combine }).await?;
+        if data[DIFFER] != 0 {
+            self.note_length(cube.rank, 1, 0);
+        }
+        Ok(!self.has_mismatch())
+    }
+
+    async fn double(
+        &mut self,
+        cube: Cube,
+        operands: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        let (all, rank) = (0..operands.data.len(), cube.rank);
+        if cube.pairs > 0 && !self.pair_up(cube, operands).await? {
+            return Ok(());
+        }
+        for partner in cube.partners() {
+            self.meet((rank, partner), Some(all.clone()), all.clone(), operands).await?;
+        }
+        if cube.is_paired() {
+            self.trade(Some((rank - 1, self.unless_mismatched(operands.data))), None).await?;
+        }
+        Ok(())
+    }
+
+    async fn halve(
+        &mut self,
+        cube: Cube,
+        unit: usize,
+        operands: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        if !self.pair_up(cube, operands).await? {
+            return Ok(());
+        }
+        let (mut kept, mut steps) = (0..operands.data.len(), SmallVec::<[_; 4]>::new());
+        for partner in cube.partners() {
+            let middle = kept.start + kept.len() / unit / 2 * unit;
+            steps.push((partner, kept.clone(), middle));
+            let sent;
+            (kept, sent) = match cube.rank < partner {
+                true => (kept.start..middle, middle..kept.end),
+                false => (middle..kept.end, kept.start..middle),
+            };
+            self.meet((cube.rank, partner), Some(sent), kept.clone(), operands).await?;
+        }
+        for (partner, both, middle) in steps.into_iter().rev() {
+            let (first, second) = operands.data[both.clone()].split_at_mut(middle - both.start);
+            let (ours, theirs) =
+                if cube.rank < partner { (first, second) } else { (second, first) };
+            self.trade(Some((partner, ours)), Some((partner, theirs))).await?;
+        }
+        if cube.is_paired() {
+            self.trade(Some((cube.rank - 1, operands.data)), None).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether this rank is in the cube. If it is not, it has the outcome.
+    async fn pair_up(
+        &mut self,
+        cube @ Cube { rank, .. }: Cube,
+        operands: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<bool> {
+        let is_outside = cube.is_paired() && rank.is_multiple_of(2);
+        if is_outside {
+            let ours = operands.given.take().unwrap_or(operands.data);
+            self.trade(Some((rank + 1, ours)), None).await?;
+            self.trade(None, Some((rank + 1, operands.data))).await?;
+        } else if cube.is_paired() {
+            self.meet((rank, rank - 1), None, 0..operands.data.len(), operands).await?;
+        }
+        Ok(!is_outside)
+    }
+
+    /// Gives `partner` the bytes that are `sent`, and combines its bytes with those that are `kept`.
+    async fn meet(
+        &mut self,
+        (rank, partner): (usize, usize),
+        sent: Option<Range<usize>>,
+        kept: Range<usize>,
+        Operands { given, data, spare, combine }: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        let (given, spare) = (given.take(), &mut spare[..kept.len()]);
+        // The outcome replaces the higher operand, so that is received where the outcome belongs if it can be.
+        let (ours, theirs) = match given {
+            Some(given) if rank < partner => (given, &mut data[kept.clone()]),
+            _ => (given.unwrap_or(data), &mut *spare),
+        };
+        let send = sent.map(|sent| (partner, self.unless_mismatched(&ours[sent])));
+        self.trade(send, Some((partner, theirs))).await?;
+        let (given, data) = (given.map(|given| &given[kept.clone()]), &mut data[kept]);
+        match given {
+            _ if self.has_mismatch() => {}
+            Some(given) if rank < partner => combine(given, data),
+            None if rank < partner => {
+                combine(data, spare);
+                data.copy_from_slice(spare);
+            }
+            _ => {
+                given.inspect(|given| data.copy_from_slice(given));
+                combine(spare, data);
+            }
+        }
+        Ok(())
+    }
+
+    /// A rank that has met another length sends nothing, which tells every rank that hears from it.
+    fn unless_mismatched<'b>(&self, data: &'b [u8]) -> &'b [u8] {
+        if self.has_mismatch() { &[] } else { data }
+    }
+}
+
+impl Cube {
+    fn new(rank: usize, ranks: usize) -> Self {
+        let size = 1 << ranks.ilog2();
+        Self { rank, pairs: ranks - size, size }
+    }
+
+    fn is_paired(self) -> bool {
+        self.rank < 2 * self.pairs
+    }
+
+    /// The nearest comes first, which keeps the operands in rank order.
+    fn partners(self) -> impl Iterator<Item = usize> {
+        let position = if self.is_paired() { self.rank / 2 } else { self.rank - self.pairs };
+        let rank_at =
+            move |other| if other < self.pairs { 2 * other + 1 } else { other + self.pairs };
+        doublings(self.size).map(move |distance| rank_at(position ^ distance))
+    }
+}

@@ -1,0 +1,65 @@
+/* Short and long all-reduces take different steps. */
+#include "../check.h"
+#include <stdint.h>
+
+enum { MOST = (5 << 20) / 2 };
+
+/* Each element is the map x -> ax + b. Composing them does not commute, and they are no power of two long. */
+typedef struct { uint32_t a, b, sum; } Map;
+
+static Map after(Map first, Map next) {
+    return (Map){first.a * next.a, first.b * next.a + next.b, first.sum + next.sum};
+}
+
+static Map operand(int of, int index) { return (Map){2 * (index + of) + 3, index * 7 + of, of + 1}; }
+
+static void compose(void *lower, void *higher, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int at = 0; at < *count; at++) ((Map *)higher)[at] = after(((Map *)lower)[at], ((Map *)higher)[at]);
+}
+
+static void every_length_is_combined_in_rank_order(Map *out, Map *in) {
+    const int lengths[] = {12, 60000, 66000, 260000, 263000, MOST};
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Op op;
+    MPI_Type_contiguous(3, MPI_UINT32_T, &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(compose, 0, &op);
+    for (int form = 0; form < 2 * LENGTH(lengths); form++) {
+        int count = lengths[form / 2] / sizeof(Map), in_place = (form + rank) % 2;
+        for (int at = 0; at < count; at++) (in_place ? in : out)[at] = operand(rank, at);
+        const void *source = in_place ? MPI_IN_PLACE : out;
+        if (form % 2) W(MPI_Allreduce)(source, in, count, type, op, WORLD);
+        else W(MPI_Iallreduce)(source, in, count, type, op, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int at = 0; at < count; at++) {
+            Map expected = operand(0, at), given = operand(rank, at);
+            for (int of = 1; of < size; of++) expected = after(expected, operand(of, at));
+            CHECK(!memcmp(&in[at], &expected, sizeof expected));
+            CHECK(in_place || !memcmp(&out[at], &given, sizeof given));
+        }
+    }
+    MPI_Op_free(&op), MPI_Type_free(&type);
+}
+
+/* 17 bytes is as long as what the ranks of a long one first tell each other. */
+static void lengths_that_differ_are_an_error_that_leaves_nothing_behind(unsigned char *out, unsigned char *in) {
+    const int lengths[] = {16, 17, 300000, 300001, MOST};
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    memset(out, 1, MOST);
+    for (int pair = 0; pair < LENGTH(lengths) * LENGTH(lengths); pair++) {
+        int usual = lengths[pair / LENGTH(lengths)], odd = lengths[pair % LENGTH(lengths)];
+        int count = rank == pair % size ? odd : usual, is_right = size == 1 || usual == odd;
+        in[0] = in[count - 1] = 0;
+        FAILS(is_right ? MPI_SUCCESS : MPI_ERR_TRUNCATE, W(MPI_Allreduce)(out, in, count, MPI_UINT8_T, MPI_SUM, WORLD));
+        CHECK(!is_right || (in[0] == size && in[count - 1] == size));
+    }
+}
+
+int main(void) {
+    begin();
+    void *out = malloc(MOST), *in = malloc(MOST);
+    every_length_is_combined_in_rank_order(out, in);
+    lengths_that_differ_are_an_error_that_leaves_nothing_behind(out, in);
+    return end();
+}
