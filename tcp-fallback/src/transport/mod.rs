@@ -37,6 +37,7 @@ pub struct TcpTransport {
     /// Empty between polls, and kept for its capacity.
     ready: Vec<(Source, bool)>,
     polls_until_look: u32,
+    recent: progress::Recent,
     is_armed: bool,
 }
 
@@ -56,6 +57,7 @@ impl TcpTransport {
             endpoint,
             ready: Vec::new(),
             polls_until_look: 0,
+            recent: progress::Recent::default(),
             is_armed: false,
         })
     }

@@ -11,18 +11,40 @@ use crate::link::{Connection, Fault};
 use crate::poller::Source;
 use crate::streams::LIFELINE;
 
-/// Up to this many links, reading each is faster than asking epoll and then reading.
-const MAX_READ_DIRECTLY: usize = 2;
-/// Then only a new caller needs epoll, so it is asked this seldom.
+/// Reading up to this many links is faster than asking epoll and then reading.
+const READ_DIRECTLY: usize = 2;
+/// If there are no others, only a new caller needs epoll, so it is asked this seldom.
 const POLLS_BETWEEN_LOOKS: u32 = 64;
+/// Among more, those that have brought all of so many arrivals in a row are read directly,
+const STREAK: u32 = 8;
+/// and epoll is asked about the rest this often.
+const POLLS_BETWEEN_LOOKS_AT_REST: u32 = 4;
+
+/// The links that have last brought something.
+#[derive(Default)]
+pub(super) struct Recent {
+    links: [Option<Peer>; READ_DIRECTLY],
+    streak: u32,
+}
+
+impl Recent {
+    #[inline]
+    fn note(&mut self, link: Peer) {
+        if self.links.contains(&Some(link)) {
+            self.streak = STREAK.min(self.streak + 1);
+        } else {
+            self.links.rotate_right(1);
+            (self.links[0], self.streak) = (Some(link), 0);
+        }
+    }
+}
 
 impl TcpTransport {
     #[inline]
     pub(super) fn progress(&mut self, events: &mut dyn Events) -> bool {
-        let must_look = self.polls_until_look == 0
-            || self.links.live().len() > MAX_READ_DIRECTLY
-            || !self.connector.is_idle();
-        let mut worked = if must_look { self.serve_ready(events) } else { self.read_all(events) };
+        let must_look = self.polls_until_look == 0 || !self.connector.is_idle();
+        let mut worked =
+            if must_look { self.serve_ready(events) } else { self.read_likely(events) };
         if !self.connector.outcomes.is_empty() {
             self.take_outcomes(events);
             worked = true;
@@ -51,8 +73,13 @@ impl TcpTransport {
     }
 
     #[inline]
-    fn read_all(&mut self, events: &mut dyn Events) -> bool {
+    fn read_likely(&mut self, events: &mut dyn Events) -> bool {
         self.polls_until_look -= 1;
+        if self.links.live().len() > READ_DIRECTLY {
+            self.polls_until_look = self.polls_until_look.min(POLLS_BETWEEN_LOOKS_AT_REST);
+            let recent = self.recent.links.into_iter().flatten();
+            return recent.fold(false, |worked, link| worked | self.receive(link, events));
+        }
         // Backwards, because a link that is lost leaves the list.
         (0..self.links.live().len())
             .rev()
@@ -60,7 +87,6 @@ impl TcpTransport {
     }
 
     fn serve_ready(&mut self, events: &mut dyn Events) -> bool {
-        self.polls_until_look = POLLS_BETWEEN_LOOKS;
         self.poller.look(&mut self.ready);
         let (mut received, mut shook_hands) = (false, false);
         while let Some((source, has_hung_up)) = self.ready.pop() {
@@ -84,6 +110,11 @@ impl TcpTransport {
         if shook_hands {
             self.connector.tend(&self.poller);
         }
+        self.polls_until_look = match self.links.live().len() {
+            ..=READ_DIRECTLY => POLLS_BETWEEN_LOOKS,
+            _ if self.recent.streak == STREAK => POLLS_BETWEEN_LOOKS_AT_REST,
+            _ => 0,
+        };
         received || shook_hands
     }
 
@@ -93,6 +124,7 @@ impl TcpTransport {
             None => false,
             Some(Ok(false)) => false,
             Some(Ok(true)) => {
+                self.recent.note(peer);
                 events.heard(peer);
                 true
             }
