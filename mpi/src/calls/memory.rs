@@ -1,6 +1,7 @@
 //! Allocation and addresses.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::ffi::c_void;
 
 use farwin::raw::{AllocOptions, Block};
@@ -12,13 +13,18 @@ use crate::arguments::{Address, Integer};
 use crate::error::Result;
 use crate::job;
 
-static BLOCKS: Mutex<Blocks> =
-    Mutex::new(Blocks { by_address: FxHashMap::with_hasher(FxBuildHasher), spare: None });
+/// How many freed blocks are kept from the pool. Programs that take buffers for each step ask for their like again.
+const MOST_SPARE: usize = 16;
+
+static BLOCKS: Mutex<Blocks> = Mutex::new(Blocks {
+    by_address: FxHashMap::with_hasher(FxBuildHasher),
+    spare: VecDeque::new(),
+});
 
 struct Blocks {
     by_address: FxHashMap<usize, (Block, AllocOptions)>,
-    /// The last one freed. A program that takes a buffer for each transfer asks for its like next.
-    spare: Option<(Block, AllocOptions)>,
+    /// The last one freed comes first.
+    spare: VecDeque<(Block, AllocOptions)>,
 }
 
 impl Blocks {
@@ -28,10 +34,13 @@ impl Blocks {
         start.cast()
     }
 
-    /// A spare that does not suit goes back to the pool, which may need its room.
+    /// One that is no more than a quarter too long.
     fn give_spare(&mut self, size: usize, options: AllocOptions) -> Option<*mut c_void> {
-        let suits = |(block, its): &(Block, _)| (block.span().len, *its) == (size, options);
-        self.spare.take().filter(suits).map(|(block, _)| self.give(block, options))
+        let suits = |(block, its): &(Block, _)| {
+            *its == options && block.span().len.checked_sub(size).is_some_and(|it| it <= size / 4)
+        };
+        let (block, _) = self.spare.remove(self.spare.iter().position(suits)?)?;
+        Some(self.give(block, options))
     }
 }
 
@@ -42,14 +51,18 @@ pub fn alloc_mem(size: isize, info: InfoHandle, base: &Cell<*mut c_void>) -> Res
         _ => AllocOptions::from_hints(&info.hints()?),
     };
     let spare = BLOCKS.lock().give_spare(size, options);
-    base.set(match spare {
-        Some(start) => start,
-        None => match job::get()?.raw.allocate(size, options)? {
-            Some(block) => BLOCKS.lock().give(block, options),
-            None => std::ptr::null_mut(),
-        },
-    });
+    base.set(spare.map_or_else(|| allocate(size, options), Ok)?);
     Ok(())
+}
+
+fn allocate(size: usize, options: AllocOptions) -> Result<*mut c_void> {
+    let job = &job::get()?.raw;
+    let block = job.allocate(size, options).or_else(|_| {
+        let spare = std::mem::take(&mut BLOCKS.lock().spare);
+        drop(spare);
+        job.allocate(size, options)
+    })?;
+    Ok(block.map_or(std::ptr::null_mut(), |block| BLOCKS.lock().give(block, options)))
 }
 
 pub fn free_mem(base: Address) -> Result {
@@ -61,11 +74,13 @@ pub fn free_mem(base: Address) -> Result {
         MPI_ERR_BASE,
         "{address:#x} is not from MPI_Alloc_mem, or has been freed"
     );
-    if freed.as_ref().is_some_and(|(block, _)| block.is_cheap_to_keep()) {
-        std::mem::swap(&mut freed, &mut blocks.spare);
+    if let Some(kept) = freed.take_if(|(block, _)| block.is_cheap_to_keep()) {
+        freed = (blocks.spare.len() == MOST_SPARE).then(|| blocks.spare.pop_back()).flatten();
+        blocks.spare.push_front(kept);
     }
     // The pool may take long over what it gets back.
     drop(blocks);
+    drop(freed);
     Ok(())
 }
 
