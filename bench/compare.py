@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times rma_bench.c on farwin, MPICH and Open MPI in one run.
+"""Times rma_bench.c or pattern_bench.c on farwin, MPICH and Open MPI in one run.
 
 Each figure is the best of the rounds, in nanoseconds, and the ratio is farwin's over that of the
 fastest peer. Run it after `cargo build --release`, with nothing else running.
@@ -20,6 +20,11 @@ SMALL = ["put_8", "get_8", "acc_8", "fetch_add", "compare_swap", "put_burst"]
 LARGE = ["put_strided", "put_1m", "get_1m", "acc_1m"]
 MOVING = [*SMALL, *LARGE, "lock_epoch", "fence_epoch", "pscw_epoch"]
 CASES = [*MOVING, "busy_target", "window_cycle", "alloc_mem", "get_attr"]
+PATTERNS = [
+    *("halo_fence", "halo_pscw", "halo_lock_all", "random_updates", "tile_update", "get_blocks", "rget_3k"),
+    *("put_24k", "dynamic_get_8", "dynamic_put_512k", "ping_pong_8", "ping_pong_512k", "message_flight"),
+    *("all_reduce_8", "all_reduce_512k", "all_to_all_48k"),
+]
 # In the mean, no single win counts for more than four times.
 RATIO_FLOOR = 0.25
 
@@ -78,6 +83,13 @@ def ratio(lane: Lane, case: str, best: dict[str, dict[str, float]]) -> float | N
     return best["farwin"][case] / min(theirs) if theirs and case in best["farwin"] else None
 
 
+def print_table(best: dict[str, dict[str, float]], ratios: dict[str, float | None]) -> None:
+    print(f"{'':20}", *(f"{name:>12}" for name in best), f"{'ratio':>7}")
+    for case, value in ratios.items():
+        cells = (f"{column[case]:12.0f}" if case in column else f"{'-':>12}" for column in best.values())
+        print(f"{case:20}", *cells, f"{value:7.2f}" if value else "")
+
+
 def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
     """Says whether farwin got through every case."""
     setups = {"farwin": Setup("farwin", "", f"--transport {lane.transport}"), **lane.peers}
@@ -88,16 +100,13 @@ def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
             for case, figure in measure([*setup.command(program, 2), lane.flavor], timed).items():
                 best[name][case] = min(figure, best[name].get(case, figure))
 
-    print(f"{'':14}", *(f"{name:>12}" for name in best), f"{'ratio':>7}")
     ratios = {case: ratio(lane, case, best) for case in cases}
-    for case, value in ratios.items():
-        cells = (f"{column[case]:12.0f}" if case in column else f"{'-':>12}" for column in best.values())
-        print(f"{case:14}", *cells, f"{value:7.2f}" if value else "")
+    print_table(best, ratios)
     if "put_8" in cases and lane.put_8 != ("put_8",):
         print(
             f"put_8 is set against a peer's {' + '.join(lane.put_8)}: its flush does not wait for the target"
         )
-    moving = [max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING]
+    moving = [max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING + PATTERNS]
     if moving:
         print(f"geometric mean of the cases that move data: {statistics.geometric_mean(moving):.2f}")
     return best["farwin"].keys() == set(cases)
@@ -106,17 +115,21 @@ def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lane", choices=LANES)
-    parser.add_argument("--case", action="append", choices=CASES, help="only this case; repeatable")
+    parser.add_argument("--case", action="append", choices=CASES + PATTERNS, help="only this; repeatable")
+    parser.add_argument("--patterns", action="store_true", help="steps of applications, not single operations")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--program", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
 
+    suite, source = (PATTERNS, "pattern_bench.c") if options.patterns else (CASES, "rma_bench.c")
+    if not set(options.case or []) <= set(suite):
+        parser.error("the cases must all be patterns, with --patterns, or none of them")
     if options.program:
-        lane, named = LANES[options.lane], options.case or CASES
-        cases = [case for case in CASES if case in named or ("put_8" in named and case in lane.put_8)]
+        lane, named = LANES[options.lane], options.case or suite
+        cases = [case for case in suite if case in named or ("put_8" in named and case in lane.put_8)]
         return 0 if compare(lane, cases, options.rounds, options.program) else 1
     with tempfile.TemporaryDirectory() as folder:
-        build("rma_bench.c", Path(folder, "bench"))
+        build(source, Path(folder, "bench"))
         stage = [str(HERE.parent / "rig/rxe")] if options.lane == "rdma" else ISOLATED
         again = [sys.executable, __file__, *sys.argv[1:], "--program", f"{folder}/bench"]
         return subprocess.call([*stage, *again], env={"RXE_TIMEOUT": "3000", **os.environ})

@@ -26,6 +26,7 @@ IN_RUST = {
     "fetch_add": "fetch-add",
     "compare_swap": "compare-swap",
     "lock_epoch": "lock-epoch",
+    "fence_epoch": "fence-epoch",
 }
 
 
