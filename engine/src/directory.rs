@@ -39,7 +39,7 @@ pub struct Descriptor {
     pub disp_unit: u64,
     /// Where the bytes start in the rank's address space.
     pub address: u64,
-    /// Where the bytes are in the rank's pool, if they are.
+    /// Where the bytes are in the rank's pool, if they are. For a dynamic window it is the list of its attachments.
     pub memory: Option<Placement>,
     /// Where the lock words are in the rank's pool.
     pub control: Placement,

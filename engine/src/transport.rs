@@ -388,6 +388,17 @@ pub trait Transport: Send {
         false
     }
 
+    /// Tells neighbours whether a thread of the program does nothing but poll.
+    fn set_waiting(&mut self, is_waiting: bool) {
+        let _ = is_waiting;
+    }
+
+    /// Whether `peer` is a neighbour that has said so, and is awake.
+    fn is_waiting(&mut self, peer: Peer) -> bool {
+        let _ = peer;
+        false
+    }
+
     /// Where the traffic to `peer` goes, unless that is its best path.
     fn detour(&mut self, peer: Peer) -> Option<Detour> {
         let _ = peer;

@@ -27,7 +27,10 @@ const RESTING: usize = PAGE / 2;
 /// No handle has this value in the slot that it selects.
 const VACANT: usize = 0;
 
-static NEXT_PAGE: AtomicUsize = AtomicUsize::new(PREDEFINED / PAGE);
+/// No table gives this one.
+pub const SET_ASIDE: usize = PREDEFINED;
+
+static NEXT_PAGE: AtomicUsize = AtomicUsize::new(SET_ASIDE / PAGE + 1);
 
 /// Every handle is in use.
 #[derive(Debug)]

@@ -16,7 +16,7 @@ pub enum Operation {
     NicFetchAdd,
     /// An exclusive lock, a put and an unlock
     LockEpoch,
-    /// A fence, a put and another fence
+    /// A put and a fence
     FenceEpoch,
 }
 

@@ -12,8 +12,8 @@ use super::{ORIGIN, TARGET};
 
 const LONGEST_BURST: usize = 256;
 const BURST_BYTES: usize = 1 << 20;
-/// What the origin writes to end the target's part in fences.
-const STOP: u64 = u64::MAX;
+/// In its last fence the origin writes this plus how many there were. The target may see that early.
+const LAST: u64 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Figures {
@@ -51,8 +51,10 @@ pub fn measure(
         };
         figures = Some(Figures { latency, rate });
     } else if case.operation == Operation::FenceEpoch {
-        while window.local().load(0)? != STOP {
-            window.fence(|_| Ok(()))?;
+        let mut fences = 0;
+        while window.local().load(0)? != LAST + fences {
+            window.next_fence(|_| Ok(()))?;
+            fences += 1;
         }
     }
     pair.barrier()?;
@@ -101,8 +103,12 @@ fn time_one(
             latency(time, || window.lock_exclusive(TARGET, |epoch| epoch.put(TARGET, 0, local)))
         }
         Operation::FenceEpoch => {
-            let figures = latency(time, || window.fence(|epoch| epoch.put(TARGET, 0, local)))?;
-            window.fence(|epoch| epoch.put(TARGET, 0, &[STOP])).map(|()| figures)
+            let mut fences = 1;
+            let figures = latency(time, || {
+                fences += 1;
+                window.next_fence(|epoch| epoch.put(TARGET, 0, local))
+            })?;
+            window.next_fence(|epoch| epoch.write(TARGET, 0, &[LAST + fences])).map(|()| figures)
         }
     }
 }

@@ -89,6 +89,12 @@ impl Job {
         self.0.engine().pool().allocate(len, options)
     }
 
+    /// Sends what [`send_in_burst`](super::Communicator::send_in_burst) has held back.
+    #[inline]
+    pub fn end_burst(&self) {
+        self.0.engine().end_burst();
+    }
+
     /// A request for work of the program's own, and what ends it.
     pub fn promise(&self) -> (Request, Promise) {
         self.0.engine().promise(Call::new("wait", Subject::Job))
@@ -103,6 +109,12 @@ impl Job {
         is_done: impl FnMut(&mut Watch<'_>) -> bool,
     ) -> Result<()> {
         self.0.engine().watch(bound, is_done)
+    }
+
+    /// Lets `look` [look](Request::look) at requests, without driving progress.
+    #[inline]
+    pub fn look(&self, look: impl FnOnce(&mut Watch<'_>)) {
+        self.0.engine().look(look);
     }
 
     /// Drives progress once, and gives what `is_done` then says.

@@ -99,6 +99,18 @@ impl<T: Pod> Window<T> {
         Epoch::scope(&self.untyped, Kind::Fence { closing: closing | Assertions::NO_SUCCEED }, body)
     }
 
+    /// As [`fence`](Self::fence), but the ranks meet only at the end, as in a loop of `MPI_Win_fence`.
+    ///
+    /// Another rank's accesses may arrive as soon as that rank has left the last fence, or has made the
+    /// window. So between two of these, a rank leaves alone what the next one reads or writes of its memory.
+    pub fn next_fence<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.untyped.resume_fence()?;
+        Epoch::scope(&self.untyped, Kind::Fence { closing: Assertions::NO_SUCCEED }, body)
+    }
+
     /// An epoch on `rank` that no exclusive one overlaps. The target takes no part.
     ///
     /// On return, its accesses have been applied. Epochs on different ranks may nest; to avoid

@@ -9,6 +9,7 @@ use crate::support::{calls, expect_class, neighbours, pattern, windows};
 
 everywhere! {
     a_fence_opens_an_epoch_only_if_an_access_follows: 3,
+    one_meeting_ends_an_epoch_and_opens_the_next: 3,
     empty_groups_null_ranks_and_zero_counts_are_valid_and_move_nothing: 3,
     an_origin_waits_for_the_post_and_a_target_for_the_completion: 3,
     an_exclusive_lock_keeps_out_readers_and_writers: 4,
@@ -34,6 +35,20 @@ fn a_fence_opens_an_epoch_only_if_an_access_follows(job: Job) -> Result<()> {
         exposure.wait()?;
         calls(&window).fence(NONE)?;
         assert_eq!(window.local().to_vec(), [1, 2]);
+        window.free()?;
+    }
+    Ok(())
+}
+
+fn one_meeting_ends_an_epoch_and_opens_the_next(job: Job) -> Result<()> {
+    let ((before, after), me) = (neighbours(&job), job.world().rank());
+    for window in windows::<usize>(&job, 2)? {
+        for step in 0..scaled(200) {
+            // The targets change, and a slot is read while the next epoch may be filling the other.
+            let (to, from) = if step % 3 == 0 { (before, after) } else { (after, before) };
+            window.next_fence(|epoch| epoch.write(to, step % 2, &[step * 10 + me]))?;
+            assert_eq!(window.local().load(step % 2)?, step * 10 + from);
+        }
         window.free()?;
     }
     Ok(())

@@ -12,6 +12,7 @@ use farwin_engine::thresholds::{LARGEST_HELD_BACK, MAX_QUEUED};
 use farwin_engine::wire::Message;
 use farwin_engine::{Request, Result};
 
+use super::attachments::Reached;
 use super::completion::Completion;
 use super::site::{Location, Site, check_fits};
 use super::traffic::Kind;
@@ -154,7 +155,8 @@ impl Window {
         let (size, target) = (origin.size()?, site.target);
         check_fits("origin", size, "target", site.size)?;
         self.admit(&site, Kind::Put, size)?;
-        let Some(memory) = site.mapped() else {
+        let attached = self.reach_attachment(&site);
+        let Some(memory) = site.mapped().or(attached.as_ref().map(|it| it.memory)) else {
             // SAFETY: the caller's promise, and the access is checked.
             return unsafe { self.put_remotely(origin, &site, notifies, waiter) };
         };
@@ -162,7 +164,7 @@ impl Window {
         let writing = writing.ok_or_else(|| target.revoked())?;
         // SAFETY: as above.
         unsafe { copy(origin, memory, size) };
-        drop(writing);
+        drop((writing, attached));
         if target.control.zip(notifies).is_some_and(|(control, counter)| control.notify(counter)) {
             self.engine.tell(target.path.peer, Message::Nudge);
         }
@@ -182,7 +184,8 @@ impl Window {
         let Some(site) = self.locate(from)? else { return Ok(None) };
         check_fits("target", site.size, "origin", origin.size()?)?;
         self.admit(&site, Kind::Get, site.size)?;
-        let Some(memory) = site.mapped() else {
+        let attached = self.reach_attachment(&site);
+        let Some(memory) = site.mapped().or(attached.as_ref().map(|it| it.memory)) else {
             // SAFETY: the caller's promise, and the access is checked.
             return unsafe { self.get_remotely(origin, &site, waiter) };
         };
@@ -249,6 +252,11 @@ impl Window {
             access,
             Handing { call: "get", waiter, slack: MAX_QUEUED, is_urgent },
         )
+    }
+
+    #[inline(always)]
+    fn reach_attachment<'a>(&self, site: &Site<'a>) -> Option<Reached<'a>> {
+        site.target.attachments.as_ref()?.reach(&self.engine, site)
     }
 
     /// Gives a checked access to the engine.

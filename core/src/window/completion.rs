@@ -53,6 +53,9 @@ impl Window {
 
     #[inline(never)]
     fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
+        if self.targets[rank].attachments.is_some() {
+            fence(SeqCst);
+        }
         let (state, path) = (&mut self.engine.lock(), &self.targets[rank].path);
         let id = self.start_completion(state, path, completion);
         let _call = self.call("flush").enter();

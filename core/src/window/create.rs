@@ -15,6 +15,7 @@ use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
 use parking_lot::Mutex;
 
 use super::Window;
+use super::attachments::Listing;
 use super::epoch::Epochs;
 use super::profile::Profile;
 use super::reach::Reach;
@@ -59,6 +60,7 @@ struct Part {
     /// All that the rank holds. In a contiguous shared window the first holds everyone's.
     memory: Span,
     control: Arc<Block>,
+    listing: Option<Listing>,
     layout: Layout,
     promises: Promises,
     /// Why its memory is not registered, though it should be.
@@ -131,7 +133,8 @@ impl Window {
     }
 
     fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
-        let Part { descriptor, memory, control, mut layout, promises, unregistered } = part;
+        let Part { descriptor, memory, control, listing, mut layout, promises, unregistered } =
+            part;
         let flavor = descriptor.flavor;
         if let Some(cause) = unregistered {
             let has_failed_too = |(peer, theirs): (&Peer, &Descriptor)| {
@@ -185,6 +188,7 @@ impl Window {
             profile,
             exports: Mutex::default(),
             broken_fence: OnceLock::new(),
+            listing,
             _control_block: control,
             _views: views,
         }
@@ -253,16 +257,25 @@ impl Part {
             Size,
             "{size} bytes exceed the address space"
         );
-        let control = pool.allocate(Control::size(team.group.size()), AllocOptions::default())?;
-        let control = Arc::new(control.expect("it is not empty").zeroed());
-        holdings.memory.push(Box::new(control.clone()));
+        let mut for_neighbours = |size| -> Result<_> {
+            let block = pool.allocate(size, AllocOptions::default())?;
+            let block = Arc::new(block.expect("it is not empty").zeroed());
+            holdings.memory.push(Box::new(block.clone()));
+            Ok(block)
+        };
+        let control = for_neighbours(Control::size(team.group.size()))?;
+        let is_listed = flavor == Flavor::Dynamic && engine.borrowed.has_neighbours();
+        let listing = is_listed.then(|| for_neighbours(Listing::SIZE).map(Listing)).transpose()?;
 
         let mut descriptor = Descriptor {
             flavor,
             size: size as u64,
             disp_unit: plan.disp_unit as u64,
             address: memory.start.addr() as u64,
-            memory: pool.locate(memory).filter(|_| memory.len > 0),
+            memory: match &listing {
+                Some(listing) => Some(listing.0.placement()),
+                None => pool.locate(memory).filter(|_| memory.len > 0),
+            },
             control: control.placement(),
             keys: Vec::new(),
             is_read_only: false,
@@ -292,7 +305,7 @@ impl Part {
             state.protocol.open_window(team.context, team.group.clone(), served);
             unregistered
         };
-        Ok(Self { descriptor, memory, control, layout, promises, unregistered })
+        Ok(Self { descriptor, memory, control, listing, layout, promises, unregistered })
     }
 }
 

@@ -7,7 +7,8 @@ use farwin_engine::transport::{Access, RegionId, Span, TransportKind};
 use farwin_engine::wire::{Message, Signal};
 use farwin_engine::{Locked, Result, State, error};
 
-use super::Window;
+use super::free::LONGEST_WRITE;
+use super::{Target, Window};
 
 impl Window {
     /// Lets other ranks reach `memory` through a dynamic window, at its address.
@@ -17,13 +18,22 @@ impl Window {
     /// Any thread may read and write the memory until it is detached or the window is freed.
     pub unsafe fn attach(&self, memory: Span) -> Result<()> {
         self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
+        if let Some(listing) = self.listing.as_ref().filter(|_| memory.len > 0)
+            && let Some(placement) = self.engine.pool().locate(memory)
+        {
+            listing.add(memory, placement);
+        }
         if memory.len >= SMALLEST_LEASED && self.targets.iter().any(|it| it.path.region.is_some()) {
+            // A key for verbs serves on TCP too.
+            let route = |it: &Target| self.engine.routes()[it.path.peer.index()].transport;
+            let has_verbs = self.targets.iter().any(|it| route(it) == Some(TransportKind::Rdma));
+            let kind = if has_verbs { TransportKind::Rdma } else { TransportKind::Tcp };
             // SAFETY: the caller's promise. The region ends with the attachment or the window.
-            match unsafe { self.engine.expose(TransportKind::Rdma, memory) } {
+            match unsafe { self.engine.expose(kind, memory) } {
                 Ok((region, access)) => {
                     let state = &mut self.engine.lock();
                     let regions = &mut state.protocol.windows.get(self.id())?.holdings.regions;
-                    regions.push((TransportKind::Rdma, region.id));
+                    regions.push((kind, region.id));
                     match access {
                         Access::Remote => self.attached(state)?.add_key(memory, region),
                         _ => self.deregister(state, region.id),
@@ -36,9 +46,13 @@ impl Window {
     }
 
     /// Detaches the memory that was attached at `address`. Nothing touches it after this returns, so
-    /// it waits for the ranks that have used RDMA on it to give up its key.
+    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of a copy.
     pub fn detach(&self, address: usize) -> Result<()> {
         let _call = self.call("detach").enter();
+        if let Some(_unlisted) = self.listing.as_ref().and_then(|listing| listing.remove(address)) {
+            let timeout = self.profile.promises.lock().timeout;
+            self.await_writers(timeout.map(|timeout| timeout.max(LONGEST_WRITE)));
+        }
         let state = &mut self.engine.lock();
         self.attribute(|| match self.attached(state)?.detach(address)? {
             true => self.recall_key(state, address),

@@ -15,7 +15,10 @@ use super::completion::{Completion, Reports};
 use super::{Target, Window};
 
 /// A neighbour that takes longer over one write is stopped.
-const LONGEST_WRITE: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_WRITE: Duration = Duration::from_secs(5);
+
+/// Between looks at one that is slow.
+const NAP: Duration = Duration::from_millis(1);
 
 /// What becomes of this rank's memory when its window is freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +115,11 @@ impl Window {
             state.deregister(&mut registered);
         }
         drop(state);
+        self.await_writers(Some(LONGEST_WRITE));
+    }
+
+    /// Returns once each write that a neighbour had begun by itself has ended.
+    pub(super) fn await_writers(&self, patience: Option<Duration>) {
         for target in self.targets.iter().filter(|target| target.path.revocation.is_some()) {
             let writes = target.control.as_ref().and_then(|it| it.writes_to(self.rank()));
             // An atomic looks at the flag while it holds the guard.
@@ -119,25 +127,31 @@ impl Window {
                 writes.is_none_or(|writes| writes.load(SeqCst) > 0)
                     || self.control.guard.look().0 == Some(target.path.peer)
             };
-            self.await_write(target.path.peer, is_writing);
+            self.await_write(target.path.peer, patience, is_writing);
         }
     }
 
     /// Nothing can take a mapping from a process, nor the rest of a copy that it has begun. So one
     /// that is stopped in the middle of a write has to end.
-    fn await_write(&self, writer: Peer, is_writing: impl Fn() -> bool) {
+    fn await_write(&self, writer: Peer, patience: Option<Duration>, is_writing: impl Fn() -> bool) {
         let (engine, started) = (&self.engine, Instant::now());
         let mut is_doomed = false;
         while is_writing() && !engine.updater.has_ended(writer) {
-            if !is_doomed && (self.liveness.is_gone(writer) || started.elapsed() >= LONGEST_WRITE) {
+            let waited = started.elapsed();
+            if !is_doomed
+                && (self.liveness.is_gone(writer) || patience.is_some_and(|it| waited >= it))
+            {
                 const CAUSE: &str =
-                    "it has stopped in the middle of a write to a window that is freed";
+                    "it has stopped in the middle of a write to a window that is freed or detached";
                 engine.cut_off(&mut engine.lock(), writer, CAUSE, Evidence::Verdict);
                 complain(format_args!("{}: {writer} has to end: {CAUSE}", engine.me()));
                 engine.updater.neighbours.iter().for_each(|neighbours| neighbours.kill(writer));
                 is_doomed = true;
             }
-            std::thread::sleep(Duration::from_millis(1));
+            match waited < NAP {
+                true => std::thread::yield_now(),
+                false => std::thread::sleep(NAP),
+            }
         }
     }
 }
@@ -151,6 +165,7 @@ impl Target {
 
     fn empty(&mut self) {
         (self.size, self.mapped, self.path.region, self.path.nic) = (0, None, None, None);
+        self.attachments = None;
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod access;
 mod accumulate;
+mod attachments;
 mod completion;
 mod create;
 mod direct;
@@ -44,6 +45,7 @@ pub use site::Location;
 pub(crate) use traffic::Kind;
 pub use visit::Stay;
 
+use self::attachments::{Attachments, Listing};
 use self::epoch::{Epochs, Seen};
 use self::profile::Profile;
 use self::settings::Promises;
@@ -76,6 +78,8 @@ pub struct Window {
     exports: Mutex<Vec<Arc<Export>>>,
     /// Why the ranks' fences are out of step, once they are.
     broken_fence: OnceLock<Error>,
+    /// Only a dynamic window with neighbours has one.
+    listing: Option<Listing>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }
@@ -87,6 +91,8 @@ struct Target {
     /// Its memory, in this process. Then `control` is there too.
     mapped: Option<Span>,
     control: Option<ControlRef>,
+    /// Those of a neighbour in a dynamic window.
+    attachments: Option<Box<Attachments>>,
     /// Whether every access to it is complete when its call returns.
     is_immediate: bool,
     seen: Seen,

@@ -11,6 +11,7 @@ use farwin_engine::transport::{RemoteKey, Span, TransportKind};
 use farwin_engine::{Context, Engine, Peer};
 
 use super::Target;
+use super::attachments::{Attachments, Listing};
 use super::epoch::Seen;
 use super::settings::Layout;
 
@@ -49,10 +50,14 @@ impl Reach<'_> {
             _ if size == 0 => Some(Span::EMPTY),
             (_, placement) => placement.and_then(|placement| self.view(peer, placement, size)),
         };
+        let is_listed = flavor == Flavor::Dynamic && control.is_some() && route.is_some();
+        let attachments = (descriptor.memory.filter(|_| is_listed))
+            .and_then(|list| self.engine.borrowed.view(peer, list, Listing::SIZE).ok())
+            .and_then(Attachments::new);
         let region = |kind| {
             let key = match descriptor.keys.iter().find(|(keyed, _)| *keyed == kind) {
                 Some((_, key)) => key.clone(),
-                None if (flavor, kind) == (Flavor::Dynamic, TransportKind::Rdma) => {
+                None if flavor == Flavor::Dynamic && kind != TransportKind::Shm => {
                     RemoteKey::default()
                 }
                 None => return None,
@@ -73,7 +78,7 @@ impl Reach<'_> {
                 .filter(|region| region.lane.capabilities.read_write),
             nic: self.layout.nic_atomics.then_some(TransportKind::Rdma).and_then(region),
             revocation: control
-                .filter(|_| flavor == Flavor::Create && route.is_some())
+                .filter(|_| matches!(flavor, Flavor::Create | Flavor::Dynamic) && route.is_some())
                 .map(|theirs| Revocation { own: own_control, theirs, rank }),
             is_dynamic: flavor == Flavor::Dynamic,
         };
@@ -83,6 +88,7 @@ impl Reach<'_> {
             address: descriptor.address as usize,
             mapped,
             control,
+            attachments,
             is_immediate: mapped.is_some() && path.nic.is_none(),
             seen: Seen::default(),
             path,

@@ -1,10 +1,10 @@
 //! Exact counts of a window's operations, cheap enough for the mapped path.
 //!
-//! The thread that made the window has counters that only it writes, with a plain load and store.
-//! Other threads add atomically to a second set.
+//! The first two threads to reach a target each get counters that only they write, with a plain load and
+//! store. Any further ones add atomically to a third set.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use farwin_engine::Peer;
 use farwin_engine::thread::this_thread;
@@ -19,52 +19,80 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone)]
-pub(crate) struct Meter {
-    maker: usize,
-    targets: Arc<[Counters]>,
-}
+pub(crate) struct Meter(Arc<[Counters]>);
 
 #[derive(Default)]
 struct Counters {
-    of_maker: Set,
-    of_others: Set,
+    private: [Set; 2],
+    shared: Set,
 }
 
-/// Operations and bytes, for each kind of operation.
 #[derive(Default)]
 #[repr(align(64))]
-struct Set([[AtomicU64; 2]; 3]);
+struct Set {
+    /// The thread that has a private one, or 0.
+    writer: AtomicUsize,
+    /// Operations and bytes, for each kind of operation.
+    figures: [[AtomicU64; 2]; 3],
+}
+
+impl Counters {
+    #[inline(never)]
+    fn count_later_thread(&self, kind: Kind, size: usize) {
+        let me = this_thread();
+        let is_mine = |set: &&Set| match set.writer.load(Relaxed) {
+            0 => set.writer.compare_exchange(0, me, Relaxed, Relaxed).is_ok(),
+            writer => writer == me,
+        };
+        match self.private.iter().find(is_mine) {
+            Some(set) => set.count_alone(kind, size),
+            None => {
+                let [operations, bytes] = &self.shared.figures[kind as usize];
+                operations.fetch_add(1, Relaxed);
+                bytes.fetch_add(size as u64, Relaxed);
+            }
+        }
+    }
+}
+
+impl Set {
+    #[inline(always)]
+    fn count_alone(&self, kind: Kind, size: usize) {
+        let [operations, bytes] = &self.figures[kind as usize];
+        operations.store(operations.load(Relaxed).wrapping_add(1), Relaxed);
+        bytes.store(bytes.load(Relaxed).wrapping_add(size as u64), Relaxed);
+    }
+}
 
 impl Meter {
     pub fn new(ranks: usize) -> Self {
-        Self { maker: this_thread(), targets: (0..ranks).map(|_| Counters::default()).collect() }
+        Self((0..ranks).map(|_| Counters::default()).collect())
     }
 
     #[inline(always)]
     pub fn count(&self, rank: usize, kind: Kind, size: usize) {
-        let Some(counters) = self.targets.get(rank) else { return };
-        if this_thread() == self.maker {
-            let [operations, bytes] = &counters.of_maker.0[kind as usize];
-            operations.store(operations.load(Relaxed).wrapping_add(1), Relaxed);
-            bytes.store(bytes.load(Relaxed).wrapping_add(size as u64), Relaxed);
-        } else {
-            let [operations, bytes] = &counters.of_others.0[kind as usize];
-            operations.fetch_add(1, Relaxed);
-            bytes.fetch_add(size as u64, Relaxed);
+        let Some(counters @ Counters { private: [first, _], .. }) = self.0.get(rank) else {
+            return;
+        };
+        match first.writer.load(Relaxed) == this_thread() {
+            true => first.count_alone(kind, size),
+            false => counters.count_later_thread(kind, size),
         }
     }
 
     /// The traffic to those of `peers`, the window's members, that have had any.
     pub fn read(&self, peers: &[Peer]) -> Vec<Traffic> {
-        let read = |(&peer, Counters { of_maker, of_others }): (&Peer, &Counters)| {
+        let read = |(&peer, Counters { private, shared }): (&Peer, &Counters)| {
             let counts = [Kind::Put, Kind::Get, Kind::Atomic].map(|kind| {
-                let load = |set: &Set, figure: usize| set.0[kind as usize][figure].load(Relaxed);
-                let sum = |figure| load(of_maker, figure).wrapping_add(load(of_others, figure));
+                let sum = |figure: usize| {
+                    let load = |set: &Set| set.figures[kind as usize][figure].load(Relaxed);
+                    private.iter().chain([shared]).map(load).fold(0, u64::wrapping_add)
+                };
                 Count { operations: sum(0), bytes: sum(1) }
             });
             let [puts, gets, atomics] = counts;
             (counts != [Count::default(); 3]).then_some(Traffic { peer, puts, gets, atomics })
         };
-        peers.iter().zip(&*self.targets).filter_map(read).collect()
+        peers.iter().zip(&*self.0).filter_map(read).collect()
     }
 }

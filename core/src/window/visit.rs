@@ -121,6 +121,7 @@ impl Window {
             disp_unit,
             mapped: None,
             control: None,
+            attachments: None,
             is_immediate: false,
             seen: Seen::default(),
             address: 0,
@@ -164,6 +165,7 @@ impl Window {
             profile,
             exports: Mutex::default(),
             broken_fence: OnceLock::new(),
+            listing: None,
             _control_block: block,
             _views: Vec::new(),
         })

@@ -16,7 +16,7 @@ pub use guard::{Guard, Held};
 pub use liveness::Liveness;
 pub use lock_word::LockKind;
 pub use lock_word::{Attempt, LockWord, Seat};
-pub use revocation::Revocation;
+pub use revocation::{Revocation, Writing};
 pub use update::Update;
 pub use updater::{Stuck, Updater};
 

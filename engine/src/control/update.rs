@@ -3,6 +3,7 @@
 use super::Held;
 use crate::datatype::{Run, copy_bytes, gather, scatter};
 use crate::reduce::{Op, Reduction};
+use crate::thresholds::SMALLEST_COMBINED;
 
 /// What to do to some elements. Both pointers are to packed elements.
 #[derive(Clone, Copy)]
@@ -60,6 +61,20 @@ impl Held<'_> {
             return unsafe { self.update_block(base.wrapping_offset(run.offset), size, update) };
         }
         let Update { reduction, operand, previous } = update;
+        let unit = reduction.scalar().size();
+        let is_long = |run: Run| run.len >= SMALLEST_COMBINED && run.len.is_multiple_of(unit);
+        if previous.is_none() && runs.clone().all(is_long) {
+            let mut operand = operand;
+            for run in runs {
+                let count = run.len / unit;
+                for offset in run.offsets() {
+                    // SAFETY: the caller's promise, and each block is whole elements.
+                    unsafe { reduction.apply(base.wrapping_offset(offset), operand, count) };
+                    operand = operand.wrapping_add(run.len);
+                }
+            }
+            return;
+        }
         let mut packed = Vec::<u8>::with_capacity(size);
         let packed = packed.as_mut_ptr();
         // SAFETY: the caller's promise, and `packed` is filled before it is read.
@@ -69,7 +84,7 @@ impl Held<'_> {
                 copy_bytes(packed, previous, size);
             }
             if reduction.op() != Op::NoOp {
-                reduction.apply(packed, operand, size / reduction.scalar().size());
+                reduction.apply(packed, operand, size / unit);
                 scatter(packed, base, runs);
             }
         }

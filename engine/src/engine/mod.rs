@@ -9,6 +9,7 @@ mod locked;
 mod notifications;
 mod progress;
 mod request;
+mod result_cell;
 mod schedule;
 mod standby;
 mod submit;
@@ -141,6 +142,8 @@ pub struct Engine {
     visits: AtomicU64,
     /// Whether a future waits, so that the background thread is to take over at once.
     is_summoned: AtomicBool,
+    /// Whether a send that has ended may still be held back to be batched. It changes under the lock.
+    holds_sends: AtomicBool,
     /// Wakes the thread that sleeps on the transports' descriptors.
     waker: OwnedFd,
     event_fds: Vec<OwnedFd>,
@@ -220,6 +223,7 @@ impl Engine {
             unparked: Condvar::new(),
             visits: AtomicU64::new(0),
             is_summoned: AtomicBool::new(false),
+            holds_sends: AtomicBool::new(false),
             waker,
             event_fds,
             background: OnceLock::new(),

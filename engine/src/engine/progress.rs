@@ -36,10 +36,12 @@ const DETECTOR_PERIOD: u32 = 64;
 pub struct Drivers {
     /// The program's threads that are waiting.
     count: usize,
-    polls: u32,
+    pub(super) polls: u32,
     watcher: Option<Watcher>,
     /// Whether the engine's own waker has been written and not yet read.
     is_woken: bool,
+    /// Whether neighbours have been told that a thread is waiting.
+    is_shown: bool,
     background: Background,
     yields: Yields,
 }
@@ -153,6 +155,7 @@ impl Engine {
             let worked = self.drive(state);
             let is_reviewed = waiting.is_due_for_review();
             if is_reviewed {
+                show_waiting(state, !self.is_crowded);
                 state.protocol.peers.note_consulted();
             }
             let outcome = check(state).transpose();
@@ -245,6 +248,7 @@ impl Engine {
     /// Starts whatever was held back to be batched.
     #[inline]
     pub fn push(&self, state: &mut State) {
+        self.holds_sends.store(false, Relaxed);
         if state.push() {
             self.note_work(state);
         }
@@ -381,6 +385,7 @@ impl Engine {
     #[inline]
     fn leave(&self, state: &mut State) {
         state.drivers.count -= 1;
+        show_waiting(state, false);
         self.note_visit();
         // A check may have queued a message, and no sleeper would know of it.
         if !state.protocol.peers.outbox.is_empty() && state.drivers.watcher.is_some() {
@@ -406,10 +411,7 @@ impl Engine {
         }
         match waiting.pause(self) {
             // No other thread of the program can want the lock, and giving it up costs half a poll.
-            Pause::Spin if self.is_serialised() => {
-                std::hint::spin_loop();
-                state.bump();
-            }
+            Pause::Spin if self.is_serialised() => state.bump(),
             Pause::Spin => state.unlocked(std::hint::spin_loop),
             Pause::Yield => {
                 if !yield_core(state) && waiting.polls >= SLEEPLESS_POLLS {
@@ -471,6 +473,13 @@ impl Engine {
         if !std::mem::replace(&mut state.drivers.is_woken, true) {
             let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
         }
+    }
+}
+
+#[inline]
+fn show_waiting(state: &mut State, is_waiting: bool) {
+    if std::mem::replace(&mut state.drivers.is_shown, is_waiting) != is_waiting {
+        state.lanes.transports().for_each(|transport| transport.set_waiting(is_waiting));
     }
 }
 

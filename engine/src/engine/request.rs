@@ -2,12 +2,13 @@
 //! cancelling are written here once, for all of them.
 
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::result_cell::ResultCell;
 use super::timeout::Deadline;
 use super::{Engine, Locked, State};
 use crate::completions::{Arrival, Awaits, Outcome, RequestId};
@@ -38,25 +39,29 @@ pub struct Status {
 pub struct Request {
     running: Option<Running>,
     /// Set under the engine's lock, as the engine forgets the request.
-    result: OnceLock<Result<Option<Status>>>,
+    result: ResultCell<Result<Option<Status>>>,
 }
 
 struct Running {
     engine: Arc<Engine>,
     id: RequestId,
     call: Call,
-    /// The ranks of a receive or of a collective's step.
-    members: Option<Group>,
-    dependence: Dependence,
+    senders: Senders,
     /// That of a future on a window with a timeout. It is used under the engine's lock.
     deadline: Mutex<Option<Box<Deadline>>>,
 }
 
-/// Whose loss fails a request, apart from that of its own peer.
-enum Dependence {
+/// Whom a request may receive from. The loss of its own peer fails any request.
+enum Senders {
     Nobody,
-    Members,
-    Only(Box<Group>),
+    /// The member with this rank.
+    One(usize),
+    /// One of these, which all the others may outlive.
+    Among(Group),
+    /// The same, but it fails when any of them is gone.
+    Needed(Group),
+    /// One of the first, and it fails when any of the second is gone.
+    PartlyNeeded(Box<[Group; 2]>),
 }
 
 /// A look at the engine, for waiting on several requests.
@@ -82,15 +87,13 @@ impl Engine {
     /// The handle to what has been started, which the program has made by `call`.
     #[inline]
     pub fn request(self: &Arc<Self>, id: Option<RequestId>, call: Call) -> Request {
-        let running = |id| Running {
-            engine: self.clone(),
-            id,
-            call,
-            members: None,
-            dependence: Dependence::Nobody,
-            deadline: Mutex::new(None),
-        };
-        Request { running: id.map(running), result: OnceLock::new() }
+        id.map_or(Request::done(), |id| self.running(id, call, Senders::Nobody))
+    }
+
+    /// The same for a receive from the member with this rank.
+    #[inline]
+    pub fn receive_request(self: &Arc<Self>, id: RequestId, call: Call, source: usize) -> Request {
+        self.running(id, call, Senders::One(source))
     }
 
     /// The same for a message among `members`. If it `needs_all`, it fails when any of them is gone.
@@ -102,11 +105,15 @@ impl Engine {
         members: &Group,
         needs_all: bool,
     ) -> Request {
-        let (engine, members) = (self.clone(), Some(members.clone()));
-        let dependence = if needs_all { Dependence::Members } else { Dependence::Nobody };
+        let senders = if needs_all { Senders::Needed } else { Senders::Among };
+        self.running(id, call, senders(members.clone()))
+    }
+
+    #[inline(always)]
+    fn running(self: &Arc<Self>, id: RequestId, call: Call, senders: Senders) -> Request {
         let running =
-            Some(Running { engine, id, call, members, dependence, deadline: Mutex::new(None) });
-        Request { running, result: OnceLock::new() }
+            Running { engine: self.clone(), id, call, senders, deadline: Mutex::new(None) };
+        Request { running: Some(running), result: ResultCell::new() }
     }
 
     /// Waits for a request that has no handle. It fails when any of `needed` is gone, or if it is a
@@ -179,6 +186,12 @@ impl Engine {
         self.wait(&mut self.lock(), |state| {
             Ok(is_done(&mut Watch { state, bounded_by, is_optional: true }).then_some(()))
         })
+    }
+
+    /// Lets `look` look at requests, without driving progress.
+    #[inline]
+    pub fn look(&self, look: impl FnOnce(&mut Watch<'_>)) {
+        look(&mut Watch { is_optional: true, ..Watch::of(&mut self.lock()) });
     }
 
     /// Drives progress once, and gives what `is_done` then says.
@@ -267,14 +280,16 @@ impl Request {
     /// One that has succeeded.
     #[inline]
     pub const fn done() -> Self {
-        Self { running: None, result: OnceLock::new() }
+        Self { running: None, result: ResultCell::new() }
     }
 
     /// The same receive from any rank, which outlives the loss of all but `some`.
     #[doc(hidden)]
     pub fn needing_only(mut self, some: Group) -> Self {
-        if let Some(running) = &mut self.running {
-            running.dependence = Dependence::Only(Box::new(some));
+        if let Some(Running { senders, .. }) = &mut self.running
+            && let Senders::Needed(all) = senders
+        {
+            *senders = Senders::PartlyNeeded(Box::new([all.clone(), some]));
         }
         self
     }
@@ -379,7 +394,8 @@ impl Request {
         let has_ended = state.has_ended(running.id, running.needed(), is_optional);
         noted.into_iter().for_each(|noted| state.protocol.peers.resume_consulted(noted));
         if has_ended {
-            let _ = self.result.set(running.interpret(state.take(running.id)));
+            // SAFETY: it was not set, and only a thread that has the engine's lock sets it.
+            unsafe { self.result.set(running.interpret(state.take(running.id))) };
         }
         has_ended
     }
@@ -474,10 +490,10 @@ impl<'a> Watch<'a> {
 impl Running {
     #[inline]
     fn needed(&self) -> Option<&Group> {
-        match &self.dependence {
-            Dependence::Nobody => None,
-            Dependence::Members => self.members.as_ref(),
-            Dependence::Only(some) => Some(some),
+        match &self.senders {
+            Senders::Nobody | Senders::One(_) | Senders::Among(_) => None,
+            Senders::Needed(all) => Some(all),
+            Senders::PartlyNeeded(groups) => Some(&groups[1]),
         }
     }
 
@@ -492,8 +508,16 @@ impl Running {
 
     #[inline]
     fn interpret(&self, outcome: Outcome) -> Result<Option<Status>> {
-        match (outcome, &self.members) {
-            (Ok(Some(arrival)), Some(members)) => Status::of(arrival, members).map(Some),
+        match (outcome, &self.senders) {
+            (Ok(Some(Arrival { tag, len, received, .. })), &Senders::One(source)) => {
+                Ok(Some(Status { source, tag, len, received }))
+            }
+            (Ok(Some(arrival)), Senders::Among(all) | Senders::Needed(all)) => {
+                Status::of(arrival, all).map(Some)
+            }
+            (Ok(Some(arrival)), Senders::PartlyNeeded(groups)) => {
+                Status::of(arrival, &groups[0]).map(Some)
+            }
             (Ok(_), _) => Ok(None),
             (Err(error), _) => Err(self.window().into_iter().fold(error, Error::in_window)),
         }

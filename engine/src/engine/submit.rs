@@ -1,11 +1,13 @@
 //! Starting operations and messages.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Engine, Locked, State};
 use crate::completions::RequestId;
 use crate::datatype::Stream;
 use crate::mailbox::{Address, Outgoing, Pattern, SendMode};
 use crate::origin::{Author, Operation, Path, Unposted};
-use crate::thresholds::smallest_pulled;
+use crate::thresholds::{LARGEST_HELD_BACK, UNBATCHED_SENDS, smallest_pulled};
 use crate::transport::{Access, Span, TransportKind};
 use crate::wait::{Call, Subject};
 use crate::wire::Message;
@@ -99,6 +101,44 @@ impl Engine {
         }
         let (_, mailbox, mut outlets) = state.queues();
         mailbox.send(outgoing, &mut outlets)
+    }
+
+    /// [Sends](Self::send) and pushes, but the rest of a burst of short sends travels together: at the
+    /// [end of the burst](Self::end_burst), or as soon as a batch is full or anybody polls.
+    #[inline(always)]
+    pub fn send_in_burst(&self, state: &mut State, outgoing: &mut Outgoing) -> Option<RequestId> {
+        let (to, len) = (outgoing.address.to, outgoing.data().left());
+        let id = self.send(state, outgoing);
+        let is_held = id.is_none()
+            && len < LARGEST_HELD_BACK
+            && to != self.me
+            && state.protocol.mailbox.count_burst(to, state.drivers.polls) > UNBATCHED_SENDS;
+        if is_held {
+            self.holds_sends.store(true, Relaxed);
+            self.push_soon(state);
+        } else {
+            self.push(state);
+        }
+        id
+    }
+
+    #[inline(always)]
+    pub fn end_burst(&self) {
+        if self.holds_sends.load(Relaxed) {
+            self.push(&mut self.lock());
+        }
+    }
+
+    /// Pushes what a receive has caused, without ending a burst of sends for nothing.
+    #[inline(always)]
+    pub fn push_after_receive(&self, state: &mut State) {
+        let protocol = &state.protocol;
+        if !self.holds_sends.load(Relaxed)
+            || protocol.mailbox.is_busy()
+            || !protocol.peers.outbox.is_empty()
+        {
+            self.push(state);
+        }
     }
 
     /// Unpins a message that was prepared and is not to be sent.

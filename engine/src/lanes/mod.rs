@@ -61,6 +61,8 @@ pub struct Lane {
     pub peer: Peer,
     /// What the transport calls the peer.
     pub name: Peer,
+    /// Whether it is a rank on this host, to which this processor would have the kernel copy.
+    pub is_neighbour: bool,
     pub capabilities: Capabilities,
 }
 
@@ -138,20 +140,29 @@ impl Lanes {
             carrier,
             peer,
             name: peer,
+            is_neighbour: kind == TransportKind::Shm,
             capabilities: self.carriers[carrier].transport.capabilities(peer),
         })
     }
 
     /// The lane that carries the messages to `peer`.
     pub fn routed_lane(&mut self, peer: Peer) -> Option<Lane> {
-        let capabilities = self.routed(peer)?.capabilities(peer);
-        Some(Lane { carrier: self.routes[peer.index()]?, peer, name: peer, capabilities })
+        let transport = self.routed(peer)?;
+        let (is_neighbour, capabilities) =
+            (transport.kind() == TransportKind::Shm, transport.capabilities(peer));
+        Some(Lane {
+            carrier: self.routes[peer.index()]?,
+            peer,
+            name: peer,
+            is_neighbour,
+            capabilities,
+        })
     }
 
     /// The lane to the owner of a window that this process visits, unless the visit has ended.
     pub fn visiting_lane(&self, owner: Peer) -> Option<Lane> {
         let capabilities = self.visits.capabilities(owner)?;
-        Some(Lane { carrier: VISIT, peer: owner, name: OWNER, capabilities })
+        Some(Lane { carrier: VISIT, peer: owner, name: OWNER, is_neighbour: false, capabilities })
     }
 
     /// Where the traffic to an owner goes, unless that is its best path.
@@ -259,6 +270,11 @@ impl Lanes {
             Some(carrier) => carrier.tally.counts[lane.peer.index()].completed >= count,
             None => self.visits.completed(lane.peer) >= count,
         }
+    }
+
+    /// See [`Transport::is_waiting`].
+    pub fn is_waiting(&mut self, lane: Lane) -> bool {
+        self.carriers.get_mut(lane.carrier).is_some_and(|it| it.transport.is_waiting(lane.peer))
     }
 
     /// Says whether the atomic that had this `count` has failed. It says so once.

@@ -72,6 +72,8 @@ pub struct Mailbox {
 #[derive(Default)]
 struct Queues {
     used_credit: usize,
+    /// A count of the engine's polls, and how many sends have started since it had that value.
+    burst: (u32, u32),
     unsent: VecDeque<(RequestId, Outgoing)>,
     cleared: VecDeque<Rendezvous>,
     /// Buffers that the peer has finished reading. A transport cannot be called while it delivers.

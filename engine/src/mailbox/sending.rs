@@ -106,6 +106,14 @@ impl Mailbox {
         Some(id)
     }
 
+    /// Counts a send, and gives how many to `peer` have started since the engine had made so many `polls`.
+    #[inline]
+    pub fn count_burst(&mut self, peer: Peer, polls: u32) -> u32 {
+        let burst = &mut self.queues(peer).burst;
+        *burst = (polls, if burst.0 == polls { burst.1.saturating_add(1) } else { 1 });
+        burst.1
+    }
+
     pub fn has_credit(&self, peer: Peer) -> bool {
         self.queues.get(peer.index()).is_none_or(|queues| queues.used_credit < CREDIT)
     }

@@ -55,6 +55,10 @@ impl Borrowed {
         Ok(View { span: Span { start: chunk.start.wrapping_add(offset), len }, _mapping: mapping })
     }
 
+    pub fn whole(&self, owner: Peer, chunk: ChunkId) -> Result<View> {
+        self.mapping(owner, chunk).map(|mapping| View { span: mapping.span(), _mapping: mapping })
+    }
+
     fn mapping(&self, owner: Peer, chunk: ChunkId) -> Result<Arc<Heritable>> {
         if let Some(known) = self.mapped.lock().get(&owner)
             && let Some(mapping) =

@@ -8,7 +8,9 @@ use crate::blocks::Direction;
 use crate::control::Counter;
 use crate::datatype::{Buffer, Datatype, OwnedCursor, Run, RunList, Stream};
 use crate::reduce::{Op, Reduction};
-use crate::thresholds::{LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_LEASED};
+use crate::thresholds::{
+    LARGEST_HANDED_OVER, LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_LEASED,
+};
 use crate::transport::Span;
 use crate::wire::{Command, Runs};
 
@@ -152,7 +154,7 @@ impl Access {
     }
 
     #[inline(always)]
-    fn choose_way(&self, port: &Port<'_>, mean_block: usize) -> Way {
+    fn choose_way(&self, port: &mut Port<'_>, mean_block: usize) -> Way {
         let (size, Some(region)) = (self.left, &port.path.region) else {
             return Way::Commands;
         };
@@ -170,14 +172,19 @@ impl Access {
                 false => Way::Commands,
             };
         }
+        let is_active_put = self.kind == Kind::Put && self.is_active;
+        let can_ride = size <= LARGEST_RIDER && (is_active_put || port.ledger.awaits_lock());
+        // Through a neighbour's ring two processors copy at once, each within its cache, and pin no page.
+        let mut is_shared = || {
+            region.lane.is_neighbour
+                && (is_active_put && size <= LARGEST_HANDED_OVER
+                    || port.lanes.is_waiting(region.lane))
+        };
         let pays = mean_block.min(size) >= region.lane.capabilities.smallest_transfer
-            && mean_block >= size.min(SMALLEST_BLOCK);
-        let can_ride = size <= LARGEST_RIDER
-            && (self.kind == Kind::Put && self.is_active || port.ledger.awaits_lock());
-        match pays && !can_ride {
-            true => Way::Transfers { refused: None },
-            false => Way::Commands,
-        }
+            && mean_block >= size.min(SMALLEST_BLOCK)
+            && !can_ride
+            && !is_shared();
+        if pays { Way::Transfers { refused: None } } else { Way::Commands }
     }
 
     #[inline(always)]

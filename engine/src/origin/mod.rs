@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 pub use steps::{AfterReads, Append, CompareSwap, Drain, Flush};
 
-use self::ledger::Mark;
+use self::ledger::{Mark, Unflushed};
 use crate::completions::{Awaits, Completions, RequestId};
 use crate::lanes::Lanes;
 use crate::peers::PeerTable;
@@ -218,7 +218,17 @@ impl Origins {
         self.used.get(&window).map_or(&[], Vec::as_slice)
     }
 
-    /// The same for every window.
+    /// Those of them that may have yet to apply or answer something.
+    pub fn unsettled(&self, window: Context, lanes: &Lanes) -> impl Iterator<Item = Peer> {
+        self.used(window).iter().copied().filter(move |&peer| {
+            let origin = &self.all[self.slots[&(window, peer)]];
+            origin.has_queued()
+                || origin.ledger.unflushed != Unflushed::Nothing
+                || !origin.has_reached(origin.ledger.mark(), lanes)
+        })
+    }
+
+    /// The targets of any window that have ever been used.
     pub fn all_used(&self) -> impl Iterator<Item = Peer> {
         self.used.values().flatten().copied()
     }

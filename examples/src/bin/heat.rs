@@ -71,22 +71,23 @@ fn main() -> Result<()> {
     let rows = me * width / ranks..(me + 1) * width / ranks;
     let mut band = Band::new(rows.clone(), width)?;
 
-    // The window holds the halo from above, and then the halo from below.
-    let halos = Window::<f64>::allocate(job.world(), 2 * width)?;
+    // A step has the halo from above, and then the halo from below. Steps take turns at two such
+    // places, so that a rank can fill one while its neighbour still reads the other.
+    let halos = Window::<f64>::allocate(job.world(), 4 * width)?;
     let (above, below) = (me.checked_sub(1), Some(me + 1).filter(|&rank| rank < ranks));
     let started = Instant::now();
-    for _ in 0..steps {
-        let mine = band.rows();
-        halos.fence(|epoch| {
-            epoch.put(above, width, &mine[..width])?;
-            epoch.put(below, 0, &mine[mine.len() - width..])
+    for step in 0..steps {
+        let (mine, place) = (band.rows(), step as usize % 2 * 2 * width);
+        halos.next_fence(|epoch| {
+            epoch.put(above, place + width, &mine[..width])?;
+            epoch.put(below, place, &mine[mine.len() - width..])
         })?;
         let bottom = band.cells.len() - width;
         if above.is_some() {
-            halos.local().read(0, &mut band.cells[..width])?;
+            halos.local().read(place, &mut band.cells[..width])?;
         }
         if below.is_some() {
-            halos.local().read(width, &mut band.cells[bottom..])?;
+            halos.local().read(place + width, &mut band.cells[bottom..])?;
         }
         band.step();
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use farwin::raw::Buffer;
 use farwin::raw::Op;
-use farwin::raw::{Completion, Location, Operation, Request, Swap};
+use farwin::raw::{Completion, Location, Operation, Swap};
 
 use super::shortcuts;
 use crate::abi::*;
@@ -335,13 +335,14 @@ fn submit(
     let (window, target) = (win.core()?, rank_or_nobody(rank, "target_rank")?);
     let is_locked = target.map_or(Ok(true), |rank| window.is_locked(rank))?;
     ensure!(is_locked, MPI_ERR_RMA_SYNC, "an access with a request needs a lock on rank {rank}");
+    if shortcut().is_some() {
+        request.set(RequestHandle::DONE);
+        return Ok(());
+    }
     // MPI asks only that the buffer be free. But with MPICH the target has a write once its request has
     // ended, and Global Arrays counts on that.
-    let submitted = match shortcut() {
-        Some(()) => Request::done(),
-        // SAFETY: the program's promise.
-        None => unsafe { window.submit(operation()?, Completion::Remote) }?,
-    };
+    // SAFETY: the program's promise.
+    let submitted = unsafe { window.submit(operation()?, Completion::Remote) }?;
     RequestHandle::new(Some(submitted), Subject::Win(win)).map(|handle| request.set(handle))
 }
 

@@ -70,8 +70,10 @@ impl Outgoing<'_> {
     fn start(self, comm: &Comm, mode: Mode) -> Result<Option<Request>> {
         let Some(to) = self.to else { return Ok(None) };
         Ok(Some(match mode {
-            // SAFETY: the program's promise lasts until the send has ended.
-            Mode::Direct(mode) => unsafe { comm.core.send(self.data, to, self.tag, mode) }?,
+            Mode::Direct(mode) => {
+                // SAFETY: the program's promise lasts until the send has ended.
+                unsafe { comm.core.send_in_burst(self.data, to, self.tag, mode) }?
+            }
             Mode::Buffered => self.complete(comm, mode).map(|()| Request::done())?,
         }))
     }
@@ -156,7 +158,7 @@ macro_rules! sends {
             tag: i32,
             comm: CommHandle,
         ) -> Result {
-            Outgoing::new(data, count, datatype, to, tag)?.complete(&*comm.get()?, $mode)
+            Outgoing::new(data, count, datatype, to, tag)?.complete(&*comm.hold()?, $mode)
         }
 
         pub fn $immediate(
@@ -169,7 +171,7 @@ macro_rules! sends {
             request: RequestOut<'_>,
         ) -> Result {
             let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-            give(outgoing.start(&*comm.get()?, $mode)?, comm, request)
+            give(outgoing.start(comm.peek()?, $mode)?, comm, request)
         }
 
         pub fn $persistent(
@@ -205,7 +207,7 @@ pub fn recv(
     status: StatusOut<'_>,
 ) -> Result {
     let (comm, Incoming { data, pattern }) =
-        (comm.get()?, Incoming::new(data, count, datatype, source, tag)?);
+        (comm.hold()?, Incoming::new(data, count, datatype, source, tag)?);
     let Some(Pattern { source, tag }) = pattern else {
         return report(Ending::with(Status::NOBODY), status);
     };
@@ -223,7 +225,7 @@ pub fn irecv(
     comm: CommHandle,
     request: RequestOut<'_>,
 ) -> Result {
-    give(Incoming::new(data, count, datatype, source, tag)?.start(&*comm.get()?)?, comm, request)
+    give(Incoming::new(data, count, datatype, source, tag)?.start(comm.peek()?)?, comm, request)
 }
 
 pub fn recv_init(
@@ -332,7 +334,7 @@ fn exchange(
     comm: CommHandle,
     status: StatusOut<'_>,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.hold()?;
     // A receive may take a message at once, so the send must be known to be valid by then.
     let (outgoing, receiving) = (outgoing.check_rank(&comm)?, incoming.start(&comm)?);
     let sent = outgoing.complete(&comm, STANDARD);

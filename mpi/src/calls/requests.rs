@@ -40,7 +40,7 @@ struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     fn new(handles: &'a [Cell<RequestHandle>]) -> Result<Self> {
-        let mut active = SmallVec::new();
+        let mut active = SmallVec::with_capacity(handles.len());
         for (index, handle) in handles.iter().enumerate() {
             active.extend(handle.get().active()?.map(|request| (index, &request.raw)));
         }
@@ -76,9 +76,17 @@ impl<'a> Batch<'a> {
     /// Whether as many as are needed have ended. If none is active, they have.
     fn advance(&self, mode: Mode, need: Need) -> Result<bool> {
         let requests = || self.active.iter().map(|&(_, request)| request);
+        let job = &job::get()?.raw;
+        job.end_burst();
         if mode == Mode::Wait && (matches!(need, Need::All) || self.active.len() == 1) {
-            // Each keeps its result, and so its error.
-            requests().filter(|it| !it.has_ended()).for_each(|request| _ = request.wait());
+            let mut unended = requests().filter(|it| !it.has_ended()).peekable();
+            while let Some(request) = unended.next() {
+                // Each keeps its result, and so its error.
+                let _ = request.wait();
+                if unended.peek().is_some() {
+                    job.look(|watch| while unended.next_if(|it| it.look(watch)).is_some() {});
+                }
+            }
         }
         if requests().all(Request::has_ended) {
             return Ok(true);
@@ -92,7 +100,6 @@ impl<'a> Batch<'a> {
             }
             Need::All => requests().all(|request| request.look(watch)),
         };
-        let job = &job::get()?.raw;
         if mode == Mode::Test {
             return Ok(job.test(is_done));
         }
@@ -203,7 +210,13 @@ fn complete_some(
     batch.finish_many(ended.into_iter().map(|index| index as usize), statuses)
 }
 
+#[inline]
 pub fn wait(request: &Cell<RequestHandle>, status: StatusOut<'_>) -> Result {
+    if request.get() == RequestHandle::DONE {
+        job::get()?.raw.end_burst();
+        request.set(MPI_REQUEST_NULL);
+        return report(Ending::with(Status::EMPTY), status);
+    }
     complete_any(Batch::new(std::slice::from_ref(request))?, Mode::Wait, status, |_, _| {})
 }
 
@@ -268,6 +281,7 @@ pub fn testsome(
 }
 
 pub fn request_free(request: &Cell<RequestHandle>) -> Result {
+    job::get()?.raw.end_burst();
     request.get().abandon().map(|()| request.set(MPI_REQUEST_NULL))
 }
 

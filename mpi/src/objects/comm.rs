@@ -1,5 +1,6 @@
 //! Communicators.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -28,6 +29,21 @@ pub struct Comm {
     pub core: Communicator,
     pub handler: Mutex<Handler>,
     asserted: Mutex<[bool; ASSERTIONS.len()]>,
+}
+
+/// A communicator, for as long as this lives.
+pub struct Held {
+    comm: &'static Comm,
+    _kept: Option<Arc<Comm>>,
+}
+
+impl Deref for Held {
+    type Target = Comm;
+
+    #[inline(always)]
+    fn deref(&self) -> &Comm {
+        self.comm
+    }
 }
 
 /// The communicators that come with the job.
@@ -101,10 +117,29 @@ impl CommHandle {
     /// It is shared, so that it outlasts a free by another thread while a call blocks on it.
     #[inline]
     pub fn get(self) -> Result<Arc<Comm>> {
+        self.find().cloned()
+    }
+
+    /// As [`get`](Self::get), without counting the references to one that is never freed.
+    #[inline(always)]
+    pub fn hold(self) -> Result<Held> {
+        let comm = self.find()?;
+        let is_predefined = matches!(self, MPI_COMM_WORLD | MPI_COMM_SELF);
+        Ok(Held { comm, _kept: (!is_predefined).then(|| comm.clone()) })
+    }
+
+    /// For a call that does not block, during which the program does not free it.
+    #[inline(always)]
+    pub fn peek(self) -> Result<&'static Comm> {
+        self.find().map(|comm| &**comm)
+    }
+
+    #[inline(always)]
+    fn find(self) -> Result<&'static Arc<Comm>> {
         match self {
-            MPI_COMM_WORLD => Ok(predefined()?.world.clone()),
-            MPI_COMM_SELF => Ok(predefined()?.alone.clone()),
-            _ => COMMS.get(self.0).cloned().ok_or_else(|| {
+            MPI_COMM_WORLD => Ok(&predefined()?.world),
+            MPI_COMM_SELF => Ok(&predefined()?.alone),
+            _ => COMMS.get(self.0).ok_or_else(|| {
                 invalid(MPI_ERR_COMM, "communicator", self.0, ("MPI_COMM_NULL", MPI_COMM_NULL.0))
             }),
         }

@@ -13,9 +13,12 @@ use super::generalised::Generalised;
 use crate::abi::*;
 use crate::error::{Error, Result, invalid};
 use crate::handler::Subject;
-use crate::table::Table;
+use crate::table::{self, Table};
 
 static REQUESTS: Table<Request> = Table::new();
+/// Stands for all work that has succeeded by the time that it has a handle, so that none of it needs a slot.
+static DONE: Request =
+    Request { raw: raw::Request::done(), subject: Subject::Nothing, kind: Kind::Plain };
 
 pub struct Request {
     pub raw: raw::Request,
@@ -115,9 +118,15 @@ impl Request {
 }
 
 impl RequestHandle {
+    /// That of all work which has succeeded at once, and has no status.
+    pub const DONE: Self = Self(table::SET_ASIDE);
+
     /// `raw` is `None` for a message to or from `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn new(raw: Option<raw::Request>, subject: Subject) -> Result<Self> {
+        if raw.as_ref().is_some_and(|raw| matches!(raw.result(), Some(Ok(None)))) {
+            return Ok(Self::DONE);
+        }
         let kind = if raw.is_some() { Kind::Plain } else { Kind::WithNobody };
         Self::insert(raw.unwrap_or_else(raw::Request::done), subject, kind)
     }
@@ -221,7 +230,7 @@ impl RequestHandle {
         }
         match self.get()? {
             Request { kind: Kind::Persistent(persistent), .. } => {
-                Ok(REQUESTS.get(persistent.round.load(Acquire)))
+                Ok(Self(persistent.round.load(Acquire)).find())
             }
             request => Ok(Some(request)),
         }
@@ -250,7 +259,7 @@ impl RequestHandle {
             }
             _ => handle.replace(MPI_REQUEST_NULL),
         };
-        if finished == MPI_REQUEST_NULL {
+        if finished == MPI_REQUEST_NULL || finished == Self::DONE {
             return Ending::with(Status::EMPTY);
         }
         let ending = REQUESTS.remove(finished.0).and_then(|request| {
@@ -265,6 +274,9 @@ impl RequestHandle {
 
     /// Frees a request, and lets its work go on.
     pub fn abandon(self) -> Result {
+        if self == Self::DONE {
+            return Ok(());
+        }
         // The program still has to complete it, by a copy of the handle.
         if matches!(&self.get()?.kind, Kind::Generalised(it) if it.clone().outlives_free()) {
             return Ok(());
@@ -292,7 +304,12 @@ impl RequestHandle {
 
     #[inline]
     fn get(self) -> Result<&'static Request> {
-        REQUESTS.get(self.0).ok_or_else(|| self.invalid())
+        self.find().ok_or_else(|| self.invalid())
+    }
+
+    #[inline]
+    fn find(self) -> Option<&'static Request> {
+        if self == Self::DONE { Some(&DONE) } else { REQUESTS.get(self.0) }
     }
 
     fn invalid(self) -> Error {

@@ -42,6 +42,8 @@ c_programs! {
     messages_take_bounded_memory_and_never_deadlock_for_it: "farwin/flow",
     costs_grow_no_faster_than_the_work: "farwin/growth",
     a_write_has_been_applied_when_its_request_ends: "farwin/applied",
+    a_burst_of_sends_arrives_whatever_follows_it: "farwin/bursts",
+    pool_memory_is_reached_for_as_long_as_it_is_attached: "farwin/attachments",
     a_request_has_its_own_result_and_its_windows_timeout: "farwin/requests",
     read_only_memory_is_a_source_and_a_window: "farwin/pinned",
     no_thread_of_the_library_takes_a_signal: "farwin/signals",

@@ -54,6 +54,10 @@ impl Sender {
         self.writer.has_room(PREFIX + len)
     }
 
+    pub fn is_reader_waiting(&self) -> bool {
+        self.writer.is_reader_waiting()
+    }
+
     pub fn set_sleeping(&self, sleeps: bool) {
         self.writer.set_sleeping(sleeps);
     }

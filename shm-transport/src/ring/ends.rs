@@ -86,6 +86,11 @@ impl Writer {
         must_wake(self.ring.reader_sleeps())
     }
 
+    /// It is only a hint.
+    pub fn is_reader_waiting(&self) -> bool {
+        self.ring.reader_waits().load(Relaxed) != 0 && self.ring.reader_sleeps().load(Relaxed) == 0
+    }
+
     pub fn set_sleeping(&self, sleeps: bool) {
         set_sleeping(self.ring.writer_sleeps(), sleeps);
     }
@@ -149,6 +154,10 @@ impl Reader {
         self.reported = self.read;
         self.ring.reported().store(self.read, Release);
         must_wake(self.ring.writer_sleeps())
+    }
+
+    pub fn set_waiting(&self, is_waiting: bool) {
+        self.ring.reader_waits().store(is_waiting.into(), Relaxed);
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {

@@ -28,6 +28,7 @@ struct Shared {
     reported: Apart<AtomicU64>,
     reader_sleeps: Apart<AtomicU32>,
     writer_sleeps: Apart<AtomicU32>,
+    reader_waits: Apart<AtomicU32>,
 }
 
 pub struct Ring(Mapping);
@@ -67,6 +68,11 @@ impl Ring {
     #[inline]
     pub fn writer_sleeps(&self) -> &AtomicU32 {
         &self.shared().writer_sleeps.0
+    }
+
+    #[inline]
+    pub fn reader_waits(&self) -> &AtomicU32 {
+        &self.shared().reader_waits.0
     }
 
     #[inline]

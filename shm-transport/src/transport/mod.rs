@@ -343,6 +343,15 @@ impl Transport for ShmTransport {
         self.serve_sockets();
     }
 
+    fn set_waiting(&mut self, is_waiting: bool) {
+        self.inbound.iter().for_each(|inbound| inbound.reader.set_waiting(is_waiting));
+    }
+
+    fn is_waiting(&mut self, peer: Peer) -> bool {
+        let outbound = &self.links[peer.index()].outbound;
+        matches!(outbound, Outbound::Open(sender, _) if sender.is_reader_waiting())
+    }
+
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.sockets.as_fd()]
     }

@@ -25,6 +25,7 @@ struct Memory {
     reported: AtomicU64,
     reader_sleeps: AtomicU32,
     writer_sleeps: AtomicU32,
+    reader_waits: AtomicU32,
     first_words: [AtomicU64; LINES],
     /// Each message is kept in all the lines that it covers.
     lines: [UnsafeCell<Vec<u8>>; LINES],
@@ -41,6 +42,10 @@ impl Ring {
 
     pub fn writer_sleeps(&self) -> &AtomicU32 {
         &self.0.writer_sleeps
+    }
+
+    pub fn reader_waits(&self) -> &AtomicU32 {
+        &self.0.reader_waits
     }
 
     pub fn length(&self, position: u64) -> &AtomicU64 {

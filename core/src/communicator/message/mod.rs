@@ -9,9 +9,9 @@ use std::sync::Arc;
 pub use buffered::SendBuffer;
 use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::{Buffer, Stream};
-use farwin_engine::mailbox::{Address, Pattern, SendMode};
+use farwin_engine::mailbox::{Address, Outgoing, Pattern, SendMode};
 use farwin_engine::wait::{Call, Subject};
-use farwin_engine::{Locked, Request, Result, Status};
+use farwin_engine::{Engine, Locked, Request, Result, State, Status};
 pub use matched::Matched;
 pub use partitioned::{Channel, Partitions};
 
@@ -40,6 +40,27 @@ impl Communicator {
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
         let (_, id) = unsafe { self.start_send(MESSAGE_LANE, data, to, tag, mode) }?;
+        Ok(self.team.engine().request(id, self.call("send")))
+    }
+
+    /// As [`send`](Self::send), but after the first few short messages to one rank, more are held back to
+    /// travel together. `Job::end_burst` lets them go, and so does any progress.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    #[inline]
+    pub unsafe fn send_in_burst(
+        &self,
+        data: Buffer<'_>,
+        to: usize,
+        tag: i32,
+        mode: SendMode,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        let (_, id) = unsafe {
+            self.start_send_by(Engine::send_in_burst, MESSAGE_LANE, data, (to, tag), mode)
+        }?;
         Ok(self.team.engine().request(id, self.call("send")))
     }
 
@@ -78,8 +99,11 @@ impl Communicator {
         // SAFETY: the caller's promise.
         let (_, id) = unsafe { self.start_receive(MESSAGE_LANE, data, source, tag) }?;
         let (call, senders) = (self.call("receive"), self.correspondents());
-        let request = self.team.engine().message_request(id, call, senders, source.is_none());
-        Ok(match source.is_none().then(|| self.unacknowledged()).flatten() {
+        if let Some(source) = source {
+            return Ok(self.team.engine().receive_request(id, call, source));
+        }
+        let request = self.team.engine().message_request(id, call, senders, true);
+        Ok(match self.unacknowledged() {
             Some(needed) => request.needing_only(needed),
             None => request,
         })
@@ -134,6 +158,27 @@ impl Communicator {
         tag: i32,
         mode: SendMode,
     ) -> Result<(Locked<'_>, Option<RequestId>)> {
+        let at_once = |engine: &Engine, state: &mut State, outgoing: &mut Outgoing| {
+            let id = engine.send(state, outgoing);
+            engine.push(state);
+            id
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send_by(at_once, lane, data, (to, tag), mode) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    unsafe fn start_send_by(
+        &self,
+        send: impl FnOnce(&Engine, &mut State, &mut Outgoing) -> Option<RequestId>,
+        lane: u64,
+        data: Buffer<'_>,
+        (to, tag): (usize, i32),
+        mode: SendMode,
+    ) -> Result<(Locked<'_>, Option<RequestId>)> {
         // SAFETY: the caller's promise.
         let (engine, data) = (self.team.engine(), unsafe { Stream::new(data) }?);
         let address =
@@ -143,8 +188,7 @@ impl Communicator {
         let mut state = engine.lock();
         let is_there = state.protocol.peers.check_serves(address.to);
         is_there.inspect_err(|_| engine.discard(&mut state, outgoing))?;
-        let id = engine.send(&mut state, outgoing);
-        engine.push(&mut state);
+        let id = send(engine, &mut state, outgoing);
         Ok((state, id))
     }
 
@@ -165,7 +209,7 @@ impl Communicator {
         engine.await_asked_lock();
         let mut state = engine.lock();
         let id = engine.receive(&mut state, pattern, into);
-        engine.push(&mut state);
+        engine.push_after_receive(&mut state);
         Ok((state, id))
     }
 

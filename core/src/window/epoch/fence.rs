@@ -37,6 +37,14 @@ impl Window {
         })
     }
 
+    /// Opens an epoch as though the last fence had, or else the window's creation. It meets nobody.
+    pub fn resume_fence(&self) -> Result<()> {
+        self.attribute(|| {
+            self.broken_fence.get().cloned().map_or(Ok(()), Err)?;
+            self.epochs.fence(true)
+        })
+    }
+
     /// If only the next rank has anything left to apply, the first signal of the barrier can follow
     /// that on its link, and need not wait for the answer. Says whether it did.
     fn tell_next_early(&self) -> bool {
@@ -45,7 +53,7 @@ impl Window {
             return false;
         }
         let state = &mut self.engine.lock();
-        state.protocol.origins.used(self.id()).iter().all(|&peer| peer == next.path.peer)
+        state.protocol.origins.unsettled(self.id(), &state.lanes).eq([next.path.peer])
             && self.signal_in_order(state, next, SyncCounter::Fence).is_ok()
     }
 

@@ -10,7 +10,7 @@ use crate::abi::*;
 use crate::arguments::{Address, Integer};
 use crate::error::Result;
 use crate::handler::Subject;
-use crate::objects::comm::Comm;
+use crate::objects::comm::Held;
 use crate::objects::request::Manner;
 
 /// They last as long as the [`Call`] that made them, and the work that it starts.
@@ -19,7 +19,7 @@ pub type Parts = SmallVec<[Buffer<'static>; 4]>;
 /// Nothing is sent or counted until every argument has passed, so a wrong one changes nothing.
 pub struct Call<'a> {
     handle: CommHandle,
-    pub comm: Arc<Comm>,
+    pub comm: Held,
     manner: Manner<'a>,
     /// The datatypes of its buffers, since the program may free its own once the call has returned.
     kept: Vec<Arc<Datatype>>,
@@ -35,7 +35,7 @@ pub struct Root {
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(handle: CommHandle, manner: Manner<'a>) -> Result<Self> {
-        Ok(Self { handle, comm: handle.get()?, manner, kept: Vec::new() })
+        Ok(Self { handle, comm: handle.hold()?, manner, kept: Vec::new() })
     }
 
     #[inline]

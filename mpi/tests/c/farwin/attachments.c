@@ -1,0 +1,107 @@
+/* Memory from MPI_Alloc_mem in a dynamic window, which neighbours map. */
+#include "../check.h"
+#include <signal.h>
+#include <unistd.h>
+
+/* More than a rank lists for its neighbours. */
+enum { BLOCKS = 150, INTS = 64 };
+
+static MPI_Win win;
+
+static MPI_Aint attach(int *block, int ints) {
+    MPI_Aint address;
+    MPI_Win_attach(win, block, ints * sizeof *block);
+    MPI_Get_address(block, &address);
+    MPI_Sendrecv_replace(&address, 1, MPI_AINT, left, 0, right, 0, WORLD, MPI_STATUS_IGNORE);
+    return address;
+}
+
+static void each_is_reached_exactly_until_it_is_detached(void) {
+    int *blocks[BLOCKS], values[INTS / 2], found[INTS];
+    MPI_Aint addresses[BLOCKS];
+    MPI_Datatype evens = every_other_int(INTS / 2);
+    for (int at = 0; at < BLOCKS; at++) MPI_Alloc_mem(2 * sizeof found, MPI_INFO_NULL, &blocks[at]);
+    for (int round = 1; round <= 2; round++) {
+        for (int at = 0; at < BLOCKS; at++) addresses[at] = attach(memset(blocks[at], 0, 2 * sizeof found), INTS);
+        MPI_Win_lock_all(0, win);
+        for (int at = 0; at < BLOCKS; at++) {
+            for (int index = 0; index < INTS / 2; index++) values[index] = round + at * INTS + index;
+            W(MPI_Put)(values, INTS / 2, MPI_INT, right, addresses[at] + sizeof(int), 1, evens, win);
+            FAILS(MPI_SUCCESS, MPI_Win_flush(right, win));
+            W(MPI_Get)(found, INTS, MPI_INT, right, addresses[at], INTS, MPI_INT, win);
+            FAILS(MPI_SUCCESS, MPI_Win_flush(right, win));
+            for (int index = 0; index < INTS; index++) CHECK(found[index] == (index % 2 ? values[index / 2] : 0));
+            W(MPI_Put)(values, 2, MPI_INT, right, addresses[at] + sizeof found - sizeof(int), 2, MPI_INT, win);
+            FAILS(MPI_ERR_RMA_RANGE, MPI_Win_flush(right, win));
+        }
+        MPI_Barrier(WORLD);
+        for (int at = 0; at < BLOCKS; at++) MPI_Win_detach(win, blocks[at]);
+        MPI_Barrier(WORLD);
+        for (int at = 0; at < BLOCKS; at += 7) {
+            W(MPI_Put)(values, 1, MPI_INT, right, addresses[at], 1, MPI_INT, win);
+            FAILS(MPI_ERR_RMA_RANGE, MPI_Win_flush(right, win));
+        }
+        MPI_Win_unlock_all(win);
+        MPI_Barrier(WORLD);
+        for (int at = 0; at < BLOCKS; at++)
+            CHECK(blocks[at][0] == 0 && blocks[at][1] == round + at * INTS && blocks[at][INTS] == 0);
+    }
+    for (int at = 0; at < BLOCKS; at++) MPI_Free_mem(blocks[at]);
+    MPI_Type_free(&evens);
+}
+
+/* Rank 0 writes on until it is refused, so the detach falls in the middle of its puts. */
+static void nothing_lands_after_a_detach(void) {
+    enum { LONG = 1 << 16 };
+    int *block, *ones = malloc(LONG * sizeof *ones);
+    MPI_Alloc_mem(LONG * sizeof *block, MPI_INFO_NULL, &block);
+    for (int at = 0; at < LONG; at++) ones[at] = 1, block[at] = 0;
+    for (int round = 0; size > 1 && round < scaled(20); round++) {
+        MPI_Aint address = attach(block, LONG);
+        MPI_Win_lock_all(0, win);
+        if (rank == 0)
+            do W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
+            while (MPI_Win_flush(1, win) == MPI_SUCCESS);
+        while (rank == 1 && !((volatile int *)block)[LONG - 1]) usleep(100);
+        MPI_Win_detach(win, block);
+        memset(block, 0, LONG * sizeof *block);
+        MPI_Win_unlock_all(win);
+        MPI_Barrier(WORLD);
+        for (int at = 0; at < LONG; at++) CHECK(block[at] == 0);
+    }
+    MPI_Free_mem(block), free(ones);
+}
+
+/* Until the block is mapped, a get is a message, which a target that is stopped leaves unanswered. */
+static void a_neighbour_is_read_while_it_is_stopped(void) {
+    int *block, target = getpid(), is_done = 0, found = 0;
+    MPI_Alloc_mem(sizeof *block, MPI_INFO_NULL, &block);
+    *block = 41 + rank;
+    MPI_Aint address = attach(block, 1);
+    MPI_Bcast(&target, 1, MPI_INT, 1, WORLD);
+    MPI_Win_lock_all(0, win);
+    while (rank == 0 && !is_done) {
+        MPI_Request request;
+        kill(target, SIGSTOP), usleep(20000);
+        W(MPI_Rget)(&found, 1, MPI_INT, 1, address, 1, MPI_INT, win, &request);
+        MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
+        kill(target, SIGCONT), usleep(20000);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(found == 42);
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Barrier(WORLD);
+    MPI_Win_detach(win, block), MPI_Free_mem(block);
+}
+
+int main(void) {
+    begin();
+    const char *transport = getenv("FARWIN_TRANSPORT");
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    if (size > 1 && transport && !strcmp(transport, "shm")) a_neighbour_is_read_while_it_is_stopped();
+    each_is_reached_exactly_until_it_is_detached();
+    nothing_lands_after_a_detach();
+    MPI_Win_free(&win);
+    return end();
+}
