@@ -106,7 +106,9 @@ def compare(lane: Lane, cases: list[str], rounds: int, program: Path) -> bool:
         print(
             f"put_8 is set against a peer's {' + '.join(lane.put_8)}: its flush does not wait for the target"
         )
-    moving = [max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING + PATTERNS]
+    moving = [
+        max(value, RATIO_FLOOR) for case, value in ratios.items() if value and case in MOVING + PATTERNS
+    ]
     if moving:
         print(f"geometric mean of the cases that move data: {statistics.geometric_mean(moving):.2f}")
     return best["farwin"].keys() == set(cases)
@@ -116,7 +118,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lane", choices=LANES)
     parser.add_argument("--case", action="append", choices=CASES + PATTERNS, help="only this; repeatable")
-    parser.add_argument("--patterns", action="store_true", help="steps of applications, not single operations")
+    parser.add_argument(
+        "--patterns", action="store_true", help="steps of applications, not single operations"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--program", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -30,7 +30,7 @@ pub const POSTED_AT_ONCE: usize = 128 << 10;
 pub const BATCH_PIECE: usize = 1 << 20;
 /// How much of a batch is posted before the engine polls, and other peers have a turn.
 pub const BATCH_STEP: usize = 2 << 20;
-/// How much of a batch one thread copies at a time, to or from a neighbour.
+/// How much of a batch or a message one thread copies at a time, to or from a neighbour.
 pub const COPY_STEP: usize = 512 << 10;
 /// The most bytes in a notification.
 pub const MAX_NOTIFICATION: usize = 1 << 10;
@@ -73,6 +73,9 @@ pub const SENT_FROM_JOURNAL: usize = 16 << 10;
 pub const STRIPE: Range<usize> = 128 << 10..1 << 20;
 /// A lane that has this much under way gets no further stripe.
 pub const LANE_LOAD: usize = 2 << 20;
+
+/// Among fewer ranks, halving an all-reduce moves no less data, so it is not worth trips over a network.
+pub const FEWEST_HALVING_AFAR: usize = 4;
 
 /// From this size on, an all-reduce is worth twice the steps so that each rank moves and combines less.
 pub const fn smallest_halved(ranks: usize) -> usize {

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use farwin_engine::Result;
 use farwin_engine::datatype::Stream;
-use farwin_engine::thresholds::smallest_halved;
+use farwin_engine::thresholds::{FEWEST_HALVING_AFAR, smallest_halved};
 use smallvec::SmallVec;
 
 use super::fold::{Outcome, Small};
 use super::{Combiner, Schedule, doublings};
 
-/// Ranks with long data first double its length, its unit and whether any of those differ, since only equal
-/// ones take the same steps afterwards. Data of this length goes that way too, so none is mistaken for them.
+/// Ranks with long data first double its length, its unit and some flags, since they must all take the same
+/// steps afterwards. Data of this length goes that way too, so none is mistaken for them.
 const TERMS: usize = 17;
 
 /// One piece of the data.
@@ -47,7 +47,8 @@ impl Schedule<'_> {
         let (cube, len, piece) = (Cube::new(rank, size), source.left(), combiner.piece());
         let is_long = len >= smallest_halved(size) || len == TERMS;
         let (unit, combine) = (combiner.unit.max(1), &mut combiner.combine);
-        if is_long && !self.agree_on(cube, [len, unit]).await? {
+        let halves = is_long && self.agree_on_halving(cube, [len, unit]).await?;
+        if self.has_mismatch() {
             self.reword_mismatch(len);
             return Ok(());
         }
@@ -60,7 +61,7 @@ impl Schedule<'_> {
             // SAFETY: the caller's promise.
             let (given, data) = unsafe { outcome.next_piece(&mut source, step, staged) };
             let operands = &mut Operands { given, data, spare, combine };
-            match is_long {
+            match halves {
                 true => self.halve(cube, unit, operands).await?,
                 false => self.double(cube, operands).await?,
             }
@@ -75,19 +76,25 @@ impl Schedule<'_> {
         }
     }
 
-    /// Says whether every rank has these `terms`.
-    async fn agree_on(&mut self, cube: Cube, terms: [usize; 2]) -> Result<bool> {
-        const DIFFER: usize = TERMS - 1;
+    /// Notes a mismatch unless every rank has these `terms`.
+    async fn agree_on_halving(&mut self, cube: Cube, terms: [usize; 2]) -> Result<bool> {
+        const FLAGS: usize = TERMS - 1;
+        const DIFFER: u8 = 1;
+        const DOUBLES: u8 = 2;
         let (data, spare) = (&mut [0; TERMS], &mut [0; TERMS]);
-        data[..DIFFER].copy_from_slice(bytemuck::cast_slice(&terms.map(|it| it as u64)));
+        data[..FLAGS].copy_from_slice(bytemuck::cast_slice(&terms.map(|it| it as u64)));
+        if cube.size < FEWEST_HALVING_AFAR && !self.has_only_neighbours() {
+            data[FLAGS] = DOUBLES;
+        }
         let combine = &mut |lower: &[u8], higher: &mut [u8]| {
-            higher[DIFFER] |= u8::from(lower != higher);
+            higher[FLAGS] |=
+                lower[FLAGS] | if lower[..FLAGS] == higher[..FLAGS] { 0 } else { DIFFER };
         };
         self.double(cube, &mut Operands { given: None, data, spare, combine }).await?;
-        if data[DIFFER] != 0 {
+        if data[FLAGS] & DIFFER != 0 {
             self.note_length(cube.rank, 1, 0);
         }
-        Ok(!self.has_mismatch())
+        Ok(data[FLAGS] & DOUBLES == 0)
     }
 
     async fn double(

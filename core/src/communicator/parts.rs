@@ -82,10 +82,12 @@ impl Schedule<'_> {
         if let Some(parent) = parent {
             self.exchange(None, Some(with(parent)?)).await?;
         }
-        for child in children {
-            self.exchange(Some(with(child)?), None).await?;
+        let mut sends = children.map(with).collect::<Result<Batch>>()?;
+        match sends.len() {
+            0 => Ok(()),
+            1 => self.exchange(sends.pop(), None).await.map(drop),
+            _ => self.exchange_all(sends, Batch::new()).await,
         }
-        Ok(())
     }
 
     /// Copies each member's `mine` into its part on the root. Only the root has `parts`.

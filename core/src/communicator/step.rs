@@ -6,8 +6,9 @@ use std::ops::Range;
 use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::Stream;
 use farwin_engine::mailbox::{Address, Outgoing, Pattern, SendMode};
+use farwin_engine::transport::TransportKind;
 use farwin_engine::wait::{Call, Meeting, Subject};
-use farwin_engine::{Error, Locked, Request, Result, ensure, error};
+use farwin_engine::{Error, Locked, Peer, Request, Result, ensure, error};
 use smallvec::SmallVec;
 
 use super::Team;
@@ -57,6 +58,12 @@ impl<'a> Schedule<'a> {
 
     pub(super) fn correspondents(&self) -> Range<usize> {
         self.team.correspondents()
+    }
+
+    /// Whether this rank reaches every other through shared memory.
+    pub(super) fn has_only_neighbours(&self) -> bool {
+        let route = |peer: &Peer| self.team.engine().routes()[peer.index()].transport;
+        self.team.group.peers().iter().filter_map(route).all(|kind| kind == TransportKind::Shm)
     }
 
     /// The first rank of the remote group, if there is one.

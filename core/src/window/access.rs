@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{Ordering::Acquire, fence};
 
+use farwin_engine::blocks::Direction;
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Counter, Revocation};
 use farwin_engine::datatype::{Buffer, copy_bytes};
@@ -155,7 +156,7 @@ impl Window {
         let (size, target) = (origin.size()?, site.target);
         check_fits("origin", size, "target", site.size)?;
         self.admit(&site, Kind::Put, size)?;
-        let attached = self.reach_attachment(&site);
+        let attached = self.reach_attachment(&site, Direction::Write);
         let Some(memory) = site.mapped().or(attached.as_ref().map(|it| it.memory)) else {
             // SAFETY: the caller's promise, and the access is checked.
             return unsafe { self.put_remotely(origin, &site, notifies, waiter) };
@@ -184,7 +185,7 @@ impl Window {
         let Some(site) = self.locate(from)? else { return Ok(None) };
         check_fits("target", site.size, "origin", origin.size()?)?;
         self.admit(&site, Kind::Get, site.size)?;
-        let attached = self.reach_attachment(&site);
+        let attached = self.reach_attachment(&site, Direction::Read);
         let Some(memory) = site.mapped().or(attached.as_ref().map(|it| it.memory)) else {
             // SAFETY: the caller's promise, and the access is checked.
             return unsafe { self.get_remotely(origin, &site, waiter) };
@@ -255,8 +256,8 @@ impl Window {
     }
 
     #[inline(always)]
-    fn reach_attachment<'a>(&self, site: &Site<'a>) -> Option<Reached<'a>> {
-        site.target.attachments.as_ref()?.reach(&self.engine, site)
+    fn reach_attachment<'a>(&self, site: &Site<'a>, direction: Direction) -> Option<Reached<'a>> {
+        site.target.attachments.as_ref()?.reach(&self.engine, site, direction)
     }
 
     /// Gives a checked access to the engine.

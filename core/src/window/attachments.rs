@@ -1,11 +1,11 @@
 //! Putting to and getting from a neighbour's dynamic window without its help. Each rank lists in its pool
 //! those of its attachments that are there too. Whatever is not listed, or not yet mapped, takes messages.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use farwin_engine::blocks::Direction;
 use farwin_engine::control::{Revocation, Writing};
 use farwin_engine::datatype::Buffer;
 use farwin_engine::directory::Placement;
@@ -26,6 +26,8 @@ const MOST_MAPPED: usize = 32;
 struct List {
     /// No entry from this one on has ever been used.
     used: AtomicUsize,
+    /// How many entries are being removed. Meanwhile accesses take messages, so that the copies come to an end.
+    leaving: AtomicUsize,
     entries: [Entry; MOST_LISTED],
 }
 
@@ -42,10 +44,10 @@ struct Entry {
 pub(super) struct Listing(pub Arc<Block>);
 
 /// An entry that no new access finds. It is freed when this is dropped, once none has it.
-pub(super) struct Unlisted<'a>(&'a Entry);
+pub(super) struct Unlisted<'a>(&'a List, &'a Entry);
 
-/// The chunks of a neighbour's pool that have been asked for. The newest comes first.
-type Chunks = VecDeque<(ChunkId, Option<View>)>;
+/// The chunks of a neighbour's pool that have been asked for.
+type Chunks = Vec<(ChunkId, Option<View>)>;
 
 /// A neighbour's list.
 pub(super) struct Attachments {
@@ -53,11 +55,11 @@ pub(super) struct Attachments {
     chunks: Arc<Mutex<Chunks>>,
 }
 
-/// The memory of an access, which stays attached and mapped until this is dropped.
+/// The memory of an access, which stays mapped until this is dropped, and attached too if it is written.
 pub(super) struct Reached<'a> {
     pub memory: Buffer<'a>,
     _chunk: View,
-    _writing: Writing<'a>,
+    _writing: Option<Writing<'a>>,
 }
 
 impl List {
@@ -94,7 +96,9 @@ impl Listing {
 
     pub fn remove(&self, start: usize) -> Option<Unlisted<'_>> {
         let is_it = |it: &&Entry| it.start.load(SeqCst) == start && it.len.swap(0, SeqCst) > 0;
-        self.list().used().iter().find(is_it).map(Unlisted)
+        let (list, entry) = (self.list(), self.list().used().iter().find(is_it)?);
+        list.leaving.fetch_add(1, SeqCst);
+        Some(Unlisted(list, entry))
     }
 
     fn list(&self) -> &List {
@@ -105,7 +109,8 @@ impl Listing {
 
 impl Drop for Unlisted<'_> {
     fn drop(&mut self) {
-        self.0.start.store(0, SeqCst);
+        self.1.start.store(0, SeqCst);
+        self.0.leaving.fetch_sub(1, SeqCst);
     }
 }
 
@@ -118,19 +123,27 @@ impl Attachments {
 
     /// There is none unless all of `site` lies in one attachment that is listed and mapped.
     #[inline(never)]
-    pub fn reach<'a>(&self, engine: &Arc<Engine>, site: &Site<'a>) -> Option<Reached<'a>> {
+    pub fn reach<'a>(
+        &self,
+        engine: &Arc<Engine>,
+        site: &Site<'a>,
+        direction: Direction,
+    ) -> Option<Reached<'a>> {
         // SAFETY: this keeps the view.
-        let used = Some(unsafe { List::at(self.list.span) }.used()).filter(|it| !it.is_empty())?;
+        let list = unsafe { List::at(self.list.span) };
+        let used =
+            Some(list.used()).filter(|it| !it.is_empty() && list.leaving.load(SeqCst) == 0)?;
         let (path, reach) = (&site.target.path, site.datatype.reach(site.count).ok()?);
         let first = usize::try_from(site.offset.checked_add(reach.start)?).ok()?;
         // The owner frees no entry while it sees this, so one that is valid from now on stays the same.
-        let _writing = Revocation::start_writing(path.revocation.as_ref())?;
+        let writing = Revocation::start_writing(path.revocation.as_ref())?;
         let (entry, within) = used.iter().find_map(|entry| {
             let room = entry.len.load(SeqCst).checked_sub(reach.len().max(1))?;
             Some((entry, first.checked_sub(entry.start.load(Relaxed)).filter(|&it| it <= room)?))
         })?;
-        let _chunk = self.mapped(engine, path.peer, ChunkId(entry.chunk.load(Relaxed)))?;
+        let _chunk = self.mapped(engine, path.peer, ChunkId(entry.chunk.load(Relaxed)), used)?;
         let offset = (entry.offset.load(Relaxed) as usize).checked_add(within)?;
+        let _writing = (direction == Direction::Write).then_some(writing);
         let address = _chunk.span.start.wrapping_add(offset).wrapping_offset(-reach.start);
         let memory = Buffer { address, count: site.count, datatype: site.datatype };
         (offset.checked_add(reach.len())? <= _chunk.span.len).then_some(Reached {
@@ -141,13 +154,24 @@ impl Attachments {
     }
 
     /// Borrowing a chunk waits for its owner, which an access must not. So a thread does that.
-    fn mapped(&self, engine: &Arc<Engine>, owner: Peer, chunk: ChunkId) -> Option<View> {
+    fn mapped(
+        &self,
+        engine: &Arc<Engine>,
+        owner: Peer,
+        chunk: ChunkId,
+        used: &[Entry],
+    ) -> Option<View> {
         let mut chunks = self.chunks.lock();
         if let Some((_, view)) = chunks.iter().find(|(it, _)| *it == chunk) {
             return view.clone();
         }
-        chunks.truncate(MOST_MAPPED - 1);
-        chunks.push_front((chunk, None));
+        let has =
+            |it: &Entry, id: ChunkId| it.len.load(Relaxed) > 0 && it.chunk.load(Relaxed) == id.0;
+        chunks.retain(|&(id, _)| used.iter().any(|entry| has(entry, id)));
+        if chunks.len() == MOST_MAPPED {
+            return None;
+        }
+        chunks.push((chunk, None));
         let (engine, chunks) = (engine.clone(), self.chunks.clone());
         let _ = thread::spawn("farwin-borrower", move || {
             let view = engine.borrowed.whole(owner, chunk);

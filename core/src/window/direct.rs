@@ -6,11 +6,12 @@
 use farwin_engine::control::{Held, Revocation, Update};
 use farwin_engine::datatype::{Datatype, Scalar, copy_bytes};
 use farwin_engine::reduce::{Op, Reduction};
+use farwin_engine::thresholds::GUARDED_BLOCK;
 
 use super::traffic::Kind;
 use super::{Swap, Target, Window};
 
-/// The size of the elements that are updated here. Counters, pointers and doubles have it.
+/// The size of the elements that are fetched here. Counters, pointers and doubles have it.
 const WORD: usize = 8;
 
 /// A block of a rank's memory that this rank may load and store now.
@@ -99,6 +100,25 @@ impl<'a> Direct<'a> {
         Some(())
     }
 
+    /// Combines `operand` into a block that one hold of the guard covers. `None` means that nothing was done.
+    ///
+    /// # Safety
+    ///
+    /// `operand` is readable for the block's size.
+    #[inline(always)]
+    pub unsafe fn accumulate(self, op: Op, operand: *const u8) -> Option<()> {
+        if self.word().is_some() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.update(op, operand, None) };
+        }
+        let is_short = (1..=GUARDED_BLOCK).contains(&self.size) && self.target.path.nic.is_none();
+        let reduction = Reduction::defined(op, self.datatype.element().filter(|_| is_short)?)?;
+        let update = Update { reduction, operand, previous: None };
+        // SAFETY: the caller's promise, and the block is checked.
+        unsafe { self.hold()?.update_block(self.start, self.size, update) };
+        Some(())
+    }
+
     /// Compare-and-swap on a block of one word. `None` means that nothing was done.
     ///
     /// # Safety
@@ -128,7 +148,7 @@ impl<'a> Direct<'a> {
         let control = self.target.control.as_ref()?;
         let held =
             control.guard.try_hold(self.window.engine.me()).filter(|_| !control.is_revoked())?;
-        self.window.meter.count(self.rank, Kind::Atomic, WORD);
+        self.window.meter.count(self.rank, Kind::Atomic, self.size);
         Some(held)
     }
 }

@@ -46,7 +46,7 @@ impl Window {
     }
 
     /// Detaches the memory that was attached at `address`. Nothing touches it after this returns, so
-    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of a copy.
+    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of a put.
     pub fn detach(&self, address: usize) -> Result<()> {
         let _call = self.call("detach").enter();
         if let Some(_unlisted) = self.listing.as_ref().and_then(|listing| listing.remove(address)) {

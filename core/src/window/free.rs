@@ -135,7 +135,7 @@ impl Window {
     /// that is stopped in the middle of a write has to end.
     fn await_write(&self, writer: Peer, patience: Option<Duration>, is_writing: impl Fn() -> bool) {
         let (engine, started) = (&self.engine, Instant::now());
-        let mut is_doomed = false;
+        let (mut is_doomed, mut is_recorded) = (false, false);
         while is_writing() && !engine.updater.has_ended(writer) {
             let waited = started.elapsed();
             if !is_doomed
@@ -148,10 +148,16 @@ impl Window {
                 engine.updater.neighbours.iter().for_each(|neighbours| neighbours.kill(writer));
                 is_doomed = true;
             }
-            match waited < NAP {
-                true => std::thread::yield_now(),
-                false => std::thread::sleep(NAP),
+            if waited < NAP {
+                std::thread::yield_now();
+                continue;
             }
+            engine.current_wait(&mut engine.lock()).peers = [writer].into_iter().collect();
+            is_recorded = true;
+            std::thread::sleep(NAP);
+        }
+        if is_recorded {
+            engine.lock().waits.end();
         }
     }
 }

@@ -20,7 +20,7 @@ mod visits;
 mod yielding;
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once, OnceLock, Weak};
 use std::thread::{JoinHandle, Thread};
 use std::time::{Duration, Instant};
@@ -144,6 +144,8 @@ pub struct Engine {
     is_summoned: AtomicBool,
     /// Whether a send that has ended may still be held back to be batched. It changes under the lock.
     holds_sends: AtomicBool,
+    /// Changes whenever a burst of sends ends. A change that is lost only lengthens one.
+    burst: AtomicU32,
     /// Wakes the thread that sleeps on the transports' descriptors.
     waker: OwnedFd,
     event_fds: Vec<OwnedFd>,
@@ -224,6 +226,7 @@ impl Engine {
             visits: AtomicU64::new(0),
             is_summoned: AtomicBool::new(false),
             holds_sends: AtomicBool::new(false),
+            burst: AtomicU32::new(0),
             waker,
             event_fds,
             background: OnceLock::new(),

@@ -36,7 +36,7 @@ const DETECTOR_PERIOD: u32 = 64;
 pub struct Drivers {
     /// The program's threads that are waiting.
     count: usize,
-    pub(super) polls: u32,
+    polls: u32,
     watcher: Option<Watcher>,
     /// Whether the engine's own waker has been written and not yet read.
     is_woken: bool,
@@ -150,6 +150,9 @@ impl Engine {
         self.enter(state);
         let protocol = &mut state.protocol;
         protocol.mailbox.receipts.block(&mut protocol.peers);
+        if protocol.mailbox.has_announced() {
+            show_waiting(state, !self.is_crowded);
+        }
         let mut waiting = Waiting { until, ..Waiting::default() };
         let outcome = loop {
             let worked = self.drive(state);
@@ -265,6 +268,7 @@ impl Engine {
 
     /// Polls once, and says whether anything happened.
     pub fn drive(&self, state: &mut State) -> bool {
+        self.start_new_burst();
         let mut worked = state.push();
         worked |= state.lanes.poll(&mut state.protocol);
         let peers = &state.protocol.peers;

@@ -112,7 +112,7 @@ impl Engine {
         let is_held = id.is_none()
             && len < LARGEST_HELD_BACK
             && to != self.me
-            && state.protocol.mailbox.count_burst(to, state.drivers.polls) > UNBATCHED_SENDS;
+            && state.protocol.mailbox.count_burst(to, self.burst.load(Relaxed)) > UNBATCHED_SENDS;
         if is_held {
             self.holds_sends.store(true, Relaxed);
             self.push_soon(state);
@@ -124,9 +124,15 @@ impl Engine {
 
     #[inline(always)]
     pub fn end_burst(&self) {
+        self.start_new_burst();
         if self.holds_sends.load(Relaxed) {
             self.push(&mut self.lock());
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn start_new_burst(&self) {
+        self.burst.store(self.burst.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
     /// Pushes what a receive has caused, without ending a burst of sends for nothing.

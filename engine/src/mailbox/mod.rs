@@ -72,7 +72,7 @@ pub struct Mailbox {
 #[derive(Default)]
 struct Queues {
     used_credit: usize,
-    /// A count of the engine's polls, and how many sends have started since it had that value.
+    /// The number of a burst, and how many sends it has had.
     burst: (u32, u32),
     unsent: VecDeque<(RequestId, Outgoing)>,
     cleared: VecDeque<Rendezvous>,

@@ -5,7 +5,7 @@ use crate::completions::{Arrival, Awaits, Completions, RequestId};
 use crate::datatype::Stream;
 use crate::origin::Outlets;
 use crate::peers::PeerTable;
-use crate::thresholds::PACE;
+use crate::thresholds::{COPY_STEP, PACE};
 use crate::transport::{Remote, RemoteKey, Span};
 use crate::wire::{Message, Violation};
 use crate::{Context, Peer};
@@ -234,20 +234,23 @@ impl Mailbox {
         };
         let (mut has_moved, mut ends_step) = (false, false);
         while let Some(Pull { incoming, key, last_read }) = queues.unread.front_mut() {
-            let Some(rest) = incoming.into.as_block().filter(|rest| rest.len > 0) else {
+            // A neighbour that only waits sends the rest faster, since two processors then copy at once.
+            let is_left =
+                |rest: &Span| rest.len > 0 && !(lane.is_neighbour && lanes.is_waiting(lane));
+            let Some(rest) = incoming.into.as_block().filter(is_left) else {
                 queues.reading.extend(queues.unread.pop_front());
                 continue;
             };
             if ends_step || !queues.pace.has_room(lanes, lane) {
                 break;
             }
-            let piece = Span { len: rest.len.min(PACE), ..rest };
-            let from =
-                Remote { key: &key.0, offset: (incoming.arrival.received - rest.len) as u64 };
+            // The end comes first, since what is missing is asked for from the start.
+            let before = rest.len.saturating_sub(if lane.is_neighbour { COPY_STEP } else { PACE });
+            let (piece, from) = (rest.after(before), Remote { key: &key.0, offset: before as u64 });
             // SAFETY: the receive ends only once the read is complete, or the lane is closed.
             let posted = lanes.post(lane, |transport| unsafe { transport.read(peer, piece, from) });
             let Some(count) = posted else { break };
-            incoming.into.take_block(piece.len);
+            incoming.into.truncate(before);
             *last_read = count.max(*last_read);
             (has_moved, ends_step) = (true, queues.pace.note_posted(piece.len, *last_read));
         }

@@ -106,12 +106,18 @@ impl Mailbox {
         Some(id)
     }
 
-    /// Counts a send, and gives how many to `peer` have started since the engine had made so many `polls`.
+    /// Counts a send, and gives how many to `peer` the burst with this `number` has had.
     #[inline]
-    pub fn count_burst(&mut self, peer: Peer, polls: u32) -> u32 {
+    pub fn count_burst(&mut self, peer: Peer, number: u32) -> u32 {
         let burst = &mut self.queues(peer).burst;
-        *burst = (polls, if burst.0 == polls { burst.1.saturating_add(1) } else { 1 });
+        *burst = (number, if burst.0 == number { burst.1.saturating_add(1) } else { 1 });
         burst.1
+    }
+
+    /// Whether a send waits for its receiver to ask for the data, or to read it.
+    #[inline]
+    pub fn has_announced(&self) -> bool {
+        !self.announced.is_empty()
     }
 
     pub fn has_credit(&self, peer: Peer) -> bool {

@@ -32,7 +32,7 @@ pub fn get(origin: Address, sides: [Side; 2], from: Place) -> Option<()> {
 pub fn accumulate(origin: Address, sides: [Side; 2], to: Place, op: OpHandle) -> Option<()> {
     let op = op.as_predefined().filter(|&op| op != Op::NoOp)?;
     // SAFETY: the program's promise.
-    unsafe { direct(alike(sides)?, to)?.update(op, origin.ordinary()?, None) }
+    unsafe { direct(alike(sides)?, to)?.accumulate(op, origin.ordinary()?) }
 }
 
 #[inline(always)]

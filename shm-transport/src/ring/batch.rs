@@ -3,6 +3,8 @@
 //! Each record costs both ends a cache miss, so short messages are held until a push and travel
 //! together. In a record, each message follows its length.
 
+use std::num::NonZeroU32;
+
 use super::ends::{Corrupt, Writer};
 use super::memory::RECORD_LIMIT;
 
@@ -54,8 +56,8 @@ impl Sender {
         self.writer.has_room(PREFIX + len)
     }
 
-    pub fn is_reader_waiting(&self) -> bool {
-        self.writer.is_reader_waiting()
+    pub fn reader_waited(&self) -> Option<NonZeroU32> {
+        self.writer.reader_waited()
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {

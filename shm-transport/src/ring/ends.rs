@@ -4,6 +4,7 @@
 //! next length word itself, so a small record costs one cache miss. The writer zeroes the word
 //! after a record before it publishes that record, and a writer that dies half-way shows nothing.
 
+use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::memory::{
@@ -86,9 +87,10 @@ impl Writer {
         must_wake(self.ring.reader_sleeps())
     }
 
-    /// It is only a hint.
-    pub fn is_reader_waiting(&self) -> bool {
-        self.ring.reader_waits().load(Relaxed) != 0 && self.ring.reader_sleeps().load(Relaxed) == 0
+    /// What the reader has last [said](Reader::set_waiting), unless it sleeps.
+    pub fn reader_waited(&self) -> Option<NonZeroU32> {
+        let is_awake = |_: &_| self.ring.reader_sleeps().load(Relaxed) == 0;
+        NonZeroU32::new(self.ring.reader_waits().load(Relaxed)).filter(is_awake)
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {
@@ -156,8 +158,9 @@ impl Reader {
         must_wake(self.ring.writer_sleeps())
     }
 
-    pub fn set_waiting(&self, is_waiting: bool) {
-        self.ring.reader_waits().store(is_waiting.into(), Relaxed);
+    /// Says when it was last doing nothing but poll, if it still is.
+    pub fn set_waiting(&self, when: Option<NonZeroU32>) {
+        self.ring.reader_waits().store(when.map_or(0, NonZeroU32::get), Relaxed);
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {

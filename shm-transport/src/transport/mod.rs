@@ -3,6 +3,7 @@
 mod sockets;
 
 use std::io;
+use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
@@ -13,6 +14,7 @@ use farwin_engine::transport::{
     TransportKind,
 };
 use farwin_engine::{Peer, Result};
+use rustix::time::{ClockId, clock_gettime};
 
 use self::sockets::{Sockets, has_hung_up, wake_peer};
 use crate::cross_memory::Process;
@@ -26,6 +28,8 @@ const SOCKET_PERIOD: Duration = Duration::from_micros(50);
 const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
 /// How many records a poll takes from a ring that the one before found busy too.
 const STREAMED_RECORDS: usize = 32;
+/// A neighbour that has not said for this long that it is waiting has been stopped, or has lost its core.
+const WAITING_MICROSECONDS: u32 = 1000;
 
 /// Moves bytes between the ranks of one host.
 pub struct ShmTransport {
@@ -43,6 +47,7 @@ pub struct ShmTransport {
     /// between the check of a range and its use.
     copy: Option<Vec<u8>>,
     is_armed: bool,
+    shows_waiting: bool,
     /// Whether a connection was refused for now. No event says when to try again.
     must_retry: bool,
     polls: u32,
@@ -90,6 +95,7 @@ impl ShmTransport {
             may_attach_across,
             copy: None,
             is_armed: false,
+            shows_waiting: false,
             must_retry: false,
             polls: 0,
             sockets_seen: Instant::now(),
@@ -221,6 +227,12 @@ impl ShmTransport {
     }
 }
 
+/// A time that all the processes of a host share. It wraps.
+fn microseconds() -> NonZeroU32 {
+    let now = clock_gettime(ClockId::Monotonic);
+    NonZeroU32::MIN | (now.tv_sec * 1_000_000 + now.tv_nsec / 1000) as u32
+}
+
 /// Hands over the messages of the next record, and says whether there was one.
 #[inline]
 fn take(
@@ -318,6 +330,9 @@ impl Transport for ShmTransport {
             && self.sockets_seen.elapsed() >= SOCKET_PERIOD
         {
             self.serve_sockets();
+            if self.shows_waiting {
+                self.set_waiting(true);
+            }
         }
         let mut worked = self.deliver(events);
         worked |= !self.blocked.is_empty() && self.unblock();
@@ -344,12 +359,16 @@ impl Transport for ShmTransport {
     }
 
     fn set_waiting(&mut self, is_waiting: bool) {
-        self.inbound.iter().for_each(|inbound| inbound.reader.set_waiting(is_waiting));
+        let when = is_waiting.then(microseconds);
+        self.shows_waiting = is_waiting;
+        self.inbound.iter().for_each(|inbound| inbound.reader.set_waiting(when));
     }
 
     fn is_waiting(&mut self, peer: Peer) -> bool {
-        let outbound = &self.links[peer.index()].outbound;
-        matches!(outbound, Outbound::Open(sender, _) if sender.is_reader_waiting())
+        let Outbound::Open(sender, _) = &self.links[peer.index()].outbound else { return false };
+        let is_recent =
+            |when: NonZeroU32| microseconds().get().wrapping_sub(when.get()) < WAITING_MICROSECONDS;
+        sender.reader_waited().is_some_and(is_recent)
     }
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {

@@ -1,5 +1,6 @@
 /* Memory from MPI_Alloc_mem in a dynamic window, which neighbours map. */
 #include "../check.h"
+#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -72,6 +73,33 @@ static void nothing_lands_after_a_detach(void) {
     MPI_Free_mem(block), free(ones);
 }
 
+/* Two threads keep a put to one block under way at all times, until they read that the other is detached. */
+static MPI_Aint busy_address;
+enum { BUSY = 1 << 20 };
+
+static void *put_until_told(void *half) {
+    int *ones = calloc(BUSY, sizeof *ones), is_told = 0;
+    for (; !is_told; MPI_Win_flush(1, win)) {
+        W(MPI_Put)(ones, BUSY, MPI_INT, 1, busy_address + (1 + !!half * BUSY) * sizeof(int), BUSY, MPI_INT, win);
+        W(MPI_Get)(&is_told, 1, MPI_INT, 1, busy_address, 1, MPI_INT, win);
+    }
+    return free(ones), NULL;
+}
+
+static void a_detach_does_not_wait_for_puts_to_other_memory_to_stop(void) {
+    int *busy, *idle;
+    pthread_t other;
+    MPI_Alloc_mem((1 + 2 * BUSY) * sizeof *busy, MPI_INFO_NULL, &busy), MPI_Alloc_mem(8, MPI_INFO_NULL, &idle);
+    *busy = 0, busy_address = attach(busy, 1 + 2 * BUSY);
+    MPI_Win_lock_all(0, win);
+    if (rank == 0) pthread_create(&other, NULL, put_until_told, busy), put_until_told(NULL), pthread_join(other, NULL);
+    for (int round = 0; rank == 1 && round < 20; round++) MPI_Win_attach(win, idle, 8), usleep(2000), MPI_Win_detach(win, idle);
+    *(volatile int *)busy = 1;
+    MPI_Win_unlock_all(win);
+    MPI_Barrier(WORLD);
+    MPI_Win_detach(win, busy), MPI_Free_mem(busy), MPI_Free_mem(idle);
+}
+
 /* Until the block is mapped, a get is a message, which a target that is stopped leaves unanswered. */
 static void a_neighbour_is_read_while_it_is_stopped(void) {
     int *block, target = getpid(), is_done = 0, found = 0;
@@ -95,11 +123,16 @@ static void a_neighbour_is_read_while_it_is_stopped(void) {
 }
 
 int main(void) {
-    begin();
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    find_neighbours();
     const char *transport = getenv("FARWIN_TRANSPORT");
     MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
-    if (size > 1 && transport && !strcmp(transport, "shm")) a_neighbour_is_read_while_it_is_stopped();
+    if (size > 1 && transport && !strcmp(transport, "shm")) {
+        a_neighbour_is_read_while_it_is_stopped();
+        a_detach_does_not_wait_for_puts_to_other_memory_to_stop();
+    }
     each_is_reached_exactly_until_it_is_detached();
     nothing_lands_after_a_detach();
     MPI_Win_free(&win);
