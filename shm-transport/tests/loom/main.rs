@@ -55,3 +55,15 @@ fn messages_arrive_whole_and_in_order_between_ends_that_sleep() {
         assert!(received.into_iter().eq((1..).zip(LENGTHS).map(|(mark, len)| vec![mark; len])));
     });
 }
+
+#[test]
+fn a_reader_counts_as_waiting_only_while_it_is_awake() {
+    loom::model(|| {
+        let (ring, when) = (Ring::default(), std::num::NonZeroU32::new(7));
+        let (writer, reader) = (Writer::new(ring.clone()), Reader::new(ring));
+        reader.set_waiting(when);
+        assert_eq!(writer.reader_waited(), when);
+        reader.set_sleeping(true);
+        assert_eq!(writer.reader_waited(), None);
+    });
+}
