@@ -57,6 +57,8 @@ pub struct WindowSnapshot {
     pub is_posted: bool,
     /// Who holds the lock on this rank's memory.
     pub lock_holders: Vec<Claim>,
+    /// Whether this rank has the lock of every member, by the read lease.
+    pub holds_lease: bool,
     /// Who is queued for it, in order.
     pub lock_waiters: Vec<Claim>,
     /// What this rank has done to others.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use farwin_engine::datatype::{Run, copy_bytes};
-use farwin_engine::target::Exposed;
+use farwin_engine::target::{Exposed, Prospect};
 use farwin_engine::{Context, Engine, Group, Result, error};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -57,6 +57,7 @@ impl Member {
                 window.size = attached.size();
             }
             window.registered = served.holdings.regions.iter().map(|&(kind, _)| kind).collect();
+            window.holds_lease = served.target.lease_prospect() == Prospect::Held;
             (window.lock_holders, window.lock_waiters) =
                 served.target.claims(&state.protocol.peers);
             true

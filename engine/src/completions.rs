@@ -246,6 +246,11 @@ impl Completions {
             self.end(id, None);
         }
     }
+
+    /// The peers that requests wait for.
+    pub fn awaited(&self) -> impl Iterator<Item = Peer> {
+        self.entries.iter().filter_map(|(_, entry)| entry.awaits?.peer())
+    }
 }
 
 impl Chore {

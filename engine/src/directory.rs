@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use crate::transport::{RemoteKey, TransportKind};
-use crate::{ChunkId, Context, Peer, Result};
+use crate::{ChunkId, Context, Peer, Result, RunLength};
 
 /// How a window got its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +41,8 @@ pub struct Descriptor {
     pub address: u64,
     /// Where the bytes are in the rank's pool, if they are. For a dynamic window it is the list of its attachments.
     pub memory: Option<Placement>,
-    /// Where the lock words are in the rank's pool.
-    pub control: Placement,
+    /// Where the lock words are in the rank's pool. An outline has none.
+    pub control: Option<Placement>,
     /// The key to the bytes on each transport that exposes them.
     pub keys: Vec<(TransportKind, RemoteKey)>,
     /// Whether the rank asks for NIC atomics and can take part in them.
@@ -51,10 +51,18 @@ pub struct Descriptor {
     pub is_read_only: bool,
 }
 
+impl Descriptor {
+    /// Whether it has only what ranks tend to have in common: no address, no place, and empty keys.
+    pub fn is_outline(&self) -> bool {
+        self.control.is_none()
+    }
+}
+
 /// The control plane, as a window sees it.
 pub trait Directory: Send + Sync {
     /// Offers this rank's part of `window`, or the reason why it has none, and blocks until it
-    /// can return every member's, in the order of `members`.
+    /// can return every member's, in the order of `members`. Those of other hosts may be
+    /// [outlines](Descriptor::is_outline), unless all have asked for NIC atomics.
     ///
     /// Either every live member gets the descriptors or none does. If some offer an error, all
     /// get the class and message of the first, with its rank named. A member that is gone before
@@ -65,7 +73,7 @@ pub trait Directory: Send + Sync {
         window: Context,
         members: &[Peer],
         mine: Result<Descriptor>,
-    ) -> Result<Vec<Descriptor>>;
+    ) -> Result<RunLength<Descriptor>>;
 
     /// Blocks until each of `members` has called this with `meeting`, or never will. All that have
     /// get the same list of themselves, in the order of `members`, and the `id` of the first.

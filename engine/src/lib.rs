@@ -27,20 +27,24 @@ pub mod mailbox;
 pub mod memory;
 pub mod network;
 pub mod origin;
+mod peer_map;
 pub mod peers;
 pub mod protocol;
 pub mod readiness;
 pub mod reduce;
+mod routes;
+mod run_length;
 pub mod target;
 pub mod thread;
 pub mod thresholds;
 pub mod time;
 pub mod transport;
+mod tree;
 pub mod wait;
 pub mod wire;
 
 pub use engine::{
-    Admitted, Bound, Engine, Entrant, Evidence, LockOrder, Locked, Parts, Promise, Request, Route,
+    Admitted, Bound, Engine, Entrant, Evidence, LockOrder, Locked, Parts, Promise, Request,
     SLEEPLESS_POLLS, State, Status, Watch, overdue,
 };
 pub use error::{Error, ErrorClass, Result, complain};
@@ -48,7 +52,10 @@ pub use group::Group;
 pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};
 pub use lanes::{GUEST, OWNER};
+use peer_map::PeerMap;
 pub use peers::unreported;
+pub use routes::{Route, Routes};
+pub use run_length::RunLength;
 
 /// As [`Vec::retain`], for the lists that each poll walks: `keep` is compiled in once, and in line.
 #[inline(always)]

@@ -3,6 +3,7 @@
 pub mod greeting;
 pub mod introspection;
 pub mod limits;
+pub mod stretches;
 #[cfg(feature = "tls")]
 pub mod tls;
 mod token;
@@ -10,7 +11,7 @@ mod token;
 pub use token::{Token, TokenError};
 
 /// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 /// The code generated from the files in `farwin/v1`.
 #[allow(missing_docs, reason = "the generator leaves its own items undocumented")]

@@ -197,7 +197,7 @@ impl Runtime {
 
     fn is_first_on_its_host(&self) -> bool {
         let me = self.engine.me();
-        self.engine.routes()[me.index()].host == me
+        self.engine.routes().host(me) == me
     }
 
     /// A forked child has a copy of the runtime, but neither its threads nor its place in the job.

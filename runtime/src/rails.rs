@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use farwin_engine::network::{LanePlan, LinkName, Network, Plan, Rail};
 use farwin_engine::transport::{Detour, TransportKind};
-use farwin_engine::{Peer, Result, Route, complain};
+use farwin_engine::{Peer, Result, Route, RunLength, complain};
 use farwin_rdma::{Pairing, RdmaTransport, each_port, pair_up};
 use farwin_tcp::{LIFELINE, TcpTransport};
 
@@ -15,6 +15,8 @@ use crate::control::Endpoints;
 const TCP_SLOT: usize = 0;
 /// Keeps the classes of ports apart from those of interfaces.
 const VERBS_CLASS: u32 = 1 << 31;
+/// Stands for the peer in a plan, which may then serve for many.
+const ANYBODY: Peer = Peer(0);
 
 pub struct Rails {
     me: Peer,
@@ -22,7 +24,7 @@ pub struct Rails {
     tcp: Option<TcpTransport>,
     /// Whether TCP may carry what verbs cannot.
     may_fall_back: bool,
-    plans: Vec<Plan>,
+    plans: RunLength<Plan>,
     /// A large job has few different ones.
     names: HashSet<Arc<str>>,
 }
@@ -34,7 +36,7 @@ impl Rails {
         tcp: Option<TcpTransport>,
         may_fall_back: bool,
     ) -> Self {
-        Self { me, ports, tcp, may_fall_back, plans: Vec::new(), names: HashSet::new() }
+        Self { me, ports, tcp, may_fall_back, plans: RunLength::default(), names: HashSet::new() }
     }
 
     /// Introduces the rails to the next rank, and names the port of its route.
@@ -56,7 +58,7 @@ impl Rails {
             {
                 self.ports[mine].meet(peer, each_port(theirs).nth(index).unwrap_or_default())?;
                 let (link, device) =
-                    (LinkName { rail: mine, name: peer }, self.intern(self.ports[mine].name()));
+                    (LinkName { rail: mine, name: ANYBODY }, self.intern(self.ports[mine].name()));
                 plan.lanes.push(LanePlan {
                     link,
                     slot: TCP_SLOT + 1 + index,
@@ -70,7 +72,7 @@ impl Rails {
         }
         if let (Some(tcp), Ok(theirs), true) = (&mut self.tcp, &theirs.tcp, is_remote) {
             let rail = self.ports.len();
-            let link = |stream| LinkName { rail, name: peer.on_stream(stream) };
+            let link = |stream| LinkName { rail, name: ANYBODY.on_stream(stream) };
             plan.lifeline = Some(link(LIFELINE));
             let streams = tcp.meet(peer, theirs, is_on_this_machine)?;
             let carries_data = self.may_fall_back || route.transport == Some(TransportKind::Tcp);
@@ -85,14 +87,14 @@ impl Rails {
                 });
             }
         }
-        self.plans.push(plan);
+        self.plans.push(plan, 1);
         Ok(())
     }
 
     /// There is none if it would reach nobody.
     pub fn into_network(self) -> Option<Network> {
-        let has_lanes = self.plans.iter().any(|plan| !plan.lanes.is_empty());
-        let has_remote = self.plans.iter().any(|plan| plan.lifeline.is_some());
+        let has_lanes = self.plans.find(|plan| !plan.lanes.is_empty()).is_some();
+        let has_remote = self.plans.find(|plan| plan.lifeline.is_some()).is_some();
         let ports = self.ports.into_iter().zip(TCP_SLOT + 1..);
         let ports = ports.map(|(port, slot)| Rail { transport: Box::new(port), slot });
         let tcp = self

@@ -156,6 +156,7 @@ fn window(me: Peer, mut window: WindowSnapshot, scope: &Scope) -> v1::WindowRepo
         id: Some(window_id(window.context)),
         flavor: encode_flavor(window.flavor),
         ranks: window.group.size() as u32,
+        holds_lease: window.holds_lease,
         part: Some(part),
     }
 }

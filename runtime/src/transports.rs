@@ -128,7 +128,7 @@ impl<'a> Candidates<'a> {
         transports.extend(network.map(|network| Box::new(network) as _));
         Ok(Parts {
             me,
-            routes,
+            routes: routes.into_iter().collect(),
             transports,
             pool,
             directory: None,

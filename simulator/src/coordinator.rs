@@ -1,33 +1,37 @@
 //! The coordinator's two services, for ranks that are threads.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use farwin_engine::directory::{Descriptor, Directory};
 use farwin_engine::time::VirtualClock;
-use farwin_engine::{Context, Engine, Peer, Result, error};
+use farwin_engine::transport::RemoteKey;
+use farwin_engine::{Context, Engine, Peer, Result, RunLength, error};
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::world::Clock;
 
 /// How often a rank that waits for the coordinator looks again, unless it is woken.
 const PERIOD: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub struct Coordinator(Mutex<Books>);
+pub struct Coordinator {
+    books: Mutex<Books>,
+    /// The members of a larger window get outlines of each other.
+    largest_in_full: usize,
+}
 
 #[derive(Default)]
 struct Books {
-    exchanges: FxHashMap<Context, Meeting<Result<Descriptor>, Vec<Descriptor>>>,
-    shrinks: FxHashMap<Context, Meeting<u64, (Vec<Peer>, u64)>>,
+    exchanges: BTreeMap<Context, Meeting<Result<Descriptor>, RunLength<Descriptor>>>,
+    shrinks: BTreeMap<Context, Meeting<u64, (Vec<Peer>, u64)>>,
     /// The ranks that will come to no exchange: for good, or until their shrink has ended.
-    finished: FxHashSet<Peer>,
-    shrinking: FxHashSet<Peer>,
+    finished: BTreeSet<Peer>,
+    shrinking: BTreeSet<Peer>,
 }
 
 struct Meeting<Offer, Answer> {
-    offers: FxHashMap<Peer, Offer>,
+    offers: BTreeMap<Peer, Offer>,
     /// Decided once, for all.
     answer: Option<Result<Answer>>,
 }
@@ -37,6 +41,26 @@ pub struct Line {
     coordinator: Arc<Coordinator>,
     clock: Arc<Clock>,
     engine: OnceLock<Weak<Engine>>,
+}
+
+impl Coordinator {
+    pub fn new(largest_in_full: usize) -> Arc<Self> {
+        Arc::new(Self { books: Mutex::default(), largest_in_full })
+    }
+
+    /// What every member is told, but for its own descriptor.
+    fn answer<'a>(
+        &self,
+        offers: impl ExactSizeIterator<Item = &'a Result<Descriptor>> + Clone,
+    ) -> Result<RunLength<Descriptor>> {
+        let is_in_full = offers.len() <= self.largest_in_full
+            || offers.clone().flatten().all(|descriptor| descriptor.nic_atomics);
+        let outline = |whole: Descriptor| {
+            let keys = whole.keys.iter().map(|&(kind, _)| (kind, RemoteKey::default())).collect();
+            Descriptor { address: 0, memory: None, control: None, keys, ..whole }
+        };
+        offers.map(|it| it.clone().map(|it| if is_in_full { it } else { outline(it) })).collect()
+    }
 }
 
 impl Line {
@@ -50,26 +74,24 @@ impl Line {
     }
 
     pub fn note_finished(&self) {
-        self.coordinator.0.lock().finished.insert(self.clock.me);
+        self.coordinator.books.lock().finished.insert(self.clock.me);
     }
 
     fn is_up(&self, rank: Peer) -> bool {
         self.clock.world.lock().network.is_up(rank)
     }
 
-    /// Waits until `answer` has one, and then wakes the other `members` to find it too.
-    fn wait<T>(
-        &self,
-        members: &[Peer],
-        answer: impl Fn(&mut Books) -> Option<Result<T>>,
-    ) -> Result<T> {
+    fn rouse(&self, members: &[Peer]) {
+        self.clock.world.lock().network.roused.extend(members);
+    }
+
+    fn wait<T>(&self, answer: impl Fn(&mut Books) -> Option<Result<T>>) -> Result<T> {
         let engine = self.engine.get().and_then(Weak::upgrade).expect("the engine makes the call");
         loop {
             if !self.is_up(self.clock.me) {
                 return Err(error!(Other, "the coordinator is lost"));
             }
-            if let Some(answer) = answer(&mut self.coordinator.0.lock()) {
-                self.clock.world.lock().network.roused.extend(members);
+            if let Some(answer) = answer(&mut self.coordinator.books.lock()) {
                 return answer;
             }
             engine.serve_once();
@@ -80,7 +102,7 @@ impl Line {
 
 impl<Offer, Answer> Default for Meeting<Offer, Answer> {
     fn default() -> Self {
-        Self { offers: FxHashMap::default(), answer: None }
+        Self { offers: BTreeMap::new(), answer: None }
     }
 }
 
@@ -90,40 +112,48 @@ impl Directory for Line {
         window: Context,
         members: &[Peer],
         mine: Result<Descriptor>,
-    ) -> Result<Vec<Descriptor>> {
-        self.coordinator
-            .0
-            .lock()
-            .exchanges
-            .entry(window)
-            .or_default()
-            .offers
-            .insert(self.clock.me, mine);
-        self.wait(members, |Books { exchanges, finished, shrinking, .. }| {
+    ) -> Result<RunLength<Descriptor>> {
+        let mut books = self.coordinator.books.lock();
+        books.exchanges.entry(window).or_default().offers.insert(self.clock.me, mine.clone());
+        drop(books);
+        let others = self.wait(|Books { exchanges, finished, shrinking, .. }| {
             let Meeting { offers, answer } = exchanges.get_mut(&window)?;
-            let never_comes = |peer: &&Peer| {
-                !offers.contains_key(peer)
-                    && (finished.contains(peer) || shrinking.contains(peer) || !self.is_up(**peer))
-            };
             if answer.is_none() {
-                *answer = match members.iter().find(never_comes) {
+                let down = self.clock.world.lock().network.down.clone();
+                let mut away = down.iter().chain(&*finished).chain(&*shrinking);
+                let absent = away.find(|it| !offers.contains_key(it) && members.contains(it));
+                *answer = match absent {
                     Some(&peer) => {
                         Some(Err(error!(ProcAborted, "{peer} will not come").about(peer)))
                     }
-                    None if offers.len() < members.len() => None,
-                    None => Some(members.iter().map(|peer| offers[peer].clone()).collect()),
+                    None if offers.len() < members.len() => return None,
+                    None => Some(self.coordinator.answer(members.iter().map(|it| &offers[it]))),
                 };
+                self.rouse(members);
             }
             answer.clone()
-        })
+        })?;
+        let (place, mut all) =
+            (members.iter().position(|&it| it == self.clock.me), RunLength::default());
+        for (ranks, descriptor) in others.runs() {
+            let mine_at = place.filter(|place| ranks.contains(place));
+            all.push(descriptor.clone(), mine_at.unwrap_or(ranks.end) - ranks.start);
+            if let Some(place) = mine_at {
+                all.push(mine.clone()?, 1);
+                all.push(descriptor.clone(), ranks.end - place - 1);
+            }
+        }
+        let bytes = (1 + all.runs().count()) * size_of::<Descriptor>();
+        self.clock.world.lock().network.count(2, bytes);
+        Ok(all)
     }
 
     fn shrink(&self, meeting: Context, members: &[Peer], id: u64) -> Result<(Vec<Peer>, u64)> {
-        let mut books = self.coordinator.0.lock();
+        let mut books = self.coordinator.books.lock();
         books.shrinks.entry(meeting).or_default().offers.insert(self.clock.me, id);
         books.shrinking.insert(self.clock.me);
         drop(books);
-        self.wait(members, |Books { shrinks, finished, shrinking, .. }| {
+        self.wait(|Books { shrinks, finished, shrinking, .. }| {
             let Meeting { offers, answer } = shrinks.get_mut(&meeting)?;
             let left =
                 members.iter().filter(|&&peer| self.is_up(peer) && !finished.contains(&peer));
@@ -131,6 +161,7 @@ impl Directory for Line {
                 let left = Vec::from_iter(left.copied());
                 shrinking.retain(|peer| !members.contains(peer));
                 *answer = Some(Ok((left.clone(), offers[&left[0]])));
+                self.rouse(members);
             }
             answer.clone()
         })

@@ -1,5 +1,6 @@
 //! What a seed makes of the rails, and of their faults.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use farwin_engine::Peer;
@@ -45,12 +46,16 @@ pub enum Fault {
 /// One end of a link, and where it leads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ends {
-    pub rail: usize,
     pub from: Peer,
+    pub rail: usize,
     pub to: Peer,
 }
 
 impl Ends {
+    pub fn all_from(from: Peer) -> RangeInclusive<Self> {
+        Self { from, rail: 0, to: Peer(0) }..=Self { from, rail: usize::MAX, to: Peer(u32::MAX) }
+    }
+
     pub fn back(self) -> Self {
         Self { from: self.to, to: self.from, ..self }
     }

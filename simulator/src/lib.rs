@@ -10,6 +10,7 @@ mod network;
 mod transport;
 mod world;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use farwin_core::communicator::Communicator;
 use farwin_engine::network::{Network, Rail};
 use farwin_engine::time::{Patience, VirtualClock};
 use farwin_engine::transport::{Transport, TransportKind};
-use farwin_engine::{Engine, Parts, Peer, Route};
+use farwin_engine::{Engine, Parts, Peer, Route, Routes, RunLength};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use self::coordinator::{Coordinator, Line};
@@ -55,24 +56,40 @@ pub struct Trace {
     pub elapsed: Duration,
     /// How many faults the links have had.
     pub faults: u32,
+    /// How many packets there have been, those to and from the coordinator included.
+    pub messages: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// The most links that any rank has ever had, on all rails together.
+    pub most_links: usize,
 }
 
 impl Scenario {
     /// Runs `program` on each rank, which then finishes. It panics if a rank does, or if the job hangs.
     pub fn run(self, program: impl Fn(&Rank) + Send + Sync + 'static) -> Trace {
-        let world = World::new(self);
-        let (coordinator, program) = (Arc::<Coordinator>::default(), Arc::new(program));
+        self.run_within(program, |life| life())
+    }
+
+    /// As [`run`](Self::run). `around` is given the whole life of each rank to call, on that rank's thread.
+    pub fn run_within(
+        self,
+        program: impl Fn(&Rank) + Send + Sync + 'static,
+        around: impl Fn(&dyn Fn()) + Send + Sync + 'static,
+    ) -> Trace {
+        let (world, calls) = (World::new(self), Arc::new((program, around)));
+        // Half of the seeds treat every window as a large one.
+        let coordinator = Coordinator::new([1, 64][(self.seed / 2 % 2) as usize]);
         // Handing the turn over is many times cheaper on one processor.
         let mut processor = CpuSet::new();
         processor.set(sched_getcpu());
         let start = |me| {
-            let (world, coordinator, program) =
-                (world.clone(), coordinator.clone(), program.clone());
+            let (world, coordinator, calls) = (world.clone(), coordinator.clone(), calls.clone());
             std::thread::spawn(move || {
                 let _ = sched_setaffinity(None, &processor);
                 world.await_turn(me);
                 let played = catch_unwind(AssertUnwindSafe(|| {
-                    self.play(me, &world, coordinator, &*program)
+                    let (program, around) = &*calls;
+                    around(&|| self.play(me, &world, coordinator.clone(), program))
                 }));
                 world.end(me, played.is_ok());
             })
@@ -100,10 +117,14 @@ impl Scenario {
             host: peer,
             has_verbs: kind == TransportKind::Rdma,
         };
+        let mut routes = Routes::default();
+        for ranks in around(me, self.ranks) {
+            routes.extend(route(Peer(ranks.start)), ranks.map(Peer));
+        }
         let line = Arc::new(Line::new(coordinator, clock.clone()));
         let engine = Engine::start(Parts {
             me,
-            routes: (0..self.ranks as u32).map(Peer).map(route).collect(),
+            routes,
             transports: vec![transport],
             pool: Arc::default(),
             directory: Some(line.clone()),
@@ -147,9 +168,16 @@ pub fn linked_pair(seed: u64) -> ([Box<dyn Transport>; 2], impl Fn()) {
     ([0, 1].map(|me| network(&world, Peer(me), 2)), move || world.step())
 }
 
+/// The ranks before `me`, itself, and those after it. All in each are reached alike.
+fn around(me: Peer, ranks: usize) -> [Range<u32>; 3] {
+    [0..me.0, me.0..me.0 + 1, me.0 + 1..ranks as u32]
+}
+
 fn network(world: &Arc<World>, me: Peer, ranks: usize) -> Box<dyn Transport> {
-    let plans =
-        (0..ranks as u32).map(|peer| world.lock().network.fabric.plan(me, Peer(peer))).collect();
+    let mut plans = RunLength::default();
+    for ranks in around(me, ranks) {
+        plans.push(world.lock().network.fabric.plan(me, Peer(ranks.start)), ranks.len());
+    }
     let count = world.lock().network.fabric.rails.len();
     let rail = |slot| Rail { transport: Box::new(Simulated::new(world, me, slot)), slot };
     Box::new(Network::new(me, (0..count).map(rail).collect(), plans, |_, _, _| {}))

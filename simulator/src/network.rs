@@ -4,7 +4,7 @@
 //! lands, or lands after its origin has given the connection up. A read may be overtaken by later
 //! messages, and links are in no order with each other.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use farwin_engine::Peer;
@@ -19,15 +19,20 @@ pub struct Network {
     pub rng: Rng,
     /// The ranks that have been given work since the world last looked.
     pub roused: Vec<Peer>,
+    /// The ranks whose hosts have vanished, or whose processes have ended.
+    pub down: BTreeSet<Peer>,
+    pub messages: u64,
+    pub bytes: u64,
     hosts: Vec<Host>,
-    links: FxHashMap<Ends, Wire>,
+    links: BTreeMap<Ends, Wire>,
+    /// The links that have ever been connected.
+    opened: BTreeSet<Ends>,
     events: BTreeMap<(Duration, u64), (Ends, u64, Event)>,
     last_number: u64,
 }
 
 #[derive(Default)]
 struct Host {
-    is_down: bool,
     /// By rail.
     inboxes: [VecDeque<(Peer, Delivery)>; Fabric::MAX_RAILS],
     regions: FxHashMap<u64, (usize, Span, Access)>,
@@ -41,6 +46,8 @@ struct Wire {
     /// When its last packet arrives.
     busy_until: Duration,
     in_flight: usize,
+    /// The events at which those packets arrive.
+    arrivals: BTreeSet<(Duration, u64)>,
     unpolled: usize,
     was_full: bool,
     /// Whether a packet has been dropped, so that no later one is taken.
@@ -83,6 +90,17 @@ pub enum Packet {
     Flush,
 }
 
+impl Packet {
+    /// The bytes of data that it moves.
+    fn len(&self) -> usize {
+        match self {
+            Self::Message(bytes) | Self::Written(bytes, _) => bytes.len(),
+            Self::Write(span, _) | Self::Read(span, _) | Self::Atomic(_, span, _) => span.len,
+            Self::Flush => 0,
+        }
+    }
+}
+
 enum Event {
     Called,
     /// With the number of its operation, if that was queued.
@@ -96,8 +114,21 @@ enum Event {
 impl Network {
     pub fn new(rng: Rng, fabric: Fabric, ranks: usize, loss: Option<(usize, Duration)>) -> Self {
         let hosts = (0..ranks).map(|_| Host::default()).collect();
-        let (roused, links, events) = Default::default();
-        let mut network = Self { fabric, rng, roused, hosts, links, events, last_number: 0 };
+        let (down, messages, bytes, links, opened, events, last_number) = Default::default();
+        let roused = Vec::with_capacity(2 * ranks);
+        let mut network = Self {
+            fabric,
+            rng,
+            roused,
+            down,
+            messages,
+            bytes,
+            hosts,
+            links,
+            opened,
+            events,
+            last_number,
+        };
         if let Some((rank, at)) = loss.map(|(rank, at)| (Peer(rank as u32), at)) {
             network.schedule(at, Ends { rail: 0, from: rank, to: rank }, 0, Event::Vanished);
         }
@@ -105,7 +136,16 @@ impl Network {
     }
 
     pub fn is_up(&self, rank: Peer) -> bool {
-        !self.hosts[rank.index()].is_down
+        !self.down.contains(&rank)
+    }
+
+    pub fn count(&mut self, messages: u64, bytes: usize) {
+        (self.messages, self.bytes) = (self.messages + messages, self.bytes + bytes as u64);
+    }
+
+    pub fn most_links(&self) -> usize {
+        let links_of = |rank| self.opened.range(Ends::all_from(Peer(rank))).count();
+        (0..self.hosts.len() as u32).map(links_of).max().unwrap_or(0)
     }
 
     pub fn has_work(&self, rank: Peer) -> bool {
@@ -165,7 +205,10 @@ impl Network {
         link.busy_until = link.busy_until.max(now + delay);
         let late = if matches!(packet, Packet::Read(..)) { 3 * delay } else { Duration::ZERO };
         let (due, connection) = (link.busy_until + late, link.connection);
+        self.count(1, packet.len());
         self.schedule(due, ends, connection, Event::Arrived(packet, number));
+        let key = (due, self.last_number);
+        self.wire(ends).arrivals.insert(key);
         if number.is_some() { Post::Queued } else { Post::Done }
     }
 
@@ -196,7 +239,7 @@ impl Network {
     /// Whether all that `me` has posted has arrived.
     pub fn is_drained(&self, me: Peer) -> bool {
         let is_busy = |link: &Wire| link.stage == Stage::Up && link.in_flight > 0;
-        !self.links.iter().any(|(ends, link)| ends.from == me && is_busy(link))
+        !self.links.range(Ends::all_from(me)).any(|(_, link)| is_busy(link))
     }
 
     /// Whether it has something to send on a path that holds everything up.
@@ -215,9 +258,9 @@ impl Network {
 
     /// Ends every link of a rank whose process has ended.
     pub fn leave(&mut self, now: Duration, me: Peer) {
-        self.hosts[me.index()] = Host { is_down: true, ..Host::default() };
-        let mut its = Vec::from_iter(self.links.keys().copied().filter(|ends| ends.from == me));
-        its.sort();
+        self.down.insert(me);
+        self.hosts[me.index()] = Host::default();
+        let its = Vec::from_iter(self.links.range(Ends::all_from(me)).map(|(&ends, _)| ends));
         its.into_iter().for_each(|ends| self.sever(now, ends, Stage::Closed));
     }
 
@@ -225,6 +268,7 @@ impl Network {
     pub fn step(&mut self) -> Option<Ends> {
         let ((now, number), (ends, connection, event)) = self.events.pop_first()?;
         let is_current = self.is_current(ends, connection);
+        let is_listed = is_current && self.wire(ends).arrivals.remove(&(now, number));
         let fault = match event {
             Event::Broken | Event::Vanished => None,
             _ => self.fabric.meet_fault(&mut self.rng, now, ends),
@@ -233,7 +277,8 @@ impl Network {
             (Event::Vanished, _) => self.vanish(now, ends.from),
             // It keeps its number, and so its place among the others that are held.
             (event, Some(Fault::Held { until })) => {
-                drop(self.events.insert((until, number), (ends, connection, event)))
+                self.wire(ends).arrivals.extend(is_listed.then_some((until, number)));
+                self.events.insert((until, number), (ends, connection, event));
             }
             (Event::Arrived(packet, number), None) => {
                 self.arrive(now, ends, connection, packet, number)
@@ -275,6 +320,7 @@ impl Network {
             Vec::from_iter([ends].into_iter().chain(Some(ends.back()).filter(|&back| back != ends)))
         {
             *self.wire(end) = Wire { stage: Stage::Ready, connection, ..Wire::default() };
+            self.opened.insert(end);
             self.deliver(end, Delivery::Connected(connection));
         }
     }
@@ -352,7 +398,7 @@ impl Network {
 
     /// Every rank learns of it, each in its own time, as it would from the coordinator.
     fn vanish(&mut self, now: Duration, rank: Peer) {
-        if !std::mem::replace(&mut self.hosts[rank.index()].is_down, true) {
+        if self.down.insert(rank) {
             let all =
                 (0..self.hosts.len() as u32).map(|to| Ends { rail: 0, from: rank, to: Peer(to) });
             // Its link to itself goes through the same adapter.
@@ -369,14 +415,13 @@ impl Network {
 
     /// What is on its way may still arrive, up to a packet that is lost, but touches no buffer here.
     fn sever(&mut self, now: Duration, ends: Ends, stage: Stage) {
-        let Wire { connection, has_gap, in_flight, busy_until, .. } =
+        let Wire { connection, has_gap, in_flight, arrivals, busy_until, .. } =
             std::mem::replace(self.wire(ends), Wire { stage, ..Wire::default() });
         let mut survivors = if has_gap { 0 } else { self.rng.usize(..=2 * in_flight) };
-        self.events.retain(|_, (its_ends, its_connection, event)| {
-            let Event::Arrived(packet, _) = event else { return true };
-            if (*its_ends, *its_connection) != (ends, connection) {
-                return true;
-            }
+        for key in arrivals {
+            let Some((_, _, Event::Arrived(packet, _))) = self.events.get_mut(&key) else {
+                continue;
+            };
             *packet = match std::mem::replace(packet, Packet::Flush) {
                 // SAFETY: the connection has had the buffer until now.
                 Packet::Write(source, to) => Packet::Written(unsafe { copy(source) }, to),
@@ -386,8 +431,11 @@ impl Network {
                 Packet::Read(..) => Packet::Flush,
                 other => other,
             };
-            survivors.checked_sub(1).map(|left| survivors = left).is_some()
-        });
+            match survivors.checked_sub(1) {
+                Some(left) => survivors = left,
+                None => drop(self.events.remove(&key)),
+            }
+        }
         // A socket says so, and a queue pair does not.
         if connection != 0 && (stage == Stage::Closed || !self.fabric.rails[ends.rail].is_verbs()) {
             let due = busy_until.max(now) + self.delay(ends);

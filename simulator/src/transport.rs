@@ -1,7 +1,7 @@
 //! One rail: the transport contract, over the simulated network.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use farwin_engine::transport::{
     Access, Atomic, Capabilities, Events, Pinned, Pinner, Post, Region, RegionId, Remote,
@@ -15,11 +15,13 @@ use crate::fabric::{Ends, Shape};
 use crate::network::{Delivery, Packet};
 use crate::world::World;
 
+/// A simulated rank sleeps on its clock, so nothing ever writes to this.
+static NEVER: LazyLock<OwnedFd> =
+    LazyLock::new(|| eventfd(0, EventfdFlags::CLOEXEC).expect("there is a descriptor to spare"));
+
 pub struct Simulated {
     device: Arc<Device>,
     regions: FxHashMap<RegionId, Box<Registration>>,
-    /// A simulated rank sleeps on its clock, so nothing ever writes to this.
-    event_fd: OwnedFd,
 }
 
 #[derive(Clone)]
@@ -34,9 +36,8 @@ struct Registration(Device, u64);
 
 impl Simulated {
     pub fn new(world: &Arc<World>, me: Peer, rail: usize) -> Self {
-        let event_fd = eventfd(0, EventfdFlags::CLOEXEC).expect("there is a descriptor to spare");
         let device = Arc::new(Device { world: world.clone(), me, rail });
-        Self { device, regions: FxHashMap::default(), event_fd }
+        Self { device, regions: FxHashMap::default() }
     }
 
     fn post(&self, peer: Peer, packet: impl FnOnce() -> Packet) -> Post {
@@ -153,7 +154,7 @@ impl Transport for Simulated {
     fn disarm(&mut self) {}
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.event_fd.as_fd()]
+        vec![NEVER.as_fd()]
     }
 
     fn is_drained(&mut self) -> bool {

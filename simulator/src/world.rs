@@ -77,6 +77,9 @@ impl World {
             digest: state.digest.finish(),
             elapsed: state.now,
             faults: state.network.fabric.faults,
+            messages: state.network.messages,
+            bytes: state.network.bytes,
+            most_links: state.network.most_links(),
         };
         state.outcome.take().unwrap_or(Ok(())).map(|()| trace)
     }

@@ -279,7 +279,7 @@ fn networks(rails: [Vec<Box<dyn Transport>>; 2]) -> Pair {
         let lifeline = Some(LinkName { rail: rails.len() - 1, name: name.on_stream(LIFELINE) });
         plans[name.index()] = Plan { lanes, lifeline, has_atomics: true };
         let rails = rails.into_iter().zip(0..).map(|(transport, slot)| Rail { transport, slot });
-        Network::new(me, rails.collect(), plans, |_, _, _| {})
+        Network::new(me, rails.collect(), plans.into_iter().collect(), |_, _, _| {})
     }))
 }
 

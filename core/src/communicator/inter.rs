@@ -140,7 +140,7 @@ fn meet(leaders: &Team, local: &Group) -> Result<(u64, Vec<u32>)> {
 }
 
 fn group_size(team: &Team, [_, size]: Heading) -> Result<usize> {
-    let fits = size <= team.engine().routes().len() as u64;
+    let fits = size <= team.engine().routes().ranks() as u64;
     ensure!(fits, Comm, "the ranks are not all making an intercommunicator");
     Ok(size as usize)
 }

@@ -150,14 +150,14 @@ impl Communicator {
 
     /// The color with which [`split`](Self::split) makes one communicator for each host.
     pub fn host_color(&self) -> u64 {
-        self.team.engine().routes()[self.team.engine().me().index()].host.0.into()
+        self.team.engine().routes().host(self.team.engine().me()).0.into()
     }
 
     /// Whether its members are on more than one host.
     pub fn spans_hosts(&self) -> bool {
         let (routes, here) = (self.team.engine().routes(), self.host_color());
         let mut members = self.collective_team().group.peers().iter();
-        members.any(|peer| u64::from(routes[peer.index()].host.0) != here)
+        members.any(|&peer| u64::from(routes.host(peer).0) != here)
     }
 
     /// A communicator of `group`. Only its members need call, and others get none. `tag` keeps

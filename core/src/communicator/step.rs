@@ -62,7 +62,7 @@ impl<'a> Schedule<'a> {
 
     /// Whether this rank reaches every other through shared memory.
     pub(super) fn has_only_neighbours(&self) -> bool {
-        let route = |peer: &Peer| self.team.engine().routes()[peer.index()].transport;
+        let route = |&peer: &Peer| self.team.engine().routes().transport(peer);
         self.team.group.peers().iter().filter_map(route).all(|kind| kind == TransportKind::Shm)
     }
 

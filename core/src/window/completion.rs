@@ -81,7 +81,8 @@ impl Window {
         reports: Reports,
     ) -> Result<()> {
         let mut started = SmallVec::<[_; 4]>::new();
-        for target in ranks.map(|rank| &self.targets[rank]).filter(|target| !target.is_immediate) {
+        for target in ranks.filter_map(|rank| self.targets.get(rank)).filter(|it| !it.is_immediate)
+        {
             started.push((&target.path, self.start_completion(state, &target.path, completion)));
         }
         let finished =

@@ -8,10 +8,10 @@ use farwin_engine::control::{Control, ControlRef};
 use farwin_engine::directory::{Descriptor, Flavor};
 use farwin_engine::memory::{AllocOptions, Block};
 use farwin_engine::protocol::{Holdings, Served};
-use farwin_engine::target::{self, Attached, Exposed};
+use farwin_engine::target::{self, Attached, Exposed, ReadLease};
 use farwin_engine::transport::{Access, Span, TransportKind};
 use farwin_engine::wait::{Call, Meeting, Subject};
-use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, ensure, error};
+use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, RunLength, ensure, error};
 use parking_lot::Mutex;
 
 use super::Window;
@@ -20,6 +20,7 @@ use super::epoch::Epochs;
 use super::profile::Profile;
 use super::reach::Reach;
 use super::settings::{Layout, Promises};
+use super::targets::Targets;
 use super::traffic::Meter;
 use crate::communicator::{Communicator, Team};
 
@@ -119,12 +120,12 @@ impl Window {
                 .await_coordinator(&team.group, || {
                     directory.exchange(team.context, team.group.peers(), mine)
                 }),
-            _ => mine.map(|mine| vec![mine]),
+            _ => mine.map(|mine| RunLength::from_iter([mine])),
         };
         let descriptors =
             descriptors.and_then(|descriptors| check_descriptors(&team, flavor, descriptors));
         let descriptors = descriptors.inspect_err(|error| withdraw(&team, error.class()))?;
-        let window = Self::assemble(team, part?, &descriptors);
+        let window = Self::assemble(team, part?, descriptors);
         match flavor {
             // The window is dropped, and so released, if any rank could not map it.
             Flavor::Shared => window.team.agree(window.check_mapped()).map(|()| window),
@@ -132,31 +133,39 @@ impl Window {
         }
     }
 
-    fn assemble(team: Team, part: Part, descriptors: &[Descriptor]) -> Self {
+    fn assemble(team: Team, part: Part, descriptors: RunLength<Descriptor>) -> Self {
         let Part { descriptor, memory, control, listing, mut layout, promises, unregistered } =
             part;
         let flavor = descriptor.flavor;
         if let Some(cause) = unregistered {
             let has_failed_too = |(peer, theirs): (&Peer, &Descriptor)| {
-                team.engine().routes()[peer.index()].has_verbs
+                team.engine().routes().has_verbs(*peer)
                     && theirs.size > 0
                     && theirs.keys.iter().all(|(kind, _)| *kind != TransportKind::Rdma)
             };
-            let mut earlier = team.group.peers().iter().zip(descriptors).take(team.rank);
+            let mut earlier = team.group.peers().iter().zip(descriptors.iter()).take(team.rank);
             team.engine().warn_of_unregistered(&cause, !earlier.any(has_failed_too));
         }
-        layout.nic_atomics = descriptors.iter().all(|descriptor| descriptor.nic_atomics);
+        layout.nic_atomics = descriptors.find(|descriptor| !descriptor.nic_atomics).is_none();
         // SAFETY: the window keeps the block.
         let own_control = unsafe { ControlRef::new(control.span()) }.expect("blocks are aligned");
-        let (engine, window, ranks) = (team.engine().clone(), team.context, descriptors.len());
-        let mut reach = Reach { engine: &engine, window, views: Vec::new(), layout, ranks };
-        let members = team.group.peers().iter().copied().enumerate().zip(descriptors);
-        let mut targets: Box<[_]> = members
-            .map(|(member, descriptor)| reach.target(member, descriptor, memory, own_control))
-            .collect();
-        if flavor == Flavor::Shared && !layout.noncontiguous {
-            reach.lay_end_to_end(&mut targets, &descriptors[0], memory);
-        }
+        let (engine, ranks) = (team.engine().clone(), descriptors.len());
+        let mut reach = Reach::new(&team, layout);
+        let whole = descriptors.runs().filter(|(_, descriptor)| !descriptor.is_outline());
+        let made = whole.flat_map(|(ranks, descriptor)| ranks.map(move |rank| (rank, descriptor)));
+        let made = Vec::from_iter(made.map(|(rank, descriptor)| {
+            (rank, reach.target(rank, team.group.peers()[rank], descriptor, memory, own_control))
+        }));
+        let targets = if made.len() == ranks {
+            let mut all: Box<[_]> = made.into_iter().map(|(_, target)| target).collect();
+            if flavor == Flavor::Shared && !layout.noncontiguous {
+                reach.lay_end_to_end(&mut all, &descriptors[0], memory);
+            }
+            Targets::complete(all)
+        } else {
+            Targets::partial(made.into_iter(), descriptors)
+        };
+        let locks_at_once = engine.seat.is_some() && targets.are_all(|it| it.control.is_some());
         let views = reach.views;
         let profile = Arc::new(Profile {
             name: Mutex::default(),
@@ -166,8 +175,8 @@ impl Window {
             flavor,
             group: team.group.clone(),
             own: targets[team.rank].segment(),
-            epochs: Arc::new(Epochs::new(targets.len())),
-            meter: Meter::new(targets.len()),
+            epochs: Arc::new(Epochs::new(ranks)),
+            meter: Meter::new(ranks),
         });
         team.open(Some(profile.clone()));
         Self {
@@ -176,9 +185,9 @@ impl Window {
             meter: profile.meter.clone(),
             liveness: team.engine().updater.liveness.clone(),
             lock_order: engine.lock_order.clone(),
-            is_all_immediate: targets.iter().all(|target| target.is_immediate),
-            locks_at_once: team.engine().seat.is_some()
-                && targets.iter().all(|target| target.control.is_some()),
+            is_all_immediate: targets.are_all(|target| target.is_immediate),
+            locks_at_once,
+            has_lease: !locks_at_once && ReadLease::suits(&team.group),
             targets,
             is_read_only: false,
             is_visited: false,
@@ -276,7 +285,7 @@ impl Part {
                 Some(listing) => Some(listing.0.placement()),
                 None => pool.locate(memory).filter(|_| memory.len > 0),
             },
-            control: control.placement(),
+            control: Some(control.placement()),
             keys: Vec::new(),
             is_read_only: false,
             nic_atomics: layout.nic_atomics && matches!(flavor, Flavor::Create | Flavor::Allocate),
@@ -299,8 +308,10 @@ impl Part {
                 drop(state);
                 return Err(error);
             }
-            let target =
+            let mut target =
                 target::Target::new(team.context, exposed, control, engine.updater.clone());
+            target.lease = ReadLease::of(team.context, &team.group, team.rank);
+            target.keys.clone_from(&descriptor.keys);
             let served = Served { target, holdings, timeout: promises.timeout };
             state.protocol.open_window(team.context, team.group.clone(), served);
             unregistered
@@ -324,7 +335,7 @@ unsafe fn register(
     let (engine, members) = (team.engine(), team.group.peers());
     descriptor.nic_atomics = descriptor.nic_atomics
         && members.iter().all(|&peer| {
-            engine.routes()[peer.index()].has_verbs
+            engine.routes().has_verbs(peer)
                 && (engine.lock().lanes.lane(TransportKind::Rdma, peer))
                     .is_some_and(|lane| lane.capabilities.atomics)
         });
@@ -333,8 +344,7 @@ unsafe fn register(
     }
     let mut outcome = Ok(());
     for kind in [TransportKind::Shm, TransportKind::Rdma, TransportKind::Tcp] {
-        let is_routed =
-            members.iter().any(|peer| engine.routes()[peer.index()].transport == Some(kind));
+        let is_routed = members.iter().any(|&peer| engine.routes().transport(peer) == Some(kind));
         let is_needed = match kind {
             TransportKind::Shm => is_routed && descriptor.memory.is_none(),
             TransportKind::Rdma => is_routed || descriptor.nic_atomics,
@@ -362,9 +372,7 @@ unsafe fn register(
 
 fn gather_shares(team: &Team, plan: &Result<(Layout, Plan<'_>)>) -> Result<Vec<Share>> {
     let (routes, members) = (team.engine().routes(), team.group.peers());
-    if let Some(far) =
-        members.iter().find(|peer| routes[peer.index()].host != routes[members[0].index()].host)
-    {
+    if let Some(far) = members.iter().find(|&&peer| routes.host(peer) != routes.host(members[0])) {
         return Err(error!(
             RmaShared,
             "{} and {far} are on different hosts, so cannot share memory", members[0]
@@ -386,14 +394,16 @@ fn gather_shares(team: &Team, plan: &Result<(Layout, Plan<'_>)>) -> Result<Vec<S
 fn check_descriptors(
     team: &Team,
     flavor: Flavor,
-    descriptors: Vec<Descriptor>,
-) -> Result<Vec<Descriptor>> {
+    descriptors: RunLength<Descriptor>,
+) -> Result<RunLength<Descriptor>> {
     ensure!(
         descriptors.len() == team.group.size(),
         Other,
         "the coordinator answered for another number of ranks"
     );
-    for (peer, theirs) in team.group.peers().iter().zip(&descriptors) {
+    let needs_all = flavor == Flavor::Shared || descriptors.find(|it| !it.nic_atomics).is_none();
+    for (ranks, theirs) in descriptors.runs() {
+        let peer = team.group.peers()[ranks.start];
         ensure!(
             theirs.flavor == flavor,
             RmaFlavor,
@@ -404,6 +414,11 @@ fn check_descriptors(
             theirs.size <= isize::MAX as u64,
             Size,
             "{peer} describes a window larger than memory"
+        );
+        ensure!(
+            !(theirs.is_outline() && (needs_all || ranks.contains(&team.rank))),
+            Other,
+            "the coordinator has said too little of {peer}"
         );
     }
     Ok(descriptors)

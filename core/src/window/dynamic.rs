@@ -7,8 +7,8 @@ use farwin_engine::transport::{Access, RegionId, Span, TransportKind};
 use farwin_engine::wire::{Message, Signal};
 use farwin_engine::{Locked, Result, State, error};
 
+use super::Window;
 use super::free::LONGEST_WRITE;
-use super::{Target, Window};
 
 impl Window {
     /// Lets other ranks reach `memory` through a dynamic window, at its address.
@@ -23,11 +23,9 @@ impl Window {
         {
             listing.add(memory, placement);
         }
-        if memory.len >= SMALLEST_LEASED && self.targets.iter().any(|it| it.path.region.is_some()) {
-            // A key for verbs serves on TCP too.
-            let route = |it: &Target| self.engine.routes()[it.path.peer.index()].transport;
-            let has_verbs = self.targets.iter().any(|it| route(it) == Some(TransportKind::Rdma));
-            let kind = if has_verbs { TransportKind::Rdma } else { TransportKind::Tcp };
+        if memory.len >= SMALLEST_LEASED
+            && let Some(kind) = self.keyed_transport()
+        {
             // SAFETY: the caller's promise. The region ends with the attachment or the window.
             match unsafe { self.engine.expose(kind, memory) } {
                 Ok((region, access)) => {
@@ -58,6 +56,13 @@ impl Window {
             true => self.recall_key(state, address),
             false => Ok(()),
         })
+    }
+
+    /// The transport that needs keys to the attachments, if any does. One for verbs serves on TCP too.
+    fn keyed_transport(&self) -> Option<TransportKind> {
+        let (routes, members) = (self.engine.routes(), self.group().peers());
+        let is_routed = |&kind: &_| members.iter().any(|&it| routes.transport(it) == Some(kind));
+        [TransportKind::Rdma, TransportKind::Tcp].into_iter().find(is_routed)
     }
 
     fn recall_key(&self, state: &mut Locked<'_>, start: usize) -> Result<()> {

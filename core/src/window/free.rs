@@ -95,6 +95,9 @@ impl Window {
         });
         self.team.member.close(self.id());
         let mut state = self.engine.lock();
+        if self.has_lease {
+            self.let_go_of_lease(&mut state);
+        }
         let protocol = &mut state.protocol;
         protocol.releases.release(self.id(), &mut protocol.peers);
         self.engine.push(&mut state);
@@ -105,8 +108,10 @@ impl Window {
         self.control.revoke();
         let mut state = self.engine.lock();
         // The word goes out before the keys die, so a rank that then uses one knows whose fault that is.
-        for target in self.targets.iter().filter(|target| target.control.is_none()) {
-            state.protocol.peers.tell(target.path.peer, Message::Revoked { window: self.id() });
+        for (rank, &peer) in self.group().peers().iter().enumerate() {
+            if self.targets.get(rank).is_none_or(|target| target.control.is_none()) {
+                state.protocol.peers.tell(peer, Message::Revoked { window: self.id() });
+            }
         }
         self.engine.push(&mut state);
         if let Ok(window) = state.protocol.windows.get(self.id()) {

@@ -17,6 +17,8 @@ mod profile;
 mod reach;
 mod settings;
 mod site;
+mod sparse;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -49,6 +51,7 @@ use self::attachments::{Attachments, Listing};
 use self::epoch::{Epochs, Seen};
 use self::profile::Profile;
 use self::settings::Promises;
+use self::targets::Targets;
 use self::traffic::Meter;
 use crate::attribute::Attributes;
 use crate::communicator::Team;
@@ -57,7 +60,7 @@ use crate::communicator::Team;
 ///
 /// Dropping it does not block on other ranks: its memory goes once all have dropped theirs.
 pub struct Window {
-    targets: Box<[Target]>,
+    targets: Targets,
     epochs: Arc<Epochs>,
     meter: Meter,
     liveness: Liveness,
@@ -69,6 +72,8 @@ pub struct Window {
     is_all_immediate: bool,
     /// Whether every lock is held when its call returns.
     locks_at_once: bool,
+    /// Whether a lock on all ranks is worth taking as the members' read lease.
+    has_lease: bool,
     /// Only a guest's can be, and it maps nothing, so only the paths to a transport look.
     is_read_only: bool,
     /// Whether it is a guest's, which ends with its [`Stay`].
@@ -149,8 +154,7 @@ impl Window {
                 RmaFlavor,
                 "a dynamic window has no segments to query"
             );
-            let first_filled = || self.targets.iter().position(|target| target.size > 0);
-            Ok(self.target(rank.or_else(first_filled).unwrap_or(0))?.segment())
+            Ok(self.target(rank.or_else(|| self.targets.first_filled()).unwrap_or(0))?.segment())
         })
     }
 
@@ -204,11 +208,6 @@ impl Window {
     #[inline]
     fn call(&self, name: &'static str) -> Call {
         Call::new(name, Subject::Window(self.team.context))
-    }
-
-    #[inline(always)]
-    fn target(&self, rank: usize) -> Result<&Target> {
-        self.targets.get(rank).ok_or_else(|| self.team.group.no_such_rank(rank))
     }
 
     /// Mapped memory outlives its owner, so no access to it would fail by itself.

@@ -45,6 +45,7 @@ impl Described for Profile {
             epoch,
             is_posted,
             lock_holders: Vec::new(),
+            holds_lease: false,
             lock_waiters: Vec::new(),
             traffic: self.meter.read(self.group.peers()),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use farwin_engine::control::{Control, ControlRef, Revocation};
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
 use farwin_engine::memory::View;
-use farwin_engine::origin::{Path, Region};
+use farwin_engine::origin::{Lending, Path, Region};
 use farwin_engine::transport::{RemoteKey, Span, TransportKind};
 use farwin_engine::{Context, Engine, Peer};
 
@@ -14,32 +14,40 @@ use super::Target;
 use super::attachments::{Attachments, Listing};
 use super::epoch::Seen;
 use super::settings::Layout;
+use crate::communicator::Team;
 
 pub(super) struct Reach<'a> {
-    pub engine: &'a Engine,
-    pub window: Context,
+    engine: &'a Engine,
+    window: Context,
     pub views: Vec<View>,
-    pub layout: Layout,
-    pub ranks: usize,
+    layout: Layout,
+    ranks: usize,
 }
 
-impl Reach<'_> {
+impl<'a> Reach<'a> {
+    pub fn new(team: &'a Team, layout: Layout) -> Self {
+        let (engine, window, ranks) = (team.engine(), team.context, team.group.size());
+        Self { engine, window, views: Vec::new(), layout, ranks }
+    }
+
     pub fn target(
         &mut self,
-        (rank, peer): (usize, Peer),
+        rank: usize,
+        peer: Peer,
         descriptor: &Descriptor,
         own_memory: Span,
         own_control: ControlRef,
     ) -> Target {
         let (flavor, size) = (descriptor.flavor, descriptor.size as usize);
-        let route = self.engine.routes()[peer.index()].transport;
+        let route = self.engine.routes().transport(peer);
         let control = match route {
             None => Some(own_control),
             Some(_) if !self.engine.borrowed.has_neighbours() => None,
             Some(kind) if kind == TransportKind::Shm || flavor == Flavor::Shared => {
+                let block = descriptor.control;
+                let block = block.and_then(|it| self.view(peer, it, Control::size(self.ranks)));
                 // SAFETY: the window keeps the view.
-                self.view(peer, descriptor.control, Control::size(self.ranks))
-                    .and_then(|span| unsafe { ControlRef::new(span) })
+                block.and_then(|span| unsafe { ControlRef::new(span) })
             }
             Some(_) => None,
         };
@@ -63,7 +71,12 @@ impl Reach<'_> {
                 None => return None,
             };
             let lane = self.engine.lock().lanes.lane(kind, peer)?;
-            Some(Arc::new(Region { lane, key, is_read_only: descriptor.is_read_only }))
+            let lending = match (flavor, descriptor.is_outline()) {
+                (Flavor::Dynamic, _) => Lending::ByAttachment,
+                (_, true) => Lending::OnFirstUse { is_for_verbs: kind == TransportKind::Rdma },
+                (_, false) => Lending::Given,
+            };
+            Some(Arc::new(Region { lane, key, lending, is_read_only: descriptor.is_read_only }))
         };
         let path = Path {
             slot: Default::default(),

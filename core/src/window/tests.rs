@@ -86,7 +86,7 @@ fn an_atomic_on_the_own_rank_that_times_out_leaves_the_device_no_address_on_the_
         Route { transport: None, device: None, reason: "".into(), host: Peer(0), has_verbs: true };
     let engine = Engine::start(Parts {
         me: Peer(0),
-        routes: vec![route],
+        routes: [route].into_iter().collect(),
         transports: vec![Box::new(Stalled(posted, eventfd(0, EventfdFlags::CLOEXEC).unwrap()))],
         pool: Default::default(),
         directory: None,

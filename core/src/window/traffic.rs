@@ -9,7 +9,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use farwin_engine::Peer;
 use farwin_engine::thread::this_thread;
 
+use super::sparse::Sparse;
 use crate::inspect::{Count, Traffic};
+
+/// A window up to this size has every rank's counters from the start.
+const LARGEST_DENSE: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -19,7 +23,11 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone)]
-pub(crate) struct Meter(Arc<[Counters]>);
+pub(crate) struct Meter {
+    /// Every rank's, or else none.
+    all: Arc<[Counters]>,
+    some: Arc<Sparse<Counters>>,
+}
 
 #[derive(Default)]
 struct Counters {
@@ -66,13 +74,17 @@ impl Set {
 
 impl Meter {
     pub fn new(ranks: usize) -> Self {
-        Self((0..ranks).map(|_| Counters::default()).collect())
+        let (all, some) = if ranks <= LARGEST_DENSE { (ranks, 0) } else { (0, ranks) };
+        Self {
+            all: (0..all).map(|_| Counters::default()).collect(),
+            some: Sparse::new(some).into(),
+        }
     }
 
     #[inline(always)]
     pub fn count(&self, rank: usize, kind: Kind, size: usize) {
-        let Some(counters @ Counters { private: [first, _], .. }) = self.0.get(rank) else {
-            return;
+        let Some(counters @ Counters { private: [first, _], .. }) = self.all.get(rank) else {
+            return self.count_in_some(rank, kind, size);
         };
         match first.writer.load(Relaxed) == this_thread() {
             true => first.count_alone(kind, size),
@@ -80,9 +92,16 @@ impl Meter {
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn count_in_some(&self, rank: usize, kind: Kind, size: usize) {
+        self.some.get_or_init(rank, Counters::default).count_later_thread(kind, size);
+    }
+
     /// The traffic to those of `peers`, the window's members, that have had any.
     pub fn read(&self, peers: &[Peer]) -> Vec<Traffic> {
-        let read = |(&peer, Counters { private, shared }): (&Peer, &Counters)| {
+        let read = |(rank, Counters { private, shared }): (usize, &Counters)| {
+            let peer = *peers.get(rank)?;
             let counts = [Kind::Put, Kind::Get, Kind::Atomic].map(|kind| {
                 let sum = |figure: usize| {
                     let load = |set: &Set| set.figures[kind as usize][figure].load(Relaxed);
@@ -93,6 +112,6 @@ impl Meter {
             let [puts, gets, atomics] = counts;
             (counts != [Count::default(); 3]).then_some(Traffic { peer, puts, gets, atomics })
         };
-        peers.iter().zip(&*self.0).filter_map(read).collect()
+        self.all.iter().enumerate().chain(self.some.iter()).filter_map(read).collect()
     }
 }

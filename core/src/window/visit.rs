@@ -8,7 +8,7 @@ use farwin_engine::control::{Control, ControlRef, Liveness};
 use farwin_engine::directory::Flavor;
 use farwin_engine::lanes::{LinkId, Way};
 use farwin_engine::memory::AllocOptions;
-use farwin_engine::origin::{Path, Region, Unposted};
+use farwin_engine::origin::{Lending, Path, Region, Unposted};
 use farwin_engine::peers::Account;
 use farwin_engine::protocol::{Holdings, Served};
 use farwin_engine::target::{self, Exposed};
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use super::epoch::{Epochs, Seen};
 use super::profile::Profile;
 use super::settings::Layout;
+use super::targets::Targets;
 use super::traffic::{Kind, Meter};
 use super::{Target, Window};
 use crate::communicator::{Communicator, Team};
@@ -114,8 +115,12 @@ impl Window {
         state.protocol.open_window(window, Default::default(), served);
         drop(state);
 
-        let region =
-            lane.zip(key).map(|(lane, key)| Region { lane, key, is_read_only: !is_writable });
+        let region = lane.zip(key).map(|(lane, key)| Region {
+            lane,
+            key,
+            lending: Lending::Given,
+            is_read_only: !is_writable,
+        });
         let target = |peer, size, region: Option<Region>| Target {
             size,
             disp_unit,
@@ -148,7 +153,7 @@ impl Window {
             meter: stay.meter.clone(),
         });
         Ok(Self {
-            targets: targets.into(),
+            targets: Targets::complete(targets.into()),
             epochs: profile.epochs.clone(),
             meter: profile.meter.clone(),
             // Nothing is mapped, so the engine sees every access, and refuses it once the owner is gone.
@@ -159,6 +164,7 @@ impl Window {
             flavor: profile.flavor,
             is_all_immediate: false,
             locks_at_once: false,
+            has_lease: false,
             is_read_only: !is_writable,
             is_visited: true,
             control,

@@ -18,7 +18,7 @@ impl Engine {
         // The caller may be a signal handler that has interrupted a call.
         let Some(mut state) = self.state.try_lock_for(LAST_WORDS).map(Locked) else { return };
         let peers = &mut state.protocol.peers;
-        for peer in (0..self.routes.len() as u32).map(Peer).filter(|&peer| peer != self.me) {
+        for peer in self.everyone.peers().iter().copied().filter(|&peer| peer != self.me) {
             if everyone || peers.is_acquainted(peer) {
                 peers.tell(peer, Message::Abort { status });
             }

@@ -76,7 +76,7 @@ impl Engine {
 
     /// The coordinator says that `peer` is out of the job, though its process may live.
     pub fn note_expelled(&self, peer: Peer, cause: &str) {
-        if peer != self.me && peer.index() < self.routes.len() {
+        if peer != self.me && peer.index() < self.routes.ranks() {
             let state = &mut self.lock();
             self.cut_off(state, peer, cause, Evidence::Coordinator);
             state.detector.untold.retain(|&(untold, _)| untold != peer);
@@ -156,7 +156,7 @@ impl Engine {
         state.protocol.peers.let_time_pass(passed);
         state.protocol.review_locks(tick);
         let peers = &mut state.protocol.peers;
-        for peer in peers.all().skip(self.routes.len()) {
+        for peer in peers.visits() {
             let origins = &mut state.protocol.origins;
             peers.age_transfers(peer, passed, |window| origins.find(window, peer)?.oldest_place());
             peers.report_to(peer);
@@ -178,6 +178,7 @@ impl Engine {
     /// next one, and so a ring of waiters watches all.
     fn watch_the_awaited(&self, State { protocol, waits, .. }: &mut State) {
         protocol.origins.all_used().for_each(|peer| protocol.peers.meet(peer));
+        protocol.releases.watch_the_awaited(&mut protocol.peers);
         for wait in waits.iter().filter(|wait| self.now() - wait.since >= LONGEST_TICK) {
             let everyone = wait.members.clone().unwrap_or_else(|| self.everyone());
             let (before, after) = everyone.peers().split_at(everyone.rank_of(self.me).unwrap_or(0));

@@ -102,9 +102,9 @@ impl Engine {
 
     /// Whether `peer` is another rank of this host.
     pub fn is_neighbour(&self, peer: Peer) -> bool {
-        let host = self.routes[self.me.index()].host;
         self.updater.neighbours.is_some()
             && peer != self.me
-            && self.routes.get(peer.index()).is_some_and(|route| route.host == host)
+            && peer.index() < self.routes.ranks()
+            && self.routes.host(peer) == self.routes.host(self.me)
     }
 }

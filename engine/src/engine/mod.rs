@@ -45,9 +45,9 @@ use crate::memory::{Borrowed, Pool, Registrar};
 use crate::peers::PeerTable;
 use crate::protocol::{Holdings, Protocol};
 use crate::time::{LONGEST, Patience, VirtualClock};
-use crate::transport::{Access, Detour, Pinner, Region, RegionId, Span, Transport, TransportKind};
+use crate::transport::{Access, Pinner, Region, RegionId, Span, Transport, TransportKind};
 use crate::wait::{Call, Meeting, Subject, Wait, Waits};
-use crate::{Context, Error, ErrorClass, Group, Peer, Result, ensure, error};
+use crate::{Context, Error, ErrorClass, Group, Peer, Result, Route, Routes, ensure, error};
 
 /// Under this name the ranks agree that the job is over.
 const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
@@ -55,41 +55,12 @@ const JOB: Context = Context { communicator: u64::MAX, lane: 0 };
 /// them finds the rank gone, which tells it the same.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
-/// How this rank reaches one peer.
-#[derive(Clone, Debug)]
-pub struct Route {
-    /// What carries its messages. The rank itself needs nothing.
-    pub transport: Option<TransportKind>,
-    /// The RDMA device and port, if verbs do.
-    pub device: Option<Arc<str>>,
-    /// Why that was chosen.
-    pub reason: Arc<str>,
-    /// The lowest rank on the peer's host.
-    pub host: Peer,
-    /// Whether verbs can reach it, whatever carries its messages.
-    pub has_verbs: bool,
-}
-
-impl Route {
-    /// What it is while the traffic takes `detour`.
-    #[must_use]
-    pub fn after(self, detour: Option<Detour>) -> Self {
-        let Some(Detour { transport, device, is_carrying, cause }) = detour else { return self };
-        let reason = match is_carrying {
-            true => format!("a detour over {device}, since {cause}"),
-            false => format!("no path works: {cause}"),
-        };
-        let device = (transport == TransportKind::Rdma).then_some(device);
-        Self { transport: Some(transport), device, reason: reason.into(), ..self }
-    }
-}
-
 /// What an engine is made of.
 pub struct Parts {
     /// This rank.
     pub me: Peer,
     /// One for each rank of the job.
-    pub routes: Vec<Route>,
+    pub routes: Routes,
     /// One for each kind that the routes name.
     pub transports: Vec<Box<dyn Transport>>,
     /// This rank's memory.
@@ -112,15 +83,10 @@ impl Parts {
     /// Those of a process that is in no job.
     pub(crate) fn alone(patience: Patience) -> Self {
         let (me, reason) = (Peer(0), "it is this process".into());
+        let route = Route { transport: None, device: None, reason, host: me, has_verbs: false };
         Self {
             me,
-            routes: vec![Route {
-                transport: None,
-                device: None,
-                reason,
-                host: me,
-                has_verbs: false,
-            }],
+            routes: Routes::from_iter([route]),
             transports: Vec::new(),
             pool: Arc::default(),
             directory: None,
@@ -146,8 +112,8 @@ pub struct Engine {
     holds_sends: AtomicBool,
     /// Changes whenever a burst of sends ends. A change that is lost only lengthens one.
     burst: AtomicU32,
-    /// Wakes the thread that sleeps on the transports' descriptors.
-    waker: OwnedFd,
+    /// Wakes the thread that sleeps on the transports' descriptors. A simulated rank has none of either.
+    waker: Option<OwnedFd>,
     event_fds: Vec<OwnedFd>,
     background: OnceLock<Thread>,
     joinable: Mutex<Option<JoinHandle<()>>>,
@@ -155,7 +121,8 @@ pub struct Engine {
     /// That of the RDMA device.
     pinner: Option<Arc<dyn Pinner>>,
     me: Peer,
-    routes: Vec<Route>,
+    routes: Routes,
+    everyone: Group,
     pool: Arc<Pool>,
     unregistered_warning: Once,
     /// Whether the program has promised never to make two calls at once.
@@ -172,7 +139,7 @@ pub struct Engine {
 impl Engine {
     /// Starts the engine, and its background thread unless nobody can ever reach it.
     pub fn start(parts: Parts) -> Result<Arc<Self>> {
-        let may_be_visited = parts.directory.is_some();
+        let may_be_visited = parts.directory.is_some() && parts.clock.is_none();
         Self::start_with(parts, may_be_visited)
     }
 
@@ -196,22 +163,24 @@ impl Engine {
         } = parts;
         let failed =
             |cause: std::io::Error| error!(Other, "cannot start the progress engine: {cause}");
-        let visits = Visits::new(routes.len()).map_err(failed)?;
+        let visits = Visits::new(routes.ranks(), has_visits).map_err(failed)?;
         let event_fds = transports.iter().flat_map(|transport| transport.event_fds());
-        let event_fds = event_fds.chain(has_visits.then(|| visits.event_fd()));
+        let event_fds = event_fds.chain(visits.event_fd()).filter(|_| clock.is_none());
         let event_fds = event_fds.map(|event_fd| event_fd.try_clone_to_owned());
         let event_fds = event_fds.collect::<Result<Vec<_>, _>>().map_err(failed)?;
-        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|e| failed(e.into()))?;
+        let waker =
+            clock.is_none().then(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK));
+        let waker = waker.transpose().map_err(|e| failed(e.into()))?;
 
-        let peers =
-            PeerTable::new(me, routes.iter().map(|route| route.host == routes[me.index()].host));
+        let everyone = Group::from_iter((0..routes.ranks() as u32).map(Peer));
+        let is_here = |&peer: &Peer| routes.host(peer) == routes.host(me);
+        let peers = PeerTable::new(me, everyone.peers().iter().map(is_here));
         let seat = peers.seat(me);
         let mut protocol = Protocol::new(peers);
-        protocol.releases.open(JOB, (0..routes.len() as u32).map(Peer).collect());
+        protocol.releases.open(JOB, everyone.clone());
         let pinner = transports.iter().find_map(|transport| transport.pinner());
         let now = clock.as_ref().map_or_else(Instant::now, |clock| clock.now());
-        let lanes = Lanes::new(transports, visits, routes.iter().map(|route| route.transport));
+        let lanes = Lanes::new(transports, visits, routes.transports());
         let engine = Arc::new(Self {
             state: Mutex::new(State {
                 lanes,
@@ -237,13 +206,14 @@ impl Engine {
             me,
             updater: Updater {
                 me,
-                liveness: Liveness::new(routes.len()),
+                liveness: Liveness::new(routes.ranks()),
                 neighbours: neighbours.clone(),
                 directory: directory.clone().filter(|_| patience == Patience::WhileHostAnswers),
                 // An owner answers no heartbeat while it waits for a guard.
                 patience: patience.timeout().map(|timeout| timeout / 2),
             },
             routes,
+            everyone,
             pool,
             is_forced,
             unregistered_warning: Once::new(),
@@ -254,7 +224,7 @@ impl Engine {
             directory,
         });
         engine.pool.register_with(Arc::downgrade(&engine) as Weak<dyn Registrar>);
-        if !engine.event_fds.is_empty() && engine.clock.is_none() {
+        if !engine.event_fds.is_empty() {
             let driven = engine.clone();
             let thread =
                 crate::thread::spawn("farwin-progress", move || driven.run_in_background());
@@ -272,13 +242,13 @@ impl Engine {
     }
 
     /// The route to each rank of the job.
-    pub fn routes(&self) -> &[Route] {
+    pub fn routes(&self) -> &Routes {
         &self.routes
     }
 
     /// How this rank reaches `peer` now, and whether that is a detour from its [route](Self::routes).
     pub fn current_route(&self, peer: Peer) -> (Route, bool) {
-        let chosen = self.routes[peer.index()].clone();
+        let chosen = self.routes.to(peer);
         let detour = self.lock().lanes.routed(peer).and_then(|transport| transport.detour(peer));
         let is_detour = detour.is_some();
         (chosen.after(detour), is_detour)
@@ -291,7 +261,7 @@ impl Engine {
 
     /// Every rank of the job.
     pub fn everyone(&self) -> Group {
-        (0..self.routes.len() as u32).map(Peer).collect()
+        self.everyone.clone()
     }
 
     /// The program promises never to make two calls at once.
@@ -343,9 +313,7 @@ impl Engine {
                 None => Ok((*schedules == 0).then_some(())),
             }
         });
-        let protocol = &mut state.protocol;
-        protocol.peers.finish();
-        protocol.releases.release_all(&mut protocol.peers);
+        state.protocol.finish();
         let _ = self.wait(&mut state, |State { protocol, .. }| {
             // A rank whose adapter has failed has lost itself, and no leader tells it anything.
             let is_lost = protocol.peers.is_gone(protocol.peers.me);
@@ -374,10 +342,7 @@ impl Engine {
         self.stop_background();
         let mut state = self.lock();
         state.lanes.shut_down();
-        let why = error!(Other, "this rank has left the job");
-        for &peer in self.everyone().peers() {
-            state.protocol.note_gone(peer, why.clone(), false);
-        }
+        state.protocol.leave(&error!(Other, "this rank has left the job"));
         state.protocol.completions.wake_all();
         let holdings = state.protocol.close_all();
         self.wake_sleepers(&mut state);

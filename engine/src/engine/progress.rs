@@ -454,7 +454,7 @@ impl Engine {
                     clock.sleep(until);
                     return true;
                 }
-                let sources = self.event_fds.iter().chain([&self.waker]);
+                let sources = self.event_fds.iter().chain(&self.waker);
                 let mut sources: SmallVec<[_; 4]> =
                     sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
                 let nap = until - Instant::now();
@@ -463,7 +463,7 @@ impl Engine {
             });
             state.drivers.watcher = None;
             if std::mem::take(&mut state.drivers.is_woken) {
-                let _ = rustix::io::read(&self.waker, &mut [0; 8]);
+                self.waker.iter().for_each(|waker| _ = rustix::io::read(waker, &mut [0; 8]));
             }
         }
         state.lanes.disarm();
@@ -475,7 +475,7 @@ impl Engine {
 
     pub(super) fn wake_watcher(&self, state: &mut State) {
         if !std::mem::replace(&mut state.drivers.is_woken, true) {
-            let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
+            self.waker.iter().for_each(|waker| _ = rustix::io::write(waker, &1u64.to_ne_bytes()));
         }
     }
 }

@@ -198,7 +198,7 @@ impl Engine {
     /// The data and its transport, if its receiver is to read it by itself.
     #[inline]
     fn pullable(&self, outgoing: &Outgoing) -> Option<(TransportKind, Span)> {
-        let kind = self.routes[outgoing.address.to.index()].transport?;
+        let kind = self.routes.transport(outgoing.address.to)?;
         let block = outgoing.data().as_block().filter(|it| it.len >= smallest_pulled(kind))?;
         Some((kind, block))
     }

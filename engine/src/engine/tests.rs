@@ -32,7 +32,7 @@ fn engine() -> Arc<Engine> {
         Route { transport: None, device: None, reason: "".into(), host: ME, has_verbs: false };
     let engine = Engine::start(Parts {
         me: ME,
-        routes: vec![route],
+        routes: [route].into_iter().collect(),
         transports: Vec::new(),
         pool: Arc::default(),
         directory: None,

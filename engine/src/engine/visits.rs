@@ -172,7 +172,7 @@ impl Engine {
 
     pub fn count_guests(&self) -> usize {
         let peers = &self.lock().protocol.peers;
-        peers.all().filter_map(|peer| peers.guest_id(peer)).count()
+        peers.visits().filter_map(|peer| peers.guest_id(peer)).count()
     }
 
     pub fn has_link(&self, link: LinkId) -> bool {

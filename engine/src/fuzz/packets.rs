@@ -23,7 +23,8 @@ pub fn packets(input: &[u8]) {
         plans[peer.index()].lanes = vec![lane(0), lane(1)];
         let (script, news) = channel();
         let rails = vec![Rail { transport: Box::new(Scripted(news)), slot: 0 }];
-        let (mut network, mut rest) = (Network::new(me, rails, plans, |_, _, _| {}), input);
+        let (mut network, mut rest) =
+            (Network::new(me, rails, plans.into_iter().collect(), |_, _, _| {}), input);
         let mut verdict = Verdict { is_lost: false };
         while let [what, len, tail @ ..] = rest {
             let bytes;

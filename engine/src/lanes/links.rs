@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
 use slab::Slab;
 
 use super::link::Link;
@@ -26,7 +26,8 @@ pub struct LinkId {
 pub(super) struct Links {
     all: Slab<Entry>,
     added: u64,
-    poll: Poll,
+    /// An engine that nobody can visit has none.
+    poll: Option<Poll>,
     events: Events,
     /// Those that are polled. Every other is armed.
     pub lively: Vec<usize>,
@@ -44,11 +45,11 @@ struct Entry {
 }
 
 impl Links {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(has_visits: bool) -> io::Result<Self> {
         Ok(Self {
             all: Slab::new(),
             added: 0,
-            poll: Poll::new()?,
+            poll: has_visits.then(Poll::new).transpose()?,
             events: Events::with_capacity(64),
             lively: Vec::new(),
             touched: Vec::new(),
@@ -57,8 +58,8 @@ impl Links {
         })
     }
 
-    pub fn event_fd(&self) -> BorrowedFd<'_> {
-        self.poll.registry().as_fd()
+    pub fn event_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poll.as_ref()?.registry().as_fd())
     }
 
     #[inline]
@@ -80,7 +81,7 @@ impl Links {
 
     /// The caller then wakes whoever sleeps, since the new link is not armed.
     pub fn add(&mut self, link: Link) -> io::Result<usize> {
-        let (index, registry) = (self.all.vacant_key(), self.poll.registry());
+        let (index, registry) = (self.all.vacant_key(), registry(&self.poll)?);
         for_each_source(&link, |it| registry.register(it, Token(index), Interest::READABLE))?;
         self.added += 1;
         self.lively.push(index);
@@ -89,7 +90,7 @@ impl Links {
 
     pub fn remove(&mut self, index: usize) -> Link {
         let Entry { link, .. } = self.all.remove(index);
-        let _ = for_each_source(&link, |it| self.poll.registry().deregister(it));
+        let _ = for_each_source(&link, |it| registry(&self.poll)?.deregister(it));
         self.lively.retain(|&other| other != index);
         self.touched.retain(|&other| other != index);
         link
@@ -158,9 +159,9 @@ impl Links {
                 return true;
             }
             // An event comes only once, and the descriptor may have been readable since the last.
-            let registry = self.poll.registry();
-            let watch =
-                |it: &mut SourceFd<'_>| registry.reregister(it, Token(index), Interest::READABLE);
+            let watch = |it: &mut SourceFd<'_>| {
+                registry(&self.poll)?.reregister(it, Token(index), Interest::READABLE)
+            };
             let is_quiet = link.transport.arm() && for_each_source(link, watch).is_ok();
             match is_quiet {
                 true => *idle_polls = None,
@@ -173,7 +174,7 @@ impl Links {
     fn wake_resting(&mut self) {
         self.events_seen = Instant::now();
         // After an interruption the events are still there for the next look.
-        let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
+        let _ = self.poll.as_mut().map(|it| it.poll(&mut self.events, Some(Duration::ZERO)));
         for Token(index) in Vec::from_iter(self.events.iter().map(|event| event.token())) {
             self.wake(index);
         }
@@ -200,6 +201,10 @@ impl IndexMut<usize> for Links {
     fn index_mut(&mut self, index: usize) -> &mut Link {
         &mut self.all[index].link
     }
+}
+
+fn registry(poll: &Option<Poll>) -> io::Result<&Registry> {
+    poll.as_ref().map(Poll::registry).ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
 fn for_each_source(

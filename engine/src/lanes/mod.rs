@@ -15,7 +15,7 @@ use crate::blocks::Latch;
 use crate::peers::PeerTable;
 use crate::transport::{Capabilities, Detour, Events, Post, Transport, TransportKind};
 use crate::wire::{MAX_HEADER, MAX_MESSAGE, Message, Violation};
-use crate::{Peer, Result};
+use crate::{Peer, PeerMap, Result};
 
 /// How much may wait in the outbox for this rank itself.
 const MAX_TO_SELF: usize = 4 * MAX_MESSAGE;
@@ -25,10 +25,10 @@ const VISIT: usize = usize::MAX;
 pub struct Lanes {
     carriers: Vec<Carrier>,
     pub visits: Visits,
-    /// For each peer, the carrier of its messages. This rank has none, and nor has a visit.
-    routes: Vec<Option<usize>>,
+    /// For each rank, the carrier of its messages. This rank has none.
+    routes: Vec<Option<u8>>,
     /// Each peer's message limit, or 0 until it is first needed.
-    limits: Vec<usize>,
+    limits: PeerMap<usize>,
     /// Peers found broken, which the engine has yet to mark as gone.
     pub broken: Vec<(Peer, String)>,
     /// Messages to this rank, between the outbox and the protocol.
@@ -41,8 +41,9 @@ struct Carrier {
 }
 
 /// What has become of the operations that one transport has queued.
+#[derive(Default)]
 struct Tally {
-    counts: Vec<Counts>,
+    counts: PeerMap<Counts>,
     /// The atomics that have failed, by their counts, until their operations have heard.
     failures: Vec<(Peer, u64)>,
 }
@@ -110,15 +111,12 @@ impl Lanes {
         let index = |kind: Option<TransportKind>| {
             transports.iter().position(|transport| kind.is_some_and(|kind| transport.carries(kind)))
         };
-        let routes: Vec<_> = routes.map(index).collect();
-        let carrier = |transport| Carrier {
-            transport,
-            tally: Tally { counts: vec![Counts::default(); routes.len()], failures: Vec::new() },
-        };
+        let routes = routes.map(|kind| index(kind).map(|index| index as u8)).collect();
+        let carrier = |transport| Carrier { transport, tally: Tally::default() };
         Self {
             carriers: transports.into_iter().map(carrier).collect(),
             visits,
-            limits: vec![0; routes.len()],
+            limits: PeerMap::default(),
             routes,
             broken: Vec::new(),
             own_messages: Vec::new(),
@@ -136,27 +134,25 @@ impl Lanes {
 
     pub fn lane(&mut self, kind: TransportKind, peer: Peer) -> Option<Lane> {
         let carrier = self.carriers.iter().position(|it| it.transport.carries(kind))?;
-        Some(Lane {
-            carrier,
-            peer,
-            name: peer,
-            is_neighbour: kind == TransportKind::Shm,
-            capabilities: self.carriers[carrier].transport.capabilities(peer),
-        })
+        self.lane_on(carrier, peer)
     }
 
     /// The lane that carries the messages to `peer`.
     pub fn routed_lane(&mut self, peer: Peer) -> Option<Lane> {
-        let transport = self.routed(peer)?;
-        let (is_neighbour, capabilities) =
-            (transport.kind() == TransportKind::Shm, transport.capabilities(peer));
-        Some(Lane {
-            carrier: self.routes[peer.index()]?,
-            peer,
-            name: peer,
-            is_neighbour,
-            capabilities,
-        })
+        self.lane_on(self.route(peer)?, peer)
+    }
+
+    fn lane_on(&mut self, carrier: usize, peer: Peer) -> Option<Lane> {
+        let transport = &mut self.carriers.get_mut(carrier)?.transport;
+        let is_neighbour = transport.kind() == TransportKind::Shm;
+        let capabilities = transport.capabilities(peer);
+        Some(Lane { carrier, peer, name: peer, is_neighbour, capabilities })
+    }
+
+    /// The carrier of the messages to `peer`, unless that is this rank or the other end of a visit.
+    #[inline(always)]
+    fn route(&self, peer: Peer) -> Option<usize> {
+        self.routes.get(peer.index()).copied().flatten().map(usize::from)
     }
 
     /// The lane to the owner of a window that this process visits, unless the visit has ended.
@@ -187,27 +183,24 @@ impl Lanes {
     }
 
     fn note_visit(&mut self, peer: Peer) {
-        let peers = self.routes.len().max(peer.index() + 1);
-        self.routes.resize(peers, None);
-        self.limits.resize(peers, 0);
         let capabilities = self.visits.capabilities(peer).unwrap_or(Capabilities::LEAST);
-        self.limits[peer.index()] = capabilities.message_limit.min(MAX_MESSAGE);
+        self.limits[peer] = capabilities.message_limit.min(MAX_MESSAGE);
     }
 
     /// The transport that carries the messages to `peer`.
     pub fn routed(&mut self, peer: Peer) -> Option<&mut dyn Transport> {
-        let carrier = self.carriers.get_mut((*self.routes.get(peer.index())?)?)?;
-        Some(&mut *carrier.transport)
+        let carrier = self.route(peer)?;
+        Some(&mut *self.carriers.get_mut(carrier)?.transport)
     }
 
     /// How many bytes of runs and data fit in a message to `peer`.
     #[inline]
     pub fn payload_limit(&mut self, peer: Peer) -> usize {
-        if self.limits[peer.index()] == 0 {
+        if self.limits[peer] == 0 {
             let limit = self.routed(peer).map(|it| it.capabilities(peer).message_limit);
-            self.limits[peer.index()] = limit.map_or(MAX_MESSAGE, |limit| limit.min(MAX_MESSAGE));
+            self.limits[peer] = limit.map_or(MAX_MESSAGE, |limit| limit.min(MAX_MESSAGE));
         }
-        self.limits[peer.index()] - MAX_HEADER
+        self.limits[peer] - MAX_HEADER
     }
 
     /// Sends `message` and `extra` more bytes of data, which `fill` writes, if there is room. The
@@ -225,7 +218,7 @@ impl Lanes {
             (message().len() + extra, &mut |out: &mut [u8]| fill(message().write_to(out)));
         peers.check_serves(peer)?;
         peers.meet(peer);
-        let Some(carrier) = self.routes[peer.index()] else {
+        let Some(carrier) = self.route(peer) else {
             if self.visits.includes(peer) {
                 return Ok(self.visits.send(peer, len, fill) != Post::Full);
             }
@@ -248,9 +241,7 @@ impl Lanes {
     ) -> Option<u64> {
         let (transport, counts): (&mut dyn Transport, _) = match self.carriers.get_mut(lane.carrier)
         {
-            Some(Carrier { transport, tally }) => {
-                (&mut **transport, &mut tally.counts[lane.peer.index()])
-            }
+            Some(Carrier { transport, tally }) => (&mut **transport, &mut tally.counts[lane.peer]),
             None => self.visits.carrier(lane.peer)?,
         };
         match post(transport) {
@@ -267,7 +258,7 @@ impl Lanes {
     pub fn has_completed(&self, lane: Lane, count: u64) -> bool {
         match self.carriers.get(lane.carrier) {
             _ if count == 0 => true,
-            Some(carrier) => carrier.tally.counts[lane.peer.index()].completed >= count,
+            Some(carrier) => carrier.tally.counts[lane.peer].completed >= count,
             None => self.visits.completed(lane.peer) >= count,
         }
     }
@@ -365,7 +356,7 @@ impl Lanes {
         let mut has_shared_room = false;
         inbox.peers().outbox.drain(|peer, bytes| {
             let fill = &mut |out: &mut [u8]| out.copy_from_slice(bytes);
-            match self.routes.get(peer.index()).copied().flatten() {
+            match self.route(peer) {
                 None if !self.visits.includes(peer) => {
                     self.own_messages.extend(bytes.len().to_ne_bytes());
                     self.own_messages.extend(bytes);
@@ -425,14 +416,14 @@ impl<I: Inbox> Events for Delivery<'_, I> {
 
     fn completed(&mut self, peer: Peer, count: usize) {
         if let Some(Tally { counts, .. }) = &mut self.tally {
-            counts[peer.index()].completed += count as u64;
+            counts[peer].completed += count as u64;
         }
     }
 
     fn failed(&mut self, peer: Peer) {
         if let Some(Tally { counts, failures }) = &mut self.tally {
-            counts[peer.index()].completed += 1;
-            failures.push((peer, counts[peer.index()].completed));
+            counts[peer].completed += 1;
+            failures.push((peer, counts[peer].completed));
         }
     }
 

@@ -45,12 +45,12 @@ enum Slot {
 }
 
 impl Visits {
-    pub fn new(ranks: usize) -> io::Result<Self> {
-        let links = Links::new()?;
+    pub fn new(ranks: usize, has_visits: bool) -> io::Result<Self> {
+        let links = Links::new(has_visits)?;
         Ok(Self { first: ranks, slots: Vec::new(), links, served: None, garbage: Vec::new() })
     }
 
-    pub fn event_fd(&self) -> BorrowedFd<'_> {
+    pub fn event_fd(&self) -> Option<BorrowedFd<'_>> {
         self.links.event_fd()
     }
 

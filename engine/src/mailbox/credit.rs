@@ -4,10 +4,10 @@
 //! blocked, since what that waits for may be behind them. So a busy receiver holds little, and a
 //! program that sends much before it receives still finishes.
 
-use crate::Peer;
 use crate::peers::PeerTable;
 use crate::thresholds::CREDIT;
 use crate::wire::Message;
+use crate::{Peer, PeerMap};
 
 /// Less than this is not worth a message.
 const LEAST_RETURNED: usize = CREDIT / 4;
@@ -21,8 +21,7 @@ pub(super) fn cost(len: usize) -> usize {
 /// The receiver's side.
 #[derive(Default)]
 pub struct Receipts {
-    /// By peer, as far as any has sent.
-    accounts: Vec<Account>,
+    accounts: PeerMap<Account>,
     /// Those that may have run out of credit.
     pressed: Vec<Peer>,
     /// How many of the program's threads are blocked.
@@ -47,10 +46,7 @@ impl Receipts {
         is_held: bool,
         peers: &mut PeerTable,
     ) {
-        if self.accounts.len() <= from.index() {
-            self.accounts.resize(from.index() + 1, Account::default());
-        }
-        let account = &mut self.accounts[from.index()];
+        let account = &mut self.accounts[from];
         if !is_held || self.blocked > 0 {
             return account.give_back(from, cost, peers);
         }
@@ -63,7 +59,7 @@ impl Receipts {
     /// The program has received a message that was held.
     #[inline]
     pub(super) fn note_taken(&mut self, from: Peer, cost: usize, peers: &mut PeerTable) {
-        let account = &mut self.accounts[from.index()];
+        let account = &mut self.accounts[from];
         let freed = cost.min(account.held);
         account.held -= freed;
         account.give_back(from, freed, peers);
@@ -82,7 +78,7 @@ impl Receipts {
     #[cold]
     fn relieve_pressed(&mut self, peers: &mut PeerTable) {
         while let Some(peer) = self.pressed.pop() {
-            let account = &mut self.accounts[peer.index()];
+            let account = &mut self.accounts[peer];
             let held = std::mem::take(&mut account.held);
             account.is_pressed = false;
             account.give_back(peer, held, peers);

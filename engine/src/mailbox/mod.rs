@@ -23,7 +23,7 @@ use crate::origin::Outlets;
 use crate::peers::PeerTable;
 use crate::transport::RegionId;
 use crate::wire::Message;
-use crate::{Context, Error, Peer};
+use crate::{Context, Error, Peer, PeerMap};
 
 /// Which messages a receive takes. `None` is a wildcard.
 #[derive(Clone, Copy, Debug)]
@@ -61,8 +61,7 @@ pub struct Mailbox {
     /// The sends that no receive has cleared yet, by rendezvous.
     announced: FxHashMap<u64, Rendezvous>,
     last_send: u64,
-    /// By peer, as far as any has been used.
-    queues: Vec<Queues>,
+    queues: PeerMap<Queues>,
     /// The peers whose queues are not empty.
     busy: Vec<Peer>,
     pub receipts: Receipts,
@@ -110,7 +109,7 @@ impl Mailbox {
         let mut busy = std::mem::take(&mut self.busy);
         busy.retain(|&peer| {
             has_moved |= self.advance_sends(peer, outlets) | self.advance_pulls(peer, outlets);
-            let queues = &mut self.queues[peer.index()];
+            let queues = &mut self.queues[peer];
             queues.is_busy = !(queues.unsent.is_empty()
                 && queues.cleared.is_empty()
                 && queues.unread.is_empty()
@@ -133,7 +132,7 @@ impl Mailbox {
         match completions.awaits(id) {
             Some(Awaits::Sender(_)) => drop(take(&mut self.posted, |posted| posted.id == id)),
             Some(Awaits::Turn(peer)) => {
-                let unsent = &mut self.queues[peer.index()].unsent;
+                let unsent = &mut self.queues[peer].unsent;
                 if let Some((_, mut outgoing)) = take(unsent, |(queued, _)| *queued == id) {
                     self.retire(&mut outgoing);
                 }
@@ -151,7 +150,7 @@ impl Mailbox {
     /// The messages and receives on some contexts that can still be [withdrawn](Self::withdraw).
     pub fn unmatched(&self, is_wanted: impl Fn(Context) -> bool) -> Vec<RequestId> {
         let posted = self.posted.iter().map(|it| (it.id, it.pattern.context));
-        let unsent = self.queues.iter().flat_map(|queues| &queues.unsent);
+        let unsent = self.queues.values().flat_map(|queues| &queues.unsent);
         let unsent = unsent.map(|(id, outgoing)| (*id, outgoing.address.context));
         let announced = self.announced.values().map(|it| (it.id, it.outgoing.address.context));
         let all = posted.chain(unsent).chain(announced);
@@ -164,7 +163,7 @@ impl Mailbox {
         self.receiving.retain(|(source, _), _| *source != peer);
         let announced = self.announced.extract_if(|_, it| it.outgoing.address.to == peer);
         let mut sends = Vec::from_iter(announced.map(|(_, rendezvous)| rendezvous.outgoing));
-        if let Some(queues) = self.queues.get_mut(peer.index()) {
+        if let Some(queues) = self.queues.get_mut(peer) {
             sends.extend(queues.unsent.drain(..).map(|(_, outgoing)| outgoing));
             queues.cleared.clear();
             queues.unread.clear();
@@ -173,20 +172,12 @@ impl Mailbox {
         sends.iter_mut().for_each(|outgoing| self.retire(outgoing));
     }
 
-    #[inline]
-    fn queues(&mut self, peer: Peer) -> &mut Queues {
-        if self.queues.len() <= peer.index() {
-            self.queues.resize_with(peer.index() + 1, Queues::default);
-        }
-        &mut self.queues[peer.index()]
-    }
-
-    /// For a caller that adds to them.
+    /// The queues of `peer`, for a caller that adds to them.
     fn activate(&mut self, peer: Peer) -> &mut Queues {
-        if !std::mem::replace(&mut self.queues(peer).is_busy, true) {
+        if !std::mem::replace(&mut self.queues[peer].is_busy, true) {
             self.busy.push(peer);
         }
-        self.queues(peer)
+        &mut self.queues[peer]
     }
 }
 

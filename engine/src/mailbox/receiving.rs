@@ -222,7 +222,7 @@ impl Mailbox {
     /// Posts reads from `peer`, ends those that are complete, and says whether there were any.
     pub(super) fn advance_pulls(&mut self, peer: Peer, outlets: &mut Outlets<'_>) -> bool {
         let Outlets { lanes, peers, completions } = outlets;
-        let queues = &mut self.queues[peer.index()];
+        let queues = &mut self.queues[peer];
         if queues.unread.is_empty() && queues.reading.is_empty() {
             return false;
         }
@@ -254,9 +254,8 @@ impl Mailbox {
             *last_read = count.max(*last_read);
             (has_moved, ends_step) = (true, queues.pace.note_posted(piece.len, *last_read));
         }
-        while let Some(pull) = self.queues[peer.index()]
-            .reading
-            .pop_front_if(|pull| lanes.has_completed(lane, pull.last_read))
+        while let Some(pull) =
+            self.queues[peer].reading.pop_front_if(|pull| lanes.has_completed(lane, pull.last_read))
         {
             if !lanes.routed(peer).is_some_and(|transport| transport.is_still_linked(peer)) {
                 // The receive fails with the peer.

@@ -91,7 +91,7 @@ impl Mailbox {
         outlets: &mut Outlets<'_>,
     ) -> Option<RequestId> {
         let to = outgoing.address.to;
-        let is_first = self.queues(to).unsent.is_empty();
+        let is_first = self.queues[to].unsent.is_empty();
         let tried = if is_first { self.try_send(outgoing, outlets) } else { Tried::NoRoom };
         if matches!(tried, Tried::Sent) {
             return None;
@@ -109,7 +109,7 @@ impl Mailbox {
     /// Counts a send, and gives how many to `peer` the burst with this `number` has had.
     #[inline]
     pub fn count_burst(&mut self, peer: Peer, number: u32) -> u32 {
-        let burst = &mut self.queues(peer).burst;
+        let burst = &mut self.queues[peer].burst;
         *burst = (number, if burst.0 == number { burst.1.saturating_add(1) } else { 1 });
         burst.1
     }
@@ -121,11 +121,11 @@ impl Mailbox {
     }
 
     pub fn has_credit(&self, peer: Peer) -> bool {
-        self.queues.get(peer.index()).is_none_or(|queues| queues.used_credit < CREDIT)
+        self.queues[peer].used_credit < CREDIT
     }
 
     pub fn has_unsent(&self, peer: Peer) -> bool {
-        self.queues.get(peer.index()).is_some_and(|queues| !queues.unsent.is_empty())
+        !self.queues[peer].unsent.is_empty()
     }
 
     pub fn on_clear_to_send(
@@ -159,7 +159,7 @@ impl Mailbox {
     }
 
     pub fn on_credit(&mut self, peer: Peer, amount: usize) -> Result<(), Violation> {
-        let used = &mut self.queues(peer).used_credit;
+        let used = &mut self.queues[peer].used_credit;
         *used =
             used.checked_sub(amount).ok_or(Violation("it returned credit that was not used"))?;
         Ok(())
@@ -167,15 +167,15 @@ impl Mailbox {
 
     /// Sends what has been waiting for `peer`, as far as it can, and says whether there was any.
     pub(super) fn advance_sends(&mut self, peer: Peer, outlets: &mut Outlets<'_>) -> bool {
-        for region in self.queues[peer.index()].retired.drain(..) {
+        for region in self.queues[peer].retired.drain(..) {
             let pinned = outlets.lanes.routed(peer).and_then(|it| it.deregister(region));
             outlets.completions.chores.extend(pinned.map(Chore::Drop));
         }
         let mut has_moved = false;
-        while let Some((id, mut outgoing)) = self.queues[peer.index()].unsent.pop_front() {
+        while let Some((id, mut outgoing)) = self.queues[peer].unsent.pop_front() {
             match self.try_send(&mut outgoing, outlets) {
                 Tried::NoRoom => {
-                    self.queues[peer.index()].unsent.push_front((id, outgoing));
+                    self.queues[peer].unsent.push_front((id, outgoing));
                     break;
                 }
                 Tried::Sent => drop(outlets.completions.end(id, None)),
@@ -185,7 +185,7 @@ impl Mailbox {
             }
             has_moved = true;
         }
-        let cleared = &mut self.queues[peer.index()].cleared;
+        let cleared = &mut self.queues[peer].cleared;
         while let Some(Rendezvous { id, send, outgoing }) = cleared.front_mut() {
             let len = outgoing.data.left().min(outlets.lanes.payload_limit(peer));
             if !outgoing.carry(|| Message::Data { send: *send, data: &[] }, len, outlets) {
@@ -210,8 +210,7 @@ impl Mailbox {
     #[inline(always)]
     fn try_send(&mut self, outgoing: &mut Outgoing, outlets: &mut Outlets<'_>) -> Tried {
         let (Address { context, to, tag }, len) = (outgoing.address, outgoing.data.left());
-        let (limit, used) =
-            (outlets.lanes.payload_limit(to), &mut self.queues[to.index()].used_credit);
+        let (limit, used) = (outlets.lanes.payload_limit(to), &mut self.queues[to].used_credit);
         if *used >= CREDIT {
             return Tried::NoRoom;
         }

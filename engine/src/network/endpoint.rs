@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::flow::{Flow, Wires};
 use super::lane::{Connection, FORGOTTEN_AFTER, Lane, Work};
 use super::packet::Packet;
-use super::rails::{LinkName, Plan, Rails};
+use super::rails::{LanePlan, LinkName, Plan, Rails};
 use crate::Peer;
 use crate::time::{HOST_TIMEOUT, LONG_PAUSE};
 use crate::transport::{Detour, Events, Post};
@@ -80,9 +80,11 @@ enum Interruption {
 
 impl Endpoint {
     pub fn new(me: Peer, peer: Peer, plan: &Plan) -> Self {
+        let lane =
+            |lane: &LanePlan| Lane::new(LanePlan { link: lane.link.to(peer), ..lane.clone() });
         Self {
             flow: Flow::default(),
-            lanes: plan.lanes.iter().cloned().map(Lane::new).collect(),
+            lanes: plan.lanes.iter().map(lane).collect(),
             is_busy: false,
             verdict: None,
             peer,
@@ -95,7 +97,7 @@ impl Endpoint {
             epoch: 0,
             is_unsettled: true,
             interruption: None,
-            lifeline: plan.lifeline.map(Connection::new),
+            lifeline: plan.lifeline.map(|link| Connection::new(link.to(peer))),
             outage: Duration::ZERO,
             detoured: Duration::ZERO,
             found_running: None,

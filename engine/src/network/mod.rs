@@ -32,7 +32,7 @@ use crate::transport::{
     Access, Atomic, Capabilities, Detour, Events, LAST_POLLS, Pinned, Pinner, Post, Region,
     RegionId, Remote, Span, Transport, TransportKind,
 };
-use crate::{Peer, Result};
+use crate::{Peer, PeerMap, Result, RunLength};
 
 /// A look at a socket is a system call, so a rail that carries nothing is polled this seldom.
 const COLD_PERIOD: u32 = 128;
@@ -52,15 +52,16 @@ pub struct Network {
 
 struct Endpoints {
     me: Peer,
-    slots: Vec<Slot>,
+    plans: RunLength<Plan>,
+    slots: PeerMap<Slot>,
     /// The peers that have one.
     open: Vec<Peer>,
     /// Those that may have something to post or to report.
     busy: Vec<Peer>,
 }
 
+#[derive(Default)]
 struct Slot {
-    plan: Plan,
     endpoint: Option<Box<Endpoint>>,
     is_closed: bool,
 }
@@ -71,15 +72,14 @@ impl Network {
     pub fn new(
         me: Peer,
         rails: Vec<Rail>,
-        plans: Vec<Plan>,
+        plans: RunLength<Plan>,
         on_detour: fn(Peer, Peer, &Detour),
     ) -> Self {
-        let slot = |plan: Plan| Slot { is_closed: plan.lanes.is_empty(), plan, endpoint: None };
-        let slots = plans.into_iter().map(slot).collect();
+        let (slots, open, busy) = Default::default();
         Self {
             pinner: Devices::of(&rails),
             rails: Rails::new(rails),
-            endpoints: Endpoints { me, slots, open: Vec::new(), busy: Vec::new() },
+            endpoints: Endpoints { me, plans, slots, open, busy },
             registry: Registry::default(),
             until_cold: 0,
             on_detour: Some(on_detour),
@@ -143,7 +143,7 @@ impl Network {
     fn report(&mut self, events: &mut dyn Events) -> bool {
         let (mut has_news, mut is_interrupted) = (false, false);
         for &peer in &self.endpoints.busy {
-            if let Some(endpoint) = &mut self.endpoints.slots[peer.index()].endpoint {
+            if let Some(endpoint) = &mut self.endpoints.slots[peer].endpoint {
                 is_interrupted |= endpoint.is_interrupted();
                 has_news |= endpoint.flow.report(peer, &endpoint.lanes, events);
             }
@@ -163,7 +163,7 @@ impl Network {
             }
         }
         for peer in self.endpoints.busy.clone() {
-            let Some(endpoint) = &mut self.endpoints.slots[peer.index()].endpoint else { continue };
+            let Some(endpoint) = &mut self.endpoints.slots[peer].endpoint else { continue };
             if endpoint.verdict.is_none() {
                 endpoint.interrupt(&mut self.rails);
             }
@@ -180,12 +180,10 @@ impl Endpoints {
     /// The endpoint of a peer that is not closed. The next push looks at it.
     #[inline(always)]
     fn touch(&mut self, peer: Peer) -> Option<&mut Endpoint> {
-        let Slot { plan, endpoint, .. } =
-            self.slots.get_mut(peer.index()).filter(|it| !it.is_closed)?;
-        let endpoint = match endpoint {
-            Some(endpoint) => endpoint,
-            None => Self::open(endpoint, &mut self.open, (self.me, peer), plan),
-        };
+        if self.slots[peer].endpoint.is_none() {
+            self.open(peer);
+        }
+        let endpoint = self.slots.get_mut(peer)?.endpoint.as_deref_mut()?;
         if !std::mem::replace(&mut endpoint.is_busy, true) {
             self.busy.push(peer);
         }
@@ -193,18 +191,21 @@ impl Endpoints {
     }
 
     #[cold]
-    fn open<'a>(
-        place: &'a mut Option<Box<Endpoint>>,
-        open: &mut Vec<Peer>,
-        (me, peer): (Peer, Peer),
-        plan: &Plan,
-    ) -> &'a mut Box<Endpoint> {
-        open.push(peer);
-        place.insert(Box::new(Endpoint::new(me, peer, plan)))
+    fn open(&mut self, peer: Peer) {
+        if !self.is_closed(peer) {
+            let endpoint = Endpoint::new(self.me, peer, &self.plans[peer.index()]);
+            self.slots[peer].endpoint = Some(Box::new(endpoint));
+            self.open.push(peer);
+        }
+    }
+
+    fn is_closed(&self, peer: Peer) -> bool {
+        self.slots[peer].is_closed
+            || self.plans.get(peer.index()).is_none_or(|plan| plan.lanes.is_empty())
     }
 
     fn get(&self, peer: Peer) -> Option<&Endpoint> {
-        self.slots.get(peer.index())?.endpoint.as_deref()
+        self.slots[peer].endpoint.as_deref()
     }
 }
 
@@ -219,9 +220,9 @@ impl Transport for Network {
 
     /// What every lane can do, and the atomics and sizes of the best.
     fn capabilities(&mut self, peer: Peer) -> Capabilities {
-        let plan = &self.endpoints.slots[peer.index()].plan;
-        let each =
-            plan.lanes.iter().map(|lane| self.rails.of(lane.link).capabilities(lane.link.name));
+        let plan = &self.endpoints.plans[peer.index()];
+        let links = plan.lanes.iter().map(|lane| lane.link.to(peer));
+        let each = links.map(|link| self.rails.of(link).capabilities(link.name));
         let common = each.reduce(|best, other| Capabilities {
             message_limit: best.message_limit.min(other.message_limit),
             read_write: best.read_write && other.read_write,
@@ -288,8 +289,11 @@ impl Transport for Network {
     }
 
     fn flush(&mut self, peer: Peer) -> Post {
-        let slot = &self.endpoints.slots[peer.index()];
-        match slot.is_closed || slot.endpoint.as_ref().is_some_and(|it| it.has_begun()) {
+        match self
+            .endpoints
+            .get(peer)
+            .map_or_else(|| self.endpoints.is_closed(peer), Endpoint::has_begun)
+        {
             true => self.post(peer, Flow::flush),
             // Nothing has been written, which is no reason to connect.
             false => Post::Done,
@@ -304,7 +308,7 @@ impl Transport for Network {
             return;
         }
         crate::sift(busy, |peer| {
-            slots[peer.index()].endpoint.as_mut().is_some_and(|endpoint| {
+            slots[peer].endpoint.as_mut().is_some_and(|endpoint| {
                 endpoint.is_busy =
                     endpoint.advance(&mut self.rails) | endpoint.flow.has_news(&endpoint.lanes);
                 endpoint.is_busy
@@ -381,7 +385,7 @@ impl Transport for Network {
     fn close(&mut self, peer: Peer) {
         if let Some(endpoint) = self.endpoints.touch(peer) {
             endpoint.close(&mut self.rails);
-            let slot = &mut self.endpoints.slots[peer.index()];
+            let slot = &mut self.endpoints.slots[peer];
             (slot.endpoint, slot.is_closed) = (None, true);
             self.endpoints.open.retain(|&open| open != peer);
         }

@@ -24,7 +24,7 @@ pub struct LinkName {
     pub name: Peer,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct LanePlan {
     pub link: LinkName,
     /// The slot of the peer's rail.
@@ -35,8 +35,9 @@ pub struct LanePlan {
     pub device: Arc<str>,
 }
 
-/// How this rank reaches one peer. Both ends have the same lanes in the same order.
-#[derive(Clone, Default)]
+/// How this rank reaches a peer. Both ends have the same lanes in the same order. Of each link's name
+/// only the stream counts, so that many peers can have one plan.
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The best first.
     pub lanes: Vec<LanePlan>,
@@ -53,6 +54,14 @@ pub struct Rails {
     /// A bit for each rail that has been used since the last push.
     used: u32,
     dials_left: usize,
+}
+
+impl LinkName {
+    /// The link on the same rail and stream to `peer`.
+    #[inline]
+    pub(super) fn to(self, peer: Peer) -> Self {
+        Self { name: peer.on_stream(self.name.stream()), ..self }
+    }
 }
 
 impl Rails {

@@ -184,7 +184,8 @@ impl Access {
             && mean_block >= size.min(SMALLEST_BLOCK)
             && !can_ride
             && !is_shared();
-        if pays { Way::Transfers { refused: None } } else { Way::Commands }
+        // Commands need no key, so nothing waits for one.
+        if pays && port.has_key(region) { Way::Transfers { refused: None } } else { Way::Commands }
     }
 
     #[inline(always)]

@@ -1,4 +1,5 @@
-//! The keys that an origin has to the attachments of one target of a dynamic window.
+//! The keys that one target has lent to an origin: to the attachments of a dynamic window, or to its whole
+//! part of a large one.
 //!
 //! A key that is dead would break the link. So a target that detaches asks for its key back, and keeps it
 //! alive until the origin has answered.
@@ -13,6 +14,7 @@ pub struct Leases {
     keys: BTreeMap<usize, (usize, RemoteKey)>,
     /// Whether a question is under way. There is one at a time.
     pub is_asking: bool,
+    pub has_asked_for_all: bool,
     /// The first addresses of those that are recalled, each with the lane's count after its last use.
     pub recalled: VecDeque<(usize, u64)>,
 }

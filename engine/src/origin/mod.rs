@@ -18,7 +18,7 @@ pub use batch::{Batch, Notice};
 pub use claims::{Claim, Claims, Unclaim};
 pub use ledger::{Author, Ledger};
 pub use nic::{Change, NicUpdate};
-pub use port::{Path, Port, Region, Slot};
+pub use port::{Lending, Path, Port, Region, Slot};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 pub use steps::{AfterReads, Append, CompareSwap, Drain, Flush};

@@ -42,9 +42,22 @@ impl Clone for Slot {
 /// A peer's registered memory.
 pub struct Region {
     pub lane: Lane,
-    /// It is empty in a dynamic window, each of whose attachments has its own.
+    /// It is empty if it has to be asked for.
     pub key: RemoteKey,
+    pub lending: Lending,
     pub is_read_only: bool,
+}
+
+/// How an origin comes by the key to a region.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lending {
+    Given,
+    /// In a large window it asks when it first has a use for it.
+    OnFirstUse {
+        is_for_verbs: bool,
+    },
+    /// In a dynamic window each attachment has its own.
+    ByAttachment,
 }
 
 pub struct Port<'a> {
@@ -133,7 +146,8 @@ impl Port<'_> {
             return Ok(Posted::No);
         }
         let (peer, fixed) = (self.path.peer, Remote { key: &region.key.0, offset: offset as u64 });
-        let lease = self.path.is_dynamic.then(|| self.ledger.leases.find(offset, local.len));
+        let is_lent = region.lending != Lending::Given;
+        let lease = is_lent.then(|| self.ledger.leases.find(offset, local.len));
         let remote = lease.flatten().unwrap_or(fixed);
         // A neighbour's transport copies before it returns.
         let writing = Revocation::start_writing(self.path.revocation.as_ref());
@@ -154,6 +168,18 @@ impl Port<'_> {
         self.has_moved = true;
         let ends_step = ledger.pace.note_posted(local.len, ledger.last_transfer);
         Ok(if ends_step { Posted::LastForNow } else { Posted::Yes })
+    }
+
+    /// Whether this rank has the key to all of `region`. If it has not, it asks once.
+    #[inline(always)]
+    pub(super) fn has_key(&mut self, region: &Region) -> bool {
+        let Lending::OnFirstUse { is_for_verbs } = region.lending else { return true };
+        let leases = &mut self.ledger.leases;
+        if !std::mem::replace(&mut leases.has_asked_for_all, true) {
+            let signal = Signal::AskWindowKey { is_for_verbs };
+            self.peers.tell(self.path.peer, Message::Signal { window: self.path.window, signal });
+        }
+        leases.find(0, 0).is_some()
     }
 
     /// Whether this rank has the key to these bytes of a dynamic window. If it has not, it asks once,

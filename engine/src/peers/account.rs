@@ -30,7 +30,7 @@ pub struct Oldest {
 
 impl PeerTable {
     pub fn guest_id(&self, peer: Peer) -> Option<u64> {
-        match self.members[peer.index()].account.as_deref()? {
+        match self.members[peer].account.as_deref()? {
             Account::Guest { id, .. } => Some(*id),
             Account::Owner { .. } => None,
         }
@@ -43,7 +43,7 @@ impl PeerTable {
         passed: Duration,
         oldest_in: impl FnOnce(Context) -> Option<u64>,
     ) {
-        let member = &mut self.members[peer.index()];
+        let member = &mut self.members[peer];
         if let (Some(Account::Owner { oldest, .. }), Some(rights)) =
             (member.account.as_deref_mut(), member.rights)
         {
@@ -56,7 +56,7 @@ impl PeerTable {
 
     /// Does nothing unless `peer` is an owner.
     pub fn report_to(&mut self, peer: Peer) {
-        let member = &mut self.members[peer.index()];
+        let member = &mut self.members[peer];
         if let (Some(Account::Owner { read, told, oldest }), Some(rights)) =
             (member.account.as_deref_mut(), member.rights)
             && self.outbox.bytes_for(peer) == 0
@@ -70,7 +70,7 @@ impl PeerTable {
 
     pub fn on_report(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
         let sent = bytemuck::try_pod_read_unaligned::<Figures>(bytes);
-        match (self.members[from.index()].account.as_deref(), sent) {
+        match (self.members[from].account.as_deref(), sent) {
             (Some(Account::Guest { figures, .. }), Ok(sent)) => {
                 *figures.lock() = sent.map(u64::from_le);
                 Ok(())

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::task::Waker;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 pub use account::{Account, Figures, Oldest};
@@ -16,7 +17,7 @@ pub use rights::{Rights, Role};
 use self::outbox::Outbox;
 use crate::control::Seat;
 use crate::wire::Message;
-use crate::{Context, Error, Group, Peer, Result, error};
+use crate::{Context, Error, Group, Peer, PeerMap, Result, error};
 
 thread_local! {
     static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
@@ -42,7 +43,10 @@ pub struct PeerTable {
     /// Futures that have something to look at, which the engine has yet to wake.
     pub woken: Vec<Waker>,
     has_had_news: bool,
-    members: Vec<Member>,
+    members: PeerMap<Member>,
+    ranks: usize,
+    /// The peers of which a call has told the program that they are gone.
+    told: RefCell<FxHashSet<Peer>>,
     gone: usize,
     has_finished: bool,
     regrouping: Option<Regrouping>,
@@ -84,14 +88,13 @@ struct Member {
     /// The part of that in which its host has not answered either.
     unanswered: Duration,
     owes_heartbeat: bool,
-    /// Whether a call has told the program that it is gone.
-    is_told: Cell<bool>,
     seat: Option<Seat>,
     /// Only the other end of a visit has these.
     rights: Option<Rights>,
     account: Option<Box<Account>>,
 }
 
+#[derive(Clone)]
 enum Standing {
     Running,
     /// It waits for this rank at a meeting of survivors.
@@ -106,38 +109,31 @@ enum Standing {
 }
 
 impl Member {
-    fn new(seat: Option<Seat>, rights: Option<Rights>) -> Self {
-        let (standing, is_acquainted) = (Standing::Running, rights.is_some());
-        let (quiet, unanswered, is_told) = Default::default();
-        Self {
-            standing,
-            is_acquainted,
-            quiet,
-            unanswered,
-            owes_heartbeat: false,
-            is_told,
-            seat,
-            rights,
-            account: None,
-        }
+    fn new(standing: Standing, rights: Option<Rights>) -> Self {
+        let (quiet, unanswered, owes_heartbeat, seat, account) = Default::default();
+        let is_acquainted = rights.is_some();
+        Self { standing, is_acquainted, quiet, unanswered, owes_heartbeat, seat, rights, account }
     }
 }
 
 impl PeerTable {
     /// `on_this_host` says of each rank whether it is.
-    pub fn new(me: Peer, on_this_host: impl Iterator<Item = bool>) -> Self {
-        let mut seats = (0..).map_while(Seat::nth).fuse();
-        let member = |is_here: bool| Member::new(if is_here { seats.next() } else { None }, None);
-        let members: Vec<_> = on_this_host.map(member).collect();
+    pub fn new(me: Peer, on_this_host: impl ExactSizeIterator<Item = bool>) -> Self {
+        let (ranks, blank) = (on_this_host.len(), Member::new(Standing::Running, None));
+        let mut members = PeerMap::new(blank, |blank| Member::new(blank.standing.clone(), None));
+        let here = (0..).map(Peer).zip(on_this_host).filter(|&(_, is_here)| is_here);
+        here.enumerate().for_each(|(index, (peer, _))| members[peer].seat = Seat::nth(index));
         Self {
             me,
-            outbox: Outbox::new(members.len()),
+            outbox: Outbox::default(),
             verdicts: Vec::new(),
             aborted: None,
             has_news: false,
             woken: Vec::new(),
             has_had_news: false,
             members,
+            ranks,
+            told: RefCell::default(),
             gone: 0,
             has_finished: false,
             regrouping: None,
@@ -150,24 +146,27 @@ impl PeerTable {
 
     /// Adds the other end of a visit. `peer` is the next number, or that of one that is gone.
     pub fn admit(&mut self, peer: Peer, rights: Rights, account: Account) {
-        let member = Member { account: Some(account.into()), ..Member::new(None, Some(rights)) };
-        match self.members.get_mut(peer.index()) {
-            Some(earlier) => *earlier = member,
-            None => {
-                self.members.push(member);
-                self.outbox.add_peer();
-            }
-        }
+        self.members[peer] = Member {
+            account: Some(account.into()),
+            ..Member::new(Standing::Running, Some(rights))
+        };
+        self.told.get_mut().remove(&peer);
     }
 
     #[inline]
     pub fn rights(&self, peer: Peer) -> Option<Rights> {
-        self.members[peer.index()].rights
+        self.members[peer].rights
     }
 
-    /// Ranks, and the other ends of visits.
-    pub fn all(&self) -> impl Iterator<Item = Peer> + use<> {
-        (0..self.members.len() as u32).map(Peer)
+    /// Every peer that is on this host, has passed a message or is gone, and perhaps some others.
+    pub fn known(&self) -> impl Iterator<Item = Peer> + use<> {
+        self.members.peers()
+    }
+
+    /// The other ends of visits, which are numbered after the ranks.
+    pub fn visits(&self) -> impl Iterator<Item = Peer> + use<> {
+        let ranks = self.ranks;
+        self.known().skip_while(move |peer| peer.index() < ranks)
     }
 
     /// How others know `peer`: the number of a visit means nothing to them.
@@ -180,7 +179,7 @@ impl PeerTable {
     }
 
     pub fn seat(&self, peer: Peer) -> Option<Seat> {
-        self.members[peer.index()].seat
+        self.members[peer].seat
     }
 
     /// Queues a message, unless the peer is gone.
@@ -196,14 +195,14 @@ impl PeerTable {
     /// regroups, so that neither connects anybody; later ones are told here.
     #[inline]
     pub fn meet(&mut self, peer: Peer) {
-        if !self.members[peer.index()].is_acquainted {
+        if !self.members[peer].is_acquainted {
             self.make_acquaintance(peer);
         }
     }
 
     #[cold]
     fn make_acquaintance(&mut self, peer: Peer) {
-        self.members[peer.index()].is_acquainted = true;
+        self.members[peer].is_acquainted = true;
         if self.has_finished {
             self.outbox.push(peer, &Message::Finished, 0);
         }
@@ -213,14 +212,14 @@ impl PeerTable {
     /// Makes sure that `peer` tells this rank when it finishes or regroups.
     #[inline]
     pub fn introduce(&mut self, peer: Peer) {
-        if !self.members[peer.index()].is_acquainted {
+        if !self.members[peer].is_acquainted {
             self.tell(peer, Message::Nudge);
         }
     }
 
     pub fn start_regrouping(&mut self, regrouping: Regrouping) {
         self.regrouping = Some(regrouping);
-        self.all().for_each(|peer| self.call_to_meeting(peer));
+        self.known().for_each(|peer| self.call_to_meeting(peer));
     }
 
     /// If the meeting was not held, the others still wait there.
@@ -229,26 +228,26 @@ impl PeerTable {
             return;
         };
         self.regrouped.push(meeting);
-        for member in &mut self.members {
+        for member in self.members.values_mut() {
             if matches!(member.standing, Standing::Regrouping(theirs) if theirs == meeting) {
                 member.standing = Standing::Running;
             }
         }
         let is_regrouping =
-            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+            |peer: Peer| matches!(self.members[peer].standing, Standing::Regrouping(_));
         self.kept.retain(|&(peer, _)| is_regrouping(peer));
     }
 
     /// The word may come after the meeting, since that goes through the coordinator.
     pub fn note_regrouping(&mut self, peer: Peer, meeting: Context) {
         if !self.regrouped.contains(&meeting) {
-            self.members[peer.index()].standing = Standing::Regrouping(meeting);
+            self.members[peer].standing = Standing::Regrouping(meeting);
             self.note_news();
         }
     }
 
     pub fn note_keeping(&mut self, peer: Peer, window: Context) {
-        if matches!(self.members[peer.index()].standing, Standing::Regrouping(_)) {
+        if matches!(self.members[peer].standing, Standing::Regrouping(_)) {
             self.kept.push((peer, window));
         }
     }
@@ -256,7 +255,7 @@ impl PeerTable {
     /// Fails if a peer will not release `window` until this rank has come to its meeting.
     pub fn check_none_keeps(&mut self, window: Context) -> Result<()> {
         let is_waiting =
-            |peer: Peer| matches!(self.members[peer.index()].standing, Standing::Regrouping(_));
+            |peer: Peer| matches!(self.members[peer].standing, Standing::Regrouping(_));
         let keeper = self.kept.iter().find(|&&(peer, kept)| kept == window && is_waiting(peer));
         keeper.copied().map_or(Ok(()), |(peer, _)| self.check_runs(peer))
     }
@@ -292,7 +291,7 @@ impl PeerTable {
 
     fn call_to_meeting(&mut self, peer: Peer) {
         if let Some(Regrouping { meeting, members, windows }) = &self.regrouping
-            && self.members[peer.index()].is_acquainted
+            && self.members[peer].is_acquainted
             && peer != self.me
             && members.rank_of(peer).is_some()
             && !self.is_gone(peer)
@@ -307,13 +306,13 @@ impl PeerTable {
     /// Notes that something has come.
     #[inline]
     pub fn hear(&mut self, peer: Peer) {
-        let member = &mut self.members[peer.index()];
+        let member = &mut self.members[peer];
         (member.quiet, member.owes_heartbeat) = (Duration::ZERO, false);
         self.meet(peer);
     }
 
     pub fn let_time_pass(&mut self, passed: Duration) {
-        for member in &mut self.members {
+        for member in self.members.values_mut() {
             if member.is_acquainted || matches!(member.standing, Standing::Gone { .. }) {
                 member.quiet += passed;
                 member.unanswered = member.quiet.min(member.unanswered + passed);
@@ -325,8 +324,8 @@ impl PeerTable {
     /// asked already, with how long they have been quiet.
     pub fn ask_for_heartbeats(&mut self, after: Duration) -> Vec<(Peer, Duration)> {
         let mut silent = Vec::new();
-        for peer in self.all() {
-            let member = &mut self.members[peer.index()];
+        for peer in self.known() {
+            let member = &mut self.members[peer];
             if member.quiet < after
                 || peer == self.me
                 || matches!(member.standing, Standing::Gone { .. })
@@ -344,8 +343,8 @@ impl PeerTable {
     /// Gives a sign of life to those who have been heard lately. Their own heartbeats may be queued
     /// behind what they are sending.
     pub fn send_heartbeats(&mut self) {
-        for peer in self.all() {
-            let member = &self.members[peer.index()];
+        for peer in self.known() {
+            let member = &self.members[peer];
             if member.is_acquainted && !member.owes_heartbeat && peer != self.me {
                 self.tell(peer, Message::Nudge);
             }
@@ -353,28 +352,28 @@ impl PeerTable {
     }
 
     pub fn is_acquainted(&self, peer: Peer) -> bool {
-        self.members[peer.index()].is_acquainted
+        self.members[peer].is_acquainted
     }
 
     /// For how long `peer` has sent nothing.
     pub fn quiet(&self, peer: Peer) -> Duration {
-        self.members[peer.index()].quiet
+        self.members[peer].quiet
     }
 
     /// For how long the host of `peer` has answered on no path.
     pub fn unanswered(&self, peer: Peer) -> Duration {
-        self.members[peer.index()].unanswered
+        self.members[peer].unanswered
     }
 
     /// The host of `peer` has answered, at most this long `ago`.
     pub fn note_host_answered(&mut self, peer: Peer, ago: Duration) {
-        let unanswered = &mut self.members[peer.index()].unanswered;
+        let unanswered = &mut self.members[peer].unanswered;
         *unanswered = ago.min(*unanswered);
     }
 
     pub fn tell_acquainted_ranks(&mut self, message: Message<'_>) {
-        for peer in self.all() {
-            if self.members[peer.index()].is_acquainted && self.rights(peer).is_none() {
+        for peer in self.known() {
+            if self.members[peer].is_acquainted && self.rights(peer).is_none() {
                 self.tell(peer, message);
             }
         }
@@ -382,8 +381,7 @@ impl PeerTable {
 
     /// Takes the word of `reporter` that `peer` is lost, unless that makes no sense.
     pub fn note_report(&mut self, reporter: Peer, peer: Peer) {
-        let is_rank = self.members.get(peer.index()).is_some_and(|member| member.rights.is_none());
-        if is_rank && peer != self.me {
+        if peer.index() < self.ranks && peer != self.me {
             self.verdicts.push((peer, format!("{reporter} has given up on it")));
         }
     }
@@ -394,44 +392,45 @@ impl PeerTable {
     }
 
     pub fn note_finished(&mut self, peer: Peer) {
-        self.members[peer.index()].standing = Standing::Finished;
+        self.members[peer].standing = Standing::Finished;
         self.note_news();
     }
 
     pub fn has_finished(&self, peer: Peer) -> bool {
         match peer == self.me {
             true => self.has_finished,
-            false => matches!(self.members[peer.index()].standing, Standing::Finished),
+            false => matches!(self.members[peer].standing, Standing::Finished),
         }
     }
 
     /// A call is about to tell the program that `peer` is gone.
     pub fn note_told(&self, peer: Peer) {
-        if let Some(member) = self.members.get(peer.index()).filter(|_| !IS_UNREPORTED.get()) {
-            member.is_told.set(true);
+        let is_peer = peer.index() < self.ranks || self.rights(peer).is_some();
+        if is_peer && !IS_UNREPORTED.get() {
+            self.told.borrow_mut().insert(peer);
         }
     }
 
     /// As [`note_told`](Self::note_told), for an error that names a rank for any reason.
     pub fn note_told_if_gone(&self, peer: Peer) {
-        if peer.index() < self.members.len() && self.is_gone(peer) {
+        if self.is_gone(peer) {
             self.note_told(peer);
         }
     }
 
     pub fn has_told_of_any(&self) -> bool {
-        self.members.iter().any(|member| member.is_told.get())
+        !self.told.borrow().is_empty()
     }
 
     /// Fails if one of `peers` is gone and no call has said so. This one then has, of all of them.
     pub fn check_told(&self, peers: &[Peer]) -> Result<()> {
-        let untold = peers.iter().filter(|peer| !self.members[peer.index()].is_told.get());
+        let untold = peers.iter().filter(|peer| !self.told.borrow().contains(peer));
         untold.map(|&peer| self.check_serves(peer)).fold(Ok(()), Result::and)
     }
 
     /// `why` is what calls that depend on `peer` return from now on.
     pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
-        let member = &mut self.members[peer.index()];
+        let member = &mut self.members[peer];
         (member.standing, member.quiet) = (Standing::Gone { why, lingers }, Duration::ZERO);
         member.account = None;
         self.gone += usize::from(self.rights(peer).is_none());
@@ -439,23 +438,28 @@ impl PeerTable {
         self.note_news();
     }
 
+    /// Every rank that is not [known](Self::known) is gone.
+    pub fn note_strangers_gone(&mut self, why: Error) {
+        self.members.blank_mut().standing = Standing::Gone { why, lingers: false };
+    }
+
     #[inline]
     pub fn is_gone(&self, peer: Peer) -> bool {
-        matches!(self.members[peer.index()].standing, Standing::Gone { .. })
+        matches!(self.members[peer].standing, Standing::Gone { .. })
     }
 
     /// For how long `peer` has been gone with its process alive on this host, if it is.
     pub fn has_lingered(&self, peer: Peer) -> Option<Duration> {
-        let member = &self.members[peer.index()];
+        let member = &self.members[peer];
         matches!(member.standing, Standing::Gone { lingers: true, .. }).then_some(member.quiet)
     }
 
     pub fn lingering(&self) -> impl Iterator<Item = Peer> {
-        self.all().filter(|&peer| self.has_lingered(peer).is_some())
+        self.known().filter(|&peer| self.has_lingered(peer).is_some())
     }
 
     pub fn note_ended(&mut self, peer: Peer) {
-        if let Standing::Gone { lingers, .. } = &mut self.members[peer.index()].standing {
+        if let Standing::Gone { lingers, .. } = &mut self.members[peer].standing {
             *lingers = false;
         }
     }
@@ -499,7 +503,7 @@ impl PeerTable {
     #[inline]
     pub fn check_runs(&mut self, peer: Peer) -> Result<()> {
         let stopped = |how| Err(error!(ProcAborted, "{peer} has {how}").about(peer));
-        match self.members[peer.index()].standing {
+        match self.members[peer].standing {
             Standing::Finished => return stopped("finished without making the matching call"),
             Standing::Regrouping(_) => return stopped("gone on to form a group of the survivors"),
             Standing::Running | Standing::Gone { .. } => {}
@@ -514,7 +518,7 @@ impl PeerTable {
         // Starting after this rank spreads the introductions over the group.
         let (before, after) = group.peers().split_at(group.rank_of(self.me).unwrap_or(0));
         let runs = |&&peer: &&Peer| {
-            peer != self.me && matches!(self.members[peer.index()].standing, Standing::Running)
+            peer != self.me && matches!(self.members[peer].standing, Standing::Running)
         };
         after.iter().chain(before).find(runs).map(|&peer| self.introduce(peer)).is_some()
     }
@@ -532,7 +536,7 @@ impl PeerTable {
         if let Some(consulted) = &self.consulted {
             consulted.borrow_mut().push((peer, need));
         }
-        match &self.members[peer.index()].standing {
+        match &self.members[peer].standing {
             Standing::Gone { why, .. } => {
                 self.note_told(peer);
                 Err(why.clone())

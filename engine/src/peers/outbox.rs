@@ -3,15 +3,16 @@
 //! Answers are made while a transport is delivering, so they cannot be sent at once. Origins
 //! limit how much they ask for, which bounds what waits here.
 
-use crate::Peer;
 use crate::wire::Message;
+use crate::{Peer, PeerMap};
 
 /// An emptied queue keeps no more than this allocated.
 const KEPT_CAPACITY: usize = 256 << 10;
 const LENGTH: usize = size_of::<u32>();
 
+#[derive(Default)]
 pub struct Outbox {
-    queues: Vec<Queue>,
+    queues: PeerMap<Queue>,
     /// The peers whose queues are not empty.
     waiting: Vec<Peer>,
 }
@@ -25,21 +26,13 @@ struct Queue {
 }
 
 impl Outbox {
-    pub fn new(ranks: usize) -> Self {
-        Self { queues: (0..ranks).map(|_| Queue::default()).collect(), waiting: Vec::new() }
-    }
-
-    pub fn add_peer(&mut self) {
-        self.queues.push(Queue::default());
-    }
-
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
     pub fn bytes_for(&self, peer: Peer) -> usize {
-        self.queues[peer.index()].tail
+        self.queues[peer].tail
     }
 
     /// Queues `message` with `extra` more bytes of data, which the caller then writes.
@@ -50,7 +43,7 @@ impl Outbox {
 
     /// Queues a message of `len` bytes, all of which the caller then writes.
     pub fn make_room(&mut self, peer: Peer, len: usize) -> &mut [u8] {
-        let queue = &mut self.queues[peer.index()];
+        let queue = &mut self.queues[peer];
         if queue.tail == 0 {
             self.waiting.push(peer);
         }
@@ -68,7 +61,7 @@ impl Outbox {
     #[inline]
     pub fn drain(&mut self, mut send: impl FnMut(Peer, &[u8]) -> bool) {
         self.waiting.retain(|&peer| {
-            let queue = &mut self.queues[peer.index()];
+            let queue = &mut self.queues[peer];
             while let Some((len, rest)) = queue.bytes[queue.head..queue.tail].split_first_chunk() {
                 let len = u32::from_le_bytes(*len) as usize;
                 if !send(peer, &rest[..len]) {
@@ -98,7 +91,7 @@ impl Outbox {
     }
 
     pub fn discard(&mut self, peer: Peer) {
-        self.queues[peer.index()] = Queue::default();
+        self.queues.get_mut(peer).map(std::mem::take);
         self.waiting.retain(|waiting| *waiting != peer);
     }
 }

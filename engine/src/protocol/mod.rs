@@ -7,6 +7,7 @@ mod revocation;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +19,7 @@ use crate::lanes::Inbox;
 use crate::mailbox::{Content, Envelope, Mailbox};
 use crate::origin::Origins;
 use crate::peers::PeerTable;
-use crate::target::{Service, Target};
+use crate::target::{ReadLease, Service, Target};
 use crate::transport::{RegionId, TransportKind};
 use crate::wire::{Message, Refusal, Signal, Violation};
 use crate::{Context, Error, Group, Peer, Result, error};
@@ -188,7 +189,9 @@ impl Protocol {
             Message::Void { communicator } => self.revoke(communicator),
             Message::Abort { status } => peers.aborted = Some((from, status)),
             Message::Finished => peers.note_finished(from),
-            Message::Released { context } => self.releases.on_released(context, from, peers),
+            Message::Released { context, lost } => {
+                self.releases.on_released(context, from, lost, peers)
+            }
             Message::Reclaim { context, lost } => self.reclaim(context, from, lost),
         }
         Ok(Service::Done)
@@ -201,11 +204,19 @@ impl Protocol {
         self.note_gone(peer, why, lingers);
         self.postponed.forget(peer);
         self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
-        self.releases.on_gone(peer, &mut self.peers);
+        self.releases.on_gone(&mut self.peers);
+    }
+
+    /// Ends all that this rank has under way with any rank, and fails what it starts later.
+    pub fn leave(&mut self, why: &Error) {
+        let mut ranks = BTreeSet::from_iter(self.peers.known().chain(self.completions.awaited()));
+        ranks.retain(|&peer| self.peers.rights(peer).is_none());
+        ranks.into_iter().for_each(|peer| self.note_gone(peer, why.clone(), false));
+        self.peers.note_strangers_gone(why.clone());
     }
 
     /// Ends all that this rank has under way with `peer`.
-    pub fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
+    fn note_gone(&mut self, peer: Peer, why: Error, lingers: bool) {
         self.mailbox.forget(peer);
         self.completions.fail_all(peer, &why);
         self.peers.note_gone(peer, why, lingers);
@@ -216,6 +227,13 @@ impl Protocol {
         self.peers.note_ended(peer);
         self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
         self.lift_quarantine();
+    }
+
+    /// This rank's program has ended, and with it every use of its windows and of the job.
+    pub fn finish(&mut self) {
+        self.peers.finish();
+        self.windows.0.values_mut().for_each(|it| it.target.let_go_of_lease(&mut self.peers));
+        self.releases.release_all(&mut self.peers);
     }
 
     /// See [`Target::review_lock`].
@@ -253,11 +271,12 @@ impl Protocol {
         if let (Signal::Answer { data }, Some(origin)) = (signal, origins.find(window, from)) {
             return origin.ledger.on_answer(data);
         }
-        if let Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } = signal {
-            self.on_key_signal(from, window, signal);
+        let (Some(Served { target, .. }), false) =
+            (windows.0.get_mut(&window), signal.needs_no_window())
+        else {
+            self.on_windowless_signal(from, window, signal);
             return Ok(());
-        }
-        let Some(Served { target, .. }) = windows.0.get_mut(&window) else { return Ok(()) };
+        };
         let unasked = Violation("it sent an answer unasked");
         match signal {
             Signal::Answer { .. } => return Err(unasked),
@@ -290,7 +309,9 @@ impl Protocol {
                     .into_iter()
                     .for_each(|it| it.on_key_returned(from, start));
             }
-            Signal::AskKey { .. } | Signal::Key { .. } | Signal::RecallKey { .. } => {}
+            Signal::AskKey { .. } | Signal::AskWindowKey { .. } => {}
+            Signal::Key { .. } | Signal::RecallKey { .. } => {}
+            Signal::Lease { message } => target.on_lease(from, message, peers),
             Signal::Withdraw => target.withdraw(from, peers),
             // Delivering a message wakes every sleeper, watchers included.
             Signal::Sync { counter, rank } => {
@@ -304,7 +325,7 @@ impl Protocol {
 
     /// The sender waits for its answer, so it gets one even if the window is gone.
     #[cold]
-    fn on_key_signal(&mut self, from: Peer, window: Context, signal: Signal<'_>) {
+    fn on_windowless_signal(&mut self, from: Peer, window: Context, signal: Signal<'_>) {
         let Self { peers, origins, windows, .. } = self;
         let signal = match signal {
             Signal::AskKey { offset } => {
@@ -314,6 +335,16 @@ impl Protocol {
                     attached.and_then(|it| it.lend_key(from, offset)).unwrap_or_default();
                 Signal::Key { start, len, key }
             }
+            Signal::AskWindowKey { is_for_verbs } => {
+                let kind = if is_for_verbs { TransportKind::Rdma } else { TransportKind::Tcp };
+                let (len, key) =
+                    windows.0.get(&window).and_then(|it| it.target.key(kind)).unwrap_or_default();
+                Signal::Key { start: 0, len, key }
+            }
+            Signal::Lease { message } => match ReadLease::answer_without_window(message) {
+                Some(message) => Signal::Lease { message },
+                None => return,
+            },
             Signal::RecallKey { start } if !origins.recall_key(window, from, start) => {
                 Signal::KeyReturned { start }
             }

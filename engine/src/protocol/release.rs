@@ -1,12 +1,16 @@
 //! Agreement that nobody uses a window, or the job, any more.
 //!
-//! Each member tells the leader, the first member that is not gone, and the leader tells all.
-//! Unlike a barrier this needs no caller to wait and survives the loss of any member, so a
-//! window can be dropped without blocking and freed after a failure.
+//! Each member tells its parent in the [tree](Tree) once it and all below it are done, and the root's word
+//! comes back the same way. Unlike a barrier this needs no caller to wait and survives the loss of any
+//! member, so a window can be dropped without blocking and freed after a failure.
+//!
+//! A member that is gone is replaced by its nearest ancestor that is not. The *leader*, the first member
+//! that is not gone, replaces those that have none.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::peers::PeerTable;
+use crate::tree::Tree;
 use crate::wire::Message;
 use crate::{Context, Group, Peer};
 
@@ -20,19 +24,31 @@ pub struct Releases {
     lost: FxHashMap<Context, Vec<Peer>>,
 }
 
+#[derive(Default)]
 struct Release {
     members: Group,
-    /// The leader that this rank has told.
+    /// This rank's place, once it has released the context.
+    rank: Option<usize>,
+    /// Whom it has told that it and all below it have.
     told: Option<Peer>,
-    /// Who has yet to tell this rank, once anybody has taken it for the leader.
-    missing: Option<FxHashSet<Peer>>,
-    /// Who was gone before telling this rank.
+    /// Who has told it the same.
+    heard: Vec<Peer>,
+    /// Whom it has asked, as a leader that took over.
+    asked: Vec<Peer>,
+    /// Who was gone before telling anybody below this rank.
+    lost: Vec<Peer>,
+}
+
+/// The members whose word a rank needs, and those that it has had to do without.
+#[derive(Default)]
+struct Outstanding {
+    awaited: Vec<Peer>,
     lost: Vec<Peer>,
 }
 
 impl Releases {
     pub fn open(&mut self, context: Context, members: Group) {
-        self.open.insert(context, Release { members, told: None, missing: None, lost: Vec::new() });
+        self.open.insert(context, Release { members, ..Release::default() });
     }
 
     pub fn is_open(&self, context: Context) -> bool {
@@ -40,7 +56,7 @@ impl Releases {
     }
 
     pub fn unreleased(&self) -> impl Iterator<Item = Context> {
-        self.open.iter().filter(|(_, release)| release.told.is_none()).map(|(&context, _)| context)
+        self.open.iter().filter(|(_, release)| release.rank.is_none()).map(|(&context, _)| context)
     }
 
     pub fn close(&mut self, context: Context) {
@@ -49,31 +65,40 @@ impl Releases {
 
     pub fn release(&mut self, context: Context, peers: &mut PeerTable) {
         if let Some(release) = self.open.get_mut(&context) {
-            release.tell_leader(context, peers);
+            release.rank = release.members.rank_of(peers.me);
+            release.advance(context, peers);
         }
     }
 
     pub fn release_all(&mut self, peers: &mut PeerTable) {
-        self.open.iter_mut().for_each(|(&context, release)| release.tell_leader(context, peers));
+        for context in Vec::from_iter(self.unreleased()) {
+            self.release(context, peers);
+        }
     }
 
-    pub fn on_released(&mut self, context: Context, from: Peer, peers: &mut PeerTable) {
+    pub fn on_released(
+        &mut self,
+        context: Context,
+        from: Peer,
+        lost: &[u8],
+        peers: &mut PeerTable,
+    ) {
         let Some(release) = self.open.get_mut(&context) else {
-            // An earlier leader told this rank, and was lost before it had told the sender.
+            // This rank has been told, and whoever was to tell the sender was lost first.
             let is_lost = |&peer: &Peer| peers.is_gone(peer) && peers.rights(peer).is_none();
-            let lost = encode(peers.all().filter(is_lost));
+            let lost = encode(peers.known().filter(is_lost));
             return peers.tell(from, Message::Reclaim { context, lost: &lost });
         };
-        if release.missing.is_none() {
-            let members = release.members.peers().iter().copied();
-            let (lost, live): (Vec<_>, Vec<_>) = members.partition(|&peer| peers.is_gone(peer));
-            (release.lost, release.missing) = (lost, Some(live.into_iter().collect()));
+        if !release.heard.contains(&from) {
+            release.heard.push(from);
+            let lost = release.take_word_of_losses(from, lost, peers);
+            release.lost.extend(lost);
         }
-        release.excuse(context, from, peers);
+        release.advance(context, peers);
     }
 
-    /// Closes `context` and gives its members, if this rank has released it. The leader's word is
-    /// passed on if anybody has turned to this rank after losing that leader.
+    /// Closes `context` and gives its members, if this rank has released it. The word is passed on to all
+    /// who have told this rank.
     pub fn on_reclaim(
         &mut self,
         context: Context,
@@ -81,16 +106,14 @@ impl Releases {
         lost: &[u8],
         peers: &mut PeerTable,
     ) -> Option<Group> {
-        self.open.get(&context)?.told?;
-        let mut release = self.open.remove(&context)?;
-        let lost = lost.as_chunks().0.iter().map(|&bytes| Peer(u32::from_le_bytes(bytes)));
-        release.lost = lost.filter(|&peer| release.members.rank_of(peer).is_some()).collect();
-        release.lost.iter().for_each(|&peer| peers.note_report(from, peer));
-        if release.missing.as_ref().is_some_and(|missing| !missing.is_empty()) {
-            release.announce(context, peers);
+        self.open.get(&context)?.rank?;
+        let release = self.open.remove(&context)?;
+        for &peer in release.heard.iter().filter(|&&peer| peer != from) {
+            peers.tell(peer, Message::Reclaim { context, lost });
         }
-        if !release.lost.is_empty() {
-            self.lost.insert(context, release.lost);
+        let lost = release.take_word_of_losses(from, lost, peers);
+        if !lost.is_empty() {
+            self.lost.insert(context, lost);
         }
         Some(release.members)
     }
@@ -100,43 +123,82 @@ impl Releases {
         self.lost.remove(&context).unwrap_or_default()
     }
 
-    pub fn on_gone(&mut self, peer: Peer, peers: &mut PeerTable) {
-        for (&context, release) in &mut self.open {
-            if release.missing.as_ref().is_some_and(|missing| missing.contains(&peer)) {
-                release.lost.push(peer);
-            }
-            release.excuse(context, peer, peers);
-            if release.told == Some(peer) {
-                release.told = None;
-                release.tell_leader(context, peers);
-            }
+    pub fn on_gone(&mut self, peers: &mut PeerTable) {
+        self.open.iter_mut().for_each(|(&context, release)| release.advance(context, peers));
+    }
+
+    /// Makes sure that this rank finds out if a member whose word it needs is gone.
+    pub fn watch_the_awaited(&self, peers: &mut PeerTable) {
+        for release in self.open.values() {
+            let Some(rank) = release.rank else { continue };
+            let awaited = release.outstanding(rank, peers).awaited;
+            awaited.into_iter().for_each(|peer| peers.introduce(peer));
         }
     }
 }
 
 impl Release {
-    fn tell_leader(&mut self, context: Context, peers: &mut PeerTable) {
-        let leader = self.members.peers().iter().find(|&&peer| !peers.is_gone(peer));
-        if let (None, Some(&leader)) = (self.told, leader) {
-            self.told = Some(leader);
-            // A lost leader may have told some members already, and only they can say so now.
-            let is_successor = leader == peers.me && leader != self.members.peers()[0];
-            let hearers = if is_successor { self.members.peers() } else { &[leader] };
-            hearers.iter().for_each(|&peer| peers.tell(peer, Message::Released { context }));
+    fn advance(&mut self, context: Context, peers: &mut PeerTable) {
+        let Some(rank) = self.rank.filter(|_| self.told.is_none_or(|told| peers.is_gone(told)))
+        else {
+            return;
+        };
+        let Some(above) = self.above(rank, peers) else { return };
+        let Outstanding { awaited, lost } = self.outstanding(rank, peers);
+        // A lost leader may have told some members already, and only they can say so now.
+        if above == rank && rank > 0 {
+            for &peer in &awaited {
+                if !self.asked.contains(&peer) {
+                    self.asked.push(peer);
+                    peers.tell(peer, Message::Released { context, lost: &[] });
+                }
+            }
+        }
+        if awaited.is_empty() {
+            let lost = &encode(self.lost.iter().copied().chain(lost));
+            let message = match above == rank {
+                true => Message::Reclaim { context, lost },
+                false => Message::Released { context, lost },
+            };
+            peers.tell(*self.told.insert(self.members.peers()[above]), message);
         }
     }
 
-    fn excuse(&mut self, context: Context, peer: Peer, peers: &mut PeerTable) {
-        if self.missing.as_mut().is_some_and(|missing| missing.remove(&peer) && missing.is_empty())
-        {
-            self.announce(context, peers);
-        }
+    /// Whom `rank` is to tell. That is itself if it is the leader.
+    fn above(&self, rank: usize, peers: &PeerTable) -> Option<usize> {
+        let mut candidates = self.tree().ancestors(rank).chain(0..=rank);
+        candidates.find(|&it| !peers.is_gone(self.members.peers()[it]))
     }
 
-    fn announce(&self, context: Context, peers: &mut PeerTable) {
-        let lost = &encode(self.lost.iter().copied());
-        let members = self.members.peers().iter();
-        members.for_each(|&peer| peers.tell(peer, Message::Reclaim { context, lost }));
+    fn outstanding(&self, rank: usize, peers: &PeerTable) -> Outstanding {
+        let mut outstanding = Outstanding::default();
+        let mut unvisited = vec![if self.above(rank, peers) == Some(rank) { 0 } else { rank }];
+        while let Some(next) = unvisited.pop() {
+            let peer = self.members.peers()[next];
+            // A leader's question tells only of itself, and nobody awaits a member before itself.
+            if next > rank && self.heard.contains(&peer) {
+                continue;
+            }
+            if next == rank || peers.is_gone(peer) {
+                outstanding.lost.extend((next != rank).then_some(peer));
+                unvisited.extend(self.tree().children(next));
+            } else {
+                outstanding.awaited.push(peer);
+            }
+        }
+        outstanding
+    }
+
+    /// Gives the members that `from` names in `lost`.
+    fn take_word_of_losses(&self, from: Peer, lost: &[u8], peers: &mut PeerTable) -> Vec<Peer> {
+        let named = lost.as_chunks().0.iter().map(|&bytes| Peer(u32::from_le_bytes(bytes)));
+        let lost = Vec::from_iter(named.filter(|&peer| self.members.rank_of(peer).is_some()));
+        lost.iter().for_each(|&peer| peers.note_report(from, peer));
+        lost
+    }
+
+    fn tree(&self) -> Tree {
+        Tree { size: self.members.size() }
     }
 }
 

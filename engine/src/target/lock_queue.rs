@@ -13,6 +13,8 @@ pub(super) struct LockQueue {
     waiters: VecDeque<Waiter>,
     /// The shared holders that `Seat::PROXY` stands for.
     proxied: FxHashSet<Peer>,
+    /// Whether it also stands for the read lease.
+    is_leased: bool,
     /// The exclusive holder, if it does not map the word.
     remote_writer: Option<Peer>,
     /// The exclusive holder that was lost, until the next holder has been told.
@@ -106,7 +108,33 @@ impl LockQueue {
         self.yielding.remove(&peer);
         if self.remote_writer.take_if(|writer| *writer == peer).is_some() {
             word.unlock(LockKind::Exclusive, Seat::PROXY);
-        } else if self.proxied.remove(&peer) && self.proxied.is_empty() {
+        } else if self.proxied.remove(&peer) {
+            self.release_proxy(word);
+        }
+    }
+
+    /// Takes the shared lock for the read lease, unless that would wait, pass a waiter or miss a warning.
+    pub fn start_lease(&mut self, word: &LockWord) -> bool {
+        if self.waiters.is_empty() && self.abandoned_by.or(self.torn_by).is_none() {
+            word.set_queued(true);
+            self.is_leased = word.grant(LockKind::Shared, Peer::SOME_GUEST, Seat::PROXY);
+            self.mark_queued(word);
+        }
+        self.is_leased
+    }
+
+    pub fn end_lease(&mut self, word: &LockWord) {
+        if std::mem::take(&mut self.is_leased) {
+            self.release_proxy(word);
+        }
+    }
+
+    pub fn is_leased(&self) -> bool {
+        self.is_leased
+    }
+
+    fn release_proxy(&self, word: &LockWord) {
+        if self.proxied.is_empty() && !self.is_leased {
             word.unlock(LockKind::Shared, Seat::PROXY);
         }
     }

@@ -3,6 +3,7 @@
 mod exposed;
 mod lock_queue;
 mod notices;
+mod read_lease;
 mod stage;
 
 use std::cell::Cell;
@@ -10,16 +11,18 @@ use std::time::Duration;
 
 pub use exposed::{Attached, Exposed};
 pub use notices::{Notices, Notification};
+pub use read_lease::{Prospect, ReadLease};
 use rustc_hash::FxHashMap;
 
 use self::lock_queue::{LockQueue, Waiter};
+use self::read_lease::Member;
 use self::stage::Stage;
 use crate::control::{ControlRef, Held, LockKind, Stuck, Update, Updater};
 use crate::datatype::{copy_bytes, gather, scatter};
 use crate::peers::PeerTable;
 use crate::thresholds::MAX_DEFERRED;
-use crate::transport::Span;
-use crate::wire::{Command, Message, Refusal, Signal, Violation};
+use crate::transport::{RemoteKey, Span, TransportKind};
+use crate::wire::{Command, Lease, Message, Refusal, Signal, Violation};
 use crate::{Context, Peer};
 
 /// A holder that yields has stalled once it has let a heartbeat and then some pass.
@@ -36,6 +39,10 @@ pub struct Target {
     pub control: ControlRef,
     /// Only a named window that belongs to no job takes any.
     pub notices: Option<Box<Notices>>,
+    /// Only a large window has one.
+    pub lease: Option<Box<ReadLease>>,
+    /// To all of its memory, for the members that were not given them.
+    pub keys: Vec<(TransportKind, RemoteKey)>,
     updater: Updater,
     locks: LockQueue,
     /// For each origin in the lock's queue, the commands that it has sent since.
@@ -78,6 +85,8 @@ impl Target {
             exposed,
             control,
             notices: None,
+            lease: None,
+            keys: Vec::new(),
             updater,
             locks: LockQueue::default(),
             deferred: FxHashMap::default(),
@@ -183,7 +192,35 @@ impl Target {
         self.take_stage(peer);
         let seat = peers.seat(peer).filter(|_| peers.has_lingered(peer).is_none());
         self.locks.forget(&self.control.lock, peer, peers.public(peer), seat);
+        self.with_lease(peers, |lease, member| lease.on_gone(peer, member));
         self.grant_locks(peers);
+    }
+
+    pub fn lease_prospect(&self) -> Prospect {
+        self.lease.as_ref().map_or(Prospect::Broken, |lease| lease.prospect())
+    }
+
+    /// This rank's program holds the read lease now if it can, and otherwise as soon as that is granted.
+    pub fn want_lease(&mut self, peers: &mut PeerTable) {
+        self.with_lease(peers, ReadLease::want);
+    }
+
+    pub fn let_go_of_lease(&mut self, peers: &mut PeerTable) {
+        self.with_lease(peers, ReadLease::let_go);
+        self.grant_locks(peers);
+    }
+
+    #[cold]
+    pub fn on_lease(&mut self, from: Peer, message: Lease, peers: &mut PeerTable) {
+        self.with_lease(peers, |lease, member| lease.on_message(from, message, member));
+        self.grant_locks(peers);
+    }
+
+    /// The size of the memory and its key on `transport`, unless it has been revoked.
+    pub fn key(&self, transport: TransportKind) -> Option<(usize, &[u8])> {
+        let Exposed::Fixed(memory) = self.exposed else { return None };
+        let (_, key) = self.keys.iter().find(|(kind, _)| *kind == transport)?;
+        Some((memory.len, &key.0))
     }
 
     pub fn grant_locks(&mut self, peers: &mut PeerTable) {
@@ -197,17 +234,21 @@ impl Target {
             };
             self.answer_lock(grant.peer, signal, peers);
         }
+        if self.locks.is_leased() && self.locks.waiters().next().is_some() {
+            self.with_lease(peers, ReadLease::recall);
+        }
     }
 
     /// Refuses `origin` the lock, unless it has been granted meanwhile.
     pub fn withdraw(&mut self, origin: Peer, peers: &mut PeerTable) {
         self.grant_locks(peers);
-        let holder = self.holders(peers).next().map_or(peers.me, |(holder, _)| holder);
-        self.refuse_lock(
-            origin,
-            Refusal::Locked { by: peers.public(holder), is_frozen: false },
-            peers,
-        );
+        let refusal = match self.holders(peers).next().map(|(holder, _)| holder) {
+            None if self.locks.is_leased() => Refusal::Leased,
+            holder => {
+                Refusal::Locked { by: peers.public(holder.unwrap_or(peers.me)), is_frozen: false }
+            }
+        };
+        self.refuse_lock(origin, refusal, peers);
     }
 
     /// Watches those who keep others waiting for the lock, and turns away the waiters behind one that
@@ -221,13 +262,16 @@ impl Target {
             let holders: Vec<_> = self.holders(peers).map(|(holder, _)| holder).collect();
             holders.iter().for_each(|&holder| peers.introduce(holder));
             let find = |is_so: &dyn Fn(Peer) -> bool| holders.iter().copied().find(|&it| is_so(it));
+            // One that has finished still gives the read lease back.
+            let has_lock =
+                |it| self.locks.held_by(&self.control.lock, it, peers.seat(it)).is_some();
             if let Some(holder) = find(&|it| self.locks.yields(it) && peers.quiet(it) >= STALLED) {
                 self.barred.insert(holder, Refusal::Overtaken);
                 self.unlock(holder);
                 self.grant_locks(peers);
             } else if let Some(by) = find(&|it| peers.has_lingered(it) > Some(patience)) {
                 self.refuse_lock(first, Refusal::Locked { by, is_frozen: true }, peers);
-            } else if let Some(by) = find(&|it| peers.has_finished(it)) {
+            } else if let Some(by) = find(&|it| peers.has_finished(it) && has_lock(it)) {
                 self.refuse_lock(first, Refusal::Forsaken { by: peers.public(by) }, peers);
             } else {
                 return;
@@ -238,7 +282,18 @@ impl Target {
     /// Refuses every later access. The lock is still handed out.
     pub fn revoke(&mut self) {
         self.exposed = Exposed::Fixed(Span::EMPTY);
+        self.keys.clear();
         self.control.revoke();
+    }
+
+    fn with_lease(
+        &mut self,
+        peers: &mut PeerTable,
+        act: impl FnOnce(&mut ReadLease, &mut Member<'_>),
+    ) {
+        if let Some(lease) = &mut self.lease {
+            act(lease, &mut Member { queue: &mut self.locks, word: &self.control.lock, peers });
+        }
     }
 
     fn unlock(&mut self, holder: Peer) {
@@ -251,9 +306,11 @@ impl Target {
     }
 
     fn holders(&self, peers: &PeerTable) -> impl Iterator<Item = (Peer, LockKind)> {
-        peers.all().filter_map(|peer| {
+        let own = peers.known().filter_map(|peer| {
             Some((peer, self.locks.held_by(&self.control.lock, peer, peers.seat(peer))?))
-        })
+        });
+        let leased = self.lease.iter().flat_map(|lease| lease.holders(peers.me));
+        own.chain(leased.map(|peer| (peer, LockKind::Shared)))
     }
 
     fn refuse_lock(&mut self, origin: Peer, refusal: Refusal, peers: &mut PeerTable) {

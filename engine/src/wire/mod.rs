@@ -75,10 +75,10 @@ tagged! {
         7 Nudge,
         /// The sender's program has ended. It still serves its windows.
         8 Finished,
-        /// To the leader of a window or of the job: the sender has no more use for it.
-        9 Released { context: Context },
-        /// From the leader: nobody has any more use for it. `lost` has those who were gone before
-        /// they had said so, in four bytes each.
+        /// The sender has no more use for a window or the job, and nor has any member below it. `lost` has
+        /// those who were gone before they had said so, in four bytes each.
+        9 Released { context: Context, lost: &'a [u8] },
+        /// Nobody has any more use for it.
         10 Reclaim { context: Context, lost: &'a [u8] },
         /// Asks for a nudge, as a sign of life.
         11 Heartbeat,
@@ -166,6 +166,28 @@ tagged! {
         16 Report { figures: &'a [u8] },
         /// The claim waits behind another.
         17 Queued { claim: u32 },
+        /// For the key to all of a window, over verbs or else over TCP. `Key` answers it.
+        18 AskWindowKey { is_for_verbs: bool },
+        19 Lease { message: Lease },
+    }
+}
+
+tagged! {
+    /// About the read lease of a window.
+    enum Lease {
+        /// To the parent: the root is to start this wave.
+        1 Request { wave: u32 },
+        /// To each child: take the lease, or give it back if it is granted.
+        2 Question,
+        /// For the sender and all below it.
+        3 Answer { agrees: bool },
+        4 Outcome { all_agree: bool },
+        /// A member is gone, so there are no more waves.
+        5 Broken,
+        /// After that, from a member whose writer waits.
+        6 Recall,
+        /// The sender is in no epoch under the lease, and opens none.
+        7 Returned,
     }
 }
 
@@ -190,6 +212,8 @@ tagged! {
         10 Deaf,
         /// It holds as many as it can.
         11 Unread,
+        /// As `Locked`, by the read lease.
+        12 Leased,
     }
 }
 
@@ -216,6 +240,20 @@ impl<'a> Message<'a> {
     pub fn write_to<'b>(&self, mut out: &'b mut [u8]) -> &'b mut [u8] {
         self.encode(&mut out);
         out
+    }
+}
+
+impl Signal<'_> {
+    /// Whether it is handled in the same way after the window has gone.
+    #[inline(always)]
+    pub fn needs_no_window(&self) -> bool {
+        matches!(
+            self,
+            Self::AskKey { .. }
+                | Self::AskWindowKey { .. }
+                | Self::Key { .. }
+                | Self::RecallKey { .. }
+        )
     }
 }
 

@@ -24,6 +24,10 @@ impl Refusal {
             Self::Locked { by, is_frozen: false } => {
                 error!(Timeout, "{by} has held the lock on {target} for the window's timeout")
             }
+            Self::Leased => error!(
+                Timeout,
+                "a lock on all ranks has held the lock on {target} for the window's timeout, or a rank is stopped"
+            ),
             Self::Forsaken { by } => {
                 error!(ProcAborted, "{by} has finished without releasing the lock on {target}")
             }

@@ -30,9 +30,12 @@ pub fn samples() -> Vec<Message<'static>> {
     let refusal = Refusal::OutOfRange { offset: -1, len: 3 };
     let others = [
         Message::Credit { amount: 0 },
-        Message::Released { context: Context { communicator: 0x7fff, lane: 0x7fff } },
-        Message::Released { context: Context { communicator: 1, lane: 0x8000 } },
-        Message::Released { context: Context { communicator: u64::MAX, lane: u64::MAX } },
+        Message::Released { context: Context { communicator: 0x7fff, lane: 0x7fff }, lost: &[] },
+        Message::Released { context: Context { communicator: 1, lane: 0x8000 }, lost: &[] },
+        Message::Released {
+            context: Context { communicator: u64::MAX, lane: u64::MAX },
+            lost: &[],
+        },
         Message::Signal { window: WINDOW, signal: Signal::Refused { answers: true, refusal } },
         Message::Reclaim { context: WINDOW, lost: &[1, 0, 0, 0] },
         Message::Eager { context: WINDOW, tag: -4, data: b"hello" },
@@ -57,6 +60,12 @@ pub fn samples() -> Vec<Message<'static>> {
         Signal::Denied { claim: 1, refusal: Refusal::Unread },
         Signal::Contended { claim: 1 },
         Signal::Queued { claim: 1 },
+        Signal::AskWindowKey { is_for_verbs: true },
+        Signal::Lease { message: Lease::Request { wave: 0 } },
+        Signal::Lease { message: Lease::Question },
+        Signal::Lease { message: Lease::Answer { agrees: true } },
+        Signal::Lease { message: Lease::Outcome { all_agree: true } },
+        Signal::Lease { message: Lease::Recall },
         Signal::Answer { data: &[3; 8] },
         Signal::Unclaim,
         Signal::Retract,

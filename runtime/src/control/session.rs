@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use farwin_engine::directory::{Descriptor, Directory};
 use farwin_engine::time::{HOST_TIMEOUT, LONG_PAUSE, Patience};
-use farwin_engine::{Context, Peer, Result, complain, ensure, error};
+use farwin_engine::{Context, Peer, Result, RunLength, complain, ensure, error};
+use farwin_proto::stretches;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
     Abort, Leave, OwnerMessage, Ping, Silent, WindowAnswer, WindowOffer, window_offer,
@@ -155,7 +156,7 @@ impl Session {
     ) -> Result<WindowAnswer> {
         ensure!(self.carrier.is_in_this_process(), Other, "a forked child is no part of the job");
         let (window, members) =
-            (wire::window_id(window), members.iter().map(|peer| peer.0).collect());
+            (wire::window_id(window), stretches::of(members.iter().map(|peer| peer.0)));
         let expected = self.inbox.expect_window(window)?;
         self.outbox.offer(
             window,
@@ -217,9 +218,9 @@ impl Directory for Session {
         window: Context,
         members: &[Peer],
         mine: Result<Descriptor>,
-    ) -> Result<Vec<Descriptor>> {
+    ) -> Result<RunLength<Descriptor>> {
         let answer = self.offer(window, members, wire::window_part(mine))?;
-        wire::outcome(answer.descriptors, answer.failure, members.len(), wire::descriptor)
+        wire::descriptors(answer, members.len())
     }
 
     fn shrink(&self, meeting: Context, members: &[Peer], id: u64) -> Result<(Vec<Peer>, u64)> {

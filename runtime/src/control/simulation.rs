@@ -47,7 +47,7 @@ pub fn simulate_rank(
         disp_unit: 8,
         address: 0x7f00_0000_0000,
         memory: Some(place),
-        control: place,
+        control: Some(place),
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1; 16]))],
         nic_atomics: false,
         is_read_only: false,

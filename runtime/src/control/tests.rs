@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use farwin_engine::directory::{Descriptor, Directory, Flavor, Placement};
 use farwin_engine::transport::{RemoteKey, TransportKind};
-use farwin_engine::{ChunkId, Context, Error, ErrorClass, Result, error};
+use farwin_engine::{ChunkId, Context, Error, ErrorClass, Result, RunLength, error};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
 
@@ -103,7 +103,7 @@ fn descriptor(rank: u32, lane: u64) -> Descriptor {
         disp_unit: 8,
         address: u64::MAX - lane,
         memory: (rank != 1).then_some(Placement { chunk: ChunkId(0), offset: 0 }),
-        control: Placement { chunk: ChunkId(rank.into()), offset: 64 },
+        control: Some(Placement { chunk: ChunkId(rank.into()), offset: 64 }),
         keys: vec![(TransportKind::Rdma, RemoteKey(vec![1, 2, rank as u8]))],
         nic_atomics: rank == 0,
         is_read_only: rank == 1,
@@ -115,7 +115,10 @@ fn window(lane: u64) -> Context {
 }
 
 /// Starts rank 0's side of an exchange with rank 1, and returns once the coordinator has it.
-fn wait_for_rank_1(at: &Coordinator, session: &Arc<Session>) -> Call<Result<Vec<Descriptor>>> {
+fn wait_for_rank_1(
+    at: &Coordinator,
+    session: &Arc<Session>,
+) -> Call<Result<RunLength<Descriptor>>> {
     let session = Arc::clone(session);
     let waiting =
         call(move || session.exchange(window(0), &[0, 1].map(Peer), Ok(descriptor(0, 0))));
@@ -286,7 +289,7 @@ fn threads_exchange_different_windows_at_once_and_nothing_is_kept() {
                     for lane in first_lane..first_lane + 50 {
                         let mine = Ok(descriptor(rank, lane));
                         let all = session.exchange(window(lane), &[2, 0, 1].map(Peer), mine);
-                        assert_eq!(all.unwrap(), [2, 0, 1].map(|rank| descriptor(rank, lane)));
+                        assert!(all.unwrap().iter().eq(&[2, 0, 1].map(|it| descriptor(it, lane))));
                     }
                 });
             }
@@ -391,5 +394,5 @@ fn every_call_works_inside_a_tokio_runtime() {
             all
         })
     });
-    assert_eq!(all.finish().unwrap(), [descriptor(0, 0)]);
+    assert!(all.finish().unwrap().iter().eq(&[descriptor(0, 0)]));
 }

@@ -3,7 +3,7 @@
 use farwin_core::named::Format;
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
 use farwin_engine::transport::{RemoteKey, TransportKind};
-use farwin_engine::{ChunkId, Context, Error, ErrorClass, Peer, Result, ensure, error};
+use farwin_engine::{ChunkId, Context, Error, ErrorClass, Peer, Result, RunLength, ensure, error};
 use farwin_proto::PROTOCOL_VERSION;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};
@@ -135,7 +135,7 @@ fn encode_descriptor(descriptor: Descriptor) -> v1::Descriptor {
         disp_unit,
         address,
         memory: memory.map(place),
-        control: Some(place(control)),
+        control: control.map(place),
         keys: keys.into_iter().map(encode_key).collect(),
         nic_atomics,
         read_only: is_read_only,
@@ -146,7 +146,18 @@ pub fn encode_key((kind, RemoteKey(key)): (TransportKind, RemoteKey)) -> v1::Rem
     v1::RemoteKey { transport: encode_transport(kind), key: key.into() }
 }
 
-pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
+/// Those of a window's `count` members, or its failure.
+pub fn descriptors(answer: v1::WindowAnswer, count: usize) -> Result<RunLength<Descriptor>> {
+    answer.failure.map(failure).map_or(Ok(()), Err)?;
+    let mut all = RunLength::default();
+    for run in answer.descriptors {
+        let decoded = run.descriptor.and_then(descriptor).ok_or_else(|| malformed(all.len()))?;
+        all.push(decoded, run.count as usize);
+    }
+    check_count(all.len(), count).map(|()| all)
+}
+
+fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
     let place = |v1::Placement { chunk, offset }| Placement { chunk: ChunkId(chunk), offset };
     let key = |key: v1::RemoteKey| Some((transport(key.transport)?, RemoteKey(key.key.into())));
     Some(Descriptor {
@@ -155,7 +166,7 @@ pub fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
         disp_unit: sent.disp_unit,
         address: sent.address,
         memory: sent.memory.map(place),
-        control: place(sent.control?),
+        control: sent.control.map(place),
         keys: sent.keys.into_iter().map(key).collect::<Option<_>>()?,
         nic_atomics: sent.nic_atomics,
         is_read_only: sent.read_only,
@@ -181,12 +192,19 @@ pub fn outcome<Sent, Part>(
     if let Some(sent) = failure {
         return Err(self::failure(sent));
     }
-    let sent = parts.len();
-    ensure!(sent == count, Other, "the coordinator answered for {sent} ranks instead of {count}");
-    let malformed = |member| error!(Other, "the offer of member {member} cannot be understood");
+    check_count(parts.len(), count)?;
     (parts.into_iter().enumerate())
         .map(|(member, part)| decode(part).ok_or_else(|| malformed(member)))
         .collect()
+}
+
+fn check_count(sent: usize, count: usize) -> Result<()> {
+    ensure!(sent == count, Other, "the coordinator answered for {sent} ranks instead of {count}");
+    Ok(())
+}
+
+fn malformed(member: usize) -> Error {
+    error!(Other, "the offer of member {member} cannot be understood")
 }
 
 #[cfg(test)]
@@ -202,8 +220,12 @@ mod tests {
 
     #[test]
     fn a_malformed_or_short_answer_is_an_error() {
-        assert!(outcome(vec![v1::Descriptor::default()], None, 1, descriptor).is_err());
+        let run = v1::DescriptorRun { descriptor: Some(Default::default()), count: 1 };
+        for runs in [vec![run], Vec::new()] {
+            let answer = v1::WindowAnswer { descriptors: runs, ..Default::default() };
+            assert!(descriptors(answer, 1).is_err());
+        }
         assert!(outcome(vec![v1::Endpoints::default()], None, 1, endpoints).is_err());
-        assert!(outcome(Vec::new(), None, 1, descriptor).is_err());
+        assert!(outcome(Vec::new(), None, 1, endpoints).is_err());
     }
 }

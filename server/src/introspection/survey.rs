@@ -1,15 +1,18 @@
 //! Asking the ranks of a job, and putting their reports together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use farwin_proto::v1::question::Topic;
-use farwin_proto::v1::{Liveness, Rank, Report, Traffic, Window, WindowId, WindowPart};
+use farwin_proto::v1::{Liveness, LockClaim, Rank, Report, Traffic, Window, WindowId, WindowPart};
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use crate::dispatcher::Dispatcher;
 use crate::inquiry::DEADLINE;
 use crate::state::MemberList;
+
+/// Every part of a window lists the same ones, so all of them would grow with the square of its size.
+const NAMED_LEASE_HOLDERS: usize = 256;
 
 /// A job at one moment.
 pub struct Survey {
@@ -63,7 +66,28 @@ impl Survey {
 
     /// The windows and waits of every rank.
     pub async fn of_state(dispatcher: &Dispatcher, job: &str) -> Result<Self, Status> {
-        Self::take(dispatcher, job, Topic::State(Default::default()), |_| true).await
+        let mut survey =
+            Self::take(dispatcher, job, Topic::State(Default::default()), |_| true).await?;
+        survey.name_lease_holders();
+        Ok(survey)
+    }
+
+    /// Adds those who hold a window's read lease to the holders of each of its locks.
+    fn name_lease_holders(&mut self) {
+        let mut holders = HashMap::<_, Vec<_>>::new();
+        for (&rank, report) in &self.reports {
+            for window in report.windows.iter().filter(|window| window.holds_lease) {
+                let claim = LockClaim { rank: Some(rank), exclusive: false };
+                holders.entry(window.id).or_default().push(claim);
+            }
+        }
+        for window in self.reports.values_mut().flat_map(|report| &mut report.windows) {
+            if let (Some(holders), Some(part)) = (holders.get(&window.id), &mut window.part) {
+                part.lock_holders.extend(holders.iter().take(NAMED_LEASE_HOLDERS));
+                part.lock_holders.sort_by_key(|claim| (claim.rank.is_none(), claim.rank));
+                part.lock_holders.dedup_by(|a, b| a == b && a.rank.is_some());
+            }
+        }
     }
 
     pub fn unreachable(&self) -> Vec<u32> {

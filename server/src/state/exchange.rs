@@ -1,15 +1,17 @@
 //! One all-gather through the coordinator, which succeeds for all of its members or for none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use farwin_proto::limits;
-use farwin_proto::v1::{ErrorClass, Failure};
+use farwin_proto::v1::{ErrorClass, Failure, Stretch};
+use farwin_proto::{limits, stretches};
 use prost::Message;
 
 use super::Departure;
 
 pub struct Exchange<T> {
     members: Vec<u32>,
+    stretches: Vec<Stretch>,
+    positions: HashMap<u32, usize>,
     /// By position in `members`.
     offers: BTreeMap<usize, Result<T, Failure>>,
 }
@@ -17,11 +19,17 @@ pub struct Exchange<T> {
 impl<T: Message> Exchange<T> {
     /// `members` holds no rank twice.
     pub fn new(members: Vec<u32>) -> Self {
-        Self { members, offers: BTreeMap::new() }
+        let positions = members.iter().copied().zip(0..).collect();
+        let stretches = stretches::of(members.iter().copied());
+        Self { members, stretches, positions, offers: BTreeMap::new() }
     }
 
-    pub fn members(&self) -> &[u32] {
-        &self.members
+    pub fn members(&self) -> &[Stretch] {
+        &self.stretches
+    }
+
+    pub fn has_offered(&self, rank: u32) -> bool {
+        self.position(rank).is_some_and(|position| self.offers.contains_key(&position))
     }
 
     /// Whether `rank` is a member that has yet to make its offer.
@@ -65,7 +73,7 @@ impl<T: Message> Exchange<T> {
     }
 
     fn position(&self, rank: u32) -> Option<usize> {
-        self.members.iter().position(|&member| member == rank)
+        self.positions.get(&rank).copied()
     }
 }
 

@@ -7,6 +7,7 @@ mod jobs;
 mod kin;
 mod matching;
 mod member_list;
+mod outlines;
 mod refusal;
 mod seat;
 mod shrink;

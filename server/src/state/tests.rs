@@ -4,7 +4,7 @@ use farwin_proto::v1::{
     Descriptor, ErrorClass, Failure, GiveUp, Join, Leave, Member, RankMessage, WindowAnswer,
     WindowId, WindowOffer, window_offer::Part,
 };
-use farwin_proto::{PROTOCOL_VERSION, limits};
+use farwin_proto::{PROTOCOL_VERSION, limits, stretches};
 
 use super::*;
 use crate::sentinel::Reach;
@@ -34,7 +34,7 @@ fn offer_part(lane: u64, members: &[u32], part: Part) -> RankMessage {
     let window = Some(WindowId { communicator: 0, lane });
     message(Kind::Window(WindowOffer {
         window,
-        members: members.into(),
+        members: stretches::of(members.iter().copied()),
         part: Some(part),
         ..WindowOffer::default()
     }))
@@ -181,7 +181,10 @@ fn describe_answer(answer: &Answer) -> String {
         }
         Answer::Window(answer) => match &answer.failure {
             Some(failure) => format!("{:?} {}", failure.class(), failure.message),
-            None => format!("{:?}", Vec::from_iter(answer.descriptors.iter().map(|d| d.size))),
+            None => {
+                let descriptors = answer.descriptors.iter().flat_map(|run| &run.descriptor);
+                format!("{:?}", Vec::from_iter(descriptors.map(|it| it.size)))
+            }
         },
     }
 }
@@ -360,6 +363,27 @@ fn every_message_in_and_out_is_counted() {
     bench.leave(0);
     bench.leave(1);
     assert_eq!(bench.jobs.messages(), 11);
+}
+
+#[test]
+fn a_stretch_of_billions_of_members_is_refused_at_once() {
+    let mut endless = offer(0, &[0], 8);
+    if let Some(Kind::Window(offer)) = &mut endless.kind {
+        offer.members[0].count = u32::MAX;
+    }
+    let told = Bench::new(2, 2).send(0, endless);
+    assert_eq!(told, ["0 <- Group rank 0 names a member twice, or one outside the job"]);
+}
+
+#[test]
+fn a_large_job_hears_of_a_leaving_only_until_all_have_finished() {
+    let mut bench = Bench::new(100, 100);
+    let finish = || message(Kind::Finish(Default::default()));
+    (0..99).chain([0]).for_each(|rank| drop(bench.send(rank, finish())));
+    assert_eq!(bench.leave(0).len(), 100);
+    bench.send(99, finish());
+    assert_eq!(bench.leave(1), ["1 <- closed"]);
+    assert_eq!(bench.lose(2).len(), 98);
 }
 
 fn shrink(id: u64) -> RankMessage {

@@ -48,10 +48,9 @@ impl Window {
     /// If only the next rank has anything left to apply, the first signal of the barrier can follow
     /// that on its link, and need not wait for the answer. Says whether it did.
     fn tell_next_early(&self) -> bool {
-        let next = &self.targets[(self.team.rank + 1) % self.targets.len()];
-        if next.is_immediate || self.targets.len() == 1 {
-            return false;
-        }
+        let size = self.group().size();
+        let next = self.targets.get((self.team.rank + 1) % size);
+        let Some(next) = next.filter(|next| !next.is_immediate && size > 1) else { return false };
         let state = &mut self.engine.lock();
         state.protocol.origins.unsettled(self.id(), &state.lanes).eq([next.path.peer])
             && self.signal_in_order(state, next, SyncCounter::Fence).is_ok()
@@ -60,12 +59,13 @@ impl Window {
     /// A dissemination barrier. It fails as soon as any member is gone, because the rank waited for
     /// may itself be waiting for that one.
     fn meet(&self, has_told_next: bool) -> Result<()> {
-        let (rank, size) = (self.team.rank, self.targets.len());
+        let (rank, size) = (self.team.rank, self.group().size());
         for distance in doublings(size) {
             let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
             if distance > 1 || !has_told_next {
-                self.signal(&self.targets[to], SyncCounter::Fence)?;
+                self.signal(self.target(to)?, SyncCounter::Fence)?;
             }
+            self.target(from)?;
             let has_come = || self.has_signalled(from, SyncCounter::Fence);
             self.watch_control("fence", Some(Meeting::Collective), has_come, |peers| {
                 peers.check_all_serve(&self.team.group)?;

@@ -53,33 +53,43 @@ impl Window {
         })
     }
 
-    /// Opens an epoch on every rank, with shared locks. They are taken in rank order, so this
+    /// Opens an epoch on every rank, with shared locks. They are taken all at once or in rank order, so this
     /// cannot deadlock with writers that keep that order.
     pub fn lock_all(&self, assertions: Assertions) -> Result<()> {
         self.attribute(|| {
-            let hold = hold(LockKind::Shared, assertions)?;
+            let hold = match hold(LockKind::Shared, assertions)? {
+                Hold::Shared if self.has_lease => Hold::Leased,
+                hold => hold,
+            };
             self.epochs.lock_all(hold)?;
-            if hold == Hold::Unchecked {
-                return Ok(());
-            }
-            for (rank, target) in self.targets.iter().enumerate() {
-                if let Err(error) = self.acquire(target, LockKind::Shared) {
-                    let _ = self.epochs.unlock_all();
-                    let _ = self.release(0..rank, hold.lock());
-                    return Err(error);
-                }
-            }
-            Ok(())
+            let locked = match hold {
+                Hold::Unchecked => Ok(()),
+                Hold::Leased => self.take_lease().and_then(|is_held| match is_held {
+                    true => Ok(()),
+                    false => self.acquire_each().map(|()| self.epochs.note_all_locked()),
+                }),
+                _ => self.acquire_each(),
+            };
+            locked.inspect_err(|_| drop(self.epochs.unlock_all()))
         })
     }
 
     /// Ends the epoch of [`lock_all`](Self::lock_all). Its accesses have been applied on return.
     pub fn unlock_all(&self) -> Result<()> {
         self.attribute(|| {
-            let kind = self.epochs.unlock_all()?.lock();
-            // The last rank's lock is the last that was asked for here.
-            self.targets.last().map(|last| self.engine.settle_asked_lock(&last.path));
-            self.release(0..self.targets.len(), kind)
+            let (hold, ranks) = (self.epochs.unlock_all()?, self.group().size());
+            if hold == Hold::Shared {
+                // The last rank's lock is the last that was asked for here.
+                self.targets.get(ranks - 1).map(|last| self.engine.settle_asked_lock(&last.path));
+                return self.release(0..ranks, hold.lock());
+            }
+            let _ = self.engine.await_other_lock(&self.targets[self.rank()].path);
+            let _call = self.call("unlock").enter();
+            let completed = self.complete_all(Completion::Remote, Reports::Everyone);
+            if hold == Hold::Leased {
+                self.let_go_of_lease(&mut self.engine.lock());
+            }
+            completed
         })
     }
 
@@ -140,6 +150,13 @@ impl Window {
     #[inline]
     fn word(&self, target: &Target) -> Option<(ControlRef, Seat)> {
         target.control.zip(self.engine.seat)
+    }
+
+    fn acquire_each(&self) -> Result<()> {
+        (0..self.group().size()).try_for_each(|rank| {
+            let acquired = self.target(rank).and_then(|it| self.acquire(it, LockKind::Shared));
+            acquired.inspect_err(|_| drop(self.release(0..rank, Some(LockKind::Shared))))
+        })
     }
 
     #[inline]
@@ -229,23 +246,19 @@ impl Window {
         ranks: std::ops::Range<usize>,
         kind: Option<LockKind>,
     ) -> Result<()> {
-        let mut outcome = Ok(());
+        let (mut outcome, targets) = (Ok(()), ranks.clone().filter_map(|it| self.targets.get(it)));
         if !(self.locks_at_once && self.is_all_immediate) {
             let _call = self.call("unlock").enter();
             let mut state = self.engine.lock();
-            for target in self.targets[ranks.clone()].iter().filter(|_| kind.is_some()) {
+            for target in targets.clone().filter(|_| kind.is_some()) {
                 outcome = outcome.and(self.ask_to_unlock(&mut state, target));
             }
-            outcome = outcome.and(self.settle(
-                &mut state,
-                ranks.clone(),
-                Completion::Remote,
-                Reports::Everyone,
-            ));
+            outcome =
+                outcome.and(self.settle(&mut state, ranks, Completion::Remote, Reports::Everyone));
             self.engine.push(&mut state);
         }
         fence(SeqCst);
-        for target in &self.targets[ranks] {
+        for target in targets {
             if let Some((word, kind)) = self.word(target).zip(kind) {
                 self.unlock_word(target, word, kind);
             }

@@ -65,6 +65,8 @@ atomic_enum! {
         Exclusive,
         /// Locked on the program's word that nobody contends, so without taking the lock.
         Unchecked,
+        /// Locked by the members' read lease.
+        Leased,
     }
 }
 
@@ -81,7 +83,7 @@ impl Hold {
         match self {
             Self::Shared => Some(LockKind::Shared),
             Self::Exclusive => Some(LockKind::Exclusive),
-            Self::Nothing | Self::Started | Self::Unchecked => None,
+            Self::Nothing | Self::Started | Self::Unchecked | Self::Leased => None,
         }
     }
 }
@@ -214,6 +216,13 @@ impl Epochs {
         self.holds.iter().for_each(|cell| cell.set(hold));
         self.mode.set(Mode::LockAll);
         Ok(())
+    }
+
+    /// The epoch of [`lock_all`](Self::lock_all) has taken the locks after all, and not the lease.
+    pub fn note_all_locked(&self) {
+        let _transition = self.rest.lock();
+        let leased = self.holds.iter().filter(|cell| cell.get() == Hold::Leased);
+        leased.for_each(|cell| cell.set(Hold::Shared));
     }
 
     pub fn unlock_all(&self) -> Result<Hold> {

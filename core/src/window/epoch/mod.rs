@@ -3,6 +3,7 @@
 mod counter;
 mod fence;
 mod latch;
+mod lease;
 mod lock;
 mod machine;
 mod pscw;

@@ -117,10 +117,10 @@ impl Window {
 
     fn ranks_of(&self, group: &Group) -> Result<Ranks> {
         let rank = |&peer: &Peer| {
-            self.team
-                .group
-                .rank_of(peer)
-                .ok_or_else(|| error!(Group, "{peer} of the job is not in the window"))
+            let rank = self.team.group.rank_of(peer);
+            let rank =
+                rank.ok_or_else(|| error!(Group, "{peer} of the job is not in the window"))?;
+            self.target(rank).map(|_| rank)
         };
         group.peers().iter().map(rank).collect()
     }

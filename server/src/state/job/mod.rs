@@ -19,6 +19,10 @@ use super::shrink::Shrinks;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 use crate::sentinel::Reach;
 
+/// Once all of a larger job have finished, its ranks do not hear of each other's leaving. That would be a
+/// message for each pair, and those who wait for one have a link to it.
+const LARGEST_TOLD_OF_LEAVING: u32 = 64;
+
 pub struct Job {
     pub name: String,
     pub size: u32,
@@ -29,6 +33,8 @@ pub struct Job {
     /// Whether another coordinator started it.
     is_adopted: bool,
     seats: BTreeMap<u32, Seat>,
+    /// How many ranks have said that their programs have ended.
+    finished: u32,
     /// Earliest first.
     departures: Vec<(u32, Departure)>,
     former_members: HashMap<u32, Member>,
@@ -59,6 +65,7 @@ impl Job {
             shrinks: Shrinks::default(),
             phase: Phase::Forming,
             seats: BTreeMap::new(),
+            finished: 0,
             departures: Vec::new(),
             endpoints: None,
             endpoints_answer: None,
@@ -216,7 +223,9 @@ impl Job {
                 self.offer_endpoints(rank, offer, effects)
             }
             (Phase::Running, Some(Kind::Finish(_))) => {
-                self.seats.entry(rank).and_modify(|seat| seat.has_finished = true);
+                self.seats.entry(rank).and_modify(|seat| {
+                    self.finished += u32::from(!std::mem::replace(&mut seat.has_finished, true));
+                });
                 return self.fail_windows_awaiting(rank, &finished(rank), effects);
             }
             (Phase::Running, Some(Kind::Lost(Lost { rank: lost }))) if lost < self.size => {
@@ -265,7 +274,10 @@ impl Job {
             return self.dissolve(&Refusal::Gone(rank), effects);
         }
 
-        self.broadcast(departed(rank, departure), effects);
+        let is_ending = departure == Departure::Left && self.finished == self.size;
+        if !is_ending || self.size <= LARGEST_TOLD_OF_LEAVING {
+            self.broadcast(departed(rank, departure), effects);
+        }
         // Nothing is kept for members that have yet to offer: they will find the departure.
         if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.awaits(rank)) {
             self.answer_endpoints(exchange.offerers(), Err(gone(rank, departure)), effects);

@@ -1,16 +1,18 @@
 //! What a job's ranks exchange through the coordinator: endpoints, windows and who has survived.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::{
     Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer, ErrorClass, Event, EventKind, Failure,
-    Survivors, WindowAnswer, WindowId, WindowOffer, endpoints_offer, window_offer,
+    Stretch, Survivors, WindowAnswer, WindowId, WindowOffer, endpoints_offer, window_offer,
 };
+use farwin_proto::{limits, stretches};
 
 use super::{Job, shared};
 use crate::state::exchange::{Exchange, failure, finished, gone, regrouping};
+use crate::state::outlines::Outlines;
 use crate::state::{Effects, Refusal};
 
 impl Job {
@@ -62,7 +64,7 @@ impl Job {
         }
         seat.keep_answers(limits::OPEN_EXCHANGES.min(offer.awaited as usize));
         if let Some(exchange) = self.windows.get_mut(&window)
-            && exchange.offerers().contains(&rank)
+            && exchange.has_offered(rank)
         {
             match &part {
                 window_offer::Part::Failure(why) => exchange.offer(rank, Err(why.clone())),
@@ -85,7 +87,8 @@ impl Job {
                     self.answer_shrink(window, vec![rank], survivors, effects);
                     return Ok(());
                 }
-                let members = offer.members.into_iter().filter(|&it| it < self.size).collect();
+                let members = stretches::ranks(&offer.members).take(self.size as usize);
+                let members = members.filter(|&it| it < self.size).collect();
                 let was_expected = self.shrinks.attend(window, members, rank, id, !offer.settled);
                 self.end_shrinks(effects);
                 self.fail_windows_held_up(effects);
@@ -117,7 +120,7 @@ impl Job {
         &mut self,
         window: WindowId,
         rank: u32,
-        members: &[u32],
+        members: &[Stretch],
     ) -> Result<Exchange<Descriptor>, Failure> {
         let unfit = |fault| failure(ErrorClass::Group, format!("rank {rank} {fault}"));
         if self.windows.get(&window).is_some_and(|exchange| !exchange.awaits(rank)) {
@@ -126,7 +129,9 @@ impl Job {
         if let Some(exchange) = self.windows.remove(&window) {
             return Ok(exchange);
         }
-        let mut sorted = members.to_vec();
+        // One more than the job has is enough to show that they make no sense.
+        let members = Vec::from_iter(stretches::ranks(members).take(self.size as usize + 1));
+        let mut sorted = members.clone();
         sorted.sort_unstable();
         let is_member = |rank: &u32| sorted.binary_search(rank).is_ok();
         if !is_member(&rank) {
@@ -145,7 +150,7 @@ impl Job {
             .find(|member| self.seats.get(member).is_some_and(|seat| seat.has_finished))
         {
             Some(&absent) => Err(finished(absent)),
-            None => Ok(Exchange::new(members.to_vec())),
+            None => Ok(Exchange::new(members)),
         }
     }
 
@@ -174,8 +179,17 @@ impl Job {
             Some(failure) => (EventKind::WindowFailed, failure.message.clone()),
         };
         self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
-        let answer = WindowAnswer { window: Some(window), descriptors, failure, survivors: None };
-        self.answer_offers(ranks, answer, effects);
+        let (outlines, mut by_host) = (Outlines::of(descriptors), BTreeMap::<_, Vec<_>>::new());
+        for (position, &rank) in ranks.iter().enumerate() {
+            let member = self.member(rank).filter(|_| outlines.differ_by_host());
+            by_host.entry(member.map(|it| it.host.as_str())).or_default().push(position);
+        }
+        for here in Vec::from_iter(by_host.into_values()) {
+            let (descriptors, failure) = (outlines.for_host(&here), failure.clone());
+            let answer =
+                WindowAnswer { window: Some(window), descriptors, failure, survivors: None };
+            self.answer_offers(here.iter().map(|&it| ranks[it]).collect(), answer, effects);
+        }
     }
 
     fn answer_offers(&mut self, ranks: Vec<u32>, answer: WindowAnswer, effects: &mut Effects) {
