@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use farwin_core::Member;
 use farwin_core::communicator::Communicator;
+use farwin_engine::memory::Pool;
 use farwin_engine::network::{Network, Rail};
 use farwin_engine::time::{Patience, VirtualClock};
 use farwin_engine::transport::{Transport, TransportKind};
@@ -26,6 +27,9 @@ use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use self::coordinator::{Coordinator, Line};
 use self::transport::Simulated;
 use self::world::{Clock, World};
+
+/// A larger job needs the simulator to be sparing with what its one process has.
+const LARGEST_ORDINARY: usize = 64;
 
 /// What is simulated.
 #[derive(Clone, Copy, Debug)]
@@ -79,17 +83,23 @@ impl Scenario {
         let (world, calls) = (World::new(self), Arc::new((program, around)));
         // Half of the seeds treat every window as a large one.
         let coordinator = Coordinator::new([1, 64][(self.seed / 2 % 2) as usize]);
+        if self.ranks > LARGEST_ORDINARY {
+            widen_futex_table(self.ranks);
+        }
+        // A pool looks through the process's descriptors as it grows, and has one itself.
+        let shared_pool = (self.ranks > LARGEST_ORDINARY).then(Arc::<Pool>::default);
         // Handing the turn over is many times cheaper on one processor.
         let mut processor = CpuSet::new();
         processor.set(sched_getcpu());
         let start = |me| {
             let (world, coordinator, calls) = (world.clone(), coordinator.clone(), calls.clone());
+            let pool = shared_pool.clone().unwrap_or_default();
             std::thread::spawn(move || {
                 let _ = sched_setaffinity(None, &processor);
                 world.await_turn(me);
                 let played = catch_unwind(AssertUnwindSafe(|| {
                     let (program, around) = &*calls;
-                    around(&|| self.play(me, &world, coordinator.clone(), program))
+                    around(&|| self.play(me, &world, (coordinator.clone(), pool.clone()), program))
                 }));
                 world.end(me, played.is_ok());
             })
@@ -105,7 +115,7 @@ impl Scenario {
         self,
         me: Peer,
         world: &Arc<World>,
-        coordinator: Arc<Coordinator>,
+        (coordinator, pool): (Arc<Coordinator>, Arc<Pool>),
         program: &dyn Fn(&Rank),
     ) {
         let (transport, clock) = (network(world, me, self.ranks), Arc::new(Clock::new(world, me)));
@@ -126,7 +136,7 @@ impl Scenario {
             me,
             routes,
             transports: vec![transport],
-            pool: Arc::default(),
+            pool,
             directory: Some(line.clone()),
             neighbours: None,
             patience: Patience::WhileHostAnswers,
@@ -166,6 +176,14 @@ impl Rank {
 pub fn linked_pair(seed: u64) -> ([Box<dyn Transport>; 2], impl Fn()) {
     let world = World::new(Scenario { seed, ranks: 2, loss: None, breaks_links: false });
     ([0, 1].map(|me| network(&world, Peer(me), 2)), move || world.step())
+}
+
+/// Since 6.17, Linux sizes a process's table of sleepers by its processors, and each wake searches a bucket.
+fn widen_futex_table(threads: usize) {
+    const PR_FUTEX_HASH: libc::c_int = 78;
+    const SET_SLOTS: usize = 1;
+    // SAFETY: it takes only numbers. An older kernel refuses it, and has no need.
+    unsafe { libc::prctl(PR_FUTEX_HASH, SET_SLOTS, threads.next_power_of_two(), 0usize, 0usize) };
 }
 
 /// The ranks before `me`, itself, and those after it. All in each are reached alike.

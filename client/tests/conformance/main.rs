@@ -32,3 +32,4 @@ mod silence;
 mod size;
 mod soak;
 mod support;
+mod wide;

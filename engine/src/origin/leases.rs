@@ -14,6 +14,7 @@ pub struct Leases {
     keys: BTreeMap<usize, (usize, RemoteKey)>,
     /// Whether a question is under way. There is one at a time.
     pub is_asking: bool,
+    /// Whether the key to the whole part has been asked for, which happens once.
     pub has_asked_for_all: bool,
     /// The first addresses of those that are recalled, each with the lane's count after its last use.
     pub recalled: VecDeque<(usize, u64)>,

@@ -205,3 +205,99 @@ impl Release {
 fn encode(lost: impl Iterator<Item = Peer>) -> Vec<u8> {
     lost.take(MAX_LOST).flat_map(|peer| peer.0.to_le_bytes()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, VecDeque};
+
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::error;
+
+    const CONTEXT: Context = Context { communicator: 0, lane: 3 };
+
+    enum Event {
+        Releases(usize),
+        Dies(usize),
+        /// The first finds the second gone.
+        Notices(usize, usize),
+    }
+
+    #[test]
+    fn every_survivor_closes_and_only_after_all_have_released_whoever_dies_and_when() {
+        for seed in 0..1500 {
+            let mut rng = Rng::with_seed(seed);
+            let size = rng.usize(2..40);
+            let members = Group::from_iter((0..size as u32).map(Peer));
+            let mut ranks = Vec::from_iter(members.peers().iter().map(|&me| {
+                let mut releases = Releases::default();
+                releases.open(CONTEXT, members.clone());
+                (releases, PeerTable::new(me, (0..size).map(|_| false)))
+            }));
+            // The ranks near the root matter most.
+            let doomed = (0..rng.usize(..6)).map(|_| rng.usize(..size) >> rng.u8(..4));
+            let mut events =
+                Vec::from_iter(doomed.map(Event::Dies).chain((0..size).map(Event::Releases)));
+            let (mut is_dead, mut is_done) = (vec![false; size], vec![false; size]);
+            let mut links = BTreeMap::<(usize, usize), VecDeque<Vec<u8>>>::new();
+            while !(events.is_empty() && links.is_empty()) {
+                let link = rng.choice(Vec::from_iter(links.keys().copied()));
+                let at = match link.filter(|_| events.is_empty() || rng.u8(..4) > 0) {
+                    Some((from, to)) => {
+                        let bytes = links.get_mut(&(from, to)).unwrap().pop_front().unwrap();
+                        links.retain(|_, queue| !queue.is_empty());
+                        let ((releases, peers), from) = (&mut ranks[to], Peer(from as u32));
+                        match Message::parse(&bytes).filter(|_| !peers.is_gone(from)) {
+                            Some(Message::Released { context, lost }) => {
+                                releases.on_released(context, from, lost, peers)
+                            }
+                            Some(Message::Reclaim { context, lost }) => {
+                                releases.on_reclaim(context, from, lost, peers);
+                            }
+                            _ => {}
+                        }
+                        to
+                    }
+                    None => match events.swap_remove(rng.usize(..events.len())) {
+                        Event::Releases(rank) => {
+                            let (releases, peers) = &mut ranks[rank];
+                            releases.release(CONTEXT, peers);
+                            is_done[rank] = true;
+                            rank
+                        }
+                        Event::Dies(rank) => {
+                            (is_dead[rank], is_done[rank]) = (true, true);
+                            events.extend((0..size).map(|other| Event::Notices(other, rank)));
+                            rank
+                        }
+                        Event::Notices(rank, dead) => {
+                            let (releases, peers) = &mut ranks[rank];
+                            peers.note_gone(Peer(dead as u32), error!(ProcAborted, "gone"), false);
+                            releases.on_gone(peers);
+                            rank
+                        }
+                    },
+                };
+                let (releases, peers) = &mut ranks[at];
+                peers.outbox.drain(|to, bytes| {
+                    if !is_dead[at] {
+                        links.entry((at, to.index())).or_default().push_back(bytes.to_vec());
+                    }
+                    true
+                });
+                let is_open = is_dead[at] || releases.is_open(CONTEXT);
+                assert!(is_open || !is_done.contains(&false), "seed {seed}");
+            }
+            for ((releases, _), _) in
+                ranks.iter_mut().zip(&is_dead).filter(|(_, is_dead)| !**is_dead)
+            {
+                assert!(!releases.is_open(CONTEXT), "seed {seed}");
+                assert!(
+                    releases.take_lost(CONTEXT).iter().all(|it| is_dead[it.index()]),
+                    "seed {seed}"
+                );
+            }
+        }
+    }
+}

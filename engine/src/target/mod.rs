@@ -197,7 +197,7 @@ impl Target {
     }
 
     pub fn lease_prospect(&self) -> Prospect {
-        self.lease.as_ref().map_or(Prospect::Broken, |lease| lease.prospect())
+        self.lease.as_ref().map_or(Prospect::Unavailable, |lease| lease.prospect())
     }
 
     /// This rank's program holds the read lease now if it can, and otherwise as soon as that is granted.

@@ -22,13 +22,15 @@ pub struct ReadLease {
     rank: usize,
     /// How many have ended.
     waves: u32,
-    stage: Stage,
+    phase: Phase,
     /// If so, the next wave gives it back. Every member agrees on this between waves.
     is_granted: bool,
     program: Program,
+    /// A wave that a lock-all has waited for in vain.
+    overdue: Option<u32>,
 }
 
-enum Stage {
+enum Phase {
     Idle,
     Requested,
     Gathering {
@@ -60,7 +62,7 @@ pub enum Prospect {
     Asked(u32),
     /// A writer has asked for it back, and the wave with this number waits for its holders.
     Recalled(u32),
-    Broken,
+    Unavailable,
 }
 
 /// A member's own lock, and its way to the others.
@@ -77,9 +79,18 @@ impl ReadLease {
     }
 
     pub fn of(window: Context, members: &Group, rank: usize) -> Option<Box<Self>> {
-        let (members, stage, program) = (members.clone(), Stage::Idle, Program::Nothing);
+        let (members, phase, program) = (members.clone(), Phase::Idle, Program::Nothing);
         Self::suits(&members).then(|| {
-            Box::new(Self { window, members, rank, waves: 0, stage, is_granted: false, program })
+            Box::new(Self {
+                window,
+                members,
+                rank,
+                waves: 0,
+                phase,
+                is_granted: false,
+                program,
+                overdue: None,
+            })
         })
     }
 
@@ -96,10 +107,16 @@ impl ReadLease {
         self.program == Program::Holds
     }
 
+    /// No later lock-all is to wait for this wave.
+    pub fn note_overdue(&mut self, wave: u32) {
+        self.overdue = Some(wave);
+    }
+
     pub fn prospect(&self) -> Prospect {
-        match self.stage {
+        match self.phase {
             _ if self.is_held() => Prospect::Held,
-            Stage::Broken { .. } => Prospect::Broken,
+            Phase::Broken { .. } => Prospect::Unavailable,
+            _ if self.overdue == Some(self.waves) => Prospect::Unavailable,
             _ if self.is_granted => Prospect::Recalled(self.waves),
             _ => Prospect::Asked(self.waves),
         }
@@ -108,16 +125,16 @@ impl ReadLease {
     /// The members that this rank's writers are known to wait for.
     pub(super) fn holders(&self, me: Peer) -> impl Iterator<Item = Peer> {
         let asked =
-            if let Stage::Broken { holders, .. } = &self.stage { holders.as_ref() } else { None };
+            if let Phase::Broken { holders, .. } = &self.phase { holders.as_ref() } else { None };
         let others = asked.into_iter().flatten().copied().filter(move |&peer| peer != me);
         self.is_held().then_some(me).into_iter().chain(others)
     }
 
     /// The program holds the lease now if it can, and otherwise as soon as it is granted.
     pub(super) fn want(&mut self, member: &mut Member<'_>) {
-        match (&self.stage, self.is_granted) {
+        match (&self.phase, self.is_granted) {
             _ if self.is_held() => {}
-            (Stage::Idle, true) => self.program = Program::Holds,
+            (Phase::Idle, true) => self.program = Program::Holds,
             _ => {
                 self.program = Program::Wants;
                 self.request(member);
@@ -127,7 +144,7 @@ impl ReadLease {
 
     pub(super) fn let_go(&mut self, member: &mut Member<'_>) {
         self.program = Program::Nothing;
-        if let Stage::Broken { askers, .. } = &mut self.stage {
+        if let Phase::Broken { askers, .. } = &mut self.phase {
             for asker in std::mem::take(askers) {
                 self.tell(asker, Lease::Returned, member.peers);
             }
@@ -137,8 +154,8 @@ impl ReadLease {
 
     /// A writer waits for the lease at this rank's lock.
     pub(super) fn recall(&mut self, member: &mut Member<'_>) {
-        match &mut self.stage {
-            Stage::Broken { holders: holders @ None, .. } => {
+        match &mut self.phase {
+            Phase::Broken { holders: holders @ None, .. } => {
                 *holders = Some(self.members.peers().iter().copied().collect());
                 for &peer in self.members.peers() {
                     self.tell(peer, Lease::Recall, member.peers);
@@ -151,12 +168,12 @@ impl ReadLease {
     }
 
     pub(super) fn on_message(&mut self, from: Peer, message: Lease, member: &mut Member<'_>) {
-        match (message, &mut self.stage) {
-            (Lease::Recall, Stage::Broken { askers, .. }) if self.program == Program::Holds => {
+        match (message, &mut self.phase) {
+            (Lease::Recall, Phase::Broken { askers, .. }) if self.program == Program::Holds => {
                 askers.push(from)
             }
             (Lease::Returned, _) => self.excuse(from, member),
-            (_, Stage::Broken { .. }) => {
+            (_, Phase::Broken { .. }) => {
                 let answer = Self::answer_without_window(message);
                 answer.into_iter().for_each(|answer| self.tell(from, answer, member.peers));
             }
@@ -166,12 +183,12 @@ impl ReadLease {
             }
             // One that has crossed the outcome of its wave must not start the opposite one.
             (Lease::Request { wave }, _) if wave == self.waves => self.request(member),
-            (Lease::Question, Stage::Idle | Stage::Requested) => self.ask_children(member),
-            (Lease::Answer { agrees }, Stage::Gathering { missing: missing @ 1.., all_agree }) => {
+            (Lease::Question, Phase::Idle | Phase::Requested) => self.ask_children(member),
+            (Lease::Answer { agrees }, Phase::Gathering { missing: missing @ 1.., all_agree }) => {
                 (*missing, *all_agree) = (*missing - 1, *all_agree && agrees);
                 self.answer(member);
             }
-            (Lease::Outcome { all_agree }, Stage::Answered) => self.end_wave(all_agree, member),
+            (Lease::Outcome { all_agree }, Phase::Answered) => self.end_wave(all_agree, member),
             _ => {}
         }
     }
@@ -187,12 +204,12 @@ impl ReadLease {
     }
 
     fn request(&mut self, member: &mut Member<'_>) {
-        match (&self.stage, self.parent()) {
-            (Stage::Idle, Some(parent)) => {
-                self.stage = Stage::Requested;
+        match (&self.phase, self.parent()) {
+            (Phase::Idle, Some(parent)) => {
+                self.phase = Phase::Requested;
                 self.tell(parent, Lease::Request { wave: self.waves }, member.peers);
             }
-            (Stage::Idle, None) => self.ask_children(member),
+            (Phase::Idle, None) => self.ask_children(member),
             _ => {}
         }
     }
@@ -200,14 +217,14 @@ impl ReadLease {
     fn ask_children(&mut self, member: &mut Member<'_>) {
         self.children().for_each(|child| self.tell(child, Lease::Question, member.peers));
         let all_agree = self.is_granted || member.queue.start_lease(member.word);
-        self.stage = Stage::Gathering { missing: self.children().count(), all_agree };
+        self.phase = Phase::Gathering { missing: self.children().count(), all_agree };
         self.answer(member);
     }
 
     fn answer(&mut self, member: &mut Member<'_>) {
-        if let (&Stage::Gathering { missing: 0, all_agree }, false) = (&self.stage, self.is_held())
+        if let (&Phase::Gathering { missing: 0, all_agree }, false) = (&self.phase, self.is_held())
         {
-            self.stage = Stage::Answered;
+            self.phase = Phase::Answered;
             match self.parent() {
                 Some(parent) => {
                     self.tell(parent, Lease::Answer { agrees: all_agree }, member.peers)
@@ -220,7 +237,7 @@ impl ReadLease {
     fn end_wave(&mut self, all_agree: bool, member: &mut Member<'_>) {
         let outcome = Lease::Outcome { all_agree };
         self.children().for_each(|child| self.tell(child, outcome, member.peers));
-        (self.waves, self.stage) = (self.waves.wrapping_add(1), Stage::Idle);
+        (self.waves, self.phase) = (self.waves.wrapping_add(1), Phase::Idle);
         self.is_granted = !self.is_granted && all_agree;
         match (self.is_granted, self.program) {
             (true, Program::Wants) => self.program = Program::Holds,
@@ -231,17 +248,17 @@ impl ReadLease {
 
     /// Whoever waits for a wave does so along edges of the tree, and so hears of this.
     fn note_broken(&mut self, peers: &mut PeerTable) {
-        match self.stage {
-            Stage::Broken { .. } => return,
-            Stage::Idle => {}
+        match self.phase {
+            Phase::Broken { .. } => return,
+            Phase::Idle => {}
             _ => (self.children().chain(self.parent()))
                 .for_each(|peer| self.tell(peer, Lease::Broken, peers)),
         }
-        self.stage = Stage::Broken { askers: Vec::new(), holders: None };
+        self.phase = Phase::Broken { askers: Vec::new(), holders: None };
     }
 
     fn excuse(&mut self, peer: Peer, member: &mut Member<'_>) {
-        if let Stage::Broken { holders: Some(holders), .. } = &mut self.stage
+        if let Phase::Broken { holders: Some(holders), .. } = &mut self.phase
             && holders.remove(&peer)
             && holders.is_empty()
         {

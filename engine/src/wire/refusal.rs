@@ -26,7 +26,7 @@ impl Refusal {
             }
             Self::Leased => error!(
                 Timeout,
-                "a lock on all ranks has held the lock on {target} for the window's timeout, or a rank is stopped"
+                "the lock on {target} was not free within the window's timeout: a rank has all ranks locked, or is stopped"
             ),
             Self::Forsaken { by } => {
                 error!(ProcAborted, "{by} has finished without releasing the lock on {target}")

@@ -114,6 +114,10 @@ fn explain(survey: &Survey, windows: &[Gathered<'_>], rank: u32, wait: &WaitRepo
     let guests = lock.iter().flat_map(|(.., ahead)| ahead).filter(|rank| rank.is_none());
     let awaited_guests = guests.count() as u32;
     let (reason, awaited, id, lock_owner) = match lock {
+        // Nobody has the lock, so it is a read lease that some rank has yet to give back.
+        Some((id, owner, ahead)) if ahead.is_empty() => {
+            (WaitReason::Lock, survey.unreachable(), Some(id), Some(owner))
+        }
         Some((id, owner, ahead)) => {
             (WaitReason::Lock, ahead.into_iter().flatten().collect(), Some(id), Some(owner))
         }

@@ -376,14 +376,16 @@ fn a_stretch_of_billions_of_members_is_refused_at_once() {
 }
 
 #[test]
-fn a_large_job_hears_of_a_leaving_only_until_all_have_finished() {
+fn a_large_job_that_has_finished_hears_of_leavings_only_after_a_loss() {
     let mut bench = Bench::new(100, 100);
     let finish = || message(Kind::Finish(Default::default()));
     (0..99).chain([0]).for_each(|rank| drop(bench.send(rank, finish())));
     assert_eq!(bench.leave(0).len(), 100);
     bench.send(99, finish());
     assert_eq!(bench.leave(1), ["1 <- closed"]);
-    assert_eq!(bench.lose(2).len(), 98);
+    let told = bench.lose(2);
+    assert!(["3 <- 1 left", "3 <- 2 lost"].iter().all(|it| told.contains(&it.to_string())));
+    assert_eq!(bench.leave(3).len(), 97);
 }
 
 fn shrink(id: u64) -> RankMessage {

@@ -14,7 +14,6 @@ use farwin_engine::control::{Control, LockKind};
 use farwin_engine::datatype::{Buffer, Datatype, Scalar};
 use farwin_engine::directory::Flavor;
 use farwin_simulator::{Rank, Scenario, Trace};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[global_allocator]
 static HEAP: heap::Charging = heap::Charging;
@@ -77,8 +76,6 @@ fn play(rank: &Rank) {
 
 /// Checks the bounds on each rank. Its state is its heap at the peak, and its window's control block.
 fn run(ranks: usize) -> Trace {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let most = Arc::new(AtomicUsize::new(0));
     let peak = most.clone();
     let scenario = Scenario { seed: SEED, ranks, loss: None, breaks_links: false };

@@ -1,6 +1,7 @@
 //! The real engine under seeded schedules, against a sequential model.
 
 mod healing;
+mod leases;
 mod model;
 mod play;
 mod stalls;

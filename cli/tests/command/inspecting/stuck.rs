@@ -37,6 +37,20 @@ fn a_lock_cycle_is_named_without_the_rank_that_only_waits_for_it() {
 }
 
 #[test]
+fn a_rank_that_has_all_of_a_large_window_locked_is_named_by_a_writer_anywhere() {
+    let stage = Stage::new(9, "tcp", |job| {
+        let window = Window::<u8>::allocate(job.world(), 1)?;
+        if job.rank() == 7 {
+            return window.lock_all(|_| job.world().barrier().and_then(|()| stay()));
+        }
+        job.world().barrier()?;
+        if job.rank() == 2 { window.lock_exclusive(2, |_| Ok(())) } else { stay() }
+    });
+    let expected = ["for the lock on rank 2, behind rank 7\n", "at fault: rank 7 (process"];
+    assert_says(&stage.why(1), &expected);
+}
+
+#[test]
 fn the_ranks_that_missed_a_fence_are_named() {
     for transport in TRANSPORTS {
         let stage = Stage::new(5, transport, |job| {

@@ -44,13 +44,18 @@ impl Window {
             let before = look(state)?;
             let has_changed = |state: &mut State| Ok((look(state)? != before).then_some(()));
             let changed = match before {
-                Prospect::Held | Prospect::Broken => None,
+                Prospect::Held | Prospect::Unavailable => None,
                 Prospect::Asked(_) => Some(self.engine.wait(state, has_changed)?),
-                Prospect::Recalled(_) => self.engine.wait_until(
-                    state,
-                    self.engine.after(RECALL_PATIENCE),
-                    has_changed,
-                )?,
+                Prospect::Recalled(wave) => {
+                    let timeout = state.protocol.windows.timeout(self.id());
+                    let patience =
+                        timeout.map_or(RECALL_PATIENCE, |it| RECALL_PATIENCE.min(it / 2));
+                    let changed =
+                        self.engine.wait_until(state, self.engine.after(patience), has_changed)?;
+                    let lease = &mut state.protocol.windows.get(self.id())?.target.lease;
+                    lease.iter_mut().for_each(|lease| lease.note_overdue(wave));
+                    changed
+                }
             };
             if changed.is_none() {
                 break;

@@ -180,6 +180,10 @@ impl Window {
         kind: LockKind,
         mut attempt: Attempt,
     ) -> Result<()> {
+        // The read lease is given back only for a writer in the queue.
+        if self.has_lease && control.lock.is_reader(Seat::PROXY) {
+            return self.ask_for_lock(target, kind, false);
+        }
         let (mut looks, mut until) = (0, None);
         while attempt != Attempt::Held {
             if attempt == Attempt::Queued {

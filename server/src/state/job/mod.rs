@@ -19,8 +19,8 @@ use super::shrink::Shrinks;
 use super::{Departure, Effect, Effects, Refusal, StreamId};
 use crate::sentinel::Reach;
 
-/// Once all of a larger job have finished, its ranks do not hear of each other's leaving. That would be a
-/// message for each pair, and those who wait for one have a link to it.
+/// While a larger job ends in good order, its ranks do not hear of each other's leaving, which would take a
+/// message for each pair.
 const LARGEST_TOLD_OF_LEAVING: u32 = 64;
 
 pub struct Job {
@@ -35,6 +35,8 @@ pub struct Job {
     seats: BTreeMap<u32, Seat>,
     /// How many ranks have said that their programs have ended.
     finished: u32,
+    /// The ranks whose leaving nobody has been told of. It is `None` once each departure is told at once.
+    untold: Option<Vec<u32>>,
     /// Earliest first.
     departures: Vec<(u32, Departure)>,
     former_members: HashMap<u32, Member>,
@@ -66,6 +68,7 @@ impl Job {
             phase: Phase::Forming,
             seats: BTreeMap::new(),
             finished: 0,
+            untold: (size > LARGEST_TOLD_OF_LEAVING).then(Vec::new),
             departures: Vec::new(),
             endpoints: None,
             endpoints_answer: None,
@@ -232,6 +235,7 @@ impl Job {
                 if !self.has_departed(lost) {
                     self.depart(lost, Err(Refusal::Expelled), effects);
                 }
+                self.tell_of_leavings(effects);
                 Ok(())
             }
             (Phase::Running, Some(Kind::Window(offer))) => self.offer_window(rank, offer, effects),
@@ -274,15 +278,26 @@ impl Job {
             return self.dissolve(&Refusal::Gone(rank), effects);
         }
 
-        let is_ending = departure == Departure::Left && self.finished == self.size;
-        if !is_ending || self.size <= LARGEST_TOLD_OF_LEAVING {
-            self.broadcast(departed(rank, departure), effects);
+        match (&mut self.untold, departure) {
+            (Some(untold), Departure::Left) if self.finished == self.size => untold.push(rank),
+            (_, Departure::Left) => self.broadcast(departed(rank, departure), effects),
+            _ => {
+                self.tell_of_leavings(effects);
+                self.broadcast(departed(rank, departure), effects);
+            }
         }
         // Nothing is kept for members that have yet to offer: they will find the departure.
         if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.awaits(rank)) {
             self.answer_endpoints(exchange.offerers(), Err(gone(rank, departure)), effects);
         }
         self.fail_windows_awaiting(rank, &gone(rank, departure), effects);
+    }
+
+    /// After a loss a rank may look for another to turn to, and would call each that has left.
+    fn tell_of_leavings(&mut self, effects: &mut Effects) {
+        for rank in self.untold.take().unwrap_or_default() {
+            self.broadcast(departed(rank, Departure::Left), effects);
+        }
     }
 
     /// Sends away every rank of a job that can no longer start.

@@ -181,7 +181,8 @@ impl Job {
         self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
         let (outlines, mut by_host) = (Outlines::of(descriptors), BTreeMap::<_, Vec<_>>::new());
         for (position, &rank) in ranks.iter().enumerate() {
-            let member = self.member(rank).filter(|_| outlines.differ_by_host());
+            let member = self.member(rank).or(self.former_member(rank));
+            let member = member.filter(|_| outlines.differ_by_host());
             by_host.entry(member.map(|it| it.host.as_str())).or_default().push(position);
         }
         for here in Vec::from_iter(by_host.into_values()) {
