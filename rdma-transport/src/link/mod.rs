@@ -139,8 +139,8 @@ impl ReliableConnection {
         self.queue.post_if_long(&self.pair, &mut shared.chain).map_err(refused)
     }
 
-    /// Retires the requests up to `sequence`, and counts the engine's operations that ended.
-    pub fn complete(&mut self, shared: &mut Shared, sequence: u16) -> usize {
+    /// See [`SendQueue::complete`].
+    pub fn complete(&mut self, shared: &mut Shared, sequence: u16) -> Option<usize> {
         self.queue.complete(sequence, &mut shared.pool)
     }
 

@@ -184,12 +184,14 @@ impl SendQueue {
         }
     }
 
-    /// Retires the requests up to `sequence`, and counts the engine's operations that ended.
-    pub fn complete(&mut self, sequence: u16, pool: &mut BouncePool) -> usize {
-        let count = usize::from(sequence.wrapping_sub(self.oldest)) + 1;
+    /// Retires the requests up to `sequence`, and counts the engine's operations that ended. There is no count,
+    /// and nothing is retired, if it has no such request.
+    pub fn complete(&mut self, sequence: u16, pool: &mut BouncePool) -> Option<usize> {
+        let last = usize::from(sequence.wrapping_sub(self.oldest));
+        self.entries.get(last)?;
         let mut completed = 0;
-        for _ in 0..count {
-            let Some(Entry { request, staging_mark }) = self.entries.pop_front() else { break };
+        for _ in 0..=last {
+            let Entry { request, staging_mark } = self.entries.pop_front()?;
             if !request.copy_to.is_null() {
                 let (from, len) = (request.local.addr as *const u8, request.local.length as usize);
                 // SAFETY: the device has filled the transport's own bytes, and `hold` has the
@@ -206,7 +208,7 @@ impl SendQueue {
             self.oldest = self.oldest.wrapping_add(1);
             completed += request.completes;
         }
-        completed
+        Some(completed)
     }
 
     /// Forgets every request. The queue pair must be gone.

@@ -91,7 +91,13 @@ impl RdmaTransport {
             return 0;
         }
         let Some(link) = self.peers[peer].state.link() else { return 0 };
-        let count = link.complete(&mut self.shared, sequence);
+        let Some(count) = link.complete(&mut self.shared, sequence) else {
+            self.fail(
+                peer,
+                Failure::passing("the device completed a request that it did not have"),
+            );
+            return 0;
+        };
         self.touch(peer);
         count
     }
