@@ -21,6 +21,8 @@ use crate::completions::Chore;
 const SPIN: Duration = Duration::from_micros(5);
 /// Waking costs tens of microseconds, so sleeping pays only for waits much longer than that.
 const YIELD: Duration = Duration::from_millis(1);
+/// A test that would lose a time slice by yielding sleeps instead, for this long at most.
+const NAP: Duration = Duration::from_micros(50);
 /// A guest that has just been served is likely to be back sooner than a sleeper could be woken.
 const LINGER: Duration = Duration::from_micros(250);
 /// Polls between looks at the clock.
@@ -210,12 +212,21 @@ impl Engine {
         if matches!(outcome, Ok(None)) && protocol.mailbox.receipts.relieve(&mut protocol.peers) {
             self.push(&mut state);
         }
-        self.leave(&mut state);
-        drop(state);
-        if !worked && matches!(outcome, Ok(None)) {
-            self.let_others_run();
+        if self.is_crowded && !worked && matches!(outcome, Ok(None)) {
+            self.give_way(&mut state);
         }
+        self.leave(&mut state);
         outcome
+    }
+
+    /// For a program that polls in vain while others need its core.
+    #[cold]
+    fn give_way(&self, state: &mut Locked<'_>) {
+        if self.clock.is_some() {
+            state.unlocked(|| self.yield_now());
+        } else if !self.yield_core(state) && !self.drive(state) {
+            self.sleep(state, Watcher::Program, Some(self.after(NAP)));
+        }
     }
 
     /// Serves what has arrived, for a thread that waits on memory alone.
@@ -334,7 +345,8 @@ impl Engine {
                     state.unlocked(|| self.give_back_reclaimed());
                 } else if self.drive(&mut state) {
                     state.bump();
-                } else if !(state.lanes.visits.has_served_within(LINGER) && yield_core(&mut state))
+                } else if !(state.lanes.visits.has_served_within(LINGER)
+                    && self.yield_core(&mut state))
                 {
                     self.sleep(&mut state, Watcher::Background, None);
                 }
@@ -418,7 +430,7 @@ impl Engine {
             Pause::Spin if self.is_serialised() => state.bump(),
             Pause::Spin => state.unlocked(std::hint::spin_loop),
             Pause::Yield => {
-                if !yield_core(state) && waiting.polls >= SLEEPLESS_POLLS {
+                if !self.yield_core(state) && waiting.polls >= SLEEPLESS_POLLS {
                     waiting.idle = YIELD;
                 }
             }
@@ -433,6 +445,22 @@ impl Engine {
                 waiting.polls |= REVIEW_PERIOD - 1;
             }
         }
+    }
+
+    /// Yields unless that has lately proved slow, and says whether it did.
+    #[inline]
+    fn yield_core(&self, state: &mut Locked<'_>) -> bool {
+        if state.drivers.yields.skips_timing() {
+            state.unlocked(std::thread::yield_now);
+            return true;
+        }
+        let start = Instant::now();
+        let is_worthwhile = !state.drivers.yields.are_shunned(start);
+        if is_worthwhile {
+            state.unlocked(std::thread::yield_now);
+            state.drivers.yields.note(start, Instant::now(), self.is_crowded);
+        }
+        is_worthwhile
     }
 
     /// Says whether anything but the clock woke it.
@@ -485,20 +513,4 @@ fn show_waiting(state: &mut State, is_waiting: bool) {
     if std::mem::replace(&mut state.drivers.is_shown, is_waiting) != is_waiting {
         state.lanes.transports().for_each(|transport| transport.set_waiting(is_waiting));
     }
-}
-
-/// Yields unless that has lately proved slow, and says whether it did.
-#[inline]
-fn yield_core(state: &mut Locked<'_>) -> bool {
-    if state.drivers.yields.skips_timing() {
-        state.unlocked(std::thread::yield_now);
-        return true;
-    }
-    let start = Instant::now();
-    let is_worthwhile = !state.drivers.yields.are_shunned(start);
-    if is_worthwhile {
-        state.unlocked(std::thread::yield_now);
-        state.drivers.yields.note(start, Instant::now());
-    }
-    is_worthwhile
 }

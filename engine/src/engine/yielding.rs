@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 
 /// A thread that only waits gives the core back far sooner, and a time slice is no shorter.
 const LONG: Duration = Duration::from_micros(700);
+/// Where ranks outnumber cores, a yield also lasts for the turns of those that are only communicating.
+const LONG_IN_A_CROWD: Duration = Duration::from_micros(2500);
 /// One long yield may be chance. Another within this time is not.
 const RECENT: Duration = Duration::from_millis(20);
-/// Waits sleep for this many times as long as the yield took, which bounds the cost of trying again.
-const RESPITE: u32 = 64;
+/// Waits sleep for twice as long as the yield took, and that doubles for as long as the next try is long
+/// too. So a passing load is soon forgotten, and beside a lasting one the tries take this small a share.
+const GREATEST_FACTOR: u32 = 64;
 const LONGEST_RESPITE: Duration = Duration::from_millis(500);
 /// Two looks at the clock can cost as much as a yield, so after this many short ones in a row only
 /// one in as many is timed.
@@ -22,6 +25,8 @@ pub struct Yields {
     short: u32,
     last_long: Option<Instant>,
     shunned_until: Option<Instant>,
+    /// Of the last respite, or 0 if yields have been short since.
+    factor: u32,
 }
 
 impl Yields {
@@ -37,12 +42,17 @@ impl Yields {
         self.shunned_until.is_some_and(|until| now < until)
     }
 
-    pub fn note(&mut self, start: Instant, end: Instant) {
+    pub fn note(&mut self, start: Instant, end: Instant, is_crowded: bool) {
         let took = end - start;
-        self.short = if took < LONG { self.short + 1 } else { 0 };
-        if took >= LONG && self.last_long.replace(end).is_some_and(|last| start < last + RECENT) {
-            self.shunned_until = Some(end + (took * RESPITE).min(LONGEST_RESPITE));
+        if took < if is_crowded { LONG_IN_A_CROWD } else { LONG } {
+            self.short += 1;
+            return;
         }
+        let last = self.last_long.replace(end).max(self.shunned_until);
+        let is_repeated = last.is_some_and(|last| start < last + RECENT);
+        self.factor = if is_repeated { (2 * self.factor).clamp(2, GREATEST_FACTOR) } else { 0 };
+        (self.short, self.shunned_until) =
+            (0, Some(end + (took * self.factor).min(LONGEST_RESPITE)));
     }
 }
 
@@ -55,11 +65,27 @@ mod tests {
         let (mut yields, zero) = (Yields::default(), Instant::now());
         let at = |milliseconds| zero + Duration::from_millis(milliseconds);
         for (start, end) in [(0, 0), (1, 1), (2, 5), (100, 103), (104, 104)] {
-            yields.note(at(start), at(end));
+            yields.note(at(start), at(end), false);
             assert!(!yields.are_shunned(at(end)));
         }
-        yields.note(at(105), at(108));
-        assert!(yields.are_shunned(at(200)) && !yields.are_shunned(at(400)));
+        yields.note(at(105), at(108), false);
+        assert!(yields.are_shunned(at(113)) && !yields.are_shunned(at(114)));
+    }
+
+    #[test]
+    fn a_lasting_load_takes_few_tries_and_a_crowd_that_only_communicates_is_no_load() {
+        let tries_in_ten_seconds = |took, is_crowded| {
+            let (mut yields, zero, mut tries) = (Yields::default(), Instant::now(), 0);
+            for start in (0..10_000 / took).map(|step| zero + Duration::from_millis(step * took)) {
+                if !yields.are_shunned(start) {
+                    yields.note(start, start + Duration::from_millis(took), is_crowded);
+                    tries += 1;
+                }
+            }
+            tries
+        };
+        assert!(tries_in_ten_seconds(4, true) < 50 && tries_in_ten_seconds(1, false) < 200);
+        assert_eq!(tries_in_ten_seconds(1, true), 10_000);
     }
 
     #[test]
@@ -67,11 +93,11 @@ mod tests {
         let (mut yields, now) = (Yields::default(), Instant::now());
         let count_timed = |yields: &mut Yields, count| {
             let is_timed =
-                |_: &u32| (!yields.skips_timing()).then(|| yields.note(now, now)).is_some();
+                |_: &u32| (!yields.skips_timing()).then(|| yields.note(now, now, false)).is_some();
             (0..count).filter(is_timed).count()
         };
         assert_eq!(count_timed(&mut yields, 10 * SAMPLE), SAMPLE as usize + 9);
-        yields.note(now, now + LONG);
+        yields.note(now, now + LONG, false);
         assert_eq!(count_timed(&mut yields, SAMPLE), SAMPLE as usize);
     }
 }
