@@ -7,7 +7,9 @@ use std::os::unix::process::CommandExt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, setsid};
 
-use crate::harness::{Running, Tap, finish, is_running, ranks, shell, start, wait_until};
+use crate::harness::{
+    Running, Tap, finish, is_running, is_stopped, ranks, shell, start, wait_until,
+};
 
 /// Prints the ids of a rank, its child, and an orphan in a session of its own. All ignore SIGTERM.
 const STUBBORN_FAMILY: &str = "trap '' TERM; echo $$; sleep 100 & echo $!; \
@@ -49,9 +51,7 @@ fn of_ranks_that_fail_before_the_launcher_looks_the_earliest_is_named() {
     let signal = |pid: &str, signal| kill(Pid::from_raw(pid.parse().unwrap()), signal).unwrap();
     let parent = field(0, 2);
     signal(parent, Signal::SIGSTOP);
-    wait_until(|| {
-        std::fs::read_to_string(format!("/proc/{parent}/stat")).unwrap().contains(") T ")
-    });
+    wait_until(|| is_stopped(parent));
     for rank in [1, 0] {
         signal(field(rank, 1), Signal::SIGUSR1);
         wait_until(|| !is_running(field(rank, 1)));

@@ -94,7 +94,7 @@ impl Running {
         Finished { code: self.child.wait().unwrap().code(), stdout: self.stdout.rest(), stderr }
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
     }
 }
@@ -175,4 +175,11 @@ impl Tap {
             }
         }
     }
+}
+
+/// A signal stops the threads of a process one by one, and some time after it was sent.
+pub fn is_stopped(pid: impl std::fmt::Display) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let mut states = threads.filter_map(|it| std::fs::read_to_string(it.path().join("stat")).ok());
+    states.all(|state| state.contains(") T "))
 }

@@ -1,15 +1,9 @@
 //! Signals that are meant for the ranks, and ranks that are stopped.
 
-use std::fs;
-
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{farwin, is_running, ranks, start, wait_until};
-
-fn is_stopped(pid: impl std::fmt::Display) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ")
-}
+use crate::harness::{farwin, is_running, is_stopped, ranks, start, wait_until};
 
 #[test]
 fn the_signals_of_batch_systems_reach_every_rank_and_end_nothing() {

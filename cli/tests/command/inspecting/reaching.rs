@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::stage::{TOKEN, private_scope};
-use crate::harness::{Running, Tap, farwin, finish, ranks, start};
+use crate::harness::{Running, Tap, farwin, finish, is_stopped, ranks, start, wait_until};
 use crate::joining::Stream;
 
 #[tokio::test]
@@ -70,6 +70,7 @@ fn no_command_says_that_there_is_nothing_when_it_could_not_ask() {
     screen.until("FLAVOR");
 
     server.signal(Signal::SIGSTOP);
+    wait_until(|| is_stopped(server.pid()));
     let lines: [&[_]; 5] = [&["ls"], &["why"], &["watch"], &["inspect", "w"], &["get", "w"]];
     for asking in lines.map(|line| start(&mut command(line))) {
         let ended = asking.finish();
