@@ -8,7 +8,7 @@ use farwin_engine::origin::{Author, Drain, Flush, Path, Unposted};
 use farwin_engine::{Locked, Result, State};
 use smallvec::SmallVec;
 
-use super::Window;
+use super::{Target, Window};
 
 /// How far an access has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +32,17 @@ impl Window {
         self.attribute(|| self.complete_all(Completion::Local, Reports::ThisThread))
     }
 
-    #[inline]
-    pub(super) fn complete_one(&self, rank: usize, completion: Completion) -> Result<()> {
-        if !self.targets[rank].is_immediate {
-            return self.settle_one(rank, completion);
+    #[inline(always)]
+    pub(super) fn complete_one(&self, target: &Target, completion: Completion) -> Result<()> {
+        if !target.is_immediate {
+            return self.settle_one(target, completion);
         }
         match completion {
             Completion::Remote => fence(SeqCst),
             // A program may spin on gets, and each must be a fresh load.
             Completion::Local => fence(Acquire),
         }
-        self.check_present(&self.targets[rank])
+        self.check_present(target)
     }
 
     #[inline]
@@ -52,11 +52,11 @@ impl Window {
     }
 
     #[inline(never)]
-    fn settle_one(&self, rank: usize, completion: Completion) -> Result<()> {
-        if self.targets[rank].attachments.is_some() {
+    fn settle_one(&self, target: &Target, completion: Completion) -> Result<()> {
+        if target.attachments.is_some() {
             fence(SeqCst);
         }
-        let (state, path) = (&mut self.engine.lock(), &self.targets[rank].path);
+        let (state, path) = (&mut self.engine.lock(), &target.path);
         let id = self.start_completion(state, path, completion);
         let _call = self.call("flush").enter();
         self.finish_completion(state, path, id, Reports::ThisThread)

@@ -13,7 +13,7 @@ impl<T> Sparse<T> {
         Self((0..ranks.div_ceil(PAGE)).map(|_| OnceLock::new()).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&T> {
         self.0.get(rank / PAGE)?.get()?[rank % PAGE].get().map(Box::as_ref)
     }

@@ -36,7 +36,11 @@ impl Targets {
     /// That of `rank`, if it has been made.
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Target> {
-        self.all.get(rank).or_else(|| self.get_from_some(rank))
+        // A call here, even one that is never made, would cost each mapped access its registers.
+        self.all.get(rank).or_else(|| {
+            std::hint::cold_path();
+            self.some.get(rank)
+        })
     }
 
     /// Those that have been made, which includes every rank on this host.
@@ -58,12 +62,6 @@ impl Targets {
         let described = self.descriptors.find(|descriptor| descriptor.size > 0);
         described.map(|(rank, _)| rank).or(self.all.iter().position(|target| target.size > 0))
     }
-
-    #[cold]
-    #[inline(never)]
-    fn get_from_some(&self, rank: usize) -> Option<&Target> {
-        self.some.get(rank)
-    }
 }
 
 /// For a rank that [`Window::target`] has been asked for.
@@ -80,11 +78,15 @@ impl Window {
     /// The caller does not have the engine's lock.
     #[inline(always)]
     pub(super) fn target(&self, rank: usize) -> Result<&Target> {
-        self.targets.get(rank).map_or_else(|| self.make_target(rank), Ok)
+        self.targets.all.get(rank).map_or_else(|| self.late_target(rank), Ok)
     }
 
     #[cold]
-    fn make_target(&self, rank: usize) -> Result<&Target> {
+    #[inline(never)]
+    fn late_target(&self, rank: usize) -> Result<&Target> {
+        if let Some(target) = self.targets.some.get(rank) {
+            return Ok(target);
+        }
         let (peer, Targets { some, descriptors, .. }) = (self.group().peer(rank)?, &self.targets);
         let mut reach = Reach::new(&self.team, self.profile.layout);
         let make = || reach.target(rank, peer, &descriptors[rank], self.own().memory, self.control);

@@ -45,8 +45,7 @@ struct Set {
 }
 
 impl Counters {
-    #[inline(never)]
-    fn count_later_thread(&self, kind: Kind, size: usize) {
+    fn count(&self, kind: Kind, size: usize) {
         let me = this_thread();
         let is_mine = |set: &&Set| match set.writer.load(Relaxed) {
             0 => set.writer.compare_exchange(0, me, Relaxed, Relaxed).is_ok(),
@@ -83,19 +82,20 @@ impl Meter {
 
     #[inline(always)]
     pub fn count(&self, rank: usize, kind: Kind, size: usize) {
-        let Some(counters @ Counters { private: [first, _], .. }) = self.all.get(rank) else {
-            return self.count_in_some(rank, kind, size);
-        };
-        match first.writer.load(Relaxed) == this_thread() {
-            true => first.count_alone(kind, size),
-            false => counters.count_later_thread(kind, size),
+        match self.all.get(rank).map(|counters| &counters.private[0]) {
+            Some(first) if first.writer.load(Relaxed) == this_thread() => {
+                first.count_alone(kind, size)
+            }
+            _ => self.count_slowly(rank, kind, size),
         }
     }
 
-    #[cold]
     #[inline(never)]
-    fn count_in_some(&self, rank: usize, kind: Kind, size: usize) {
-        self.some.get_or_init(rank, Counters::default).count_later_thread(kind, size);
+    fn count_slowly(&self, rank: usize, kind: Kind, size: usize) {
+        let counters = self.all.get(rank);
+        counters
+            .unwrap_or_else(|| self.some.get_or_init(rank, Counters::default))
+            .count(kind, size);
     }
 
     /// The traffic to those of `peers`, the window's members, that have had any.

@@ -103,9 +103,9 @@ impl Window {
     #[inline]
     pub fn flush(&self, rank: usize) -> Result<()> {
         self.attribute(|| {
-            self.target(rank)?;
+            let target = self.target(rank)?;
             self.epochs.flush(rank)?;
-            self.complete_one(rank, Completion::Remote)
+            self.complete_one(target, Completion::Remote)
         })
     }
 
@@ -113,9 +113,9 @@ impl Window {
     #[inline]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
         self.attribute(|| {
-            self.target(rank)?;
+            let target = self.target(rank)?;
             self.epochs.flush(rank)?;
-            self.complete_one(rank, Completion::Local)
+            self.complete_one(target, Completion::Local)
         })
     }
 
