@@ -17,7 +17,8 @@ mod a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others {
     use super::a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others as scenario;
 
     on!(on_mixed_hosts, Mixed, 66, scenario);
-    on!(device on_rdma_and_mixed_hosts, MixedAllWithRdma, 66, scenario);
+    // So many ranks need a guest to themselves, so its name keeps it out of the runs of the whole suite.
+    on!(device alone_on_verbs, MixedAllWithRdma, 66, scenario);
 }
 
 fn lock_all_never_sees_a_writer_at_work(job: Job) -> Result<()> {
