@@ -13,13 +13,13 @@ mod lock_all_never_sees_a_writer_at_work {
     on!(device on_rdma_and_mixed_hosts, MixedWithRdma, 10, super::lock_all_never_sees_a_writer_at_work);
 }
 
-mod a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others {
-    use super::a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others as scenario;
-
-    on!(on_mixed_hosts, Mixed, 66, scenario);
-    // So many ranks need a guest to themselves, so its name keeps it out of the runs of the whole suite.
-    on!(device alone_on_verbs, MixedAllWithRdma, 66, scenario);
-}
+// An emulated guest takes minutes only to start so many ranks, so there is no such test on verbs.
+on!(
+    keys_are_fetched_on_mixed_hosts,
+    Mixed,
+    66,
+    a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others
+);
 
 fn lock_all_never_sees_a_writer_at_work(job: Job) -> Result<()> {
     let (rounds, ranks, me) = (scaled(30) + 2, job.size(), job.rank());
