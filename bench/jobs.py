@@ -55,7 +55,7 @@ def loopback_bytes() -> int:
 
 def simulate() -> None:
     seconds, mebibytes = {}, {}
-    for ranks in (256, 512, 1024):
+    for ranks in (256, 1024, 4096):
         before = loopback_bytes()
         command = [str(RELEASE / "farwin"), "bench", f"--simulate={ranks}"]
         seconds[f"{ranks}:"] = min(figures(command)["seconds"] for _ in ROUNDS)

@@ -85,6 +85,9 @@ pub trait Directory: Send + Sync {
     /// Says that `peer` has been silent for long, without blocking. It is named once in the job,
     /// and the engine hears if its host still answers the coordinator.
     fn report_silent(&self, peer: Peer);
+
+    /// Asks for the address of `peer`, without blocking. If it can be had, each engine hears of the other's.
+    fn look_up(&self, peer: Peer);
 }
 
 /// Gives this rank the memfds of the other ranks on its host.

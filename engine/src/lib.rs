@@ -52,7 +52,7 @@ pub use group::Group;
 pub use hints::Hints;
 pub use ids::{ChunkId, Context, Peer};
 pub use lanes::{GUEST, OWNER};
-use peer_map::PeerMap;
+pub use peer_map::PeerMap;
 pub use peers::unreported;
 pub use routes::{Route, Routes};
 pub use run_length::RunLength;

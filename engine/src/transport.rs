@@ -59,8 +59,8 @@ impl fmt::Display for TransportKind {
     }
 }
 
-/// What a link can do. It is known before the link connects, and never changes. Both ends have
-/// the same message limit.
+/// What a link can do. It is known before the link connects, and never changes, but for `atomics` as the peer is
+/// met. Both ends have the same message limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     /// The longest message, at least [`MIN_MESSAGE_LIMIT`].
@@ -260,6 +260,29 @@ pub trait Transport: Send {
 
     /// What the link to `peer` can do.
     fn capabilities(&mut self, peer: Peer) -> Capabilities;
+
+    /// Learns the address of a peer. Nothing is sent until first use, and only peers that have been met may call.
+    fn meet(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let _ = (peer, address);
+        Ok(())
+    }
+
+    /// Whether it has the address of `peer`, or needs none. Until then each post is [`Post::Full`].
+    fn has_met(&mut self, peer: Peer) -> bool {
+        let _ = peer;
+        true
+    }
+
+    /// A peer that has been posted to or asked about, and has not been met. It names each once.
+    fn take_unmet(&mut self) -> Option<Peer> {
+        None
+    }
+
+    /// The RDMA port on the best path to a peer that has been met.
+    fn device(&self, peer: Peer) -> Option<Arc<str>> {
+        let _ = peer;
+        None
+    }
 
     /// Whether a write that was queued completes only once the target's host has its data.
     fn completes_on_arrival(&self) -> bool {

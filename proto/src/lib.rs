@@ -1,6 +1,7 @@
 //! The `farwin.v1` gRPC schema, its generated code, and what both ends must agree on besides.
 
 pub mod greeting;
+pub mod host_blocks;
 pub mod introspection;
 pub mod limits;
 pub mod stretches;
@@ -11,7 +12,10 @@ mod token;
 pub use token::{Token, TokenError};
 
 /// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
+
+/// Up to this many ranks are told everything about each other, which spares them the asking.
+pub const LARGEST_IN_FULL: usize = 64;
 
 /// The code generated from the files in `farwin/v1`.
 #[allow(missing_docs, reason = "the generator leaves its own items undocumented")]

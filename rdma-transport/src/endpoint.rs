@@ -1,8 +1,8 @@
-//! What a rank tells all others about each of its ports, once, and which ports of a pair talk.
+//! What a rank tells others about each of its ports, and which ports of a pair talk.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 use farwin_engine::auth::Nonce;
@@ -80,6 +80,19 @@ impl Endpoint {
             && endpoint.max_transfer > 0
             && endpoint.reads > 0;
         is_valid.then_some(endpoint).ok_or_else(malformed)
+    }
+
+    /// It reaches the same ports, and says no more than that.
+    pub fn outline(&self) -> Self {
+        let gid = Ipv6Addr::from(self.gid);
+        let gid = match self.fabric() {
+            Some(Fabric::InfiniBand) => Ipv6Addr::from_bits(gid.to_bits() >> 64 << 64),
+            Some(Fabric::RoceV1) => Ipv6Addr::UNSPECIFIED,
+            _ if gid.to_ipv4_mapped().is_some() => Ipv4Addr::UNSPECIFIED.to_ipv6_mapped(),
+            _ if gid.is_unicast_link_local() => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0),
+            _ => Ipv6Addr::UNSPECIFIED,
+        };
+        Self { mailbox: 0, nonce: Nonce::default(), gid: gid.octets(), lid: 0, name: 0, ..*self }
     }
 
     pub fn route_from(&self, nic: &Nic) -> Route {
@@ -208,6 +221,10 @@ mod tests {
         bytemuck::bytes_of(&endpoint).to_vec()
     }
 
+    fn outline(endpoint: &[u8]) -> Vec<u8> {
+        bytemuck::bytes_of(&Endpoint::decode(endpoint).unwrap().outline()).to_vec()
+    }
+
     fn reachable(a: &[u8], b: &[u8]) -> Result<()> {
         pair_up(a, b, true).map(drop)
     }
@@ -256,6 +273,8 @@ mod tests {
                 let (a, b) = (endpoint(one.0, one.1[0]), endpoint(other.0, other.1[1]));
                 assert_eq!(reachable(&a, &b).is_ok(), one == other, "{one:?} and {other:?}");
                 assert_eq!(reachable(&a, &b), reachable(&b, &a));
+                assert_eq!(reachable(&a, &outline(&b)), reachable(&a, &b));
+                assert!(one != other || outline(&a) == outline(&b), "{one:?}");
             }
         }
     }

@@ -8,7 +8,7 @@ use farwin_engine::auth::{self, JobKey};
 use farwin_engine::{Engine, Parts, Peer, Result, complain, ensure, error};
 use farwin_proto::Token;
 
-use crate::control::{Departure, Joining, Member, Session, Sighting};
+use crate::control::{AddressBook, Departure, Joining, Member, Members, Session, Sighting};
 use crate::host;
 use crate::logging::start_logging;
 use crate::named::Acceptor;
@@ -76,7 +76,7 @@ impl Runtime {
         let Seat { session, token, means, acceptor } = self.seat.as_ref().ok_or_else(|| {
             error!(Other, "names need a coordinator: start the program with `farwin run`, or set FARWIN_COORDINATOR, FARWIN_TOKEN, FARWIN_RANK and FARWIN_SIZE")
         })?;
-        let here = || session.members()[self.engine.me().index()].clone();
+        let here = || session.members().here().clone();
         let acceptor = acceptor.get_or_init(|| {
             Acceptor::start(session, &self.engine, token.clone(), here(), means.clone())
         });
@@ -126,10 +126,10 @@ impl Runtime {
     }
 
     fn alone(here: Member, means: &Means) -> Result<Self> {
-        let (members, key) = ([here], JobKey::derive(&auth::nonce()?, &[]));
-        let candidates = Candidates::open(Peer(0), &members, &key, means)?;
-        let endpoints = [candidates.endpoints()];
-        let engine = Engine::start(candidates.choose(&endpoints)?)?;
+        let (members, key) = (Members::of(Peer(0), &[here]), JobKey::derive(&auth::nonce()?, &[]));
+        let candidates = Candidates::open(members, &key, means)?;
+        let book = AddressBook::of(&[candidates.endpoints()]);
+        let engine = Engine::start(candidates.choose(book)?)?;
         let member = farwin_core::Member::new(engine.clone());
         Ok(Self { engine, member, seat: None, process: std::process::id() })
     }
@@ -152,11 +152,11 @@ impl Runtime {
 
         means.rdma.control_address = Some(session.local_address());
         let key = JobKey::derive(token.as_bytes(), session.run());
-        let candidates = Candidates::open(rank, session.members(), &key, &means)
+        let candidates = Candidates::open(session.members().clone(), &key, &means)
             .inspect(Candidates::admit_neighbours);
-        let mine = candidates.as_ref().map(Candidates::endpoints).map_err(Clone::clone);
-        let endpoints = session.exchange_endpoints(mine);
-        let parts = candidates?.choose(&endpoints?)?;
+        let mine = candidates.as_ref().map(Candidates::contact).map_err(Clone::clone);
+        let book = session.exchange_endpoints(mine);
+        let parts = candidates?.choose(book?)?;
         let engine = Engine::start(Parts { directory: Some(session.clone()), ..parts })?;
 
         let member = farwin_core::Member::new(engine.clone());
@@ -187,6 +187,7 @@ impl Runtime {
             let Some(engine) = hearer.upgrade() else { return };
             match sighting {
                 Sighting::HostAnswered(ago) => engine.note_host_answered(peer, ago),
+                Sighting::Address(address) => engine.note_address(peer, &address),
                 Sighting::Doubted => engine.note_doubt(peer),
             }
         }));

@@ -1,56 +1,65 @@
 //! Which transport leads to each rank, and why. Both ends of a pair reach the same answer.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use farwin_engine::Route;
 use farwin_engine::transport::TransportKind::{self, Rdma, Shm, Tcp};
-use farwin_engine::{Peer, Result, error};
+use farwin_engine::{Peer, Result, Route, RunLength, error};
 
-use crate::control::{Endpoints, Member, Offer};
+use crate::control::{Endpoints, Members, Offer, Proximity};
 
-/// What every rank knows of the job once endpoints have been exchanged.
-pub struct Survey<'a> {
-    pub me: Peer,
-    pub members: &'a [Member],
-    pub endpoints: &'a [Endpoints],
+/// What a rank knows of itself and the job when it chooses.
+pub struct Survey {
+    pub members: Members,
+    pub mine: Endpoints,
     pub forced: Option<TransportKind>,
     /// This rank's RDMA device and port.
-    pub device: &'a str,
+    pub device: Arc<str>,
 }
 
-impl Survey<'_> {
-    pub fn routes(&self) -> Result<Vec<Route>> {
-        let (mut hosts, mut reasons) = (HashMap::new(), HashSet::<Arc<str>>::new());
-        let device = Arc::<str>::from(self.device);
-        let route = |(peer, member): (Peer, &Member)| {
-            let (transport, reason) = match peer == self.me {
-                true => (None, "it is this rank".to_owned()),
-                false => self.choose(peer).map(|(kind, reason)| (Some(kind), reason))?,
-            };
-            // A large job has few different reasons.
-            let reason = reasons.get(&*reason).cloned().unwrap_or_else(|| reason.into());
-            reasons.insert(reason.clone());
-            let host = *hosts.entry(member.host.clone()).or_insert(peer);
-            let device = (transport == Some(Rdma)).then(|| device.clone());
-            Ok(Route { transport, device, reason, host, has_verbs: self.check(Rdma, peer).is_ok() })
-        };
-        (0..).map(Peer).zip(self.members).map(route).collect()
+impl Survey {
+    /// The stretches of ranks that are reached alike, each with their outline.
+    pub fn stretches<'a>(
+        &self,
+        outlines: &'a RunLength<Endpoints>,
+    ) -> Vec<(Vec<Peer>, &'a Endpoints)> {
+        let alike =
+            |&one: &Peer, &next: &Peer| self.members.proximity(one) == self.members.proximity(next);
+        let mut stretches = Vec::new();
+        for (ranks, outline) in outlines.runs() {
+            let peers = Vec::from_iter(ranks.map(|rank| Peer(rank as u32)));
+            stretches.extend(peers.chunk_by(alike).map(|peers| (peers.to_vec(), outline)));
+        }
+        stretches
     }
 
-    fn choose(&self, peer: Peer) -> Result<(TransportKind, String)> {
+    /// `theirs` may be an outline.
+    pub fn route(&self, peer: Peer, theirs: &Endpoints) -> Result<Route> {
+        let (transport, reason) = match peer == self.members.me() {
+            true => (None, "it is this rank".to_owned()),
+            false => self.choose(peer, theirs).map(|(kind, reason)| (Some(kind), reason))?,
+        };
+        Ok(Route {
+            transport,
+            device: (transport == Some(Rdma)).then(|| self.device.clone()),
+            reason: reason.into(),
+            host: self.members.host(peer),
+            has_verbs: self.check(Rdma, peer, theirs).is_ok(),
+        })
+    }
+
+    fn choose(&self, peer: Peer, theirs: &Endpoints) -> Result<(TransportKind, String)> {
         let device =
             |kind| if kind == Rdma { format!("; using {}", self.device) } else { String::new() };
         if let Some(kind) = self.forced {
             let refused = |why| {
                 error!(Other, "the transport is forced to {kind}, which cannot reach {peer}: {why}")
             };
-            self.check(kind, peer).map_err(refused)?;
+            self.check(kind, peer, theirs).map_err(refused)?;
             return Ok((kind, format!("the transport is forced{}", device(kind))));
         }
         let mut passed_over = Vec::new();
         for kind in [Shm, Rdma, Tcp] {
-            match self.check(kind, peer) {
+            match self.check(kind, peer, theirs) {
                 Ok(()) if kind == Shm => return Ok((kind, "it is on this host".into())),
                 Ok(()) => return Ok((kind, passed_over.join("; ") + &device(kind))),
                 Err(why) => passed_over.push(format!("no {kind}: {why}")),
@@ -60,17 +69,16 @@ impl Survey<'_> {
     }
 
     /// Says why `kind` does not lead to `peer`, if it does not.
-    fn check(&self, kind: TransportKind, peer: Peer) -> Result<(), String> {
-        let [here, there] = [self.me, peer].map(|rank| &self.members[rank.index()]);
-        if kind == Shm && here.host != there.host {
-            return Err(match here.machine == there.machine && here.hostname == there.hostname {
-                true => "it belongs to another user".into(),
-                false => "it is on another host".into(),
-            });
+    fn check(&self, kind: TransportKind, peer: Peer, theirs: &Endpoints) -> Result<(), String> {
+        match (kind, self.members.proximity(peer)) {
+            (Shm, Proximity::OtherUser) => return Err("it belongs to another user".into()),
+            (Shm, Proximity::SameMachine | Proximity::Far) => {
+                return Err("it is on another host".into());
+            }
+            _ => {}
         }
-        let [mine, theirs] = [self.me, peer].map(|rank| offer(&self.endpoints[rank.index()], kind));
-        let mine = mine.as_ref().map_err(Clone::clone)?;
-        let theirs = theirs.as_ref().map_err(|why| format!("on its side, {why}"))?;
+        let mine = offer(&self.mine, kind).as_ref().map_err(Clone::clone)?;
+        let theirs = offer(theirs, kind).as_ref().map_err(|why| format!("on its side, {why}"))?;
         match kind {
             Rdma => {
                 farwin_rdma::pair_up(mine, theirs, true).map(drop).map_err(|why| why.to_string())
@@ -91,18 +99,24 @@ fn offer(endpoints: &Endpoints, kind: TransportKind) -> &Offer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::control::Member;
 
-    fn routes_of_rank_1(forced: Option<TransportKind>) -> Result<Vec<Route>> {
+    fn survey_of_rank_1(forced: Option<TransportKind>) -> Survey {
         let member = |host: &str| Member {
             host: host.into(),
             machine: host.into(),
             hostname: host.into(),
             pid: 1,
         };
-        let endpoints =
+        let mine =
             Endpoints { shm: Ok(vec![]), rdma: Err("there is no device".into()), tcp: Ok(vec![]) };
-        let (members, endpoints) = (&["a", "a", "b"].map(member), &vec![endpoints; 3]);
-        Survey { me: Peer(1), members, endpoints, forced, device: "" }.routes()
+        let members = Members::of(Peer(1), &["a", "a", "b", "c"].map(member));
+        Survey { members, mine, forced, device: "".into() }
+    }
+
+    fn routes_of_rank_1(forced: Option<TransportKind>) -> Result<Vec<Route>> {
+        let survey = survey_of_rank_1(forced);
+        (0..3).map(|rank| survey.route(Peer(rank), &survey.mine)).collect()
     }
 
     #[test]
@@ -121,5 +135,13 @@ mod tests {
         assert_eq!(routes_of_rank_1(Some(Tcp)).unwrap()[0].transport, Some(Tcp));
         let message = routes_of_rank_1(Some(Shm)).unwrap_err().to_string();
         assert!(message.ends_with("cannot reach rank 2: it is on another host"), "{message}");
+    }
+
+    #[test]
+    fn far_ranks_with_one_outline_are_one_stretch() {
+        let survey = survey_of_rank_1(None);
+        let outlines = RunLength::from_iter(vec![survey.mine.clone(); 4]);
+        let lengths = survey.stretches(&outlines).into_iter().map(|(peers, _)| peers.len());
+        assert!(lengths.eq([1, 1, 2]));
     }
 }

@@ -6,24 +6,24 @@ use farwin_engine::auth::JobKey;
 use farwin_engine::directory::Neighbours;
 use farwin_engine::memory::Pool;
 use farwin_engine::network::Network;
+use farwin_engine::protocol::lookups::Lookups;
 use farwin_engine::transport::Transport;
-use farwin_engine::transport::TransportKind::{self, Rdma, Shm, Tcp};
+use farwin_engine::transport::TransportKind::{Rdma, Shm, Tcp};
 use farwin_engine::{Error, ErrorClass, Peer, Result, complain, error};
-use farwin_engine::{Parts, Route};
+use farwin_engine::{Parts, Route, Routes, RunLength};
 use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
 use farwin_tcp::{Scope, TcpTransport};
 
-use crate::control::{Endpoints, Member, Offer};
+use crate::control::{AddressBook, Contact, Endpoints, Members, Offer, Proximity, has_lookups};
 use crate::host;
-use crate::rails::Rails;
+use crate::rails;
 use crate::routes::Survey;
 use crate::settings::Means;
 
 /// Each transport, or why this rank does without it.
 pub struct Candidates<'a> {
-    me: Peer,
-    members: &'a [Member],
+    members: Members,
     means: &'a Means,
     shm: Result<Listening>,
     rdma: Result<Vec<RdmaTransport>>,
@@ -32,14 +32,12 @@ pub struct Candidates<'a> {
 
 impl<'a> Candidates<'a> {
     /// Fails if the transport that is forced cannot be had.
-    pub fn open(me: Peer, members: &'a [Member], key: &JobKey, means: &'a Means) -> Result<Self> {
-        let here = &members[me.index()];
-        let neighbours = members.iter().filter(|member| member.host == here.host).count() - 1;
+    pub fn open(members: Members, key: &JobKey, means: &'a Means) -> Result<Self> {
+        let (me, size) = (members.me(), members.size());
+        let neighbours = members.on_this_host().count() - 1;
         let is_wanted = |kind, by_default| means.forced.map_or(by_default, |forced| forced == kind);
         let scope = match means.rdma.control_address {
-            Some(control_address)
-                if members.iter().any(|member| member.machine != here.machine) =>
-            {
+            Some(control_address) if members.on_this_machine().count() < size => {
                 Scope::Network { control_address }
             }
             _ => Scope::Machine,
@@ -47,15 +45,13 @@ impl<'a> Candidates<'a> {
         // Shared windows borrow memory, whatever carries the messages.
         let shm =
             open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
-        let on_this_machine = |it: &&Member| it.machine == here.machine;
-        let is_far = |it: &Member| !is_wanted(Shm, it.host == here.host);
-        let remote = members
-            .iter()
-            .enumerate()
-            .filter(|&(rank, it)| rank != me.index() && is_far(it))
-            .count();
-        let rdma = open_if(is_wanted(Rdma, members.len() > 1), || {
-            let local_rank = members[..me.index()].iter().filter(on_this_machine).count();
+        let remote = match means.forced {
+            None => size - 1 - neighbours,
+            Some(Shm) => 0,
+            Some(_) => size - 1,
+        };
+        let rdma = open_if(is_wanted(Rdma, size > 1), || {
+            let local_rank = members.on_this_machine().take_while(|&(peer, _)| peer < me).count();
             let config =
                 farwin_rdma::Config { local_rank, peers: Some(remote), ..means.rdma.clone() };
             match remote {
@@ -70,7 +66,7 @@ impl<'a> Candidates<'a> {
             }
         });
         // A pair on verbs has its lifeline there, even if that may carry no data.
-        let tcp = open_if(is_wanted(Tcp, false) || remote > 0 && means.forced != Some(Shm), || {
+        let tcp = open_if(is_wanted(Tcp, false) || remote > 0, || {
             TcpTransport::open(me, key.clone(), &farwin_tcp::Config { scope, ..means.tcp.clone() })
         });
         let failures =
@@ -80,18 +76,29 @@ impl<'a> Candidates<'a> {
             Some((kind, Some(why))) => {
                 Err(why.reworded(format!("the transport is forced to {kind}, but {why}")))
             }
-            _ => Ok(Self { me, members, means, shm, rdma, tcp }),
+            _ => Ok(Self { members, means, shm, rdma, tcp }),
         }
     }
 
     /// Lets the job's other ranks on this host copy to and from this process. That must come before they
     /// learn of its endpoints.
     pub fn admit_neighbours(&self) {
-        let neighbours =
-            self.members.iter().filter(|it| it.host == self.members[self.me.index()].host);
         if self.means.cross_memory && self.shm.is_ok() {
-            host::admit_neighbours(&Vec::from_iter(neighbours.map(|member| member.pid)));
+            host::admit_neighbours(&Vec::from_iter(
+                self.members.on_this_host().map(|(_, it)| it.pid),
+            ));
         }
+    }
+
+    pub fn contact(&self) -> Contact {
+        let outline = Endpoints {
+            shm: offer(&self.shm, |_| Vec::new()),
+            rdma: offer(&self.rdma, |ports| {
+                ports.iter().flat_map(RdmaTransport::outline).collect()
+            }),
+            tcp: offer(&self.tcp, TcpTransport::outline),
+        };
+        Contact { endpoints: self.endpoints(), outline }
     }
 
     pub fn endpoints(&self) -> Endpoints {
@@ -104,17 +111,16 @@ impl<'a> Candidates<'a> {
         }
     }
 
-    /// Chooses the routes, and introduces each transport to the ranks that it reaches.
-    pub fn choose(mut self, endpoints: &[Endpoints]) -> Result<Parts> {
-        let Self { me, members, means, .. } = self;
-        self.warn_of_unusable_device(endpoints);
-        let (routes, network) = self.survey(endpoints)?;
+    /// Chooses the routes, and introduces each transport to the ranks whose addresses are in `book`.
+    pub fn choose(mut self, book: AddressBook) -> Result<Parts> {
+        self.warn_of_unusable_device(&book.outlines);
+        let (routes, network) = self.survey(&book)?;
+        let (members, means) = (&self.members, self.means);
+        let me = members.me();
 
         let is_routed =
-            |kind: TransportKind| routes.iter().any(|route| route.transport == Some(kind));
-        let machine = &members[me.index()].machine;
-        let here = || members.iter().filter(|member| member.machine == *machine);
-        let processes = Vec::from_iter(here().map(|member| member.pid));
+            |kind| members.on_this_host().any(|(peer, _)| routes.transport(peer) == Some(kind));
+        let processes = Vec::from_iter(members.on_this_machine().map(|(_, member)| member.pid));
         let (is_forced, is_crowded) = (means.forced.is_some(), host::is_crowded(&processes));
         let pool = Arc::new(Pool::among(processes));
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
@@ -128,8 +134,9 @@ impl<'a> Candidates<'a> {
         transports.extend(network.map(|network| Box::new(network) as _));
         Ok(Parts {
             me,
-            routes: routes.into_iter().collect(),
+            routes,
             transports,
+            lookups: has_lookups(members).then(|| Lookups::new(me, members.size(), book.addresses)),
             pool,
             directory: None,
             neighbours,
@@ -140,46 +147,46 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    /// As [`choose`](Self::choose), between the owner of a named window and a guest.
+    /// As [`choose`](Self::choose), between the owner of a named window and a guest, one of which is `far`.
     pub fn choose_one(
         mut self,
         endpoints: &[Endpoints; 2],
-    ) -> Result<(Vec<Route>, Box<dyn Transport>)> {
-        let (routes, network) = self.survey(endpoints)?;
-        let is_near = routes.iter().any(|route| route.transport == Some(Shm));
-        let transport: Box<dyn Transport> = match network.filter(|_| !is_near) {
-            Some(network) => Box::new(network),
-            None => Box::new(self.shm?.serve_messages()?),
-        };
-        Ok((routes, transport))
+        far: Peer,
+    ) -> Result<(Route, Box<dyn Transport>)> {
+        let (routes, network) = self.survey(&AddressBook::of(endpoints))?;
+        let route = routes.to(far);
+        match network.filter(|_| route.transport != Some(Shm)) {
+            Some(network) => {
+                Ok((Route { device: network.device(far), ..route }, Box::new(network)))
+            }
+            None => Ok((route, Box::new(self.shm?.serve_messages()?))),
+        }
     }
 
     /// Takes the ports and TCP, which make the network.
-    fn survey(&mut self, endpoints: &[Endpoints]) -> Result<(Vec<Route>, Option<Network>)> {
-        let Self { me, members, means, .. } = *self;
+    fn survey(&mut self, book: &AddressBook) -> Result<(Routes, Option<Network>)> {
+        let (members, mine, forced) = (self.members.clone(), self.endpoints(), self.means.forced);
         let ports = self.rdma.as_mut().map(std::mem::take).unwrap_or_default();
         let tcp = std::mem::replace(&mut self.tcp, Err(error!(Other, "the network has it"))).ok();
-        let device = &ports.first().map(RdmaTransport::describe).unwrap_or_default();
-        let mut routes =
-            Survey { me, members, endpoints, forced: means.forced, device }.routes()?;
-        let (here, mut rails) =
-            (&members[me.index()], Rails::new(me, ports, tcp, means.forced.is_none()));
-        for (index, (route, theirs)) in routes.iter_mut().zip(endpoints).enumerate() {
-            let (peer, there) = (Peer(index as u32), &members[index]);
-            if let (Ok(shm), Ok(endpoint)) = (&mut self.shm, &theirs.shm)
-                && there.host == here.host
+        let device = ports.first().map(RdmaTransport::describe).unwrap_or_default().into();
+        let survey = Survey { members, mine, forced, device };
+        let (routes, mut network) = rails::lay(survey, (ports, tcp), &book.outlines)?;
+        for &(peer, ref address) in &book.addresses {
+            if let (Ok(shm), Proximity::Itself | Proximity::SameHost) =
+                (&mut self.shm, self.members.proximity(peer))
+                && let Ok(endpoint) = Endpoints::from_address(address)?.shm
             {
-                shm.meet(peer, endpoint)?;
+                shm.meet(peer, &endpoint)?;
             }
-            rails.meet(route, [&endpoints[me.index()], theirs], there.machine == here.machine)?;
-            tracing::debug!(%peer, transport = ?route.transport, reason = &*route.reason, "route");
+            network.iter_mut().try_for_each(|network| network.meet(peer, address))?;
         }
-        Ok((routes, rails.into_network()))
+        Ok((routes, network))
     }
 
     /// A device that was asked for, or that only a limit keeps out, is worth a warning from one rank.
-    fn warn_of_unusable_device(&self, endpoints: &[Endpoints]) {
-        let (earlier, rest) = endpoints.split_at(self.me.index());
+    fn warn_of_unusable_device(&self, outlines: &RunLength<Endpoints>) {
+        let me = self.members.me();
+        let first_alike = outlines.find(|theirs| theirs.rdma == outlines[me.index()].rdma);
         let is_chosen = self.means.rdma.is_chosen()
             && !self
                 .means
@@ -188,12 +195,12 @@ impl<'a> Candidates<'a> {
                 .as_ref()
                 .is_some_and(|name| name.eq_ignore_ascii_case("none"))
             && self.means.forced.is_none()
-            && self.members.len() > 1;
+            && self.members.size() > 1;
         if let Err(why) = &self.rdma
             && (why.class() == ErrorClass::NoMem || is_chosen)
-            && earlier.iter().all(|theirs| theirs.rdma != rest[0].rdma)
+            && first_alike.is_some_and(|(rank, _)| rank == me.index())
         {
-            complain(format_args!("{}: doing without RDMA: {why}", self.me));
+            complain(format_args!("{me}: doing without RDMA: {why}"));
         }
     }
 }

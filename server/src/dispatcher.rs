@@ -19,7 +19,7 @@ use crate::inquiry::Inquiries;
 use crate::registry::Owners;
 use crate::state::{Effect, Effects, Jobs, Refusal, StreamId};
 
-/// A rank with this many messages unread gets no new guest.
+/// A rank with this many messages unread gets no new guest, and no hint.
 const BEHIND: usize = 256;
 
 type Outgoing = Result<Arc<CoordinatorMessage>, Status>;
@@ -126,10 +126,8 @@ impl Dispatcher {
 
     /// A rank that is behind has other signs of life to read.
     pub fn echo(&self, stream: StreamId) {
-        if !self.is_behind(stream) {
-            let ping = CoordinatorMessage { kind: Some(Kind::Ping(Ping {})) };
-            self.update(|_, effects| effects.push_back(Effect::Send(stream, ping.into())));
-        }
+        let ping = CoordinatorMessage { kind: Some(Kind::Ping(Ping {})) };
+        self.update(|_, effects| effects.push_back(Effect::Hint(stream, ping.into())));
     }
 
     pub fn watch(&self) -> broadcast::Receiver<Event> {
@@ -160,11 +158,7 @@ impl Owners for Dispatcher {
     }
 
     fn is_behind(&self, owner: StreamId) -> bool {
-        let lines = self.lines.lock();
-        lines
-            .queues
-            .get(&owner)
-            .is_none_or(|Line { queue, .. }| queue.max_capacity() - queue.capacity() >= BEHIND)
+        self.lines.lock().is_behind(owner)
     }
 
     fn tell(&self, owner: StreamId, event: OwnerEvent) {
@@ -174,10 +168,16 @@ impl Owners for Dispatcher {
 }
 
 impl Lines {
+    fn is_behind(&self, stream: StreamId) -> bool {
+        (self.queues.get(&stream))
+            .is_none_or(|Line { queue, .. }| queue.max_capacity() - queue.capacity() >= BEHIND)
+    }
+
     fn carry_out(&mut self, mut effects: Effects) {
         while let Some(effect) = effects.pop_front() {
             match effect {
-                Effect::Send(stream, message) => {
+                Effect::Hint(stream, _) if self.is_behind(stream) => {}
+                Effect::Send(stream, message) | Effect::Hint(stream, message) => {
                     let Some(Line { queue, .. }) = self.queues.get(&stream) else { continue };
                     // The last slot is kept for the reason why the stream ends.
                     if queue.capacity() > 1 {
@@ -210,8 +210,27 @@ impl Lines {
 
 #[cfg(test)]
 mod tests {
+    use farwin_proto::v1::endpoints_offer::Part;
+    use farwin_proto::v1::{EndpointsOffer, RankMessage, rank_message};
+
     use super::*;
     use crate::state::tests::{join, offer};
+
+    #[test]
+    fn a_stopped_rank_is_not_expelled_however_often_it_is_sought() {
+        let dispatcher = Dispatcher::new([0; 16]);
+        let ranks = [0, 1].map(|rank| dispatcher.connect(join("job", rank, 2)).unwrap());
+        let say = |rank: usize, kind| {
+            let message = RankMessage { kind: Some(kind) };
+            dispatcher.update(|jobs, effects| jobs.receive(ranks[rank].stream, message, effects));
+        };
+        for rank in 0..2 {
+            let part = Some(Part::Contact(Default::default()));
+            say(rank, rank_message::Kind::Endpoints(EndpointsOffer { part }));
+        }
+        (0..10_000).for_each(|_| say(0, rank_message::Kind::Sought(1)));
+        assert!(dispatcher.is_connected(ranks[1].stream) && ranks[1].outgoing.len() == BEHIND);
+    }
 
     #[test]
     fn a_rank_that_never_reads_is_expelled_and_told_why() {

@@ -171,4 +171,7 @@ impl Directory for Line {
     fn report_lost(&self, _: Peer) {}
 
     fn report_silent(&self, _: Peer) {}
+
+    /// The ranks must do without, as they would if the coordinator had gone.
+    fn look_up(&self, _: Peer) {}
 }

@@ -110,7 +110,7 @@ impl Fabric {
         let count =
             if peer == me { usize::from(self.rails[0].is_verbs()) } else { self.rails.len() };
         let lanes = self.rails.iter().enumerate().take(count).map(lane).collect();
-        Plan { lanes, lifeline: None, has_atomics: true }
+        Plan { lanes, has_atomics: true, ..Plan::default() }
     }
 
     pub fn fault(&self, now: Duration, Ends { rail, from, to }: Ends) -> Option<Fault> {

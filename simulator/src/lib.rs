@@ -18,7 +18,8 @@ use std::time::Duration;
 use farwin_core::Member;
 use farwin_core::communicator::Communicator;
 use farwin_engine::memory::Pool;
-use farwin_engine::network::{Network, Rail};
+use farwin_engine::network::{Introduction, Network, Rail};
+use farwin_engine::protocol::lookups::{Lookups, fingers};
 use farwin_engine::time::{Patience, VirtualClock};
 use farwin_engine::transport::{Transport, TransportKind};
 use farwin_engine::{Engine, Parts, Peer, Route, Routes, RunLength};
@@ -30,6 +31,8 @@ use self::world::{Clock, World};
 
 /// A larger job needs the simulator to be sparing with what its one process has.
 const LARGEST_ORDINARY: usize = 64;
+/// That of a rank with shared memory, one port and one interface.
+const ADDRESS_BYTES: usize = 120;
 
 /// What is simulated.
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +121,15 @@ impl Scenario {
         (coordinator, pool): (Arc<Coordinator>, Arc<Pool>),
         program: &dyn Fn(&Rank),
     ) {
-        let (transport, clock) = (network(world, me, self.ranks), Arc::new(Clock::new(world, me)));
+        let (mut network, clock) =
+            (network(world, me, self.ranks), Arc::new(Clock::new(world, me)));
+        // Half of the seeds treat every job as a large one.
+        let is_large = self.ranks > LARGEST_ORDINARY || self.seed / 4 % 2 == 1;
+        let mut lookups = None;
+        if is_large {
+            let (with_few, of_the_rest) = with_few_addresses(network, world, me, self.ranks);
+            (network, lookups) = (with_few, Some(of_the_rest));
+        }
         let kind = world.lock().network.fabric.rails[0].kind;
         let route = |peer| Route {
             transport: (peer != me).then_some(kind),
@@ -135,7 +146,8 @@ impl Scenario {
         let engine = Engine::start(Parts {
             me,
             routes,
-            transports: vec![transport],
+            transports: vec![Box::new(network)],
+            lookups,
             pool,
             directory: Some(line.clone()),
             neighbours: None,
@@ -175,7 +187,7 @@ impl Rank {
 /// The two ends of a simulated link, for one thread to drive, and a call that lets time pass.
 pub fn linked_pair(seed: u64) -> ([Box<dyn Transport>; 2], impl Fn()) {
     let world = World::new(Scenario { seed, ranks: 2, loss: None, breaks_links: false });
-    ([0, 1].map(|me| network(&world, Peer(me), 2)), move || world.step())
+    ([0, 1].map(|me| Box::new(network(&world, Peer(me), 2)) as _), move || world.step())
 }
 
 /// Since 6.17, Linux sizes a process's table of sleepers by its processors, and each wake searches a bucket.
@@ -191,12 +203,34 @@ fn around(me: Peer, ranks: usize) -> [Range<u32>; 3] {
     [0..me.0, me.0..me.0 + 1, me.0 + 1..ranks as u32]
 }
 
-fn network(world: &Arc<World>, me: Peer, ranks: usize) -> Box<dyn Transport> {
+fn network(world: &Arc<World>, me: Peer, ranks: usize) -> Network {
     let mut plans = RunLength::default();
     for ranks in around(me, ranks) {
         plans.push(world.lock().network.fabric.plan(me, Peer(ranks.start)), ranks.len());
     }
     let count = world.lock().network.fabric.rails.len();
     let rail = |slot| Rail { transport: Box::new(Simulated::new(world, me, slot)), slot };
-    Box::new(Network::new(me, (0..count).map(rail).collect(), plans, |_, _, _| {}))
+    Network::new(me, (0..count).map(rail).collect(), plans, |_, _, _| {})
+}
+
+/// Leaves `network` with only the addresses that a rank of a large job starts with.
+fn with_few_addresses(
+    network: Network,
+    world: &Arc<World>,
+    me: Peer,
+    ranks: usize,
+) -> (Network, Lookups) {
+    let address = |peer: Peer| peer.0.to_le_bytes().repeat(ADDRESS_BYTES / 4);
+    let shared = world.clone();
+    let mut network = network.with_planner(Box::new(move |peer, found| {
+        assert_eq!(found, address(peer));
+        let network = &mut shared.lock().network;
+        network.note_met(me, peer);
+        Ok(Introduction { plan: network.fabric.plan(me, peer), addresses: Vec::new() })
+    }));
+    let known =
+        Vec::from_iter(fingers(me, ranks).into_iter().chain([me]).map(|it| (it, address(it))));
+    known.iter().for_each(|(peer, address)| network.meet(*peer, address).expect("it is planned"));
+    world.lock().network.count(2, known.len() * ADDRESS_BYTES);
+    (network, Lookups::new(me, ranks, known))
 }

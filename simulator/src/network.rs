@@ -10,9 +10,12 @@ use std::time::Duration;
 use farwin_engine::Peer;
 use farwin_engine::transport::{Access, Atomic, Post, Span};
 use fastrand::Rng;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fabric::{Ends, Fabric, Fault, Shape};
+
+/// A rank that has not met its caller ignores the call, which is repeated this much later.
+const REDIAL: Duration = Duration::from_millis(4);
 
 pub struct Network {
     pub fabric: Fabric,
@@ -36,6 +39,8 @@ struct Host {
     /// By rail.
     inboxes: [VecDeque<(Peer, Delivery)>; Fabric::MAX_RAILS],
     regions: FxHashMap<u64, (usize, Span, Access)>,
+    /// The ranks whose addresses it has, unless it has all.
+    met: Option<FxHashSet<Peer>>,
 }
 
 #[derive(Default)]
@@ -137,6 +142,15 @@ impl Network {
 
     pub fn is_up(&self, rank: Peer) -> bool {
         !self.down.contains(&rank)
+    }
+
+    /// From the first call on, `me` has met only those that it is called with.
+    pub fn note_met(&mut self, me: Peer, peer: Peer) {
+        self.hosts[me.index()].met.get_or_insert_default().insert(peer);
+    }
+
+    fn has_met(&self, Ends { from, to, .. }: Ends) -> bool {
+        self.hosts[from.index()].met.as_ref().is_none_or(|met| met.contains(&to))
     }
 
     pub fn count(&mut self, messages: u64, bytes: usize) {
@@ -293,6 +307,9 @@ impl Network {
                 self.schedule(now + noticed_after, ends, connection, Event::Broken);
             }
             (Event::Broken, None) => self.report(now, ends, Stage::Breaking),
+            (Event::Called, None) if self.is_up(ends.to) && !self.has_met(ends.back()) => {
+                self.schedule(now + REDIAL, ends, connection, Event::Called)
+            }
             (Event::Called, None) => self.answer(now, ends),
             (Event::Acknowledged(_), None) if self.wire(ends).has_gap => {}
             (Event::Acknowledged(number), None) => {

@@ -11,7 +11,7 @@ use farwin_engine::network::{LanePlan, LinkName, Network, Plan, Rail};
 use farwin_engine::transport::*;
 use farwin_rdma::RdmaTransport;
 use farwin_shm::Listening;
-use farwin_tcp::{LIFELINE, TcpTransport};
+use farwin_tcp::{LIFELINE, TcpTransport, on_loopback};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -266,7 +266,9 @@ fn shm() -> Pair {
 
 fn tcp_rails() -> [TcpTransport; 2] {
     let open = |me| TcpTransport::open(me, key(), &Default::default()).unwrap();
-    met(open, TcpTransport::endpoint, |it, peer, at| drop(it.meet(peer, at, true).unwrap()))
+    met(open, TcpTransport::endpoint, |it, peer, at| {
+        it.meet(peer, &on_loopback(at).unwrap()).unwrap()
+    })
 }
 
 /// The first rail has the one lane, and the last the lifeline.
@@ -277,7 +279,7 @@ fn networks(rails: [Vec<Box<dyn Transport>>; 2]) -> Pair {
         let (name, device) = (Peer(1 - me.0), "the only one".into());
         let lanes = vec![LanePlan { link: LinkName { rail: 0, name }, slot: 0, class: 0, device }];
         let lifeline = Some(LinkName { rail: rails.len() - 1, name: name.on_stream(LIFELINE) });
-        plans[name.index()] = Plan { lanes, lifeline, has_atomics: true };
+        plans[name.index()] = Plan { lanes, lifeline, has_atomics: true, device: None };
         let rails = rails.into_iter().zip(0..).map(|(transport, slot)| Rail { transport, slot });
         Network::new(me, rails.collect(), plans.into_iter().collect(), |_, _, _| {})
     }))

@@ -85,6 +85,12 @@ impl Endpoint {
     }
 }
 
+/// The `endpoint` of a peer, as the ranks on its machine are to [meet](farwin_engine::transport::Transport::meet) it.
+pub fn on_loopback(endpoint: &[u8]) -> Result<Vec<u8>> {
+    let interfaces = vec![Interface::at(Ipv4Addr::LOCALHOST.into())];
+    Ok(Endpoint { interfaces, ..Endpoint::decode(endpoint)? }.encode())
+}
+
 /// Listens on the first free port that `config` allows, or else on one of the system's choice.
 pub fn listen_on(address: IpAddr, config: &Config) -> io::Result<(Socket, SocketAddr)> {
     let ports = config.ports.clone().unwrap_or(0..=0);

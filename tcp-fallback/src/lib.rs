@@ -19,9 +19,9 @@ mod tests;
 mod transport;
 
 pub use config::{Config, Scope};
-pub use endpoint::listen_on;
+pub use endpoint::{listen_on, on_loopback};
 pub use interfaces::{Interface, interfaces};
 #[cfg(fuzzing)]
 pub use link::fuzz;
-pub use streams::{LIFELINE, Stream};
+pub use streams::{LIFELINE, Stream, Streams};
 pub use transport::TcpTransport;

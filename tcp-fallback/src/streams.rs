@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr};
 
-use farwin_engine::Peer;
+use farwin_engine::{Peer, Result};
 
 use crate::endpoint::Endpoint;
 use crate::interfaces::Interface;
@@ -25,8 +25,21 @@ pub struct Stream {
     pub(crate) ends: Option<(IpAddr, IpAddr)>,
 }
 
+/// Works out the streams of one rank.
+pub struct Streams {
+    pub(crate) me: Peer,
+    pub(crate) mine: Endpoint,
+}
+
+impl Streams {
+    /// Those to the peer with this endpoint, the best first.
+    pub fn to(&self, peer: Peer, endpoint: &[u8]) -> Result<Vec<Stream>> {
+        Ok(between((&self.mine, &Endpoint::decode(endpoint)?), self.me < peer))
+    }
+}
+
 /// One for each subnet that the two share, the fastest first, and then one that may be routed.
-pub fn between((mine, theirs): (&Endpoint, &Endpoint), is_lower: bool) -> Vec<Stream> {
+fn between((mine, theirs): (&Endpoint, &Endpoint), is_lower: bool) -> Vec<Stream> {
     let (lower, higher) = if is_lower { (mine, theirs) } else { (theirs, mine) };
     let (mut free, mut subnets) = (Vec::from_iter(&higher.interfaces), Vec::new());
     for one in &lower.interfaces {

@@ -77,13 +77,19 @@ pub struct Options {
     as_rank: bool,
 
     /// Time the control plane alone, with this many ranks
-    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..=4096))]
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..=8192))]
     simulate: Option<u32>,
+
+    /// This process was started to play some of those
+    #[arg(long, hide = true, requires = "simulate")]
+    simulated_from: Option<u32>,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     if let Some(size) = options.simulate {
-        return simulation::run(size);
+        return options
+            .simulated_from
+            .map_or_else(|| simulation::run(size), |first| simulation::play(first, size));
     }
     if ENVIRONMENT.get(&RANK)?.is_none() && Placement::read(&ENVIRONMENT)?.is_none() {
         return Err(start_two_ranks(options)?).context("cannot start the ranks");

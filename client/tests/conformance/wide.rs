@@ -1,11 +1,16 @@
-//! Windows of enough ranks for a read lease and a tree, and of enough for keys to be fetched on first use.
+//! Windows of enough ranks for a read lease and a tree, and jobs of enough for keys and addresses to be fetched on first use.
 
-use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, thread};
 
 use farwin::{Epoch, ErrorClass, Job, Op, Result, Window};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::scaled;
-use crate::support::{NO_HINTS, expect_class, neighbours, pattern};
+use crate::harness::{DEATH, die, scaled, start_coordinator, stop_coordinator};
+use crate::support::{
+    NO_HINTS, expect_class, go_on_without, is_stopped, meet_outside, neighbours, pattern,
+    side_channel, wait_until,
+};
 
 mod lock_all_never_sees_a_writer_at_work {
     on!(on_tcp, Tcp, 10, super::lock_all_never_sees_a_writer_at_work);
@@ -13,12 +18,32 @@ mod lock_all_never_sees_a_writer_at_work {
     on!(device on_rdma_and_mixed_hosts, MixedWithRdma, 10, super::lock_all_never_sees_a_writer_at_work);
 }
 
+on!(
+    threads_hand_the_lease_on_over_tcp,
+    Tcp,
+    10,
+    threads_that_take_turns_at_lock_all_keep_writers_out
+);
+
 // An emulated guest takes minutes only to start so many ranks, so there is no such test on verbs.
 on!(
     keys_are_fetched_on_mixed_hosts,
     Mixed,
     66,
     a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others
+);
+
+on!(
+    addresses_are_found_on_mixed_hosts,
+    Mixed,
+    66,
+    strangers_meet_without_a_coordinator_and_past_a_stopped_rank
+);
+on!(
+    a_large_job_outlives_a_rank_on_mixed_hosts,
+    Mixed,
+    66,
+    a_stranger_that_has_died_is_named_and_the_others_go_on
 );
 
 fn lock_all_never_sees_a_writer_at_work(job: Job) -> Result<()> {
@@ -69,4 +94,79 @@ fn a_rank_reaches_the_peers_that_it_uses_and_connects_to_few_others(job: Job) ->
     let sockets = fs::read_dir("/proc/self/fd").unwrap().flatten().filter(is_socket).count();
     assert!(sockets <= 45, "{sockets}");
     Ok(())
+}
+
+fn threads_that_take_turns_at_lock_all_keep_writers_out(job: Job) -> Result<()> {
+    let (window, is_over) = (Window::<usize>::allocate(job.world(), 1)?, AtomicBool::new(false));
+    let read = || {
+        while !is_over.load(Relaxed) {
+            let outcome = window.lock_all(|epoch| {
+                let first = epoch.fetch_op(1, 0, 0, Op::NoOp)?;
+                assert!((0..5).all(|_| epoch.fetch_op(1, 0, 0, Op::NoOp) == Ok(first)));
+                // This keeps the epoch's end waiting.
+                epoch.accumulate(2, 0, &[1], Op::Sum)
+            });
+            if outcome.is_err() {
+                expect_class(outcome, ErrorClass::RmaSync);
+                thread::yield_now();
+            }
+        }
+    };
+    thread::scope(|scope| {
+        if job.rank() == 0 {
+            scope.spawn(read);
+            scope.spawn(read);
+        }
+        let write = |_| window.lock_exclusive(1, |epoch| epoch.accumulate(1, 0, &[1], Op::Sum));
+        let written = (0..if job.rank() == 1 { 300 } else { 0 }).try_for_each(write);
+        let met = job.world().barrier();
+        is_over.store(true, Relaxed);
+        written.and(met)
+    })?;
+    Ok(window.free()?)
+}
+
+/// No two ranks at these distances have each other's address at the start.
+const STRANGERS: [usize; 3] = [3, 11, 29];
+
+fn strangers_meet_without_a_coordinator_and_past_a_stopped_rank(job: Job) -> Result<()> {
+    let (me, size) = (job.rank(), job.size());
+    let window = Window::create(job.world(), vec![me], NO_HINTS)?;
+    let visit = |step| {
+        let rank = (me + step) % size;
+        let found = window.lock_shared(rank, |epoch| epoch.fetch_op(rank, 0, 0, Op::NoOp));
+        found.map(|found| assert_eq!(found, rank))
+    };
+    // It is the first on the way from rank 0 to each of them.
+    let stopped = Pid::from_raw(job.world().all_gather(&[std::process::id() as i32])?[1]).unwrap();
+    meet_outside(&job);
+    if me == 0 {
+        stop_coordinator();
+        kill_process(stopped, Signal::STOP).unwrap();
+        wait_until(|| is_stopped(stopped));
+        STRANGERS.into_iter().try_for_each(visit)?;
+        kill_process(stopped, Signal::CONT).unwrap();
+    }
+    job.world().barrier()?;
+    STRANGERS.into_iter().try_for_each(visit)?;
+    Ok(window.free()?)
+}
+
+fn a_stranger_that_has_died_is_named_and_the_others_go_on(job: Job) -> Result<()> {
+    let (window, doomed) = (Window::<u8>::allocate(job.world(), 1)?, STRANGERS[1]);
+    job.world().barrier()?;
+    meet_outside(&job);
+    if job.rank() == doomed {
+        stop_coordinator();
+        die();
+    }
+    wait_until(|| side_channel(DEATH).exists());
+    let read = || window.lock_shared(doomed, |epoch| epoch.read(doomed, 0, &mut [0]));
+    let failure = std::iter::repeat_with(read).find(Result::is_err).unwrap();
+    assert!(expect_class(failure, ErrorClass::ProcAborted).contains("rank 11 is gone"));
+    window.free()?;
+    if job.rank() == 0 {
+        start_coordinator();
+    }
+    go_on_without(&job, doomed)
 }

@@ -11,7 +11,7 @@ use farwin_engine::protocol::{Holdings, Served};
 use farwin_engine::target::{self, Attached, Exposed, ReadLease};
 use farwin_engine::transport::{Access, Span, TransportKind};
 use farwin_engine::wait::{Call, Meeting, Subject};
-use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, RunLength, ensure, error};
+use farwin_engine::{Error, ErrorClass, Hints, Peer, Result, RunLength, ensure, error, unreported};
 use parking_lot::Mutex;
 
 use super::Window;
@@ -333,11 +333,13 @@ unsafe fn register(
     holdings: &mut Holdings,
 ) -> Result<()> {
     let (engine, members) = (team.engine(), team.group.peers());
+    // A member that is gone fails the exchange in any case.
     descriptor.nic_atomics = descriptor.nic_atomics
+        && members.iter().all(|&peer| engine.routes().has_verbs(peer))
+        && unreported(|| engine.meet_all(&team.group)).is_ok()
         && members.iter().all(|&peer| {
-            engine.routes().has_verbs(peer)
-                && (engine.lock().lanes.lane(TransportKind::Rdma, peer))
-                    .is_some_and(|lane| lane.capabilities.atomics)
+            (engine.lock().lanes.lane(TransportKind::Rdma, peer))
+                .is_some_and(|lane| lane.capabilities.atomics)
         });
     if memory.len == 0 || descriptor.flavor == Flavor::Shared {
         return Ok(());

@@ -163,6 +163,7 @@ impl Engine {
         }
         let has_resumed = state.protocol.resume_postponed();
         self.watch_the_awaited(state);
+        self.repeat_lookups(state);
         let lost = self.check_heartbeats(state, passed, tick);
         let has_lost = !lost.is_empty();
         lost.into_iter()

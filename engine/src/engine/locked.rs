@@ -40,8 +40,20 @@ impl State {
     pub(super) fn push(&mut self) -> bool {
         let Protocol { origins, mailbox, peers, .. } = &self.protocol;
         let is_busy = origins.is_busy() || mailbox.is_busy() || !peers.outbox.is_empty();
-        let has_moved = is_busy && self.advance_queues();
+        let mut has_moved = is_busy && self.advance_queues();
+        if self.protocol.lookups.is_some() {
+            has_moved |= self.advance_lookups();
+        }
         self.lanes.push();
+        has_moved
+    }
+
+    #[inline(never)]
+    fn advance_lookups(&mut self) -> bool {
+        let mut has_moved = false;
+        while self.exchange_addresses() {
+            has_moved |= self.advance_queues();
+        }
         has_moved
     }
 

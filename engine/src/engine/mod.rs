@@ -1,6 +1,7 @@
 //! One rank's engine: its transports and protocol under one lock, and the threads that drive them.
 
 mod abort;
+mod addresses;
 mod detector;
 mod halting;
 mod heartbeat;
@@ -43,6 +44,7 @@ use crate::directory::{Directory, Neighbours};
 use crate::lanes::{Lanes, Visits};
 use crate::memory::{Borrowed, Pool, Registrar};
 use crate::peers::PeerTable;
+use crate::protocol::lookups::Lookups;
 use crate::protocol::{Holdings, Protocol};
 use crate::time::{LONGEST, Patience, VirtualClock};
 use crate::transport::{Access, Pinner, Region, RegionId, Span, Transport, TransportKind};
@@ -63,6 +65,8 @@ pub struct Parts {
     pub routes: Routes,
     /// One for each kind that the routes name.
     pub transports: Vec<Box<dyn Transport>>,
+    /// A rank of a small job has none.
+    pub lookups: Option<Lookups>,
     /// This rank's memory.
     pub pool: Arc<Pool>,
     /// A job of one rank has none.
@@ -88,6 +92,7 @@ impl Parts {
             me,
             routes: Routes::from_iter([route]),
             transports: Vec::new(),
+            lookups: None,
             pool: Arc::default(),
             directory: None,
             neighbours: None,
@@ -153,6 +158,7 @@ impl Engine {
             me,
             routes,
             transports,
+            lookups,
             pool,
             directory,
             neighbours,
@@ -177,6 +183,7 @@ impl Engine {
         let peers = PeerTable::new(me, everyone.peers().iter().map(is_here));
         let seat = peers.seat(me);
         let mut protocol = Protocol::new(peers);
+        protocol.lookups = lookups.map(Box::new);
         protocol.releases.open(JOB, everyone.clone());
         let pinner = transports.iter().find_map(|transport| transport.pinner());
         let now = clock.as_ref().map_or_else(Instant::now, |clock| clock.now());
@@ -248,8 +255,11 @@ impl Engine {
 
     /// How this rank reaches `peer` now, and whether that is a detour from its [route](Self::routes).
     pub fn current_route(&self, peer: Peer) -> (Route, bool) {
-        let chosen = self.routes.to(peer);
-        let detour = self.lock().lanes.routed(peer).and_then(|transport| transport.detour(peer));
+        let (mut chosen, mut detour) = (self.routes.to(peer), None);
+        if let Some(transport) = self.lock().lanes.routed(peer) {
+            chosen.device = transport.device(peer).or(chosen.device);
+            detour = transport.detour(peer);
+        }
         let is_detour = detour.is_some();
         (chosen.after(detour), is_detour)
     }

@@ -34,6 +34,7 @@ fn engine() -> Arc<Engine> {
         me: ME,
         routes: [route].into_iter().collect(),
         transports: Vec::new(),
+        lookups: None,
         pool: Arc::default(),
         directory: None,
         neighbours: None,

@@ -2,6 +2,7 @@
 
 use crate::control::{Control, ControlRef, Liveness, Updater};
 use crate::peers::{Account, PeerTable, Rights, Role};
+use crate::protocol::lookups::Lookups;
 use crate::protocol::{Holdings, Protocol, Served};
 use crate::target::{Exposed, Target};
 use crate::transport::Span;
@@ -29,6 +30,8 @@ pub fn messages(mut input: &[u8]) {
 
     let (me, guest) = (Peer(0), Peer(RANKS as u32));
     let mut protocol = Protocol::new(PeerTable::new(me, [true, true, false].into_iter()));
+    let addresses = Vec::from_iter((0..RANKS as u32).map(|rank| (Peer(rank), vec![0])));
+    protocol.lookups = Some(Lookups::new(me, RANKS, addresses).into());
     let account = Account::Guest { id: 1, figures: Default::default() };
     protocol.peers.admit(guest, Rights { window: WINDOW, role: Role::Writer }, account);
     let updater = Updater {

@@ -6,6 +6,7 @@
 //! again. Nothing here does I/O or reads a clock, so the simulator runs all of it.
 
 mod endpoint;
+mod endpoints;
 mod flow;
 mod journal;
 mod key;
@@ -21,9 +22,10 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use rails::{LanePlan, LinkName, Plan, Rail};
+pub use rails::{Introduction, LanePlan, LinkName, Plan, Planner, Rail};
 
 use self::endpoint::Endpoint;
+use self::endpoints::Endpoints;
 use self::flow::{Flow, Wires};
 use self::rails::Rails;
 use self::registry::{Devices, Registry};
@@ -32,7 +34,7 @@ use crate::transport::{
     Access, Atomic, Capabilities, Detour, Events, LAST_POLLS, Pinned, Pinner, Post, Region,
     RegionId, Remote, Span, Transport, TransportKind,
 };
-use crate::{Peer, PeerMap, Result, RunLength};
+use crate::{Peer, Result, RunLength};
 
 /// A look at a socket is a system call, so a rail that carries nothing is polled this seldom.
 const COLD_PERIOD: u32 = 128;
@@ -50,22 +52,6 @@ pub struct Network {
     on_detour: Option<fn(Peer, Peer, &Detour)>,
 }
 
-struct Endpoints {
-    me: Peer,
-    plans: RunLength<Plan>,
-    slots: PeerMap<Slot>,
-    /// The peers that have one.
-    open: Vec<Peer>,
-    /// Those that may have something to post or to report.
-    busy: Vec<Peer>,
-}
-
-#[derive(Default)]
-struct Slot {
-    endpoint: Option<Box<Endpoint>>,
-    is_closed: bool,
-}
-
 impl Network {
     /// `plans` has one for each rank, with no lanes if this does not reach it. `on_detour` is told of
     /// this rank's first, with this rank and the peer.
@@ -75,15 +61,21 @@ impl Network {
         plans: RunLength<Plan>,
         on_detour: fn(Peer, Peer, &Detour),
     ) -> Self {
-        let (slots, open, busy) = Default::default();
         Self {
             pinner: Devices::of(&rails),
             rails: Rails::new(rails),
-            endpoints: Endpoints { me, plans, slots, open, busy },
+            endpoints: Endpoints::new(me, plans),
             registry: Registry::default(),
             until_cold: 0,
             on_detour: Some(on_detour),
         }
+    }
+
+    /// Has each peer [met](Transport::meet) before it is used. Its plan so far only says what it will be able to do.
+    #[must_use]
+    pub fn with_planner(mut self, planner: Planner) -> Self {
+        self.endpoints.planner = Some(planner);
+        self
     }
 
     /// Posts if the pair can send, and otherwise sees that it will be able to.
@@ -176,39 +168,6 @@ impl Network {
     }
 }
 
-impl Endpoints {
-    /// The endpoint of a peer that is not closed. The next push looks at it.
-    #[inline(always)]
-    fn touch(&mut self, peer: Peer) -> Option<&mut Endpoint> {
-        if self.slots[peer].endpoint.is_none() {
-            self.open(peer);
-        }
-        let endpoint = self.slots.get_mut(peer)?.endpoint.as_deref_mut()?;
-        if !std::mem::replace(&mut endpoint.is_busy, true) {
-            self.busy.push(peer);
-        }
-        Some(endpoint)
-    }
-
-    #[cold]
-    fn open(&mut self, peer: Peer) {
-        if !self.is_closed(peer) {
-            let endpoint = Endpoint::new(self.me, peer, &self.plans[peer.index()]);
-            self.slots[peer].endpoint = Some(Box::new(endpoint));
-            self.open.push(peer);
-        }
-    }
-
-    fn is_closed(&self, peer: Peer) -> bool {
-        self.slots[peer].is_closed
-            || self.plans.get(peer.index()).is_none_or(|plan| plan.lanes.is_empty())
-    }
-
-    fn get(&self, peer: Peer) -> Option<&Endpoint> {
-        self.slots[peer].endpoint.as_deref()
-    }
-}
-
 impl Transport for Network {
     fn kind(&self) -> TransportKind {
         self.rails.all.last().map_or(TransportKind::Tcp, |rail| rail.transport.kind())
@@ -220,7 +179,7 @@ impl Transport for Network {
 
     /// What every lane can do, and the atomics and sizes of the best.
     fn capabilities(&mut self, peer: Peer) -> Capabilities {
-        let plan = &self.endpoints.plans[peer.index()];
+        let plan = self.endpoints.plan(peer);
         let links = plan.lanes.iter().map(|lane| lane.link.to(peer));
         let each = links.map(|link| self.rails.of(link).capabilities(link.name));
         let common = each.reduce(|best, other| Capabilities {
@@ -235,6 +194,22 @@ impl Transport for Network {
             atomics: common.atomics && plan.has_atomics,
             ..common
         })
+    }
+
+    fn meet(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        self.endpoints.meet(peer, address, &mut self.rails)
+    }
+
+    fn has_met(&mut self, peer: Peer) -> bool {
+        self.endpoints.has_met(peer)
+    }
+
+    fn take_unmet(&mut self) -> Option<Peer> {
+        self.endpoints.unmet.pop_front()
+    }
+
+    fn device(&self, peer: Peer) -> Option<Arc<str>> {
+        self.endpoints.plan(peer).device.clone()
     }
 
     unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {
@@ -383,12 +358,7 @@ impl Transport for Network {
     }
 
     fn close(&mut self, peer: Peer) {
-        if let Some(endpoint) = self.endpoints.touch(peer) {
-            endpoint.close(&mut self.rails);
-            let slot = &mut self.endpoints.slots[peer];
-            (slot.endpoint, slot.is_closed) = (None, true);
-            self.endpoints.open.retain(|&open| open != peer);
-        }
+        self.endpoints.close(peer, &mut self.rails);
     }
 }
 
@@ -434,6 +404,9 @@ impl Events for Arrivals<'_> {
     }
 
     fn lost(&mut self, name: Peer, cause: &str) {
+        if self.endpoints.needs_address(name.without_stream()) {
+            return self.events.lost(name.without_stream(), cause);
+        }
         self.with(name, |endpoint, _, _| _ = endpoint.verdict.get_or_insert_with(|| cause.into()));
     }
 }

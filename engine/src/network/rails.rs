@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::Peer;
 use crate::transport::Transport;
+use crate::{Peer, Result};
 
 /// How many links may be connecting at once. A thousand ranks that all call one would otherwise
 /// overflow its queues. Those that are slow to answer stop counting at the next tick.
@@ -45,7 +45,20 @@ pub struct Plan {
     pub lifeline: Option<LinkName>,
     /// Whether the first lane ends at the device that applies each end's atomics.
     pub has_atomics: bool,
+    /// See [`Transport::device`].
+    pub device: Option<Arc<str>>,
 }
+
+/// What the address of a peer comes to.
+#[derive(Default)]
+pub struct Introduction {
+    pub plan: Plan,
+    /// Each rail that reaches the peer, and its part of the address.
+    pub addresses: Vec<(usize, Vec<u8>)>,
+}
+
+/// Reads the address of a peer.
+pub type Planner = Box<dyn FnMut(Peer, &[u8]) -> Result<Introduction> + Send>;
 
 pub struct Rails {
     pub all: Vec<Rail>,

@@ -1,6 +1,7 @@
 //! What a rank does with each message. Nothing here does I/O, blocks or reads a clock: messages
 //! come in through [`Protocol::receive`] and leave through the outbox.
 
+pub mod lookups;
 mod postponed;
 mod release;
 mod revocation;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::lookups::{Journey, Lookups};
 use self::postponed::Postponed;
 use self::release::Releases;
 use crate::completions::{Chore, Completions};
@@ -31,6 +33,8 @@ pub struct Protocol {
     pub mailbox: Mailbox,
     pub windows: Windows,
     pub releases: Releases,
+    /// A rank of a small job has every address from the start.
+    pub lookups: Option<Box<Lookups>>,
     /// How many messages have come.
     pub received: u64,
     /// What reclaimed windows held, for the engine to give back.
@@ -86,6 +90,7 @@ impl Protocol {
             mailbox: Mailbox::default(),
             windows: Windows::default(),
             releases: Releases::default(),
+            lookups: None,
             received: 0,
             reclaimed: Vec::new(),
             quarantined: Vec::new(),
@@ -193,6 +198,11 @@ impl Protocol {
                 self.releases.on_released(context, from, lost, peers)
             }
             Message::Reclaim { context, lost } => self.reclaim(context, from, lost),
+            Message::Address { errand, attempt, of, to, address } => {
+                let lookups =
+                    self.lookups.as_mut().ok_or(Violation("it sent an address unasked"))?;
+                lookups.on_address(from, Journey { errand, attempt, of, to }, address, peers)?
+            }
         }
         Ok(Service::Done)
     }

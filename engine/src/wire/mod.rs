@@ -100,6 +100,20 @@ tagged! {
         19 Revoked { window: Context },
         /// The communicator is revoked. The receiver passes that on, since the sender may die first.
         20 Void { communicator: u64 },
+        /// The address `of` one rank, to be passed on `to` another. Each `attempt` takes a different way.
+        21 Address { errand: Errand, attempt: u8, of: Peer, to: Peer, address: &'a [u8] },
+    }
+}
+
+tagged! {
+    /// Why an address travels.
+    enum Errand {
+        /// Its owner wants the receiver's.
+        1 Ask,
+        /// Its owner has the receiver's.
+        2 Answer,
+        /// A third rank speaks for the owner, which may not have the receiver's.
+        3 Hint,
     }
 }
 

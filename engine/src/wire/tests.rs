@@ -52,6 +52,13 @@ pub fn samples() -> Vec<Message<'static>> {
         Message::Recall { send: 3 },
         Message::Recalled { send: 3 },
         Message::Void { communicator: 7 },
+        Message::Address {
+            errand: Errand::Ask,
+            attempt: 1,
+            of: Peer(1),
+            to: Peer(2),
+            address: &[1],
+        },
     ];
     let signals = [
         Signal::Claim { claim: 1, kind: LockKind::Shared },

@@ -21,7 +21,7 @@ impl RdmaTransport {
     /// Starts a connection, if the link has none and may have one.
     #[cold]
     pub(super) fn dial(&mut self, peer: Peer) {
-        if matches!(self.peers.entry(peer).state, State::Unconnected)
+        if matches!(self.peers[peer].state, State::Unconnected)
             && let Err(cause) = self.try_dial(peer)
         {
             self.fail(peer, Failure::passing(cause));
@@ -29,7 +29,7 @@ impl RdmaTransport {
     }
 
     fn try_dial(&mut self, peer: Peer) -> Result<()> {
-        let theirs = self.peers.endpoint(peer);
+        let theirs = self.peers[peer].endpoint;
         let theirs = theirs.ok_or_else(|| error!(Rank, "{peer} has no known RDMA endpoint"))?;
         let mut link = self.new_link(peer, self.peers[peer].generation.wrapping_add(1))?;
         if peer == self.seal.me {
@@ -50,7 +50,7 @@ impl RdmaTransport {
         generation: u32,
     ) -> Result<Box<ReliableConnection>> {
         ensure!(!self.nic.device.is_dead(), Other, "the device has failed or has been removed");
-        let contact = self.peers.entry(peer);
+        let contact = &mut self.peers[peer];
         let queue = match &contact.completions {
             Some(queue) => queue,
             None => {
@@ -139,12 +139,12 @@ impl RdmaTransport {
 
     pub(super) fn on_datagram(&mut self, bytes: &[u8], events: &mut dyn Events) {
         match self.seal.open(bytes) {
-            Ok((peer, Step::Refuse, _)) if self.peers.endpoint(peer).is_some() => {
+            Ok((peer, Step::Refuse, _)) if self.peers[peer].endpoint.is_some() => {
                 self.fail(peer, Failure::lasting("the peer closed the link"));
             }
             Ok((peer, step, end)) => {
                 // Connecting would wait for the address. The peer will repeat itself.
-                if let Some(theirs) = self.peers.endpoint(peer)
+                if let Some(theirs) = self.peers[peer].endpoint
                     && self.is_current(peer, step, end.generation)
                     && self.mailbox.addresses.of(&self.nic, peer, &theirs).is_ok()
                     && let Err(cause) = self.on_packet((peer, &theirs), step, end, events)
@@ -249,7 +249,7 @@ impl RdmaTransport {
 
     /// Ends a link's connection. On return the device touches nothing that was posted on it.
     pub(super) fn disconnect(&mut self, peer: Peer, next: State) {
-        let Some(link) = mem::replace(&mut self.peers.entry(peer).state, next).into_link() else {
+        let Some(link) = mem::replace(&mut self.peers[peer].state, next).into_link() else {
             return;
         };
         let number = link.end.queue_pair;

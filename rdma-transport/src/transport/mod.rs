@@ -16,7 +16,7 @@ use farwin_engine::transport::{
 use farwin_engine::{Error, ErrorClass, Peer, Result, ensure, error};
 use rustc_hash::FxHashMap;
 
-use self::peers::{Failure, Peers, State};
+use self::peers::{Contact, Failure, Peers, State};
 use crate::Config;
 use crate::completions::{Completions, Take};
 use crate::endpoint::Endpoint;
@@ -132,17 +132,14 @@ impl RdmaTransport {
         Ok(this)
     }
 
-    /// What other ranks need to [`meet`](Self::meet) this one.
+    /// What other ranks need to [`meet`](Transport::meet) this one.
     pub fn endpoint(&self) -> Vec<u8> {
         bytemuck::bytes_of(&self.endpoint).to_vec()
     }
 
-    /// Learns the endpoint of a peer, or of this rank itself. Nothing is sent until first use.
-    pub fn meet(&mut self, peer: Peer, endpoint: &[u8]) -> Result<()> {
-        let theirs = Endpoint::decode(endpoint)?;
-        self.endpoint.can_reach(&theirs)?;
-        self.peers.entry(peer).endpoint = Some(theirs);
-        Ok(())
+    /// The part of that which ranks tend to have in common. It is an endpoint too, but leads nowhere.
+    pub fn outline(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.endpoint.outline()).to_vec()
     }
 
     /// The device, port and GID in use, and why.
@@ -167,7 +164,7 @@ impl RdmaTransport {
         peer: Peer,
         operation: impl FnOnce(&mut ReliableConnection, &mut Shared) -> Result<Post>,
     ) -> Post {
-        if matches!(self.peers.entry(peer).state, State::Unconnected) {
+        if matches!(self.peers[peer].state, State::Unconnected) {
             self.dial(peer);
         }
         let State::Up(link) = &mut self.peers[peer].state else { return Post::Full };
@@ -215,7 +212,7 @@ impl Transport for RdmaTransport {
     }
 
     fn capabilities(&mut self, peer: Peer) -> Capabilities {
-        let theirs = self.peers.endpoint(peer).is_some_and(|theirs| theirs.has_atomics != 0);
+        let theirs = self.peers[peer].endpoint.is_some_and(|theirs| theirs.has_atomics != 0);
         let atomics = theirs && self.nic.has_atomics();
         Capabilities {
             message_limit: MESSAGE_LIMIT,
@@ -223,6 +220,13 @@ impl Transport for RdmaTransport {
             atomics,
             smallest_transfer: 0,
         }
+    }
+
+    fn meet(&mut self, peer: Peer, endpoint: &[u8]) -> Result<()> {
+        let theirs = Endpoint::decode(endpoint)?;
+        self.endpoint.can_reach(&theirs)?;
+        self.peers[peer].endpoint = Some(theirs);
+        Ok(())
     }
 
     fn completes_on_arrival(&self) -> bool {
@@ -279,7 +283,7 @@ impl Transport for RdmaTransport {
     }
 
     fn flush(&mut self, peer: Peer) -> Post {
-        match self.peers.entry(peer).state {
+        match self.peers[peer].state {
             // Nothing has been written, which is no reason to connect.
             State::Unconnected | State::Connecting(..) => Post::Done,
             _ => self.post(peer, ReliableConnection::flush),
@@ -347,12 +351,12 @@ impl Transport for RdmaTransport {
     }
 
     fn is_drained(&mut self) -> bool {
-        self.peers.are_drained()
+        self.peers.values().all(Contact::is_drained)
     }
 
     /// A queue pair whose other end does not acknowledge fails by itself, so it only needs to be used.
     fn host_answers(&mut self, peer: Peer) -> bool {
-        let State::Up(link) = &mut self.peers.entry(peer).state else { return false };
+        let State::Up(link) = &mut self.peers[peer].state else { return false };
         link.keep_alive();
         self.touch(peer);
         self.push_touched();
@@ -373,7 +377,7 @@ impl Transport for RdmaTransport {
         let is_over = |state: &State| {
             matches!(state, State::Closed | State::Failing(_, Failure { is_final: true, .. }))
         };
-        if !is_over(&self.peers.entry(peer).state) {
+        if !is_over(&self.peers[peer].state) {
             self.disconnect(peer, State::Unconnected);
         }
     }

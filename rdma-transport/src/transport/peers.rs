@@ -1,9 +1,8 @@
 //! Where the link to each peer stands.
 
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use farwin_engine::Peer;
+use farwin_engine::PeerMap;
 
 use crate::endpoint::Endpoint;
 use crate::handshake::Attempt;
@@ -67,49 +66,11 @@ pub struct Contact {
     pub is_touched: bool,
 }
 
-/// Every rank that has been named, by its index.
-#[derive(Default)]
-pub struct Peers(Vec<Contact>);
+/// Every rank that has been named.
+pub type Peers = PeerMap<Contact>;
 
-impl Peers {
-    /// For a peer that the engine names, which may be new.
-    #[inline]
-    pub fn entry(&mut self, peer: Peer) -> &mut Contact {
-        if peer.index() >= self.0.len() {
-            self.0.resize_with(peer.index() + 1, Contact::default);
-        }
-        &mut self.0[peer.index()]
-    }
-
-    pub fn endpoint(&self, peer: Peer) -> Option<Endpoint> {
-        self.0.get(peer.index())?.endpoint
-    }
-
-    /// The peers whose links exist and satisfy `test`.
-    pub fn with_link(&mut self, test: impl Fn(&ReliableConnection) -> bool) -> Vec<Peer> {
-        let numbered = self.0.iter_mut().zip(0..);
-        numbered
-            .filter_map(|(contact, rank)| test(contact.state.link()?).then_some(Peer(rank)))
-            .collect()
-    }
-
-    pub fn are_drained(&self) -> bool {
-        self.0
-            .iter()
-            .all(|contact| !matches!(&contact.state, State::Up(link) if !link.is_drained()))
-    }
-}
-
-impl Index<Peer> for Peers {
-    type Output = Contact;
-
-    fn index(&self, peer: Peer) -> &Contact {
-        &self.0[peer.index()]
-    }
-}
-
-impl IndexMut<Peer> for Peers {
-    fn index_mut(&mut self, peer: Peer) -> &mut Contact {
-        &mut self.0[peer.index()]
+impl Contact {
+    pub fn is_drained(&self) -> bool {
+        !matches!(&self.state, State::Up(link) if !link.is_drained())
     }
 }

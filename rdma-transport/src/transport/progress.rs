@@ -9,6 +9,7 @@ use farwin_engine::transport::{Events, RegionId};
 use super::RdmaTransport;
 use super::peers::{Failure, State};
 use crate::completions::{NOBODY, Tag, Take};
+use crate::link::ReliableConnection;
 use crate::verbs::bindings::{IBV_WC_SUCCESS, ibv_wc};
 use crate::verbs::{Fault, describe_status, is_final};
 
@@ -168,9 +169,15 @@ impl RdmaTransport {
         }
     }
 
+    /// The peers whose links exist and satisfy `test`.
+    fn peers_with_link(&mut self, test: impl Fn(&ReliableConnection) -> bool) -> Vec<Peer> {
+        let peers = self.peers.peers();
+        peers.filter(|&peer| self.peers[peer].state.link().is_some_and(|link| test(link))).collect()
+    }
+
     #[cold]
     pub(super) fn fail_all(&mut self, cause: &str) {
-        for peer in self.peers.with_link(|_| true) {
+        for peer in self.peers_with_link(|_| true) {
             self.fail(peer, Failure::passing(cause));
         }
     }
@@ -178,7 +185,7 @@ impl RdmaTransport {
     /// Waits until the device has finished with the local keys of `region`. A request may be behind a
     /// message for which the peer has no room, so a link that takes long is broken, to be made again.
     pub(super) fn wait_until_unused(&mut self, region: RegionId) {
-        for peer in self.peers.with_link(|link| link.uses(region)) {
+        for peer in self.peers_with_link(|link| link.uses(region)) {
             let since = Instant::now();
             while matches!(&self.peers[peer].state, State::Up(link) if link.uses(region)) {
                 if since.elapsed() >= LONGEST_USE {

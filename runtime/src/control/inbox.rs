@@ -10,13 +10,13 @@ use std::time::Duration;
 use farwin_engine::{Error, Peer, Result, error};
 use farwin_proto::limits;
 use farwin_proto::v1::coordinator_message::Kind;
-use farwin_proto::v1::{Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId};
+use farwin_proto::v1::{Address, Departed, EndpointsAnswer, OwnerEvent, WindowAnswer, WindowId};
 use parking_lot::{Condvar, Mutex};
 
 use super::outbox::Outbox;
 use super::pauses::Pauses;
 use super::replies::Replies;
-use super::{Departure, Sighting};
+use super::{Departure, Sighting, wire};
 
 type Listener = Box<dyn Fn(Peer, Departure) + Send + Sync>;
 pub type Watcher = Box<dyn Fn(Peer, Sighting) + Send + Sync>;
@@ -190,7 +190,8 @@ impl Inbox {
             }
             Kind::Sighting(sighting) if sighting.rank < self.size => {
                 if sighting.is_first {
-                    self.pauses.name(Peer(sighting.rank));
+                    self.pauses
+                        .name(Peer(sighting.rank), sighting.member.map(wire::member).as_ref());
                 }
                 if let Some(watcher) = self.watcher.get().filter(|_| sighting.host_answers) {
                     let ago = Duration::from_secs(limits::UNANSWERED_SECONDS);
@@ -199,6 +200,10 @@ impl Inbox {
             }
             Kind::Doubted(rank) if rank < self.size => {
                 self.watcher.get().inspect(|watcher| watcher(Peer(rank), Sighting::Doubted));
+            }
+            Kind::Address(Address { rank, address }) if rank < self.size => {
+                let sighting = Sighting::Address(address.into());
+                self.watcher.get().inspect(|watcher| watcher(Peer(rank), sighting));
             }
             Kind::Question(question) => self.replies.answer(question, outbox.clone()),
             Kind::Ping(_) => {}
@@ -210,7 +215,7 @@ impl Inbox {
                     .ok_or("it spoke of a name that was not published")?
                     .send(OwnerNews::Event(event.into()));
             }
-            Kind::Departed(_) | Kind::Sighting(_) | Kind::Doubted(_) => {
+            Kind::Departed(_) | Kind::Sighting(_) | Kind::Doubted(_) | Kind::Address(_) => {
                 return Err("it named a rank outside the job");
             }
             Kind::Started(_) => return Err("it started the job twice"),

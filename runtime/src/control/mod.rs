@@ -4,7 +4,9 @@
 //! stream itself lives on a private thread, which sleeps whenever there is nothing to carry.
 
 mod dial;
+mod endpoints;
 mod inbox;
+mod members;
 mod names;
 mod outbox;
 mod pauses;
@@ -23,7 +25,9 @@ use farwin_engine::Peer;
 use farwin_engine::time::Patience;
 
 pub use dial::Dialler;
+pub use endpoints::{AddressBook, Contact, Endpoints, Offer, has_lookups};
 pub use inbox::OwnerNews;
+pub use members::{Member, Members, Proximity};
 pub use names::{Deadline, Names};
 pub use session::{OwnerLine, Session};
 pub use simulation::simulate_rank;
@@ -52,33 +56,6 @@ pub struct Joining {
     pub tcp: farwin_tcp::Config,
 }
 
-/// Where a rank runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    /// Ranks with equal hosts share memory.
-    pub host: String,
-    /// Ranks with equal machines share a loopback interface.
-    pub machine: String,
-    /// The name of the host, for people.
-    pub hostname: String,
-    /// The process id, as the rank sees it.
-    pub pid: u32,
-}
-
-/// Bytes that only the transport can read, or why the rank does not have that transport.
-pub type Offer = std::result::Result<Vec<u8>, String>;
-
-/// How to reach a rank on each transport.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoints {
-    /// Shared memory.
-    pub shm: Offer,
-    /// RDMA verbs.
-    pub rdma: Offer,
-    /// TCP.
-    pub tcp: Offer,
-}
-
 /// How a rank went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Departure {
@@ -93,8 +70,10 @@ pub enum Departure {
 }
 
 /// What the coordinator knows of a rank that is still in the job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sighting {
+    /// It has this address.
+    Address(Vec<u8>),
     /// Its host answered at most this long ago.
     HostAnswered(Duration),
     /// Its stream has broken, and its process may have ended.

@@ -1,6 +1,6 @@
 //! Naming on standard error, once each, the ranks that keep the job waiting by their silence.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use farwin_engine::time::LONG_PAUSE;
 use farwin_engine::{Peer, complain};
@@ -8,20 +8,19 @@ use parking_lot::Mutex;
 
 use super::Member;
 
-/// The ranks that have been reported as silent, each with its description until it is named.
+/// The ranks that have been named.
 #[derive(Default)]
-pub struct Pauses(Mutex<HashMap<Peer, Option<String>>>);
+pub struct Pauses(Mutex<HashSet<Peer>>);
 
 impl Pauses {
-    pub fn note(&self, peer: Peer, Member { pid, hostname, .. }: &Member) {
-        let describe = || Some(format!("{peer} (process {pid} on {})", hostname.escape_debug()));
-        self.0.lock().entry(peer).or_insert_with(describe);
-    }
-
-    pub fn name(&self, peer: Peer) {
-        let Some(who) = self.0.lock().get_mut(&peer).and_then(Option::take) else { return };
-        complain(format_args!(
-            "{who} has not answered for {LONG_PAUSE:?}; waiting for it. `farwin why` shows what it holds up"
-        ));
+    pub fn name(&self, peer: Peer, member: Option<&Member>) {
+        if self.0.lock().insert(peer) {
+            let place =
+                member.map(|it| format!(" (process {} on {})", it.pid, it.hostname.escape_debug()));
+            complain(format_args!(
+                "{peer}{} has not answered for {LONG_PAUSE:?}; waiting for it. `farwin why` shows what it holds up",
+                place.unwrap_or_default()
+            ));
+        }
     }
 }

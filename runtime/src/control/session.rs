@@ -21,7 +21,7 @@ use super::inbox::{Expected, Inbox, Watcher};
 use super::outbox::Outbox;
 use super::replies::Reporter;
 use super::stream::{self, Admission};
-use super::{Departure, Endpoints, Joining, Member, OwnerNews, wire};
+use super::{AddressBook, Contact, Departure, Joining, Members, OwnerNews, wire};
 
 /// How long a frozen or unreachable coordinator can hold up a rank that is leaving.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ const QUIET_SPELLS: u32 = 4;
 /// A rank's place in a job. Dropping it without [`leave`](Self::leave) makes the rank
 /// [`Lost`](Departure::Lost) to the others.
 pub struct Session {
-    members: Vec<Member>,
+    members: Members,
     run: Vec<u8>,
     local_address: IpAddr,
     coordinator: String,
@@ -45,7 +45,7 @@ pub struct Session {
 impl Session {
     /// Waits for the coordinator to be up and for every rank to join.
     pub fn join(joining: Joining) -> Result<Self> {
-        let size = joining.size as usize;
+        let (me, size) = (joining.rank, joining.size as usize);
         let (coordinator, patience) = (joining.coordinator.trim().to_owned(), joining.patience);
         let (inbox, outbox) = (Arc::new(Inbox::new(joining.size)), Arc::<Outbox>::default());
         let (report, reported) = mpsc::channel();
@@ -55,10 +55,9 @@ impl Session {
         })?;
         let Admission { started, local_address } =
             reported.recv().map_err(|_| error!(Other, "the control thread has panicked"))??;
-        let members = wire::members(started.members, size)?;
         Ok(Self {
-            members,
-            run: started.run.into(),
+            run: started.run.to_vec(),
+            members: wire::members(started, me, size)?,
             local_address,
             coordinator,
             patience,
@@ -69,8 +68,8 @@ impl Session {
         })
     }
 
-    /// Every rank of the job, in rank order.
-    pub fn members(&self) -> &[Member] {
+    /// Where the job's ranks run.
+    pub fn members(&self) -> &Members {
         &self.members
     }
 
@@ -84,13 +83,12 @@ impl Session {
         self.local_address
     }
 
-    /// Offers this rank's endpoints, and returns every rank's in rank order. If a rank offers an
+    /// Offers this rank's endpoints, and returns what it needs of the others'. If a rank offers an
     /// error or is gone, all fail and name it. Each rank calls this once.
-    pub fn exchange_endpoints(&self, mine: Result<Endpoints>) -> Result<Vec<Endpoints>> {
+    pub fn exchange_endpoints(&self, mine: Result<Contact>) -> Result<AddressBook> {
         let answer = self.inbox.expect_endpoints()?;
-        self.outbox.offer_endpoints(wire::endpoints_offer(mine));
-        let answer = self.wait_for(&answer)?;
-        wire::outcome(answer.endpoints, answer.failure, self.members.len(), wire::endpoints)
+        self.outbox.offer_endpoints(wire::endpoints_offer(mine, &self.members));
+        wire::address_book(self.wait_for(&answer)?, self.members.size())
     }
 
     /// Calls `listener` once for each rank that is gone, in order, starting with those that
@@ -235,10 +233,13 @@ impl Directory for Session {
     }
 
     fn report_silent(&self, peer: Peer) {
-        self.inbox.pauses.note(peer, &self.members[peer.index()]);
         if !self.outbox.send(Kind::Silent(Silent { rank: peer.0 })) {
-            self.inbox.pauses.name(peer);
+            self.inbox.pauses.name(peer, self.members.get(peer));
         }
+    }
+
+    fn look_up(&self, peer: Peer) {
+        self.outbox.send(Kind::Sought(peer.0));
     }
 }
 

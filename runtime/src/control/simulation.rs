@@ -1,28 +1,27 @@
 //! What a rank says to its coordinator, without the rank.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use farwin_engine::directory::{Descriptor, Directory, Flavor, Placement};
 use farwin_engine::transport::{RemoteKey, TransportKind};
 use farwin_engine::{ChunkId, Context, Peer, Result};
 
-use super::{Endpoints, Joining, Member, Session};
+use super::{Contact, Endpoints, Joining, Member, Session};
 
 const RANKS_ON_A_HOST: u32 = 32;
 
 /// Joins a job and creates a window, with parts of the sizes that a rank on verbs sends. The rank
-/// is in the job until the result is dropped.
+/// leaves when the result is called.
 pub fn simulate_rank(
-    coordinator: SocketAddr,
+    coordinator: &str,
     token: &str,
     rank: u32,
     size: u32,
-) -> Result<impl Sized + use<>> {
+) -> Result<impl FnOnce() + Send + use<>> {
     let hostname = format!("node{:04}", rank / RANKS_ON_A_HOST);
     let (host, machine) = (format!("{hostname:60}"), format!("{hostname:54}"));
     let session = Session::join(Joining {
-        coordinator: coordinator.to_string(),
+        coordinator: coordinator.into(),
         token: token.into(),
         job: "simulation".into(),
         origin: Default::default(),
@@ -33,12 +32,11 @@ pub fn simulate_rank(
         patience: farwin_engine::time::Patience::Unlimited,
         tcp: Default::default(),
     })?;
-    let address = |len| Ok(vec![1; len]);
-    session.exchange_endpoints(Ok(Endpoints {
-        shm: address(16),
-        rdma: address(48),
-        tcp: address(32),
-    }))?;
+    let sized = |byte| {
+        let [shm, rdma, tcp] = [16, 56, 32].map(|len| Ok(vec![byte; len]));
+        Endpoints { shm, rdma, tcp }
+    };
+    session.exchange_endpoints(Ok(Contact { endpoints: sized(rank as u8), outline: sized(0) }))?;
 
     let place = Placement { chunk: ChunkId(0), offset: 4096 };
     let descriptor = Descriptor {
@@ -54,5 +52,6 @@ pub fn simulate_rank(
     };
     let everyone = Vec::from_iter((0..size).map(Peer));
     session.exchange(Context { communicator: 0, lane: 1 }, &everyone, Ok(descriptor))?;
-    Ok(session)
+    session.finish();
+    Ok(move || session.leave())
 }

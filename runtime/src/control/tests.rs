@@ -96,6 +96,10 @@ fn endpoints(rank: u32) -> Endpoints {
     Endpoints { shm: Ok(vec![]), rdma: Err("no device".into()), tcp: Ok(vec![rank as u8, 255]) }
 }
 
+fn contact(rank: u32) -> Contact {
+    Contact { endpoints: endpoints(rank), outline: endpoints(0) }
+}
+
 fn descriptor(rank: u32, lane: u64) -> Descriptor {
     Descriptor {
         flavor: Flavor::Allocate,
@@ -141,16 +145,51 @@ fn assert_error(error: &Error, class: ErrorClass, words: &str) {
 fn every_rank_learns_the_same_members_run_and_endpoints() {
     let coordinator = coordinator();
     let sessions = job(&coordinator, 3);
-    for session in &sessions {
-        assert_eq!(session.members(), [0, 1, 2].map(member));
+    for (session, rank) in sessions.iter().zip(0..) {
+        assert_eq!(*session.members(), Members::of(Peer(rank), &[0, 1, 2].map(member)));
         assert_eq!(session.run(), sessions[0].run());
         assert_eq!(session.local_address(), Ipv4Addr::LOCALHOST);
     }
-    for all in on_each(&sessions, |rank, session| session.exchange_endpoints(Ok(endpoints(rank)))) {
-        assert_eq!(all.unwrap(), [0, 1, 2].map(endpoints));
+    for all in on_each(&sessions, |rank, session| session.exchange_endpoints(Ok(contact(rank)))) {
+        let outlines = [0, 0, 0].map(endpoints).into_iter().collect();
+        assert_eq!(
+            all.unwrap(),
+            AddressBook { outlines, ..AddressBook::of(&[0, 1, 2].map(endpoints)) }
+        );
     }
-    let again = sessions[0].exchange_endpoints(Ok(endpoints(0)));
+    let again = sessions[0].exchange_endpoints(Ok(contact(0)));
     assert_error(&again.unwrap_err(), ErrorClass::Other, "only once");
+}
+
+#[test]
+fn a_rank_of_a_large_job_is_told_of_its_machine_and_its_fingers_and_can_ask_for_more() {
+    let coordinator = coordinator();
+    let ranks = (0..72).map(|rank| {
+        let place = (rank % 24).to_string();
+        let member = Member { host: place.clone(), machine: place, ..member(rank) };
+        join(Joining { member, ..joining(coordinator.local_address(), rank, 72) })
+    });
+    let sessions = Vec::from_iter(finish_all(ranks).into_iter().map(Result::unwrap));
+    let members = sessions[0].members();
+    assert!((0..72).all(|rank| members.host(Peer(rank)) == Peer(rank % 24)));
+    assert!((0..72).filter(|&rank| members.get(Peer(rank)).is_some()).eq([0, 24, 48]));
+
+    let books = on_each(&sessions, |rank, session| session.exchange_endpoints(Ok(contact(rank))));
+    let AddressBook { outlines, addresses } = books[0].as_ref().unwrap();
+    let expected = [0, 1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 68, 70, 71];
+    assert_eq!(*addresses, expected.map(|rank| (Peer(rank), endpoints(rank).to_address())));
+    assert_eq!(outlines.runs().count(), 1);
+
+    let heard = [0, 5].map(|rank| {
+        let (news, heard) = mpsc::channel();
+        sessions[rank].on_sighting(Box::new(move |peer, it| _ = news.send((peer, it))));
+        heard
+    });
+    sessions[0].look_up(Peer(5));
+    for (heard, of) in heard.iter().zip([5, 0]) {
+        let address = Sighting::Address(endpoints(of).to_address());
+        assert_eq!(heard.recv_timeout(PATIENCE), Ok((Peer(of), address)));
+    }
 }
 
 #[test]
@@ -171,7 +210,7 @@ fn a_rank_may_start_before_its_coordinator() {
     let rank = join(joining(address, 0, 1));
     assert!(rank.0.recv_timeout(Duration::from_millis(100)).is_err());
     let _coordinator = coordinator_at(&address.to_string());
-    assert_eq!(rank.finish().unwrap().members(), [member(0)]);
+    assert_eq!(*rank.finish().unwrap().members().here(), member(0));
 }
 
 #[test]
@@ -260,21 +299,21 @@ fn a_misfit_is_refused_with_the_cause_and_the_job_still_starts() {
 fn an_error_offered_for_endpoints_fails_every_rank() {
     let coordinator = coordinator();
     let outcomes = on_each(&job(&coordinator, 3), |rank, session| {
-        let mine = if rank == 1 { Err(error!(NoMem, "no rings")) } else { Ok(endpoints(rank)) };
+        let mine = if rank == 1 { Err(error!(NoMem, "no rings")) } else { Ok(contact(rank)) };
         session.exchange_endpoints(mine)
     });
-    assert_eq!(outcomes, vec![Err(error!(NoMem, "rank 1: no rings").about(Peer(1))); 3]);
+    assert_eq!(outcomes, [(); 3].map(|()| Err(error!(NoMem, "rank 1: no rings").about(Peer(1)))));
 }
 
 #[test]
 fn a_rank_gone_before_endpoints_fails_early_and_late_ranks() {
     let coordinator = coordinator();
     let [early, late, doomed] = job(&coordinator, 3).try_into().ok().unwrap();
-    let early = call(move || (early.exchange_endpoints(Ok(endpoints(0))), early));
+    let early = call(move || (early.exchange_endpoints(Ok(contact(0))), early));
     wait_until(|| coordinator.open_exchanges() == 1);
     drop(doomed);
     let (outcome, _early) = early.finish();
-    for outcome in [outcome, call(move || late.exchange_endpoints(Ok(endpoints(1)))).finish()] {
+    for outcome in [outcome, call(move || late.exchange_endpoints(Ok(contact(1)))).finish()] {
         assert_error(&outcome.unwrap_err(), ErrorClass::ProcAborted, "rank 2 is gone");
     }
 }
@@ -388,7 +427,7 @@ fn every_call_works_inside_a_tokio_runtime() {
         runtime.block_on(async {
             let coordinator = coordinator();
             let session = Session::join(joining(coordinator.local_address(), 0, 1))?;
-            session.exchange_endpoints(Ok(endpoints(0)))?;
+            session.exchange_endpoints(Ok(contact(0)))?;
             let all = session.exchange(window(0), &[Peer(0)], Ok(descriptor(0, 0)));
             session.leave();
             all

@@ -4,11 +4,12 @@ use farwin_core::named::Format;
 use farwin_engine::directory::{Descriptor, Flavor, Placement};
 use farwin_engine::transport::{RemoteKey, TransportKind};
 use farwin_engine::{ChunkId, Context, Error, ErrorClass, Peer, Result, RunLength, ensure, error};
-use farwin_proto::PROTOCOL_VERSION;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};
+use farwin_proto::{PROTOCOL_VERSION, host_blocks, stretches};
 
-use super::{Endpoints, Joining, Member, Offer};
+use super::endpoints::first_addresses;
+use super::{AddressBook, Contact, Endpoints, Joining, Member, Members, Offer};
 
 /// Defines both directions between two enums whose listed variants have the same names.
 macro_rules! same_names {
@@ -57,16 +58,32 @@ pub fn member(v1::Member { host, machine, hostname, pid }: v1::Member) -> Member
     Member { host, machine, hostname, pid }
 }
 
-pub fn members(members: Vec<v1::Member>, size: usize) -> Result<Vec<Member>> {
-    outcome(members, None, size, |sent| Some(member(sent)))
+pub fn members(started: v1::Started, me: Peer, size: usize) -> Result<Members> {
+    let known = started.members.into_iter().map(|(rank, sent)| (Peer(rank), member(sent)));
+    let hosts = host_blocks::hosts(&started.hosts).take(size + 1);
+    let members = Members::new(me, hosts, known.collect()).ok_or_else(|| malformed(me.index()))?;
+    check_count(members.size(), size).map(|()| members)
 }
 
-pub fn endpoints_offer(mine: Result<Endpoints>) -> Kind {
+pub fn endpoints_offer(mine: Result<Contact>, members: &Members) -> Kind {
     let part = match mine {
-        Ok(endpoints) => endpoints_offer::Part::Endpoints(encode_endpoints(endpoints)),
+        Ok(Contact { endpoints, outline }) => endpoints_offer::Part::Contact(v1::Contact {
+            outline: Some(encode_endpoints(outline)),
+            address: endpoints.to_address().into(),
+            wanted: stretches::of(first_addresses(members).iter().map(|peer| peer.0)),
+        }),
         Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
     };
     Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
+}
+
+/// That of a job of `size` ranks, or the exchange's failure.
+pub fn address_book(answer: v1::EndpointsAnswer, size: usize) -> Result<AddressBook> {
+    answer.failure.map(failure).map_or(Ok(()), Err)?;
+    let runs = answer.outlines.into_iter().map(|run| (run.outline.and_then(endpoints), run.count));
+    let addresses = answer.addresses.into_iter().filter(|it| (it.rank as usize) < size);
+    let addresses = addresses.map(|it| (Peer(it.rank), it.address.into())).collect();
+    Ok(AddressBook { outlines: spell(runs, size)?, addresses })
 }
 
 pub fn encode_endpoints(Endpoints { shm, rdma, tcp }: Endpoints) -> v1::Endpoints {
@@ -149,12 +166,8 @@ pub fn encode_key((kind, RemoteKey(key)): (TransportKind, RemoteKey)) -> v1::Rem
 /// Those of a window's `count` members, or its failure.
 pub fn descriptors(answer: v1::WindowAnswer, count: usize) -> Result<RunLength<Descriptor>> {
     answer.failure.map(failure).map_or(Ok(()), Err)?;
-    let mut all = RunLength::default();
-    for run in answer.descriptors {
-        let decoded = run.descriptor.and_then(descriptor).ok_or_else(|| malformed(all.len()))?;
-        all.push(decoded, run.count as usize);
-    }
-    check_count(all.len(), count).map(|()| all)
+    let runs = answer.descriptors.into_iter();
+    spell(runs.map(|run| (run.descriptor.and_then(descriptor), run.count)), count)
 }
 
 fn descriptor(sent: v1::Descriptor) -> Option<Descriptor> {
@@ -182,20 +195,16 @@ pub fn failure(sent: v1::Failure) -> Error {
     sent.rank.map(Peer).into_iter().fold(error, Error::about)
 }
 
-/// The `count` parts of an answer, or its failure.
-pub fn outcome<Sent, Part>(
-    parts: Vec<Sent>,
-    failure: Option<v1::Failure>,
+/// The `count` parts that some runs stand for, if each could be understood.
+fn spell<T: PartialEq>(
+    runs: impl Iterator<Item = (Option<T>, u32)>,
     count: usize,
-    decode: impl Fn(Sent) -> Option<Part>,
-) -> Result<Vec<Part>> {
-    if let Some(sent) = failure {
-        return Err(self::failure(sent));
+) -> Result<RunLength<T>> {
+    let mut all = RunLength::default();
+    for (part, length) in runs {
+        all.push(part.ok_or_else(|| malformed(all.len()))?, length as usize);
     }
-    check_count(parts.len(), count)?;
-    (parts.into_iter().enumerate())
-        .map(|(member, part)| decode(part).ok_or_else(|| malformed(member)))
-        .collect()
+    check_count(all.len(), count).map(|()| all)
 }
 
 fn check_count(sent: usize, count: usize) -> Result<()> {
@@ -225,7 +234,12 @@ mod tests {
             let answer = v1::WindowAnswer { descriptors: runs, ..Default::default() };
             assert!(descriptors(answer, 1).is_err());
         }
-        assert!(outcome(vec![v1::Endpoints::default()], None, 1, endpoints).is_err());
-        assert!(outcome(Vec::new(), None, 1, endpoints).is_err());
+        let run = v1::OutlineRun { outline: Some(Default::default()), count: 1 };
+        for outlines in [vec![run], Vec::new()] {
+            assert!(
+                address_book(v1::EndpointsAnswer { outlines, ..Default::default() }, 1).is_err()
+            );
+        }
+        assert!(members(v1::Started::default(), Peer(0), 1).is_err());
     }
 }

@@ -16,7 +16,7 @@ use farwin_proto::{PROTOCOL_VERSION, limits};
 use farwin_rdma::{PassiveQueuePair, QueuePairAddress};
 use farwin_shm::{Gate, Letterbox};
 
-use crate::control::{Member, wire};
+use crate::control::{Member, Members, wire};
 use crate::settings::Means;
 use crate::transports::Candidates;
 
@@ -67,11 +67,11 @@ impl Admissions {
                 let (members, key) =
                     ([self.here.clone(), guest.clone()], JobKey::derive(&offer.secret, &[]));
                 let means = Means { forced: wire::transport(offer.forced), ..self.means.clone() };
-                let candidates = Candidates::open(OWNER, &members, &key, &means)?;
+                let candidates = Candidates::open(Members::of(OWNER, &members), &key, &means)?;
                 let (mine, theirs) =
                     (candidates.endpoints(), wire::endpoints(theirs).ok_or_else(incomplete)?);
-                let (routes, transport) = candidates.choose_one(&[mine.clone(), theirs])?;
-                let kind = routes[GUEST.index()].transport.unwrap_or(transport.kind());
+                let (route, transport) = candidates.choose_one(&[mine.clone(), theirs], GUEST)?;
+                let kind = route.transport.unwrap_or(transport.kind());
                 (Way::New(transport), kind, Some(wire::encode_endpoints(mine)))
             }
         };

@@ -20,7 +20,7 @@ use farwin_shm::{Across, Letterbox, Mapped};
 
 use super::lookup::{OpenOptions, Wanted};
 use super::node::{Node, Shelf};
-use crate::control::{Deadline, Endpoints, Member, Names, wire};
+use crate::control::{Deadline, Endpoints, Member, Members, Names, wire};
 use crate::place::describe_this_process;
 use crate::settings::{ENVIRONMENT, Means, Settings};
 use crate::transports::Candidates;
@@ -147,13 +147,12 @@ impl Knocking {
     fn connect(&self, link: &mut Option<KnownLink>) -> Result<(Stay, Route, GuestAdmission)> {
         let secret = [auth::nonce()?, auth::nonce()?].concat();
         let key = JobKey::derive(&secret, &[]);
-        let candidates = Candidates::open(GUEST, &self.members, &key, &self.means)?;
+        let candidates = Candidates::open(Members::of(GUEST, &self.members), &key, &self.means)?;
         let mine = candidates.endpoints();
         let admission = self.knock(&secret, 0, Some(mine.clone()))?;
         let theirs = admission.endpoints.clone().and_then(wire::endpoints).ok_or_else(malformed)?;
-        let (mut routes, transport) = candidates.choose_one(&[theirs, mine])?;
+        let (route, transport) = candidates.choose_one(&[theirs, mine], OWNER)?;
         let stay = Stay::begin(&self.node.alone, Way::New(transport))?.ok_or_else(malformed)?;
-        let route = routes.swap_remove(OWNER.index());
         *link = Some(KnownLink { id: stay.link, secret, route: route.clone() });
         Ok((stay, route, admission))
     }

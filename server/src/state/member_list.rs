@@ -15,7 +15,7 @@ pub struct MemberList {
 impl MemberList {
     pub(super) fn of(run: u64, job: &Job) -> Self {
         let rank = |rank| {
-            let member = job.member(rank).or(job.former_member(rank)).cloned().unwrap_or_default();
+            let member = job.last_member(rank).cloned().unwrap_or_default();
             let liveness = liveness(job, rank).into();
             Rank { rank, hostname: member.hostname, pid: member.pid, liveness }
         };

@@ -1,6 +1,7 @@
 //! What the coordinator knows and decides. It owns no socket and no clock: each call takes an
 //! event and leaves [`Effects`] for the caller to carry out.
 
+mod address_book;
 mod exchange;
 mod job;
 mod jobs;
@@ -47,6 +48,8 @@ pub enum Departure {
 #[derive(Debug)]
 pub enum Effect {
     Send(StreamId, Arc<CoordinatorMessage>),
+    /// As `Send`, unless the rank is behind. Whoever needs it asks again.
+    Hint(StreamId, Arc<CoordinatorMessage>),
     Close(StreamId, Result<(), Refusal>),
     /// Its stream had broken, and nothing is kept for it any more. That is no verdict on the rank.
     Forget(StreamId),

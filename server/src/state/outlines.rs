@@ -3,10 +3,8 @@
 //! Those of a large one get whole descriptors only for their own host, whose memory they map. For the rest
 //! they get outlines, and ask a peer for its key when they need it. Equal outlines are sent once.
 
+use farwin_proto::LARGEST_IN_FULL;
 use farwin_proto::v1::{Descriptor, DescriptorRun, RemoteKey};
-
-/// Up to this many members get everything, which spares them the asking.
-const LARGEST_IN_FULL: usize = 64;
 
 pub struct Outlines {
     whole: Vec<Descriptor>,

@@ -132,7 +132,7 @@ fn a_rank_on_a_new_stream_gets_what_it_missed_and_its_offer_counts_once() {
 fn a_silent_host_is_doubted_and_never_judged_by_the_coordinator_alone() {
     let mut bench = Bench::with_sentinels(2, 2);
     for rank in 0..2 {
-        let part = Some(farwin_proto::v1::endpoints_offer::Part::Endpoints(Default::default()));
+        let part = Some(farwin_proto::v1::endpoints_offer::Part::Contact(Default::default()));
         bench.send(rank, message(Kind::Endpoints(farwin_proto::v1::EndpointsOffer { part })));
     }
     let silent = || message(Kind::Silent(farwin_proto::v1::Silent { rank: 1 }));
@@ -160,7 +160,9 @@ fn describe(effect: &Effect) -> String {
         Effect::Close(stream, Ok(())) => (stream, "closed".into()),
         Effect::Close(stream, Err(refusal)) => (stream, format!("closed: {refusal}")),
         Effect::Forget(stream) => (stream, "forgotten".into()),
-        Effect::Send(stream, message) => (stream, describe_answer(message.kind.as_ref().unwrap())),
+        Effect::Send(stream, message) | Effect::Hint(stream, message) => {
+            (stream, describe_answer(message.kind.as_ref().unwrap()))
+        }
     };
     format!("{} <- {words}", stream.rank)
 }
@@ -171,6 +173,7 @@ fn describe_answer(answer: &Answer) -> String {
         Answer::Owner(_) => unreachable!("names are not the business of jobs"),
         Answer::Doubted(rank) => format!("{rank} doubted"),
         Answer::Sighting(it) => format!("answers: {}, first: {}", it.host_answers, it.is_first),
+        Answer::Address(it) => format!("address of {}", it.rank),
         Answer::Started(_) => "started".into(),
         Answer::Endpoints(_) => "endpoints".into(),
         Answer::Departed(gone) => {

@@ -28,6 +28,8 @@ pub struct LinkState {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Standing {
+    /// The peer's endpoint has yet to come.
+    Unmet,
     #[default]
     Unconnected,
     Connected,

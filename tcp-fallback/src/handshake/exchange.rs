@@ -32,6 +32,8 @@ pub enum Failure {
     Refused,
     #[error("has a newer connection to this rank")]
     Stale,
+    #[error("has not been met yet")]
+    Unmet,
     #[error("gave no answer in time")]
     Silent,
     #[error("does not speak farwin's protocol")]
@@ -151,8 +153,9 @@ impl Exchange {
         // A step reads one packet at most, and the next or the end of the stream may be behind it.
         let outcome =
             self.step(seal, link).and_then(|peer| Ok(self.socket.watch_again().map(|()| peer)?));
+        // A caller that is only hung up on calls again.
         if let (Err(failure), Awaiting::Hello) = (&outcome, self.awaiting)
-            && !matches!(failure, Failure::Stale)
+            && !matches!(failure, Failure::Stale | Failure::Unmet)
         {
             let is_unwanted = matches!(failure, Failure::Unwanted);
             // The refusal is a courtesy, and shows the caller this rank's version.
@@ -187,6 +190,7 @@ impl Exchange {
                 let LinkState { standing, generation } = link(peer);
                 match standing {
                     Standing::Closed => return Err(Failure::Unwanted),
+                    Standing::Unmet => return Err(Failure::Unmet),
                     Standing::Connected if self.generation() < generation => {
                         return Err(Failure::Stale);
                     }

@@ -199,7 +199,7 @@ impl Connector {
 
     fn advance_taken(&mut self, id: u64, mut exchange: Exchange) {
         let was_stranger = exchange.peer().is_none();
-        let unmet = LinkState { standing: Standing::Closed, generation: 0 };
+        let unmet = LinkState { standing: Standing::Unmet, generation: 0 };
         let link = |link: Peer| {
             self.contacts.get(&link.without_stream()).map_or(unmet, |it| it.link(link))
         };

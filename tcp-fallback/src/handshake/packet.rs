@@ -21,7 +21,7 @@ pub enum Step {
     Choose,
     /// The listener is not the rank that was wanted, or not of the caller's job or version.
     NotMe,
-    /// The listener has closed its link to the caller, or has not met it.
+    /// The listener has closed its link to the caller.
     Unwanted,
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use farwin_engine::Peer;
 use farwin_engine::auth::JobKey;
@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use super::job::{Job, Rank, key};
 use crate::endpoint::Endpoint;
 use crate::handshake::packet::{Nonces, Packet, Seal, Step};
-use crate::{Config, Interface, LIFELINE, Scope, TcpTransport};
+use crate::{Config, Interface, LIFELINE, Scope, TcpTransport, on_loopback};
 
 /// A second address of the loopback interface, which stands for another host.
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -22,7 +22,7 @@ fn mislead(job: &mut Job, addresses: &[Ipv4Addr]) -> SocketAddr {
     let port = job[1].address().port();
     let interfaces = addresses.iter().map(|&ip| Interface::at(ip.into())).collect();
     let endpoint = Endpoint { port, streams: 1, interfaces };
-    job[0].transport.meet(Peer(1), &endpoint.encode(), false).unwrap();
+    job[0].transport.meet(Peer(1), &endpoint.encode()).unwrap();
     (addresses[0], port).into()
 }
 
@@ -107,7 +107,7 @@ fn neither_this_rank_nor_a_third_is_taken_for_the_peer() {
     for wrong in [0, 2] {
         let mut job = Job::new(3);
         let endpoint = job[wrong].transport.endpoint();
-        job[0].transport.meet(Peer(1), &endpoint, true).unwrap();
+        job[0].transport.meet(Peer(1), &on_loopback(&endpoint).unwrap()).unwrap();
         assert!(!job[0].send(1, b"for rank 1"));
         assert!(job.loss(0, 1).contains("is another rank"));
         job.deliver(0, 2);
@@ -190,10 +190,24 @@ fn a_caller_that_was_hung_up_on_calls_again() {
 }
 
 #[test]
+fn a_caller_that_has_yet_to_be_met_calls_again() {
+    let mut job = Job((0..2).map(|me| Rank::new(me, key())).collect());
+    let [first, second] = [0, 1].map(|rank| on_loopback(&job[rank].transport.endpoint()).unwrap());
+    job[0].transport.meet(Peer(1), &second).unwrap();
+    assert!(!job[0].send(1, b"too early"));
+    let start = Instant::now();
+    job.until(|_| start.elapsed() > Duration::from_millis(20));
+    assert!(job[1].seen.connected.is_empty());
+    job[1].transport.meet(Peer(0), &first).unwrap();
+    job.deliver(0, 1);
+    assert!(job[0].seen.lost.is_empty());
+}
+
+#[test]
 fn a_peer_without_an_address_is_lost_on_first_use() {
     let mut job = Job::new(2);
     let endpoint = job[1].transport.endpoint();
-    job[0].transport.meet(Peer(1), &endpoint, false).unwrap();
+    job[0].transport.meet(Peer(1), &endpoint).unwrap();
     assert!(!job[0].send(1, b"?") && !job[1].send(7, b"?"));
     assert!(job.loss(0, 1).contains("loopback only"));
     assert!(job.loss(1, 7).contains("no TCP endpoint"));

@@ -180,7 +180,7 @@ impl Job {
         let endpoints: Vec<_> = ranks.iter().map(|rank| rank.transport.endpoint()).collect();
         for rank in &mut ranks {
             for (endpoint, peer) in endpoints.iter().zip(0..) {
-                rank.transport.meet(Peer(peer), endpoint, true).unwrap();
+                rank.transport.meet(Peer(peer), &crate::on_loopback(endpoint).unwrap()).unwrap();
             }
         }
         Self(ranks)

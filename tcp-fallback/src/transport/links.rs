@@ -1,6 +1,6 @@
 //! The live links, and which of them need attention.
 
-use farwin_engine::Peer;
+use farwin_engine::{Peer, PeerMap};
 
 use crate::link::Connection;
 
@@ -12,7 +12,7 @@ struct Slot {
 #[derive(Default)]
 pub struct Connections {
     /// By stream and rank.
-    slots: [Vec<Option<Box<Slot>>>; Peer::STREAMS as usize],
+    slots: [PeerMap<Option<Box<Slot>>>; Peer::STREAMS as usize],
     live: Vec<Peer>,
     /// Includes every link that has something to send or to report.
     busy: Vec<Peer>,
@@ -20,10 +20,8 @@ pub struct Connections {
 
 impl Connections {
     pub fn insert(&mut self, peer: Peer, link: Connection) {
-        let (slots, rank) =
-            (&mut self.slots[usize::from(peer.stream())], peer.without_stream().index());
-        slots.resize_with(slots.len().max(rank + 1), || None);
-        slots[rank] = Some(Box::new(Slot { link, is_listed_busy: false }));
+        self.slots[usize::from(peer.stream())][peer.without_stream()] =
+            Some(Box::new(Slot { link, is_listed_busy: false }));
         self.live.push(peer);
     }
 
@@ -69,6 +67,6 @@ impl Connections {
 }
 
 #[inline]
-fn slot(slots: &mut [Vec<Option<Box<Slot>>>], link: Peer) -> Option<&mut Option<Box<Slot>>> {
-    slots[usize::from(link.stream())].get_mut(link.without_stream().index())
+fn slot(slots: &mut [PeerMap<Option<Box<Slot>>>], link: Peer) -> Option<&mut Option<Box<Slot>>> {
+    slots[usize::from(link.stream())].get_mut(link.without_stream())
 }

@@ -3,7 +3,6 @@
 mod links;
 mod progress;
 
-use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use farwin_engine::auth::JobKey;
@@ -19,12 +18,11 @@ use crate::config::Config;
 use crate::endpoint::Endpoint;
 use crate::handshake::Connector;
 use crate::handshake::packet::Seal;
-use crate::interfaces::Interface;
 use crate::link::frame::MESSAGE_LIMIT;
 use crate::link::{Connection, SMALLEST_TRANSFER, socket};
 use crate::poller::{Poller, Source, Watched};
 use crate::regions::Regions;
-use crate::streams::{self, Stream};
+use crate::streams::Streams;
 
 /// Moves bytes over TCP. Each link is one connection at a time.
 pub struct TcpTransport {
@@ -62,28 +60,19 @@ impl TcpTransport {
         })
     }
 
-    /// What other ranks need to [`meet`](Self::meet) this one.
+    /// What other ranks need to [`meet`](Transport::meet) this one.
     pub fn endpoint(&self) -> Vec<u8> {
         self.endpoint.encode()
     }
 
-    /// Learns the endpoint of a peer, and gives the pair's streams, the best first. Nothing is sent
-    /// until first use, and only peers that have been met may call. `is_on_this_machine` says that
-    /// loopback reaches the peer.
-    pub fn meet(
-        &mut self,
-        peer: Peer,
-        endpoint: &[u8],
-        is_on_this_machine: bool,
-    ) -> Result<Vec<Stream>> {
-        let mut endpoint = Endpoint::decode(endpoint)?;
-        if is_on_this_machine {
-            endpoint.interfaces = vec![Interface::at(Ipv4Addr::LOCALHOST.into())];
-        }
-        let streams =
-            streams::between((&self.endpoint, &endpoint), self.connector.seal.chooses(peer));
-        self.connector.meet(peer, endpoint, streams.clone());
-        Ok(streams)
+    /// The part of that which ranks tend to have in common. It is an endpoint too, but leads nowhere.
+    pub fn outline(&self) -> Vec<u8> {
+        Endpoint { port: 0, streams: self.endpoint.streams, interfaces: Vec::new() }.encode()
+    }
+
+    /// What works out this rank's streams, wherever the transport has gone.
+    pub fn streams(&self) -> Streams {
+        Streams { me: self.connector.seal.me, mine: self.endpoint.clone() }
     }
 
     /// Asks the kernel about the socket of a link that is connected.
@@ -123,6 +112,12 @@ impl Transport for TcpTransport {
             atomics: false,
             smallest_transfer: SMALLEST_TRANSFER,
         }
+    }
+
+    fn meet(&mut self, peer: Peer, endpoint: &[u8]) -> Result<()> {
+        let streams = self.streams().to(peer, endpoint)?;
+        self.connector.meet(peer, Endpoint::decode(endpoint)?, streams);
+        Ok(())
     }
 
     unsafe fn register(&mut self, memory: Span, access: Access) -> Result<Region> {

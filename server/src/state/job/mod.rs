@@ -1,6 +1,7 @@
 //! One run of one job, from its first rank's arrival to its last rank's departure.
 
 mod offers;
+mod start;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::rank_message::Kind;
 use farwin_proto::v1::{
-    self, Abort, CoordinatorMessage, Departed, Descriptor, Endpoints, Event, EventKind, Lost,
-    Member, Sighting, Silent, Started, WindowId,
+    self, Abort, Contact, CoordinatorMessage, Departed, Descriptor, Event, EventKind, Failure,
+    Lost, Member, Sighting, Silent, Started, WindowId,
 };
 use prost::bytes::Bytes;
 
+use super::address_book::AddressBook;
 use super::exchange::{Exchange, finished, gone};
 use super::seat::Seat;
 use super::shrink::Shrinks;
@@ -40,9 +42,9 @@ pub struct Job {
     /// Earliest first.
     departures: Vec<(u32, Departure)>,
     former_members: HashMap<u32, Member>,
-    endpoints: Option<Exchange<Endpoints>>,
-    /// Kept for a rank whose stream broke before it arrived.
-    endpoints_answer: Option<Arc<CoordinatorMessage>>,
+    endpoints: Option<Exchange<Contact>>,
+    /// The outcome of that exchange.
+    address_book: Option<Result<AddressBook, Failure>>,
     windows: HashMap<WindowId, Exchange<Descriptor>>,
     shrinks: Shrinks,
     /// Received from and sent to its ranks.
@@ -71,7 +73,7 @@ impl Job {
             untold: (size > LARGEST_TOLD_OF_LEAVING).then(Vec::new),
             departures: Vec::new(),
             endpoints: None,
-            endpoints_answer: None,
+            address_book: None,
             is_adopted: false,
             windows: HashMap::new(),
             messages: 0,
@@ -110,8 +112,9 @@ impl Job {
         self.seats.get(&rank).is_some_and(|known| known.is_same(seat))
     }
 
-    pub fn former_member(&self, rank: u32) -> Option<&Member> {
-        self.former_members.get(&rank)
+    /// The process that has `rank`, or had it.
+    pub fn last_member(&self, rank: u32) -> Option<&Member> {
+        self.member(rank).or(self.former_members.get(&rank))
     }
 
     pub fn summary(&self) -> v1::Job {
@@ -138,7 +141,7 @@ impl Job {
             tracing::debug!(job = self.name, size = self.size, "job started");
             self.phase = Phase::Running;
             self.note(EventKind::JobStarted, Event::default());
-            self.broadcast(self.started(true), effects);
+            self.tell_of_start(0..self.size, effects);
         }
     }
 
@@ -153,7 +156,12 @@ impl Job {
     pub fn welcome_back(&mut self, rank: u32, needs_members: bool, effects: &mut Effects) {
         self.seats.entry(rank).and_modify(|seat| seat.reach = Reach::Answers);
         if !self.is_forming() {
-            self.send(vec![rank], self.started(needs_members), effects);
+            if needs_members {
+                self.tell_of_start(rank..rank + 1, effects);
+            } else {
+                let started = Started { run: self.mark.clone(), ..Started::default() };
+                self.send(vec![rank], Answer::Started(started), effects);
+            }
             for (gone, departure) in self.departures.clone() {
                 self.send(vec![rank], departed(gone, departure), effects);
             }
@@ -175,7 +183,7 @@ impl Job {
                 self.broadcast(Answer::Doubted(rank), effects)
             }
             Reach::Silent => {}
-            Reach::Vanished if self.endpoints_answer.is_none() && !self.is_adopted => {
+            Reach::Vanished if self.address_book.is_none() && !self.is_adopted => {
                 self.depart(rank, Err(Refusal::Gone(rank)), effects)
             }
             Reach::Vanished if self.seats.values().all(|seat| seat.reach == reach) => {
@@ -184,12 +192,6 @@ impl Job {
             }
             Reach::Vanished => {}
         }
-    }
-
-    fn started(&self, with_members: bool) -> Answer {
-        let ranks = (0..self.size).filter(|_| with_members);
-        let members = ranks.filter_map(|rank| self.member(rank).or(self.former_member(rank)));
-        Answer::Started(Started { run: self.mark.clone(), members: members.cloned().collect() })
     }
 
     pub fn has_departed(&self, rank: u32) -> bool {
@@ -214,7 +216,8 @@ impl Job {
                 let seat = self.seats.get_mut(&silent);
                 let host_answers = seat.as_ref().is_some_and(|seat| seat.reach == Reach::Answers);
                 let is_first = seat.is_none_or(|seat| !std::mem::replace(&mut seat.is_named, true));
-                let sighting = Sighting { rank: silent, host_answers, is_first };
+                let member = self.member(silent).cloned();
+                let sighting = Sighting { rank: silent, host_answers, is_first, member };
                 return self.send(vec![rank], Answer::Sighting(sighting), effects);
             }
             (Phase::Forming, Some(Kind::GiveUp(_))) => {
@@ -224,6 +227,9 @@ impl Job {
             (Phase::Running, Some(Kind::GiveUp(_))) => Ok(()),
             (Phase::Running, Some(Kind::Endpoints(offer))) => {
                 self.offer_endpoints(rank, offer, effects)
+            }
+            (Phase::Running, Some(Kind::Sought(sought))) if sought < self.size => {
+                return self.introduce([rank, sought], effects);
             }
             (Phase::Running, Some(Kind::Finish(_))) => {
                 self.seats.entry(rank).and_modify(|seat| {

@@ -1,12 +1,12 @@
-//! What a job's ranks exchange through the coordinator: endpoints, windows and who has survived.
+//! What a job's ranks exchange through the coordinator once it runs: windows, and who has survived.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::{
-    Descriptor, Endpoints, EndpointsAnswer, EndpointsOffer, ErrorClass, Event, EventKind, Failure,
-    Stretch, Survivors, WindowAnswer, WindowId, WindowOffer, endpoints_offer, window_offer,
+    Descriptor, ErrorClass, Event, EventKind, Failure, Stretch, Survivors, WindowAnswer, WindowId,
+    WindowOffer, window_offer,
 };
 use farwin_proto::{limits, stretches};
 
@@ -16,36 +16,6 @@ use crate::state::outlines::Outlines;
 use crate::state::{Effects, Refusal};
 
 impl Job {
-    pub(super) fn offer_endpoints(
-        &mut self,
-        rank: u32,
-        offer: EndpointsOffer,
-        effects: &mut Effects,
-    ) -> Result<(), Refusal> {
-        let part = match offer.part.ok_or_else(|| invalid_offer("has no part"))? {
-            endpoints_offer::Part::Endpoints(endpoints) => Ok(endpoints),
-            endpoints_offer::Part::Failure(failure) => Err(failure),
-        };
-        if self.is_adopted {
-            return Err(Refusal::Invalid("it was restarted while the job was starting".into()));
-        }
-        if let Some(answer) = self.endpoints_answer.clone() {
-            self.send_shared(vec![rank], answer, effects);
-            return Ok(());
-        }
-        if let (None, Some(&(absent, departure))) = (&self.endpoints, self.departures.first()) {
-            self.answer_endpoints(vec![rank], Err(gone(absent, departure)), effects);
-            return Ok(());
-        }
-        let everyone = 0..self.size;
-        let exchange = self.endpoints.get_or_insert_with(|| Exchange::new(everyone.collect()));
-        exchange.offer(rank, part);
-        if let Some(exchange) = self.endpoints.take_if(|exchange| exchange.is_complete()) {
-            self.answer_endpoints(exchange.offerers(), exchange.into_outcome(), effects);
-        }
-        Ok(())
-    }
-
     pub(super) fn offer_window(
         &mut self,
         rank: u32,
@@ -154,18 +124,6 @@ impl Job {
         }
     }
 
-    pub(super) fn answer_endpoints(
-        &mut self,
-        ranks: Vec<u32>,
-        outcome: Result<Vec<Endpoints>, Failure>,
-        effects: &mut Effects,
-    ) {
-        let (endpoints, failure) = split(outcome);
-        let answer = shared(Answer::Endpoints(EndpointsAnswer { endpoints, failure }));
-        self.endpoints_answer = Some(Arc::clone(&answer));
-        self.send_shared(ranks, answer, effects);
-    }
-
     fn answer_window(
         &mut self,
         window: WindowId,
@@ -173,7 +131,10 @@ impl Job {
         outcome: Result<Vec<Descriptor>, Failure>,
         effects: &mut Effects,
     ) {
-        let (descriptors, failure) = split(outcome);
+        let (descriptors, failure) = match outcome {
+            Ok(descriptors) => (descriptors, None),
+            Err(failure) => (Vec::new(), Some(failure)),
+        };
         let (kind, detail) = match &failure {
             None => (EventKind::WindowCreated, String::new()),
             Some(failure) => (EventKind::WindowFailed, failure.message.clone()),
@@ -181,8 +142,7 @@ impl Job {
         self.note(kind, Event { window: window.to_string(), detail, ..Event::default() });
         let (outlines, mut by_host) = (Outlines::of(descriptors), BTreeMap::<_, Vec<_>>::new());
         for (position, &rank) in ranks.iter().enumerate() {
-            let member = self.member(rank).or(self.former_member(rank));
-            let member = member.filter(|_| outlines.differ_by_host());
+            let member = self.last_member(rank).filter(|_| outlines.differ_by_host());
             by_host.entry(member.map(|it| it.host.as_str())).or_default().push(position);
         }
         for here in Vec::from_iter(by_host.into_values()) {
@@ -256,13 +216,6 @@ impl Job {
     }
 }
 
-fn invalid_offer(fault: &str) -> Refusal {
+pub(super) fn invalid_offer(fault: &str) -> Refusal {
     Refusal::Invalid(format!("the rank's offer {fault}"))
-}
-
-fn split<T>(outcome: Result<Vec<T>, Failure>) -> (Vec<T>, Option<Failure>) {
-    match outcome {
-        Ok(parts) => (parts, None),
-        Err(failure) => (Vec::new(), Some(failure)),
-    }
 }

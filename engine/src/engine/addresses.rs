@@ -1,0 +1,57 @@
+//! Between the transports, which find that they lack an address, and the [lookups](crate::protocol::lookups).
+
+use super::{Engine, State};
+use crate::{Group, Peer, Result};
+
+impl State {
+    /// Gives the transports the addresses that have come, starts to look for those that they lack, and says
+    /// whether there was either.
+    pub(super) fn exchange_addresses(&mut self) -> bool {
+        let Self { lanes, protocol, .. } = self;
+        let Some(lookups) = &mut protocol.lookups else { return false };
+        let has_found = !lookups.found.is_empty();
+        for (peer, address) in lookups.found.drain(..) {
+            let met = lanes.transports().try_for_each(|transport| transport.meet(peer, &address));
+            if let Err(cause) = met {
+                lanes.broken.push((peer, format!("its address is of no use: {cause}")));
+            }
+        }
+        for transport in lanes.transports() {
+            std::iter::from_fn(|| transport.take_unmet()).for_each(|peer| lookups.seek(peer));
+        }
+        lookups.start_waiting(&mut protocol.peers) | has_found
+    }
+}
+
+impl Engine {
+    /// The coordinator says where `peer` is.
+    pub fn note_address(&self, peer: Peer, address: &[u8]) {
+        let state = &mut self.lock();
+        let protocol = &mut state.protocol;
+        if let Some(lookups) = &mut protocol.lookups {
+            lookups.on_hint(peer, address, &mut protocol.peers);
+            self.push(state);
+            self.note_work(state);
+        }
+    }
+
+    /// Waits until each member of `group` has been met, or is gone.
+    pub fn meet_all(&self, group: &Group) -> Result<()> {
+        let mut unmet = group.peers().to_vec();
+        self.wait(&mut self.lock(), |state| {
+            unmet.retain(|&peer| !state.lanes.transports().all(|it| it.has_met(peer)));
+            self.push(state);
+            match unmet.first() {
+                Some(&awaited) => state.protocol.peers.check_serves(awaited).map(|()| None),
+                None => Ok(Some(())),
+            }
+        })
+    }
+
+    pub(super) fn repeat_lookups(&self, State { protocol, .. }: &mut State) {
+        let Some(lookups) = &mut protocol.lookups else { return };
+        for peer in lookups.tick(&mut protocol.peers) {
+            self.directory.iter().for_each(|directory| directory.look_up(peer));
+        }
+    }
+}
