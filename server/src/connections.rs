@@ -74,6 +74,9 @@ impl Handshakes {
                     }
                 }
             });
+            // Callers must wait in the listen queue, where their time does not run. Otherwise a large job's
+            // handshakes hold each other up until the gate has ended them all.
+            tokio::task::yield_now().await;
         }
     }
 
