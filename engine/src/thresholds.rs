@@ -2,6 +2,8 @@
 //!
 //! A transport states its own two sizes: its longest message, and its smallest write or read.
 
+use std::ops::RangeInclusive;
+
 use std::ops::Range;
 
 use crate::transport::TransportKind;
@@ -76,6 +78,10 @@ pub const LANE_LOAD: usize = 2 << 20;
 
 /// Among fewer ranks, halving an all-reduce moves no less data, so it is not worth trips over a network.
 pub const FEWEST_HALVING_AFAR: usize = 4;
+
+/// Where so many ranks take turns on the cores of one host, a barrier or a short all-reduce goes through one of
+/// them. Each of the others then needs a single turn.
+pub const STAR: RangeInclusive<usize> = FEWEST_HALVING_AFAR..=64;
 
 /// From this size on, an all-reduce is worth twice the steps so that each rank moves and combines less.
 pub const fn smallest_halved(ranks: usize) -> usize {

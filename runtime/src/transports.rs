@@ -98,7 +98,11 @@ impl<'a> Candidates<'a> {
             }),
             tcp: offer(&self.tcp, TcpTransport::outline),
         };
-        Contact { endpoints: self.endpoints(), outline }
+        Contact {
+            endpoints: self.endpoints(),
+            outline,
+            is_crowded: host::is_crowded(&self.processes()),
+        }
     }
 
     pub fn endpoints(&self) -> Endpoints {
@@ -120,9 +124,7 @@ impl<'a> Candidates<'a> {
 
         let is_routed =
             |kind| members.on_this_host().any(|(peer, _)| routes.transport(peer) == Some(kind));
-        let processes = Vec::from_iter(members.on_this_machine().map(|(_, member)| member.pid));
-        let (is_forced, is_crowded) = (means.forced.is_some(), host::is_crowded(&processes));
-        let pool = Arc::new(Pool::among(processes));
+        let pool = Arc::new(Pool::among(self.processes()));
         let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
         if let Ok(listening) = self.shm {
             let (shm, lender) =
@@ -141,8 +143,8 @@ impl<'a> Candidates<'a> {
             directory: None,
             neighbours,
             patience: means.patience,
-            is_forced,
-            is_crowded,
+            is_forced: means.forced.is_some(),
+            is_crowded: book.is_crowded,
             clock: None,
         })
     }
@@ -161,6 +163,11 @@ impl<'a> Candidates<'a> {
             }
             None => Ok((route, Box::new(self.shm?.serve_messages()?))),
         }
+    }
+
+    /// Those of the job on this machine.
+    fn processes(&self) -> Vec<u32> {
+        self.members.on_this_machine().map(|(_, member)| member.pid).collect()
     }
 
     /// Takes the ports and TCP, which make the network.

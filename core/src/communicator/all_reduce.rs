@@ -1,14 +1,17 @@
 //! The all-reduce within one group: recursive doubling for short data, and for long data recursive halving
-//! followed by doubling, in which each rank combines only its share. Both combine in the same tree.
+//! followed by doubling, in which each rank combines only its share. On a crowded host short data goes
+//! through one rank instead. All three combine in the same tree, and so give the same bits.
 
 use std::ops::Range;
 
 use farwin_engine::Result;
 use farwin_engine::datatype::Stream;
+use farwin_engine::memory::zeroed_bytes;
 use farwin_engine::thresholds::{FEWEST_HALVING_AFAR, smallest_halved};
 use smallvec::SmallVec;
 
 use super::fold::{Outcome, Small};
+use super::step::Batch;
 use super::{Combiner, Schedule, doublings};
 
 /// Ranks with long data first double its length, its unit and some flags, since they must all take the same
@@ -102,6 +105,10 @@ impl Schedule<'_> {
         cube: Cube,
         operands: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
     ) -> Result<()> {
+        if self.is_star() {
+            // Its future is large, and most all-reduces have no use for it.
+            return Box::pin(self.through_last(cube, operands)).await;
+        }
         let (all, rank) = (0..operands.data.len(), cube.rank);
         if cube.pairs > 0 && !self.pair_up(cube, operands).await? {
             return Ok(());
@@ -113,6 +120,43 @@ impl Schedule<'_> {
             self.trade(Some((rank - 1, self.unless_mismatched(operands.data))), None).await?;
         }
         Ok(())
+    }
+
+    async fn through_last(
+        &mut self,
+        cube: Cube,
+        Operands { given, data, spare, combine }: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+    ) -> Result<()> {
+        let (last, len) = (cube.size + cube.pairs - 1, data.len());
+        if cube.rank < last {
+            let ours = match given.take() {
+                Some(given) => given,
+                None => {
+                    spare[..len].copy_from_slice(data);
+                    &spare[..len]
+                }
+            };
+            return self.trade(Some((last, ours)), Some((last, data))).await.map(drop);
+        }
+        given.take().inspect(|given| data.copy_from_slice(given));
+        let mut others = zeroed_bytes(last * len)?;
+        let start = others.as_mut_ptr();
+        // SAFETY: each part lies in `others`, which is left alone until the step has ended.
+        let parts =
+            (0..last).map(|rank| (rank, unsafe { Stream::block(start.add(rank * len), len) }));
+        self.exchange_all(Batch::new(), parts.collect()).await?;
+        for (lower, higher) in cube.meetings().filter(|_| !self.has_mismatch()) {
+            let (before, after) = others.split_at_mut(higher * len);
+            combine(
+                &before[lower * len..][..len],
+                if higher == last { data } else { &mut after[..len] },
+            );
+        }
+        let outcome = self.unless_mismatched(data);
+        // SAFETY: the data is borrowed until the step has ended.
+        let copies =
+            (0..last).map(|rank| (rank, unsafe { Stream::block(outcome.as_ptr(), outcome.len()) }));
+        self.exchange_all(copies.collect(), Batch::new()).await
     }
 
     async fn halve(
@@ -215,8 +259,20 @@ impl Cube {
     /// The nearest comes first, which keeps the operands in rank order.
     fn partners(self) -> impl Iterator<Item = usize> {
         let position = if self.is_paired() { self.rank / 2 } else { self.rank - self.pairs };
-        let rank_at =
-            move |other| if other < self.pairs { 2 * other + 1 } else { other + self.pairs };
-        doublings(self.size).map(move |distance| rank_at(position ^ distance))
+        doublings(self.size).map(move |distance| self.rank_at(position ^ distance))
+    }
+
+    /// The tree, for one rank to go through: each lower rank's operand is combined into the higher's.
+    fn meetings(self) -> impl Iterator<Item = (usize, usize)> {
+        let level = move |distance: usize| {
+            let higher = (2 * distance - 1..self.size).step_by(2 * distance);
+            higher.map(move |position| (self.rank_at(position - distance), self.rank_at(position)))
+        };
+        let pairs = (0..self.pairs).map(|pair| (2 * pair, 2 * pair + 1));
+        pairs.chain(doublings(self.size).flat_map(level))
+    }
+
+    fn rank_at(self, position: usize) -> usize {
+        if position < self.pairs { 2 * position + 1 } else { position + self.pairs }
     }
 }

@@ -20,14 +20,21 @@ impl Schedule<'_> {
     /// Ends once every member has entered it.
     pub async fn barrier(mut self) -> Result<()> {
         let (rank, size) = self.begin("barrier");
-        for distance in doublings(size) {
-            let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
-            self.exchange(Some((to, Stream::empty())), Some((from, Stream::empty()))).await?;
+        let (signal, hub) = (|rank| (rank, Stream::empty()), size - 1);
+        if !self.is_star() {
+            for distance in doublings(size) {
+                let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+                self.exchange(Some(signal(to)), Some(signal(from))).await?;
+            }
+        } else if rank == hub {
+            self.exchange_all(Batch::new(), (0..hub).map(signal).collect()).await?;
+            self.exchange_all((0..hub).map(signal).collect(), Batch::new()).await?;
+        } else {
+            self.exchange(Some(signal(hub)), Some(signal(hub))).await?;
         }
         if let Some(leader) = self.remote_leader() {
             if rank == 0 {
-                let signal = || Some((leader, Stream::empty()));
-                self.exchange(signal(), signal()).await?;
+                self.exchange(Some(signal(leader)), Some(signal(leader))).await?;
             }
             // SAFETY: there are no bytes.
             unsafe { self.spread(Buffer::bytes(std::ptr::null(), 0), (rank, size), 0) }.await?;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::Stream;
 use farwin_engine::mailbox::{Address, Outgoing, Pattern, SendMode};
+use farwin_engine::thresholds::STAR;
 use farwin_engine::transport::TransportKind;
 use farwin_engine::wait::{Call, Meeting, Subject};
 use farwin_engine::{Error, Locked, Peer, Request, Result, ensure, error};
@@ -64,6 +65,15 @@ impl<'a> Schedule<'a> {
     pub(super) fn has_only_neighbours(&self) -> bool {
         let route = |&peer: &Peer| self.team.engine().routes().transport(peer);
         self.team.group.peers().iter().filter_map(route).all(|kind| kind == TransportKind::Shm)
+    }
+
+    /// Whether the local group does best to meet at its last rank. All of it finds the same.
+    pub(super) fn is_star(&self) -> bool {
+        let (engine, local) =
+            (self.team.engine(), &self.team.group.peers()[..self.team.local_size()]);
+        let is_here =
+            |&peer: &Peer| engine.routes().host(peer) == engine.routes().host(engine.me());
+        engine.is_crowded && STAR.contains(&local.len()) && local.iter().all(is_here)
     }
 
     /// The first rank of the remote group, if there is one.

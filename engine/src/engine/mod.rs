@@ -77,7 +77,7 @@ pub struct Parts {
     pub patience: Patience,
     /// Whether the transport was forced, so that doing without its one-sided path is an error.
     pub is_forced: bool,
-    /// Whether the machine has more ranks than cores.
+    /// Whether the machine has more ranks than cores. The ranks of a host agree on it.
     pub is_crowded: bool,
     /// A simulated rank has one, and no background thread.
     pub clock: Option<Arc<dyn VirtualClock>>,

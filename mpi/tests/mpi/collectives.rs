@@ -23,6 +23,18 @@ fn collectives_hold_with_more_ranks_than_one_step_reaches() {
 }
 
 #[test]
+fn collectives_hold_both_on_one_crowded_host_and_across_hosts() {
+    let folder = scratch();
+    for name in ["farwin/all_reduce", "farwin/wrong_collectives", "standard/collectives"] {
+        let program = compile(name, folder.path(), &[]);
+        let ranks = std::thread::available_parallelism().unwrap().get().clamp(5, 63) + 1;
+        passes(farwin_run(ranks, "shm").arg(&program));
+        let script = r#"FARWIN_HOST_ID=host$((FARWIN_RANK % 2)) exec "$0""#;
+        passes(farwin_run(5, "auto").args(["sh", "-c", script]).arg(&program));
+    }
+}
+
+#[test]
 #[ignore = "needs gfortran"]
 fn collectives_take_arrays_of_handles_and_sections_with_gfortran() {
     passes_in_every_binding("farwin/collectives.F90");

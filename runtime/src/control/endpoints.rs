@@ -26,6 +26,8 @@ pub struct Contact {
     pub endpoints: Endpoints,
     /// The same without what sets them apart from other ranks'. That is enough to choose a route.
     pub outline: Endpoints,
+    /// Whether it finds more ranks on its machine than cores.
+    pub is_crowded: bool,
 }
 
 /// What it is told in return.
@@ -35,6 +37,8 @@ pub struct AddressBook {
     pub outlines: RunLength<Endpoints>,
     /// Those that it is to [start with](first_addresses).
     pub addresses: Vec<(Peer, Vec<u8>)>,
+    /// Whether any rank of its host finds the machine crowded.
+    pub is_crowded: bool,
 }
 
 impl Endpoints {
@@ -55,7 +59,7 @@ impl AddressBook {
     /// That of ranks who have told each other everything.
     pub fn of(all: &[Endpoints]) -> Self {
         let addresses = (0..).map(Peer).zip(all.iter().map(Endpoints::to_address)).collect();
-        Self { outlines: all.iter().cloned().collect(), addresses }
+        Self { outlines: all.iter().cloned().collect(), addresses, is_crowded: false }
     }
 }
 

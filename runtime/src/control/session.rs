@@ -88,7 +88,7 @@ impl Session {
     pub fn exchange_endpoints(&self, mine: Result<Contact>) -> Result<AddressBook> {
         let answer = self.inbox.expect_endpoints()?;
         self.outbox.offer_endpoints(wire::endpoints_offer(mine, &self.members));
-        wire::address_book(self.wait_for(&answer)?, self.members.size())
+        wire::address_book(self.wait_for(&answer)?, &self.members)
     }
 
     /// Calls `listener` once for each rank that is gone, in order, starting with those that

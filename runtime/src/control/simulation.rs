@@ -36,7 +36,11 @@ pub fn simulate_rank(
         let [shm, rdma, tcp] = [16, 56, 32].map(|len| Ok(vec![byte; len]));
         Endpoints { shm, rdma, tcp }
     };
-    session.exchange_endpoints(Ok(Contact { endpoints: sized(rank as u8), outline: sized(0) }))?;
+    session.exchange_endpoints(Ok(Contact {
+        endpoints: sized(rank as u8),
+        outline: sized(0),
+        is_crowded: false,
+    }))?;
 
     let place = Placement { chunk: ChunkId(0), offset: 4096 };
     let descriptor = Descriptor {

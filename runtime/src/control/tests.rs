@@ -97,7 +97,7 @@ fn endpoints(rank: u32) -> Endpoints {
 }
 
 fn contact(rank: u32) -> Contact {
-    Contact { endpoints: endpoints(rank), outline: endpoints(0) }
+    Contact { endpoints: endpoints(rank), outline: endpoints(0), is_crowded: rank == 25 }
 }
 
 fn descriptor(rank: u32, lane: u64) -> Descriptor {
@@ -175,7 +175,9 @@ fn a_rank_of_a_large_job_is_told_of_its_machine_and_its_fingers_and_can_ask_for_
     assert!((0..72).filter(|&rank| members.get(Peer(rank)).is_some()).eq([0, 24, 48]));
 
     let books = on_each(&sessions, |rank, session| session.exchange_endpoints(Ok(contact(rank))));
-    let AddressBook { outlines, addresses } = books[0].as_ref().unwrap();
+    let crowded = (0..72).filter(|&rank| books[rank].as_ref().unwrap().is_crowded);
+    assert!(crowded.eq([1, 25, 49]));
+    let AddressBook { outlines, addresses, .. } = books[0].as_ref().unwrap();
     let expected = [0, 1, 2, 4, 8, 16, 24, 32, 40, 48, 56, 64, 68, 70, 71];
     assert_eq!(*addresses, expected.map(|rank| (Peer(rank), endpoints(rank).to_address())));
     assert_eq!(outlines.runs().count(), 1);

@@ -9,7 +9,7 @@ use farwin_proto::v1::{self, endpoint, endpoints_offer, window_offer};
 use farwin_proto::{PROTOCOL_VERSION, host_blocks, stretches};
 
 use super::endpoints::first_addresses;
-use super::{AddressBook, Contact, Endpoints, Joining, Member, Members, Offer};
+use super::{AddressBook, Contact, Endpoints, Joining, Member, Members, Offer, Proximity};
 
 /// Defines both directions between two enums whose listed variants have the same names.
 macro_rules! same_names {
@@ -67,23 +67,30 @@ pub fn members(started: v1::Started, me: Peer, size: usize) -> Result<Members> {
 
 pub fn endpoints_offer(mine: Result<Contact>, members: &Members) -> Kind {
     let part = match mine {
-        Ok(Contact { endpoints, outline }) => endpoints_offer::Part::Contact(v1::Contact {
-            outline: Some(encode_endpoints(outline)),
-            address: endpoints.to_address().into(),
-            wanted: stretches::of(first_addresses(members).iter().map(|peer| peer.0)),
-        }),
+        Ok(Contact { endpoints, outline, is_crowded }) => {
+            endpoints_offer::Part::Contact(v1::Contact {
+                outline: Some(encode_endpoints(outline)),
+                address: endpoints.to_address().into(),
+                crowded: is_crowded,
+                wanted: stretches::of(first_addresses(members).iter().map(|peer| peer.0)),
+            })
+        }
         Err(error) => endpoints_offer::Part::Failure(encode_failure(&error)),
     };
     Kind::Endpoints(v1::EndpointsOffer { part: Some(part) })
 }
 
-/// That of a job of `size` ranks, or the exchange's failure.
-pub fn address_book(answer: v1::EndpointsAnswer, size: usize) -> Result<AddressBook> {
+/// Gives the exchange's failure instead, if it has one.
+pub fn address_book(answer: v1::EndpointsAnswer, members: &Members) -> Result<AddressBook> {
     answer.failure.map(failure).map_or(Ok(()), Err)?;
+    let size = members.size();
+    let mut crowded = stretches::ranks(&answer.crowded).take(size).map(Peer);
+    let is_crowded = crowded
+        .any(|peer| matches!(members.proximity(peer), Proximity::Itself | Proximity::SameHost));
     let runs = answer.outlines.into_iter().map(|run| (run.outline.and_then(endpoints), run.count));
     let addresses = answer.addresses.into_iter().filter(|it| (it.rank as usize) < size);
     let addresses = addresses.map(|it| (Peer(it.rank), it.address.into())).collect();
-    Ok(AddressBook { outlines: spell(runs, size)?, addresses })
+    Ok(AddressBook { outlines: spell(runs, size)?, addresses, is_crowded })
 }
 
 pub fn encode_endpoints(Endpoints { shm, rdma, tcp }: Endpoints) -> v1::Endpoints {
@@ -234,10 +241,12 @@ mod tests {
             let answer = v1::WindowAnswer { descriptors: runs, ..Default::default() };
             assert!(descriptors(answer, 1).is_err());
         }
+        let alone = Members::of(Peer(0), &[member(Default::default())]);
         let run = v1::OutlineRun { outline: Some(Default::default()), count: 1 };
         for outlines in [vec![run], Vec::new()] {
             assert!(
-                address_book(v1::EndpointsAnswer { outlines, ..Default::default() }, 1).is_err()
+                address_book(v1::EndpointsAnswer { outlines, ..Default::default() }, &alone)
+                    .is_err()
             );
         }
         assert!(members(v1::Started::default(), Peer(0), 1).is_err());

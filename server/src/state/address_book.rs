@@ -24,7 +24,9 @@ impl AddressBook {
     pub fn answer_for(&self, rank: u32) -> EndpointsAnswer {
         let wanted = stretches::ranks(&self.contacts[rank as usize].wanted);
         let addresses = wanted.take(self.contacts.len()).filter_map(|it| self.address(it));
-        let (outlines, addresses) = (self.outlines.clone(), addresses.collect());
-        EndpointsAnswer { outlines, addresses, failure: None }
+        let addresses = Vec::from_iter(addresses);
+        let ranks = addresses.iter().map(|it| it.rank);
+        let crowded = stretches::of(ranks.filter(|&it| self.contacts[it as usize].crowded));
+        EndpointsAnswer { outlines: self.outlines.clone(), addresses, crowded, failure: None }
     }
 }

@@ -42,6 +42,16 @@ static void every_length_is_combined_in_rank_order(Map *out, Map *in) {
     MPI_Op_free(&op), MPI_Type_free(&type);
 }
 
+/* Each sum of these depends on the order in which it is made. */
+static void short_and_long_sums_have_the_same_bits(double *out, double *in) {
+    enum { SHORT = 100, LONG = 40000 };
+    double sums[SHORT];
+    for (int at = 0; at < LONG; at++) out[at] = (rank % 2 ? -1e9 : 1e9) + 1.0 / (3 + at + 7 * rank);
+    W(MPI_Allreduce)(out, sums, SHORT, MPI_DOUBLE, MPI_SUM, WORLD);
+    W(MPI_Allreduce)(out, in, LONG, MPI_DOUBLE, MPI_SUM, WORLD);
+    CHECK(!memcmp(sums, in, sizeof sums));
+}
+
 /* 17 bytes is as long as what the ranks of a long one first tell each other. */
 static void lengths_that_differ_are_an_error_that_leaves_nothing_behind(unsigned char *out, unsigned char *in) {
     const int lengths[] = {16, 17, 300000, 300001, MOST};
@@ -60,6 +70,7 @@ int main(void) {
     begin();
     void *out = malloc(MOST), *in = malloc(MOST);
     every_length_is_combined_in_rank_order(out, in);
+    short_and_long_sums_have_the_same_bits(out, in);
     lengths_that_differ_are_an_error_that_leaves_nothing_behind(out, in);
     return end();
 }
