@@ -134,6 +134,9 @@ impl File {
             }
             // SAFETY: the caller's promise.
             let data = unsafe { Encoded::new(data, &view.representation, direction) }?;
+            if direction == Direction::Write {
+                view.check_room(data.size())?;
+            }
             Ok((view.etypes(data.size())?, data))
         });
         let in_order = ((position, coordination) == (Position::Shared, Coordination::Collective))

@@ -201,7 +201,6 @@ fn failed(verb: &str, path: &Path, cause: io::Error) -> Error {
         libc::EDQUOT => ErrorClass::Quota,
         libc::ENAMETOOLONG | libc::ENOTDIR | libc::EISDIR | libc::ELOOP => ErrorClass::BadFile,
         libc::EBUSY | libc::ETXTBSY => ErrorClass::FileInUse,
-        libc::ESPIPE | libc::ENOSYS | libc::ENOLCK => ErrorClass::UnsupportedOperation,
         libc::EFAULT => ErrorClass::Buffer,
         _ => ErrorClass::Io,
     };

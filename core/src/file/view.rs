@@ -80,6 +80,13 @@ impl View {
         Ok(size / unit)
     }
 
+    /// Fails if a write of `size` bytes would drop them.
+    pub fn check_room(&self, size: usize) -> Result<()> {
+        let has_room = size == 0 || self.filetype.size() > 0;
+        ensure!(has_room, Type, "cannot write {size} bytes through a view whose filetype is empty");
+        Ok(())
+    }
+
     /// Where `size` bytes from the etype at `offset` on lie. An empty filetype has room for none.
     pub fn region(&self, offset: usize, size: usize) -> Result<Region> {
         if size == 0 || self.filetype.size() == 0 {

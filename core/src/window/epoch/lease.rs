@@ -15,10 +15,10 @@ const RECALL_PATIENCE: Duration = Duration::from_millis(250);
 impl Window {
     /// Says whether this rank now holds the lease. It does not if writers are in the way.
     pub(super) fn take_lease(&self) -> Result<bool> {
-        let in_order = self.engine.await_other_lock(&self.targets[self.rank()].path);
+        self.engine.await_other_lock(&self.targets[self.rank()].path)?;
         let _call = self.call("lock").enter();
         let state = &mut self.engine.lock();
-        let outcome = in_order.and_then(|()| self.await_lease(state));
+        let outcome = self.await_lease(state);
         if outcome != Ok(true) {
             self.let_go_of_lease(state);
         }

@@ -87,11 +87,7 @@ impl Window {
             let _call = self.call("unlock").enter();
             let completed = self.complete_all(Completion::Remote, Reports::Everyone);
             if hold == Hold::Leased {
-                let state = &mut self.engine.lock();
-                // Another thread may have opened the next epoch meanwhile, and found the lease still held.
-                if !self.epochs.is_leased() {
-                    self.let_go_of_lease(state);
-                }
+                self.let_go_of_lease(&mut self.engine.lock());
             }
             completed
         })

@@ -225,11 +225,6 @@ impl Epochs {
         leased.for_each(|cell| cell.set(Hold::Shared));
     }
 
-    /// Whether an epoch of [`lock_all`](Self::lock_all) has the lease, or is about to take it.
-    pub fn is_leased(&self) -> bool {
-        self.holds[0].get() == Hold::Leased
-    }
-
     pub fn unlock_all(&self) -> Result<Hold> {
         let _transition = self.rest.lock();
         self.require("unlock all ranks", &[Mode::LockAll])?;

@@ -52,6 +52,20 @@ static void a_file_that_is_only_read_may_show_a_byte_twice(void) {
     CHECK(chdir(folder) == 0 && peek(0, seen, 1) < 0);
 }
 
+static void an_empty_view_takes_part_and_drops_no_data(void) {
+    MPI_Datatype nothing;
+    MPI_Type_contiguous(0, MPI_INT, &nothing);
+    open_as(MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE);
+    OK(view(0, MPI_INT, nothing = committed(nothing), "native"));
+    OK(W(MPI_File_write_all)(file, numbers, 0, MPI_INT, &status));
+    FAILS(MPI_ERR_TYPE, W(MPI_File_write)(file, numbers, 4, MPI_INT, &status));
+    FAILS(MPI_ERR_TYPE, W(MPI_File_write_all)(file, numbers, 4, MPI_INT, &status));
+    OK(W(MPI_File_read_all)(file, numbers, 4, MPI_INT, &status));
+    CHECK(counted(MPI_INT) == 0);
+    MPI_Type_free(&nothing);
+    close_file();
+}
+
 /* A representation in which an int is a short. */
 static int extent_of(MPI_Datatype type, MPI_Aint *extent, void *state) {
     *extent = *(int *)state;
@@ -214,6 +228,7 @@ int main(void) {
     begin_in_folder();
     a_sequential_file_has_only_the_shared_pointer();
     a_file_that_is_only_read_may_show_a_byte_twice();
+    an_empty_view_takes_part_and_drops_no_data();
     the_program_converts_its_own_representation();
     opening_fails_on_every_rank_or_on_none();
     a_full_device_fails_the_write_that_meets_it();

@@ -129,8 +129,35 @@ contains
     call MPI_Session_finalize(session, ierr)
   end subroutine
 
+  subroutine a_put_notifies()
+    HANDLE(MPI_Win) :: win
+    integer, volatile, save :: cell = -1
+    integer(MPI_COUNT_KIND) :: count
+    call MPI_Win_create(cell, 4_ak, 4, MPI_INFO_NULL, WORLD, win, ierr)
+    call MPI_Win_lock_all(0, win, ierr)
+    call MPIX_Put_notify(rank, 1, MPI_INTEGER, right, 0_ak, 1, MPI_INTEGER, 2, win, ierr)
+    call MPI_Win_flush_local(right, win, ierr)
+    call MPIX_Win_wait_notifications(win, 2, 1_MPI_COUNT_KIND, left, count, ierr)
+    CHECK(count == 1 .and. cell == left)
+    call MPIX_Win_get_notifications(win, 1, count, ierr)
+    CHECK(count == 0)
+    call MPI_Win_unlock_all(win, ierr)
+    call MPI_Win_free(win, ierr)
+  end subroutine
+
   subroutine extensions_work_and_spawning_is_refused()
     HANDLE(MPI_Comm) :: comm
+    HANDLE(MPI_Group) :: group
+    integer :: bits, number
+    bits = merge(6, 7, rank == 0)
+    call MPIX_Comm_agree(WORLD, bits, ierr)
+    number = -1
+    call MPIX_Comm_ack_failed(WORLD, ranks, number, ierr)
+    CHECK(bits == 6 .and. number == 0)
+    call MPIX_Comm_get_failed(WORLD, group, ierr)
+    call MPI_Group_size(group, number, ierr)
+    CHECK(ierr == MPI_SUCCESS .and. number == 0)
+    call a_put_notifies()
     call MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN, ierr)
     call MPI_Comm_spawn('true', MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, WORLD, comm, MPI_ERRCODES_IGNORE, ierr)
     CHECK(failed_with(MPI_ERR_UNSUPPORTED_OPERATION))
