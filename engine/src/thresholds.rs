@@ -2,9 +2,7 @@
 //!
 //! A transport states its own two sizes: its longest message, and its smallest write or read.
 
-use std::ops::RangeInclusive;
-
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::transport::TransportKind;
 
@@ -80,7 +78,7 @@ pub const LANE_LOAD: usize = 2 << 20;
 pub const FEWEST_HALVING_AFAR: usize = 4;
 
 /// Where so many ranks take turns on the cores of one host, a barrier or a short all-reduce goes through one of
-/// them. Each of the others then needs a single turn.
+/// them. Each of the others then needs a single turn. It starts where long data is always halved, and so never goes that way.
 pub const STAR: RangeInclusive<usize> = FEWEST_HALVING_AFAR..=64;
 
 /// From this size on, an all-reduce is worth twice the steps so that each rank moves and combines less.

@@ -197,6 +197,7 @@ impl Window {
             profile,
             exports: Mutex::default(),
             broken_fence: OnceLock::new(),
+            lease_return: Mutex::default(),
             listing,
             _control_block: control,
             _views: views,

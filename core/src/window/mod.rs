@@ -83,6 +83,8 @@ pub struct Window {
     exports: Mutex<Vec<Arc<Export>>>,
     /// Why the ranks' fences are out of step, once they are.
     broken_fence: OnceLock<Error>,
+    /// Held while a lock-all under the lease ends, so that another thread's cannot take the lease over.
+    lease_return: Mutex<()>,
     /// Only a dynamic window with neighbours has one.
     listing: Option<Listing>,
     _control_block: Arc<Block>,

@@ -171,6 +171,7 @@ impl Window {
             profile,
             exports: Mutex::default(),
             broken_fence: OnceLock::new(),
+            lease_return: Mutex::default(),
             listing: None,
             _control_block: block,
             _views: Vec::new(),

@@ -1,6 +1,9 @@
 //! Between the transports, which find that they lack an address, and the [lookups](crate::protocol::lookups).
 
+use std::time::Duration;
+
 use super::{Engine, State};
+use crate::protocol::Protocol;
 use crate::{Group, Peer, Result};
 
 impl State {
@@ -20,6 +23,14 @@ impl State {
             std::iter::from_fn(|| transport.take_unmet()).for_each(|peer| lookups.seek(peer));
         }
         lookups.start_waiting(&mut protocol.peers) | has_found
+    }
+
+    /// Whether the address of `peer` is missing while a finger that is not gone has been quiet for `long`. The
+    /// silence of that peer then says nothing about it.
+    pub(super) fn is_lookup_held_up(&mut self, peer: Peer, long: Duration) -> bool {
+        let Protocol { peers, lookups: Some(lookups), .. } = &self.protocol else { return false };
+        !self.lanes.transports().all(|transport| transport.has_met(peer))
+            && lookups.fingers(peers.me).any(|it| !peers.is_gone(it) && peers.quiet(it) >= long)
     }
 }
 

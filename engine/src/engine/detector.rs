@@ -113,7 +113,7 @@ impl Engine {
     #[cold]
     pub(super) fn count_losses(&self, state: &mut State) {
         if let Some((by, status)) = state.protocol.peers.aborted {
-            self.exit_with_the_job(by, status);
+            self.on_abort(state, by, status);
         }
         while let Some((peer, cause)) = state.protocol.peers.verdicts.pop() {
             self.lose(state, peer, &cause, Evidence::Verdict);

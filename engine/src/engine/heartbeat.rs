@@ -83,7 +83,10 @@ impl Engine {
         if self.is_neighbour(peer) && self.updater.has_ended(peer) {
             return Some("its process has ended".into());
         }
-        if self.is_neighbour(peer) || state.lanes.host_answers(peer) {
+        if self.is_neighbour(peer)
+            || state.lanes.host_answers(peer)
+            || state.is_lookup_held_up(peer, 2 * PERIOD)
+        {
             state.protocol.peers.note_host_answered(peer, Duration::ZERO);
         }
         let pauses = |quiet: Duration| quiet.as_secs() / LONG_PAUSE.as_secs();

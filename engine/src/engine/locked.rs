@@ -12,6 +12,7 @@ use crate::lanes::Lanes;
 use crate::mailbox::Mailbox;
 use crate::origin::{Origins, Outlets};
 use crate::protocol::{Holdings, Protocol};
+use crate::transport::Transport;
 use crate::wait::Waits;
 
 /// Never drop a pool block or a request under the lock: each may need it.
@@ -70,6 +71,11 @@ impl State {
             }
             has_moved = true;
         }
+    }
+
+    /// Whether all that it has said would still arrive if this process ended now.
+    pub(super) fn is_drained(&mut self) -> bool {
+        self.protocol.peers.outbox.is_empty() && self.lanes.transports().all(Transport::is_drained)
     }
 
     /// The keys are dead once the lock has been released.

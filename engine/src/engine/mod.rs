@@ -338,9 +338,7 @@ impl Engine {
         let deadline = self.after(LAST_WORDS);
         while self.now() < deadline {
             self.drive(state);
-            if state.protocol.peers.outbox.is_empty()
-                && state.lanes.transports().all(Transport::is_drained)
-            {
+            if state.is_drained() {
                 break;
             }
             state.unlocked(|| self.yield_now());

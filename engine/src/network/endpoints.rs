@@ -32,6 +32,8 @@ enum Standing {
     Unmet,
     Missed,
     Met(Box<Plan>),
+    /// It was closed before it was met, so the rails have yet to turn it away.
+    Shunned,
     Closed,
 }
 
@@ -66,7 +68,7 @@ impl Endpoints {
     }
 
     pub fn is_closed(&self, peer: Peer) -> bool {
-        matches!(self.slots[peer].standing, Standing::Closed)
+        matches!(self.slots[peer].standing, Standing::Shunned | Standing::Closed)
             || self.plans.get(peer.index()).is_none_or(|plan| plan.lanes.is_empty())
     }
 
@@ -81,26 +83,28 @@ impl Endpoints {
     }
 
     pub fn meet(&mut self, peer: Peer, address: &[u8], rails: &mut Rails) -> Result<()> {
-        let needs_address = self.needs_address(peer);
+        let is_shunned = matches!(self.slots[peer].standing, Standing::Shunned);
+        let needs_address = is_shunned || self.needs_address(peer);
         let Some(planner) = self.planner.as_mut().filter(|_| needs_address) else { return Ok(()) };
         let Introduction { plan, addresses } = planner(peer, address)?;
         for (rail, address) in addresses {
             rails.all[rail].transport.meet(peer, &address)?;
         }
         self.slots[peer].standing = Standing::Met(plan.into());
+        if is_shunned {
+            self.close(peer, rails);
+        }
         Ok(())
     }
 
     pub fn close(&mut self, peer: Peer, rails: &mut Rails) {
-        if self.is_closed(peer) {
-            return;
-        }
-        // The rails know nothing of a peer that has not been met.
-        if !self.needs_address(peer) {
-            self.touch(peer).inspect(|endpoint| endpoint.close(rails));
+        if self.needs_address(peer) {
+            self.slots[peer].standing = Standing::Shunned;
+        } else if let Some(endpoint) = self.touch(peer) {
+            endpoint.close(rails);
             self.open.retain(|&open| open != peer);
+            self.slots[peer] = Slot { endpoint: None, standing: Standing::Closed };
         }
-        self.slots[peer] = Slot { endpoint: None, standing: Standing::Closed };
     }
 
     pub fn needs_address(&self, peer: Peer) -> bool {

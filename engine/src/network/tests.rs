@@ -9,6 +9,7 @@ use crate::thresholds::{JOURNAL, MAX_UNCONFIRMED};
 struct Calls {
     dials: AtomicUsize,
     polls: AtomicUsize,
+    closes: AtomicUsize,
 }
 
 /// A rail that takes everything, and from which nothing ever comes back.
@@ -97,6 +98,26 @@ fn a_rail_that_carries_nothing_is_polled_seldom_however_busy_another_is() {
     assert_eq!(calls.polls.load(Relaxed), 10);
 }
 
+#[test]
+fn a_stranger_is_missed_once_and_one_that_was_given_up_is_turned_away_as_it_is_met() {
+    let rail = Mute::default();
+    let (calls, network) = (rail.calls.clone(), network([rail], 3));
+    let plan = network.endpoints.plan(Peer(1)).clone();
+    let planner = move |_, _: &[u8]| Ok(Introduction { plan: plan.clone(), addresses: Vec::new() });
+    let mut network = network.with_planner(Box::new(planner));
+    assert_eq!(taken(&mut network, 3, |it| it.send(Peer(1), 1, &mut |out| out.fill(0))), 0);
+    assert_eq!([network.take_unmet(), network.take_unmet()], [Some(Peer(1)), None]);
+    network.close(Peer(2));
+    assert!(
+        network.has_met(Peer(2)) && calls.dials.load(Relaxed) + calls.closes.load(Relaxed) == 0
+    );
+    for peer in [1, 2, 2].map(Peer) {
+        network.meet(peer, &[]).unwrap();
+        assert_eq!(network.send(peer, 1, &mut |out| out.fill(0)), Post::Full);
+    }
+    assert_eq!([&calls.dials, &calls.closes].map(|it| it.load(Relaxed)), [1, 1]);
+}
+
 impl Events for Deaf {
     fn message(&mut self, _: Peer, _: &[u8]) {}
 
@@ -167,7 +188,9 @@ impl Transport for Mute {
         true
     }
 
-    fn close(&mut self, _: Peer) {}
+    fn close(&mut self, _: Peer) {
+        self.calls.closes.fetch_add(1, Relaxed);
+    }
 
     fn connect(&mut self, peer: Peer) {
         self.calls.dials.fetch_add(1, Relaxed);

@@ -104,7 +104,7 @@ mod tests {
             Message::Eager { context: WINDOW, tag: 0, data: &[] },
             Message::Reclaim { context: WINDOW, lost: &[] },
             Message::Lost { peer: Peer(0) },
-            Message::Abort { status: 1 },
+            Message::Abort { by: Peer(0), status: 1 },
         ] {
             assert!(!allows(Role::Writer, message) && !allows(Role::Owner, message), "{message:?}");
         }

@@ -192,7 +192,7 @@ impl Protocol {
             Message::Keeping { window } => peers.note_keeping(from, window),
             Message::Revoked { window } => peers.note_revoked(from, window),
             Message::Void { communicator } => self.revoke(communicator),
-            Message::Abort { status } => peers.aborted = Some((from, status)),
+            Message::Abort { by, status } => peers.aborted = Some((by, status)),
             Message::Finished => peers.note_finished(from),
             Message::Released { context, lost } => {
                 self.releases.on_released(context, from, lost, peers)

@@ -30,6 +30,7 @@ impl Postponed {
                     | Message::Nudge
                     | Message::Credit { .. }
                     | Message::Abort { .. }
+                    | Message::Address { .. }
                     | Message::Lost { .. }
                     | Message::Signal {
                         signal: Signal::Answer { .. } | Signal::Refused { .. },

@@ -88,8 +88,8 @@ tagged! {
         13 Regrouping { meeting: Context },
         /// Follows `Regrouping`: the sender will not release this window before the meeting.
         14 Keeping { window: Context },
-        /// The sender ends the job, and the receiver's process is to exit with `status`.
-        15 Abort { status: u8 },
+        /// The job is ended `by` a rank, and the receiver's process is to exit with `status`.
+        15 Abort { by: Peer, status: u8 },
         /// The receiver may send this much more in tagged messages.
         16 Credit { amount: usize },
         /// The sender takes a rendezvous back, unless a receive has matched it.

@@ -38,6 +38,23 @@ fn abort_ends_ranks_started_by_hand(transport: &str) {
     );
 }
 
+#[test]
+fn abort_ends_a_large_job_without_its_coordinator() {
+    let folder = scratch();
+    let script = r#"for rank in $(seq 0 65); do
+        (COORDINATOR_PID=$PPID FARWIN_HOST_ID=$((rank / 2)) FARWIN_RANK=$rank FARWIN_SIZE=66 \
+            timeout 50 "$0" on abort-alone; echo " status $?") &
+    done; wait; kill -CONT $PPID"#;
+    let mut serve = command(built().join("farwin"));
+    serve.args(["serve", "--", "sh", "-c", script]).arg(compile(
+        "farwin/endings",
+        folder.path(),
+        &[],
+    ));
+    let ended = run(&mut serve).succeeded();
+    assert_eq!(ended.stdout.matches("status 42").count(), 66, "{ended:?}");
+}
+
 fn freed_memory_is_never_written_again(transport: &str) {
     let folder = scratch();
     let script = r#"for memory in heap pool; do for stopped in between amid; do

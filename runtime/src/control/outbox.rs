@@ -20,6 +20,8 @@ struct Said {
     /// coordinator's questions.
     stream: Option<UnboundedSender<Kind>>,
     endpoints: Option<Kind>,
+    /// Only a large job has a use for it.
+    address: Option<Vec<u8>>,
     open_offers: HashMap<WindowId, WindowOffer>,
     settled_offers: VecDeque<WindowOffer>,
     gone: BTreeSet<u32>,
@@ -32,6 +34,7 @@ impl Outbox {
         let said = &mut *self.0.lock();
         said.stream = Some(stream);
         said.endpoints.iter().for_each(|offer| said.send(offer.clone()));
+        said.address.iter().for_each(|address| said.send(Kind::Address(address.clone().into())));
         for offer in said.settled_offers.iter().chain(said.open_offers.values()) {
             said.send_offer(WindowOffer { repeated: true, ..offer.clone() });
         }
@@ -52,10 +55,10 @@ impl Outbox {
         said.stream.is_some()
     }
 
-    pub fn offer_endpoints(&self, offer: Kind) {
+    pub fn offer_endpoints(&self, offer: Kind, address: Option<Vec<u8>>) {
         let mut said = self.0.lock();
         said.send(offer.clone());
-        said.endpoints = Some(offer);
+        (said.endpoints, said.address) = (Some(offer), address);
     }
 
     pub fn settle_endpoints(&self) {

@@ -21,7 +21,7 @@ use super::inbox::{Expected, Inbox, Watcher};
 use super::outbox::Outbox;
 use super::replies::Reporter;
 use super::stream::{self, Admission};
-use super::{AddressBook, Contact, Departure, Joining, Members, OwnerNews, wire};
+use super::{AddressBook, Contact, Departure, Joining, Members, OwnerNews, has_lookups, wire};
 
 /// How long a frozen or unreachable coordinator can hold up a rank that is leaving.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -87,7 +87,12 @@ impl Session {
     /// error or is gone, all fail and name it. Each rank calls this once.
     pub fn exchange_endpoints(&self, mine: Result<Contact>) -> Result<AddressBook> {
         let answer = self.inbox.expect_endpoints()?;
-        self.outbox.offer_endpoints(wire::endpoints_offer(mine, &self.members));
+        let address = mine
+            .as_ref()
+            .ok()
+            .filter(|_| has_lookups(&self.members))
+            .map(|it| it.endpoints.to_address());
+        self.outbox.offer_endpoints(wire::endpoints_offer(mine, &self.members), address);
         wire::address_book(self.wait_for(&answer)?, &self.members)
     }
 

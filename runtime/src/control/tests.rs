@@ -163,7 +163,7 @@ fn every_rank_learns_the_same_members_run_and_endpoints() {
 
 #[test]
 fn a_rank_of_a_large_job_is_told_of_its_machine_and_its_fingers_and_can_ask_for_more() {
-    let coordinator = coordinator();
+    let coordinator = coordinator_at("127.77.0.72:0");
     let ranks = (0..72).map(|rank| {
         let place = (rank % 24).to_string();
         let member = Member { host: place.clone(), machine: place, ..member(rank) };
@@ -192,6 +192,14 @@ fn a_rank_of_a_large_job_is_told_of_its_machine_and_its_fingers_and_can_ask_for_
         let address = Sighting::Address(endpoints(of).to_address());
         assert_eq!(heard.recv_timeout(PATIENCE), Ok((Peer(of), address)));
     }
+
+    let address = coordinator.local_address().to_string();
+    coordinator.stop();
+    let _second = coordinator_at(&address);
+    wait_until(|| {
+        sessions[0].look_up(Peer(7));
+        heard[0].try_recv() == Ok((Peer(7), Sighting::Address(endpoints(7).to_address())))
+    });
 }
 
 #[test]

@@ -17,7 +17,7 @@ impl AddressBook {
         Self { outlines: runs.collect(), contacts }
     }
 
-    pub fn address(&self, rank: u32) -> Option<Address> {
+    fn address(&self, rank: u32) -> Option<Address> {
         Some(Address { rank, address: self.contacts.get(rank as usize)?.address.clone() })
     }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use farwin_proto::v1::coordinator_message::Kind;
 use farwin_proto::v1::{CoordinatorMessage, Member, WindowId};
+use prost::bytes::Bytes;
 
 use crate::sentinel::Reach;
 
 pub struct Seat {
     pub member: Member,
+    /// What its peers need to reach it, once it has said.
+    pub address: Option<Bytes>,
     sentinel_port: u32,
     pub reach: Reach,
     pub open_windows: usize,
@@ -24,6 +27,7 @@ impl Seat {
     pub fn new(member: Member, sentinel_port: u32) -> Self {
         Self {
             member,
+            address: None,
             sentinel_port,
             reach: Reach::Answers,
             open_windows: 0,

@@ -15,6 +15,7 @@ const RECALL_PATIENCE: Duration = Duration::from_millis(250);
 impl Window {
     /// Says whether this rank now holds the lease. It does not if writers are in the way.
     pub(super) fn take_lease(&self) -> Result<bool> {
+        drop(self.lease_return.lock());
         self.engine.await_other_lock(&self.targets[self.rank()].path)?;
         let _call = self.call("lock").enter();
         let state = &mut self.engine.lock();

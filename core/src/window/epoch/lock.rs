@@ -77,6 +77,7 @@ impl Window {
     /// Ends the epoch of [`lock_all`](Self::lock_all). Its accesses have been applied on return.
     pub fn unlock_all(&self) -> Result<()> {
         self.attribute(|| {
+            let _returning = self.has_lease.then(|| self.lease_return.lock());
             let (hold, ranks) = (self.epochs.unlock_all()?, self.group().size());
             if hold == Hold::Shared {
                 // The last rank's lock is the last that was asked for here.

@@ -16,7 +16,7 @@ use crate::transport::MIN_MESSAGE_LIMIT;
 use crate::wire::{Errand, MAX_HEADER, Message, Violation};
 
 /// An address fits a message on any link.
-pub const MAX_ADDRESS: usize = MIN_MESSAGE_LIMIT - MAX_HEADER;
+const MAX_ADDRESS: usize = MIN_MESSAGE_LIMIT - MAX_HEADER;
 /// How many lookups may be under way at once. Those that are slow to end stop counting at the next tick.
 const AT_ONCE: usize = 64;
 /// The time between attempts doubles, up to this many ticks.
@@ -59,6 +59,10 @@ impl Lookups {
         addresses.retain(|peer, _| *peer == me || fingers.contains(peer));
         let (found, open, waiting) = Default::default();
         Self { ranks, addresses, found, open, fresh: 0, waiting }
+    }
+
+    pub fn fingers(&self, me: Peer) -> impl Iterator<Item = Peer> {
+        self.addresses.keys().copied().filter(move |&peer| peer != me)
     }
 
     pub fn seek(&mut self, peer: Peer) {
@@ -143,8 +147,7 @@ impl Lookups {
         if journey.attempt == 0 {
             return self.pass_on(journey, address, peers);
         }
-        let fingers = self.addresses.keys().copied().filter(|&peer| peer != peers.me);
-        if let Some(first) = pick(fingers, journey, peers) {
+        if let Some(first) = pick(self.fingers(peers.me), journey, peers) {
             tell(first, journey, address, peers);
         }
     }

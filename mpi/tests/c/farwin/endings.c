@@ -1,5 +1,6 @@
 /* Ends badly on rank 1, in the way that the last argument names.
  * With another before it, the other ranks would go on for ever. */
+#include <signal.h>
 #include <unistd.h>
 
 #include "../check.h"
@@ -18,6 +19,7 @@ int main(int argc, char **argv) {
         printf("last words");
         if (!strcmp(how, "range")) MPI_Put(&rank, 1, MPI_INT, 0, 2, 1, MPI_INT, win);
         if (!strcmp(how, "abort")) atexit(finalize_at_exit), MPI_Abort(WORLD, 42);
+        if (!strcmp(how, "abort-alone")) kill(atoi(getenv("COORDINATOR_PID")), SIGSTOP), MPI_Abort(WORLD, 42);
         if (!strcmp(how, "abort-256")) MPI_Abort(WORLD, 256);
         if (!strcmp(how, "vanish")) _exit(0);
     }

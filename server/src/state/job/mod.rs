@@ -231,6 +231,9 @@ impl Job {
             (Phase::Running, Some(Kind::Sought(sought))) if sought < self.size => {
                 return self.introduce([rank, sought], effects);
             }
+            (Phase::Running, Some(Kind::Address(address))) => {
+                return self.note_address(rank, address);
+            }
             (Phase::Running, Some(Kind::Finish(_))) => {
                 self.seats.entry(rank).and_modify(|seat| {
                     self.finished += u32::from(!std::mem::replace(&mut seat.has_finished, true));

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use farwin_proto::v1::coordinator_message::Kind as Answer;
 use farwin_proto::v1::{
-    Contact, EndpointsAnswer, EndpointsOffer, Failure, Started, endpoints_offer,
+    Address, Contact, EndpointsAnswer, EndpointsOffer, Failure, Started, endpoints_offer,
 };
-use farwin_proto::{LARGEST_IN_FULL, host_blocks};
+use farwin_proto::{LARGEST_IN_FULL, host_blocks, limits};
+use prost::bytes::Bytes;
 
 use super::offers::invalid_offer;
 use super::{Job, shared};
@@ -44,6 +45,7 @@ impl Job {
             endpoints_offer::Part::Contact(contact) => Ok(contact),
             endpoints_offer::Part::Failure(failure) => Err(failure),
         };
+        part.iter().for_each(|contact| self.note_address(rank, contact.address.clone()));
         if self.is_adopted {
             return Err(Refusal::Invalid("it was restarted while the job was starting".into()));
         }
@@ -75,11 +77,16 @@ impl Job {
         ranks.into_iter().for_each(|rank| self.tell_of_endpoints(rank, effects));
     }
 
-    /// Gives each of two ranks the other's address. A coordinator that has taken over has none.
+    pub(super) fn note_address(&mut self, rank: u32, address: Bytes) {
+        let address = (address.len() <= limits::PART_BYTES).then_some(address);
+        self.seats.entry(rank).and_modify(|seat| seat.address = address);
+    }
+
+    /// Gives each of two ranks the other's address.
     pub(super) fn introduce(&mut self, [seeker, sought]: [u32; 2], effects: &mut Effects) {
-        let Some(Ok(book)) = &self.address_book else { return };
-        for (to, of) in [(sought, seeker), (seeker, sought)] {
-            let hint = book.address(of).map(|address| shared(Answer::Address(address)));
+        for (to, rank) in [(sought, seeker), (seeker, sought)] {
+            let address = self.seats.get(&rank).and_then(|seat| seat.address.clone());
+            let hint = address.map(|address| shared(Answer::Address(Address { rank, address })));
             effects.extend(hint.map(|hint| Effect::Hint(self.stream(to), hint)));
             self.messages += 1;
         }
