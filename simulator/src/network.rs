@@ -194,7 +194,9 @@ impl Network {
         let (delay, &Shape { capacity, depth, copied, .. }) =
             (self.delay(ends), &self.fabric.rails[ends.rail]);
         let link = self.links.entry(ends).or_default();
-        if link.stage != Stage::Up || link.unpolled >= capacity || link.queued.len() >= depth {
+        // A host that has vanished hears of it on one rail, and must not spread its losses on another.
+        let is_up = link.stage == Stage::Up && !self.down.contains(&ends.from);
+        if !is_up || link.unpolled >= capacity || link.queued.len() >= depth {
             link.was_full = true;
             return Post::Full;
         }

@@ -97,6 +97,13 @@ fn an_atomic_whose_target_ends_fails_with_that_and_not_with_the_break() {
 }
 
 #[test]
+fn a_rank_that_vanishes_takes_no_stranger_with_it() {
+    for seed in [4237, 8190] {
+        simulate(seed, true);
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly_and_no_other_does_the_same() {
     let traces = Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1)));
     assert_eq!(Vec::from_iter((0..20).map(|seed| simulate(seed, seed % 2 == 1))), traces);
