@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 const FIRST_PAGE: usize = 4096;
 
 /// The type of an argument that is wider in a function's large-count form.
-pub trait Integer: Copy + Display + TryFrom<i64> + 'static {
+pub trait Integer: Copy + PartialEq + Display + TryFrom<i64> + 'static {
     /// In which of its arrays `MPI_Type_get_contents` gives this type.
     const ARRAY: usize;
 
@@ -173,6 +173,13 @@ impl<T: Copy> Array<T> {
         ensure!(fits, MPI_ERR_COUNT, "{len} elements of {} exceed the address space", self.name);
         // SAFETY: the program's promise, and a cell has the layout of its value.
         Ok(unsafe { std::slice::from_raw_parts(self.pointer.cast(), len) })
+    }
+
+    /// For an input that the call is done with before it writes any output.
+    pub fn values<'a>(self, len: usize) -> Result<&'a [T]> {
+        let cells = self.cells(len)?;
+        // SAFETY: a cell has the layout of its value, and the program changes no input during a call.
+        Ok(unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), len) })
     }
 
     pub fn read(self, len: usize) -> Result<Vec<T>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::shape::Shape;
+use super::shape::{Joiner, Shape};
 use super::{Datatype, Elements, spread};
 use crate::{Error, Result, ensure, error};
 
@@ -76,24 +76,32 @@ impl Datatype {
 
     /// Blocks given by their offset, in extents, and their number of copies.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
-        let fields = blocks.into_iter().map(|(offset, count)| {
+        Self::of_fields(blocks.into_iter().map(|(offset, count)| {
             Ok(Field { offset: self.extents(offset)?, count, datatype: self })
-        });
-        Self::structure(fields.collect::<Result<Vec<_>>>()?)
+        }))
     }
 
     /// Fields of any types at any byte offsets. The extent is padded as C pads a structure.
     pub fn structure<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Result<Self> {
-        let mut whole = Self::EMPTY;
-        let mut parts = Vec::new();
+        Self::of_fields(fields.into_iter().map(Ok))
+    }
+
+    fn of_fields<'a>(fields: impl Iterator<Item = Result<Field<'a>>>) -> Result<Self> {
+        let (mut whole, mut joiner) = (Self::EMPTY, Joiner::default());
+        // A gather has a field for each element, and they differ only in their offsets.
+        let (mut part, mut made_of) = (Self::EMPTY, (std::ptr::null(), 0));
         for field in fields {
-            let part = field.datatype.contiguous(field.count)?.shifted(field.offset)?;
-            whole.absorb(&part)?;
-            parts.push((part.first, part.shape));
+            let Field { offset, count, datatype } = field?;
+            let wanted = (std::ptr::from_ref(datatype), count);
+            if made_of != wanted {
+                (part, made_of) = (datatype.contiguous(count)?, wanted);
+            }
+            whole.absorb(&part, offset).ok_or_else(too_large)?;
+            joiner.push(part.first.wrapping_add(offset), &part.shape);
         }
         // The parts' offsets are subtracted from each other, so their span must fit first.
         let mut whole = whole.checked()?;
-        (whole.first, whole.shape) = Shape::sequence(parts);
+        (whole.first, whole.shape) = joiner.finish();
         whole.depth += 1;
         whole.padded()
     }
@@ -147,45 +155,45 @@ impl Datatype {
     }
 
     fn shifted(mut self, offset: isize) -> Result<Self> {
-        let shift = |range: Range<isize>| -> Option<_> {
-            Some(range.start.checked_add(offset)?..range.end.checked_add(offset)?)
-        };
         if self.has_bounds() {
-            self.bounds = shift(self.bounds).ok_or_else(too_large)?;
+            self.bounds = shift(&self.bounds, offset).ok_or_else(too_large)?;
         }
         if self.size > 0 {
-            self.true_bounds = shift(self.true_bounds).ok_or_else(too_large)?;
+            self.true_bounds = shift(&self.true_bounds, offset).ok_or_else(too_large)?;
             self.first += offset;
         }
         Ok(self)
     }
 
-    /// Takes on everything of `part` but its shape.
-    fn absorb(&mut self, part: &Self) -> Result<()> {
-        let union = |a: &Range<isize>, b: &Range<isize>| a.start.min(b.start)..a.end.max(b.end);
+    /// Takes on everything but the shape of `part` at `offset`, unless that overflows.
+    #[inline(always)]
+    fn absorb(&mut self, part: &Self, offset: isize) -> Option<()> {
+        let union = |a: &Range<isize>, b: Range<isize>| a.start.min(b.start)..a.end.max(b.end);
         if part.has_bounds() {
+            let bounds = shift(&part.bounds, offset)?;
             if !self.has_bounds() || (part.resized && !self.resized) {
-                self.bounds = part.bounds();
+                self.bounds = bounds;
             } else if part.resized == self.resized {
-                self.bounds = union(&self.bounds, &part.bounds);
+                self.bounds = union(&self.bounds, bounds);
             }
             self.resized |= part.resized;
         }
         if part.size > 0 {
-            let follows = self.size == 0 || part.true_bounds.start >= self.true_bounds.end;
+            let true_bounds = shift(&part.true_bounds, offset)?;
+            let follows = self.size == 0 || true_bounds.start >= self.true_bounds.end;
             self.is_ascending &= part.is_ascending && follows;
             self.true_bounds = match self.size {
-                0 => part.true_bounds(),
-                _ => union(&self.true_bounds, &part.true_bounds),
+                0 => true_bounds,
+                _ => union(&self.true_bounds, true_bounds),
             };
             let same = self.size == 0 || self.elements == part.elements;
             self.elements = if same { part.elements } else { Elements::Mixed };
-            self.size = self.size.checked_add(part.size).ok_or_else(too_large)?;
+            self.size = self.size.checked_add(part.size)?;
             self.alignment = self.alignment.max(part.alignment);
             self.blocks = self.blocks.saturating_add(part.blocks);
             self.depth = self.depth.max(part.depth);
         }
-        Ok(())
+        Some(())
     }
 
     /// Rounds the extent up to the alignment, unless a resize has fixed it.
@@ -210,10 +218,16 @@ impl Datatype {
     }
 }
 
+#[inline]
+fn shift(range: &Range<isize>, offset: isize) -> Option<Range<isize>> {
+    Some(range.start.checked_add(offset)?..range.end.checked_add(offset)?)
+}
+
 pub(super) fn scale(count: usize, stride: isize) -> Result<isize> {
     isize::try_from(count).ok().and_then(|count| count.checked_mul(stride)).ok_or_else(too_large)
 }
 
+#[cold]
 fn too_large() -> Error {
     error!(Count, "the datatype's size or extent exceeds the address space")
 }

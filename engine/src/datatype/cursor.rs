@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::shape::{Part, SHORT_AND_INT, Shape};
+use super::shape::{Block, Part, SHORT_AND_INT, Shape};
 use super::{Datatype, spread};
 
 /// `count` blocks of `len` bytes, `stride` apart, from `offset`.
@@ -100,6 +100,7 @@ impl OwnedCursor {
 enum Frame<'a> {
     Repeat { offset: isize, stride: isize, left: usize, child: &'a Shape },
     Sequence { offset: isize, parts: std::slice::Iter<'a, Part> },
+    Blocks { offset: isize, passed: usize, blocks: std::slice::Iter<'a, Block> },
 }
 
 impl<'a> Cursor<'a> {
@@ -127,6 +128,12 @@ impl<'a> Cursor<'a> {
                     let passed = parts.as_slice().partition_point(|part| part.total <= size);
                     let last = passed.checked_sub(1).and_then(|last| parts.nth(last));
                     size -= last.map_or(0, |part| part.total);
+                }
+                Some(Frame::Blocks { passed, blocks, .. }) => {
+                    let count = blocks.as_slice().partition_point(|block| block.total <= size);
+                    let last = count.checked_sub(1).and_then(|last| blocks.nth(last));
+                    *passed = last.map_or(0, |block| block.total);
+                    size -= *passed;
                 }
                 None => return,
             }
@@ -212,9 +219,21 @@ impl<'a> Cursor<'a> {
         self.taken = 0;
     }
 
+    #[inline(always)]
     fn descend(&mut self) -> Option<()> {
+        if let Frame::Blocks { offset, passed, blocks } = self.ancestors.last_mut()?
+            && let Some(block) = blocks.next()
+        {
+            let len = block.total - std::mem::replace(passed, block.total);
+            self.run = Run::block(offset.wrapping_add(block.offset), len);
+            return Some(());
+        }
+        self.enter_next_child()
+    }
+
+    fn enter_next_child(&mut self) -> Option<()> {
         let next = match self.ancestors.last_mut()? {
-            Frame::Repeat { left: 0, .. } => None,
+            Frame::Repeat { left: 0, .. } | Frame::Blocks { .. } => None,
             Frame::Repeat { offset, stride, left, child } => {
                 let at = *offset;
                 (*offset, *left) = (at.wrapping_add(*stride), *left - 1);
@@ -232,13 +251,16 @@ impl<'a> Cursor<'a> {
     }
 
     fn enter(&mut self, offset: isize, shape: &'a Shape) {
-        let parts = match shape {
+        let of_blocks =
+            |blocks: &'a [Block]| Frame::Blocks { offset, passed: 0, blocks: blocks.iter() };
+        let frame = match shape {
             Shape::Block(len) => return self.run = Run::block(offset, *len),
             Shape::Repeat(r) => return self.enter_repeat(offset, r.count, r.stride, &r.child),
-            Shape::Sequence(parts) => parts.iter(),
-            Shape::ShortAndInt => SHORT_AND_INT.iter(),
+            Shape::Sequence(parts) => Frame::Sequence { offset, parts: parts.iter() },
+            Shape::Blocks(blocks) => of_blocks(blocks),
+            Shape::ShortAndInt => of_blocks(&SHORT_AND_INT),
         };
-        self.ancestors.push(Frame::Sequence { offset, parts });
+        self.ancestors.push(frame);
     }
 
     fn enter_repeat(&mut self, offset: isize, count: usize, stride: isize, child: &'a Shape) {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 pub(super) enum Shape {
     Block(usize),
     Repeat(Arc<Repeat>),
-    Sequence(Arc<[Part]>),
+    /// Irregular blocks. An indexed type may have millions, so they take less room than parts.
+    Blocks(Arc<Vec<Block>>),
+    Sequence(Arc<Vec<Part>>),
     /// The one scalar with a hole inside. It has a variant so that scalars can be constants.
     ShortAndInt,
 }
@@ -29,10 +31,26 @@ pub(super) struct Part {
     pub total: usize,
 }
 
-pub(super) static SHORT_AND_INT: [Part; 2] = [
-    Part { offset: 0, shape: Shape::Block(2), total: 2 },
-    Part { offset: 4, shape: Shape::Block(4), total: 6 },
-];
+/// As [`Part`], for a block. Its length is the step from the total before.
+#[derive(Debug)]
+pub(super) struct Block {
+    pub offset: isize,
+    pub total: usize,
+}
+
+pub(super) static SHORT_AND_INT: [Block; 2] =
+    [Block { offset: 0, total: 2 }, Block { offset: 4, total: 6 }];
+
+/// Joins shapes one after another, and merges blocks that touch. The caller checks that their size
+/// and span fit, and throws it away if they do not.
+#[derive(Default)]
+pub(super) struct Joiner {
+    parts: Vec<Part>,
+    /// The blocks since the last part, which count from `start`, and where the last of them ends.
+    blocks: Vec<Block>,
+    start: isize,
+    end: isize,
+}
 
 impl Shape {
     pub const EMPTY: Self = Self::Block(0);
@@ -55,34 +73,58 @@ impl Shape {
         match self {
             Self::Block(len) => *len,
             Self::Repeat(repeat) => repeat.count * repeat.child.size(),
+            Self::Blocks(blocks) => blocks[blocks.len() - 1].total,
             Self::Sequence(parts) => parts[parts.len() - 1].total,
             Self::ShortAndInt => SHORT_AND_INT[1].total,
         }
     }
+}
 
-    /// `parts` one after another, with blocks that touch merged. Each shape comes with its offset.
-    pub fn sequence(parts: impl IntoIterator<Item = (isize, Self)>) -> (isize, Self) {
-        let mut merged: Vec<(isize, Self)> = Vec::new();
-        for (offset, shape) in parts {
-            match (merged.last_mut(), &shape) {
-                (_, Self::Block(0)) => {}
-                (Some((start, Self::Block(len))), Self::Block(more))
-                    if *start + *len as isize == offset =>
-                {
-                    *len += more;
-                }
-                _ => merged.push((offset, shape)),
+impl Joiner {
+    #[inline]
+    pub fn push(&mut self, offset: isize, shape: &Shape) {
+        let &Shape::Block(len) = shape else {
+            self.close_blocks();
+            return self.push_part(offset, shape.clone());
+        };
+        match self.blocks.last_mut() {
+            _ if len == 0 => return,
+            Some(last) if self.end == offset => last.total += len,
+            Some(&mut Block { total, .. }) => self
+                .blocks
+                .push(Block { offset: offset.wrapping_sub(self.start), total: total + len }),
+            None => {
+                self.start = offset;
+                self.blocks.push(Block { offset: 0, total: len });
             }
         }
-        if merged.len() <= 1 {
-            return merged.pop().unwrap_or((0, Self::EMPTY));
+        self.end = offset.wrapping_add_unsigned(len);
+    }
+
+    /// The whole, and its offset.
+    pub fn finish(mut self) -> (isize, Shape) {
+        self.close_blocks();
+        if self.parts.len() <= 1 {
+            return self.parts.pop().map_or((0, Shape::EMPTY), |only| (only.offset, only.shape));
         }
-        let (first, mut total) = (merged[0].0, 0);
-        let relative = merged.into_iter().map(|(offset, shape)| {
-            total += shape.size();
-            Part { offset: offset - first, shape, total }
-        });
-        (first, Self::Sequence(relative.collect()))
+        let first = self.parts[0].offset;
+        self.parts.iter_mut().for_each(|part| part.offset -= first);
+        (first, Shape::Sequence(self.parts.into()))
+    }
+
+    fn close_blocks(&mut self) {
+        let shape = match self.blocks[..] {
+            [] => return,
+            [Block { total, .. }] => Shape::Block(total),
+            _ => Shape::Blocks(std::mem::take(&mut self.blocks).into()),
+        };
+        self.blocks.clear();
+        self.push_part(self.start, shape);
+    }
+
+    fn push_part(&mut self, offset: isize, shape: Shape) {
+        let total = self.parts.last().map_or(0, |last| last.total) + shape.size();
+        self.parts.push(Part { offset, shape, total });
     }
 }
 

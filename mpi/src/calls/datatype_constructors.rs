@@ -43,7 +43,7 @@ pub fn type_indexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(MPI_COMBINER_INDEXED, count, &blocks.read(count.count("count")?)?, offsets, &[old], new)
+    placed(MPI_COMBINER_INDEXED, count, blocks.values(count.count("count")?)?, offsets, &[old], new)
 }
 
 pub fn type_create_hindexed<N: Integer>(
@@ -53,7 +53,14 @@ pub fn type_create_hindexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(MPI_COMBINER_HINDEXED, count, &blocks.read(count.count("count")?)?, offsets, &[old], new)
+    placed(
+        MPI_COMBINER_HINDEXED,
+        count,
+        blocks.values(count.count("count")?)?,
+        offsets,
+        &[old],
+        new,
+    )
 }
 
 pub fn type_create_indexed_block<N: Integer>(
@@ -84,7 +91,7 @@ pub fn type_create_struct<N: Integer>(
     new: New<'_>,
 ) -> Result {
     let len = count.count("count")?;
-    placed(MPI_COMBINER_STRUCT, count, &blocks.read(len)?, offsets, &types.read(len)?, new)
+    placed(MPI_COMBINER_STRUCT, count, blocks.values(len)?, offsets, types.values(len)?, new)
 }
 
 /// `blocks` and `olds` have an entry for each block, or one for all.
@@ -96,8 +103,8 @@ fn placed<N: Integer>(
     olds: &[DatatypeHandle],
     new: New<'_>,
 ) -> Result {
-    let recipe = Recipe::new(combiner, olds)?.with(&[count]).with(blocks);
-    give(recipe.with(&offsets.read(count.count("count")?)?), new)
+    let recipe = Recipe::new(combiner, olds)?.with(&[count]).with_lengths(blocks);
+    give(recipe.with(offsets.values(count.count("count")?)?), new)
 }
 
 pub fn type_create_subarray<N: Integer>(

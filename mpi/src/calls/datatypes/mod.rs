@@ -120,8 +120,8 @@ pub fn type_get_contents<N: Integer>(
     give_numbers(recipe, integers)?;
     give_numbers(recipe, addresses)?;
     large_counts.map_or(Ok(()), |array| give_numbers(recipe, array))?;
-    let cells = datatypes.cells(recipe.ingredients.len())?;
-    let handles = recipe.ingredients.iter().map(Kept::give);
+    let cells = datatypes.cells(recipe.ingredients().len())?;
+    let handles = recipe.ingredients().map(Kept::give);
     cells.iter().zip(handles).try_for_each(|(cell, handle)| handle.map(|handle| cell.set(handle)))
 }
 
@@ -139,7 +139,7 @@ fn recipe(datatype: DatatypeHandle, takes_large: bool) -> Result<Option<&'static
 fn lengths(recipe: &Recipe) -> [usize; 4] {
     let (integers, addresses) =
         (recipe.numbers::<i32>().count(), recipe.numbers::<isize>().count());
-    [integers, addresses, recipe.numbers::<i64>().count(), recipe.ingredients.len()]
+    [integers, addresses, recipe.numbers::<i64>().count(), recipe.ingredients().len()]
 }
 
 fn give_numbers<N: Integer>(recipe: &Recipe, array: Array<N>) -> Result {

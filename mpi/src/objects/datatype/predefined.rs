@@ -115,7 +115,7 @@ impl DatatypeHandle {
         scalar: Scalar,
         signature: impl FnOnce(usize) -> Signature,
     ) -> Result<Self> {
-        let parts = recipe.ingredients.iter().filter_map(|part| match part {
+        let parts = recipe.ingredients().filter_map(|part| match part {
             Kept::Predefined(handle) => Some(handle.0 as i64),
             Kept::Derived(_) => None,
         });

@@ -23,9 +23,18 @@ pub struct Recipe {
     pub combiner: i32,
     /// The integers, in the order of the call.
     numbers: Vec<i64>,
-    /// For each stretch of them, its [array](Integer::ARRAY) and its end.
-    stretches: SmallVec<[(usize, usize); 4]>,
-    pub ingredients: Vec<Kept>,
+    stretches: SmallVec<[Stretch; 4]>,
+    /// One for each of the call's datatypes, or one for all.
+    ingredients: Vec<Kept>,
+    ingredient_count: usize,
+}
+
+/// The next `len` arguments, of which `kept` are stored: each, or one for all.
+struct Stretch {
+    /// See [`Integer::ARRAY`].
+    array: usize,
+    len: usize,
+    kept: usize,
 }
 
 /// A datatype as it was when something was made from it. The program may have freed it since.
@@ -37,36 +46,58 @@ pub enum Kept {
 
 impl Recipe {
     pub fn new(combiner: i32, datatypes: &[DatatypeHandle]) -> Result<Self> {
-        let ingredients = datatypes.iter().map(|handle| handle.keep()).collect::<Result<_>>()?;
-        Ok(Self { combiner, numbers: Vec::new(), stretches: SmallVec::new(), ingredients })
+        let ingredients =
+            one_if_alike(datatypes).iter().map(|it| it.keep()).collect::<Result<_>>()?;
+        let (numbers, stretches, ingredient_count) = (Vec::new(), SmallVec::new(), datatypes.len());
+        Ok(Self { combiner, numbers, stretches, ingredients, ingredient_count })
     }
 
     /// Adds the next arguments of the call. Each array has the length that the others give it.
-    pub fn with<N: Integer>(mut self, arguments: &[N]) -> Self {
-        self.numbers.extend(arguments.iter().map(|number| number.wide()));
-        self.stretches.push((N::ARRAY, self.numbers.len()));
+    pub fn with<N: Integer>(self, arguments: &[N]) -> Self {
+        self.with_stretch(arguments, arguments.len())
+    }
+
+    /// The same for the lengths of blocks.
+    pub fn with_lengths<N: Integer>(self, lengths: &[N]) -> Self {
+        self.with_stretch(one_if_alike(lengths), lengths.len())
+    }
+
+    fn with_stretch<N: Integer>(mut self, kept: &[N], len: usize) -> Self {
+        self.numbers.extend(kept.iter().map(|number| number.wide()));
+        self.stretches.push(Stretch { array: N::ARRAY, len, kept: kept.len() });
         self
     }
 
     /// The arguments of one type, which MPI lists in the order of the call.
     pub fn numbers<N: Integer>(&self) -> impl Iterator<Item = i64> {
         let mut start = 0;
-        self.stretches.iter().flat_map(move |&(array, end)| {
-            let stretch = &self.numbers[std::mem::replace(&mut start, end)..end];
-            if array == N::ARRAY { stretch } else { &[] }.iter().copied()
+        self.stretches.iter().flat_map(move |&Stretch { array, len, kept }| {
+            start += kept;
+            let stretch = self.numbers[start - kept..start].iter().copied();
+            stretch.cycle().take(if array == N::ARRAY { len } else { 0 })
         })
+    }
+
+    /// The datatypes of the call.
+    pub fn ingredients(&self) -> impl ExactSizeIterator<Item = &Kept> {
+        (0..self.ingredient_count).map(|index| &self.ingredients[index % self.ingredients.len()])
     }
 
     pub(super) fn define(self) -> Result<Definition> {
         let olds = self.ingredients.iter().map(Kept::layout).collect::<Result<Vec<_>>>()?;
         let layout = self.layout(&olds)?;
-        let copies = |index: usize| match self.combiner {
-            MPI_COMBINER_STRUCT => self.numbers[1 + index] as usize,
-            _ => layout.size() / olds[0].size().max(1),
+        let signatures =
+            self.ingredients.iter().map(Kept::signature).collect::<Result<Vec<_>>>()?;
+        let signature = match (&olds[..], &signatures[..]) {
+            ([old], &[only]) => {
+                Signature::joined([(layout.size() / old.size().max(1), only.clone())])
+            }
+            _ => {
+                let lengths = self.numbers[1..][..self.stretches[1].kept].iter().cycle();
+                Signature::joined(lengths.zip(signatures).map(|(&n, it)| (n as usize, it.clone())))
+            }
         };
-        let part = |(index, old): (usize, &Kept)| Ok((copies(index), old.signature()?.clone()));
-        let parts = self.ingredients.iter().enumerate().map(part).collect::<Result<Vec<_>>>()?;
-        Ok(Definition { layout, signature: Signature::joined(parts), recipe: self })
+        Ok(Definition { layout, signature, recipe: self })
     }
 
     /// What the constructor makes of ingredients with these layouts.
@@ -98,8 +129,9 @@ impl Recipe {
     /// A structure or an indexed type. `blocks` has a length for each or one for all, then the offsets.
     fn placed(&self, count: usize, blocks: &[i64], olds: &[&Datatype]) -> Result<Datatype> {
         let (lengths, offsets) = blocks.split_at(blocks.len() - count);
-        let lengths = lengths.iter().map(|&block| length(block)).collect::<Result<Vec<_>>>()?;
-        let placed = offsets.iter().map(|&at| at as isize).zip(lengths.iter().copied().cycle());
+        lengths.iter().try_for_each(|&block| length(block).map(drop))?;
+        let lengths = lengths.iter().map(|&block| block as usize).cycle();
+        let placed = offsets.iter().map(|&at| at as isize).zip(lengths);
         let field = |((offset, count), &datatype)| Field { offset, count, datatype };
         Ok(match self.combiner {
             MPI_COMBINER_INDEXED | MPI_COMBINER_INDEXED_BLOCK => olds[0].indexed(placed),
@@ -178,6 +210,14 @@ impl Kept {
             Self::Predefined(handle) => handle.signature(),
             Self::Derived(definition) => Ok(&definition.signature),
         }
+    }
+}
+
+/// A gather has an entry for each of its elements, and as a rule they are all the same.
+fn one_if_alike<T: PartialEq>(entries: &[T]) -> &[T] {
+    match entries {
+        [first, rest @ ..] if rest.iter().all(|entry| entry == first) => &entries[..1],
+        _ => entries,
     }
 }
 
