@@ -24,8 +24,8 @@ use crate::{complain, discovery, routable};
 #[command(after_help = "\
 The coordinator and every rank need the same secret, in FARWIN_TOKEN or FARWIN_TOKEN_FILE. A
 COMMAND gets it, made for the occasion if it is not set, along with the address in
-FARWIN_COORDINATOR. Without --listen, the coordinator listens on loopback, or on every interface if
-COMMAND is srun or runs in a Slurm allocation.
+FARWIN_COORDINATOR. With a COMMAND or a --window, --listen may be left out. The coordinator then listens
+on loopback, or on every interface if COMMAND is srun or runs in a Slurm allocation.
 
 Examples:
   export FARWIN_TOKEN=$(head -c 24 /dev/urandom | base64)

@@ -50,6 +50,11 @@ impl Config {
             || self.partition_key.is_some()
     }
 
+    /// Whether the user has asked for no device.
+    pub fn is_off(&self) -> bool {
+        self.device.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("none"))
+    }
+
     /// With no `port`, whether any of the device's is allowed.
     pub(crate) fn lists(&self, device: &str, port: Option<u8>) -> bool {
         let is_it = |(name, only): &(String, Option<u8>)| {

@@ -94,6 +94,7 @@ impl Nic {
             config.lists(name, None)
         });
         ensure!(!names.is_empty(), Other, "this host has no RDMA device");
+        ensure!(!config.is_off(), Arg, "FARWIN_RDMA_DEVICE is none");
         if devices.is_empty() {
             let listed = config.ports.iter().flatten().map(|(name, _)| name);
             let wanted = Vec::from_iter(config.device.iter().chain(listed).cloned()).join(" or ");

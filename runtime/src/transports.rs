@@ -195,12 +195,7 @@ impl<'a> Candidates<'a> {
         let me = self.members.me();
         let first_alike = outlines.find(|theirs| theirs.rdma == outlines[me.index()].rdma);
         let is_chosen = self.means.rdma.is_chosen()
-            && !self
-                .means
-                .rdma
-                .device
-                .as_ref()
-                .is_some_and(|name| name.eq_ignore_ascii_case("none"))
+            && !self.means.rdma.is_off()
             && self.means.forced.is_none()
             && self.members.size() > 1;
         if let Err(why) = &self.rdma

@@ -246,7 +246,8 @@ fn refusal(joining: &Joining, status: &Status) -> Error {
     };
     let Joining { rank, job, coordinator, .. } = joining;
     let (address, cause) = (coordinator.trim().escape_debug(), status.message());
-    Error::new(class, format!("{rank} cannot join job {job:?} at {address}: {cause}{remark}"))
+    let job = if job.is_empty() { "its job".into() } else { format!("job {job:?}") };
+    Error::new(class, format!("{rank} cannot join {job} at {address}: {cause}{remark}"))
 }
 
 impl From<io::Error> for Setback {

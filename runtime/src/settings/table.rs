@@ -98,7 +98,7 @@ settings! {
     CPUS: CpuSet = kinds::CPUS;
     /// Whether neighbours' private memory is reached by cross-memory attach
     CROSS_MEMORY: bool = kinds::SWITCH, default "on";
-    /// The only RDMA device to use, such as `mlx5_0`
+    /// The only RDMA device to use, such as `mlx5_0`, or `none`
     RDMA_DEVICE: String = kinds::TEXT;
     /// The only port of the device to use
     RDMA_PORT: u8 = kinds::PORT;
