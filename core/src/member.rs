@@ -20,6 +20,8 @@ pub struct Member {
     /// Taken before the engine's lock.
     records: Mutex<FxHashMap<Context, Record>>,
     communicators_made: AtomicU64,
+    /// The room that the last long reduction had. No other lock is taken under this one.
+    pub(crate) stage: Mutex<Vec<u8>>,
 }
 
 /// A communicator or a window.
@@ -34,7 +36,8 @@ pub(crate) struct Record {
 impl Member {
     /// Make only one for each engine.
     pub fn new(engine: Arc<Engine>) -> Arc<Self> {
-        Arc::new(Self { engine, records: Mutex::default(), communicators_made: AtomicU64::new(0) })
+        let (records, communicators_made, stage) = Default::default();
+        Arc::new(Self { engine, records, communicators_made, stage })
     }
 
     /// The engine that it runs on.

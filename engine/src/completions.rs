@@ -123,6 +123,11 @@ impl Completions {
         self.entries[id.0].awaits
     }
 
+    #[inline(always)]
+    pub fn has_ended(&self, id: RequestId) -> bool {
+        self.entries[id.0].awaits.is_none()
+    }
+
     /// Tells a request that has not ended from every other that has had or will have its id.
     pub fn stamp(&mut self, id: RequestId) -> Option<Stamped> {
         let entry = self.entries.get_mut(id.0).filter(|entry| entry.awaits.is_some())?;

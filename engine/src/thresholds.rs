@@ -4,7 +4,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::transport::TransportKind;
+use crate::transport::{MIN_MESSAGE_LIMIT, TransportKind};
 
 /// Shorter blocks of a strided access are packed into commands rather than posted one by one.
 pub const SMALLEST_BLOCK: usize = 8 << 10;
@@ -13,6 +13,8 @@ pub const SMALLEST_BLOCK: usize = 8 << 10;
 pub const LARGEST_RIDER: usize = 1 << 10;
 /// A put or a get from this size on gains nothing from batching, so it starts at once.
 pub const LARGEST_HELD_BACK: usize = 8 << 10;
+/// A message up to this size fits one of any transport's.
+pub const LARGEST_SHORT: usize = MIN_MESSAGE_LIMIT - 256;
 /// A put up to this size goes through a neighbour's ring in an active epoch, which that has to end in any case.
 pub const LARGEST_HANDED_OVER: usize = 32 << 10;
 /// After this many short sends to one peer with no poll between, further ones are held back to be batched.
@@ -48,6 +50,8 @@ pub const SMALLEST_COMBINED: usize = 64;
 pub const NIC_BATCH: usize = 64;
 /// A collective that needs room of its own works on pieces of this size.
 pub const COLLECTIVE_PIECE: usize = 1 << 20;
+/// Two operands of this size and their outcome fit the first-level cache.
+pub const COMBINED_TILE: usize = 8 << 10;
 
 /// How many answers an origin may await from one target, which may have to hold them all.
 pub const MAX_AWAITED_ANSWERS: usize = 1024;
@@ -56,8 +60,8 @@ pub const MAX_AWAITED_BYTES: usize = 128 << 10;
 /// How many bytes of commands an origin may send behind a lock that is not yet granted.
 pub const MAX_DEFERRED: usize = 4096;
 /// A call that gives no request waits once this many operations are queued for its target. The
-/// program holds nothing for those, so nothing else would bound them.
-pub const MAX_QUEUED: u64 = 4096;
+/// program holds nothing for those, so nothing else would bound them. A queue's room doubles past 4,096.
+pub const MAX_QUEUED: u64 = 4000;
 /// How much a rank may have sent in tagged messages that its peer's program has not received.
 pub const CREDIT: usize = 1 << 20;
 
@@ -89,8 +93,8 @@ pub const fn smallest_halved(ranks: usize) -> usize {
 /// From this size on, the receiver of a message reads it from the sender's buffer.
 pub const fn smallest_pulled(transport: TransportKind) -> usize {
     match transport {
-        // Through a ring two cores copy at once, within their caches.
-        TransportKind::Shm => 1 << 20,
+        // The receiver may still ask for the data, if it has found the ring to be faster.
+        TransportKind::Shm => 16 << 10,
         TransportKind::Tcp => 64 << 10,
         // The buffer is registered first.
         TransportKind::Rdma => 128 << 10,

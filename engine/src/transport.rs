@@ -133,6 +133,15 @@ unsafe impl Send for Span {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Span {}
 
+/// Which way the bytes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the target.
+    Write,
+    /// From it.
+    Read,
+}
+
 /// Who may reach registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -318,6 +327,13 @@ pub trait Transport: Send {
     /// called once to write all of them in place and the answer is `Done`; it is never `Queued`.
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post;
 
+    /// [Sends](Self::send) and [pushes](Self::push).
+    fn send_now(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
+        let post = self.send(peer, len, fill);
+        self.push();
+        post
+    }
+
     /// Sends a message of `head` and then `data`, which is not empty. A transport that can send the
     /// data from where it lies answers `Queued`, and saves a copy.
     ///
@@ -343,6 +359,17 @@ pub trait Transport: Send {
     ///
     /// `destination` stays writable for as long as [`Post`] says that the transport keeps it.
     unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post;
+
+    /// Reads from a neighbour at once, and says whether it could. The kernel refuses some memory that the
+    /// neighbour itself can read, such as a device's, and that does the link no harm.
+    ///
+    /// # Safety
+    ///
+    /// `destination` is writable.
+    unsafe fn try_read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> bool {
+        let _ = (peer, destination, from);
+        false
+    }
 
     /// Whether the peer still had this link when the last read ended. A peer that has given up on
     /// this rank has taken its buffers back, and on most transports that fails the read by itself.
@@ -416,10 +443,12 @@ pub trait Transport: Send {
         let _ = is_waiting;
     }
 
-    /// Whether `peer` is a neighbour that has said so, and is awake.
-    fn is_waiting(&mut self, peer: Peer) -> bool {
-        let _ = peer;
-        false
+    /// Whether messages would move `len` bytes sooner than a write or a read. There is no answer unless the peer
+    /// is a neighbour that is [waiting](Self::set_waiting), and so would copy its share at once. To wake one may take
+    /// a small part of the time that the copy would.
+    fn prefers_messages(&mut self, peer: Peer, direction: Direction, len: usize) -> Option<bool> {
+        let _ = (peer, direction, len);
+        None
     }
 
     /// Where the traffic to `peer` goes, unless that is its best path.

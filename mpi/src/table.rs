@@ -63,19 +63,15 @@ impl<T: Send + Sync> Table<T> {
         Some(unsafe { (*slot.value.get()).assume_init_ref() })
     }
 
+    #[inline(always)]
     pub fn insert(&'static self, value: T) -> Result<usize, Full> {
         self.insert_with(|_| value)
     }
 
     /// For a value that must know its own handle.
+    #[inline(always)]
     pub fn insert_with(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize, Full> {
-        let mut vacant = self.vacant.lock();
-        if vacant.len() <= RESTING {
-            self.grow(&mut vacant);
-        }
-        let found = vacant.pop_front().and_then(|handle| Some((handle, self.slot(handle)?)));
-        drop(vacant);
-        let (handle, slot) = found.ok_or(Full)?;
+        let (handle, slot) = self.take_vacant().ok_or(Full)?;
         // SAFETY: this thread alone took the vacant slot, and no lookup matches it yet.
         unsafe { (*slot.value.get()).write(value(handle)) };
         slot.handle.store(handle, Release);
@@ -83,12 +79,39 @@ impl<T: Send + Sync> Table<T> {
     }
 
     pub fn remove(&'static self, handle: usize) -> Option<T> {
-        let slot = self.slot(handle)?;
-        slot.handle.compare_exchange(handle, VACANT, AcqRel, Relaxed).ok()?;
-        // SAFETY: the slot had a value, and only one thread wins the exchange.
-        let value = unsafe { (*slot.value.get()).assume_init_read() };
-        self.vacant.lock().push_back((handle + SLOTS) % HANDLES);
-        Some(value)
+        // SAFETY: the slot has a value, which is this thread's to take.
+        self.vacate(handle, |value| unsafe { value.assume_init_read() })
+    }
+
+    /// Removes and drops a value where it lies. Its destructor must not use this table.
+    #[inline(always)]
+    pub fn discard(&'static self, handle: usize) {
+        // SAFETY: as for `remove`.
+        self.vacate(handle, |value| unsafe { value.assume_init_drop() });
+    }
+
+    #[inline(always)]
+    fn vacate<R>(
+        &'static self,
+        handle: usize,
+        take: impl FnOnce(&mut MaybeUninit<T>) -> R,
+    ) -> Option<R> {
+        let (slot, mut vacant) = (self.slot(handle)?, self.vacant.lock());
+        if slot.handle.load(Acquire) != handle {
+            return None;
+        }
+        slot.handle.store(VACANT, Relaxed);
+        vacant.push_back((handle + SLOTS) % HANDLES);
+        // SAFETY: no lookup matches the slot now, and the lock keeps out whoever would fill it.
+        Some(take(unsafe { &mut *slot.value.get() }))
+    }
+
+    fn take_vacant(&'static self) -> Option<(usize, &'static Slot<T>)> {
+        let mut vacant = self.vacant.lock();
+        if vacant.len() <= RESTING {
+            self.grow(&mut vacant);
+        }
+        vacant.pop_front().and_then(|handle| Some((handle, self.slot(handle)?)))
     }
 
     #[inline(always)]

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use farwin_engine::blocks::Direction;
-use farwin_engine::transport::Span;
+use farwin_engine::transport::{Direction, Span};
 
 /// A process whose memory this one may read and write.
 #[derive(Clone, Copy)]

@@ -4,9 +4,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
-use farwin_engine::blocks::{Block, Direction, Nearby};
+use farwin_engine::blocks::{Block, Nearby};
 use farwin_engine::datatype::copy_bytes;
 use farwin_engine::memory::Mapping;
+use farwin_engine::transport::Direction;
 use farwin_engine::{Result, error};
 use rustix::fs::{SealFlags, fcntl_get_seals};
 

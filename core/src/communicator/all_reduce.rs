@@ -7,12 +7,13 @@ use std::ops::Range;
 use farwin_engine::Result;
 use farwin_engine::datatype::Stream;
 use farwin_engine::memory::zeroed_bytes;
-use farwin_engine::thresholds::{FEWEST_HALVING_AFAR, smallest_halved};
+use farwin_engine::thresholds::{COMBINED_TILE, FEWEST_HALVING_AFAR, smallest_halved};
 use smallvec::SmallVec;
 
-use super::fold::{Outcome, Small};
+use super::fold::Outcome;
+use super::stage::{Small, Stage};
 use super::step::Batch;
-use super::{Combiner, Schedule, doublings};
+use super::{Combiner, Schedule, Team, doublings};
 
 /// Ranks with long data first double its length, its unit and some flags, since they must all take the same
 /// steps afterwards. Data of this length goes that way too, so none is mistaken for them.
@@ -24,6 +25,8 @@ struct Operands<'a, F> {
     given: Option<&'a [u8]>,
     data: &'a mut [u8],
     spare: &'a mut [u8],
+    /// Where data is both copied and combined, so much is at a time, and so stays in the first-level cache.
+    tile: usize,
     combine: &'a mut F,
 }
 
@@ -34,6 +37,30 @@ struct Cube {
     rank: usize,
     pairs: usize,
     size: usize,
+}
+
+impl Team {
+    /// The commonest all-reduce, without the set-up of [the general one](Schedule::fold), which other members
+    /// may use. It combines `data`, or else what is `given`, into `data`. `None` means that nothing was done.
+    #[inline]
+    pub fn all_reduce_short(
+        &self,
+        given: Option<&[u8]>,
+        data: &mut [u8],
+        mut combine: impl FnMut(&[u8], &mut [u8]),
+    ) -> Option<Result<()>> {
+        let (mut small, len) = (Small::default(), data.len());
+        let spare = small.get(len).filter(|_| self.remote == 0 && len != TERMS)?;
+        let operands =
+            &mut Operands { given, data, spare, tile: usize::MAX, combine: &mut combine };
+        Some(self.run(async |mut schedule: Schedule<'_>| {
+            let (rank, size) = schedule.begin("all-reduce");
+            schedule.double(Cube::new(rank, size), operands).await?;
+            operands.given.inspect(|given| operands.data.copy_from_slice(given));
+            schedule.reword_mismatch(len);
+            schedule.finish()
+        }))
+    }
 }
 
 impl Schedule<'_> {
@@ -55,15 +82,16 @@ impl Schedule<'_> {
             self.reword_mismatch(len);
             return Ok(());
         }
-        let room = len.min(piece);
-        let (mut small, mut large) = (Small::default(), Vec::new());
-        let stage = small.or(&mut large, if outcome.is_staged(len) { 2 * room } else { room })?;
+        let (room, tile) = (len.min(piece), COMBINED_TILE.next_multiple_of(unit));
+        let mut stage = Stage::default();
+        let stage =
+            stage.get(self.member(), if outcome.is_staged(len) { 2 * room } else { room })?;
         let (spare, staged) = stage.split_at_mut(room);
         loop {
             let step = source.left().min(piece);
             // SAFETY: the caller's promise.
             let (given, data) = unsafe { outcome.next_piece(&mut source, step, staged) };
-            let operands = &mut Operands { given, data, spare, combine };
+            let operands = &mut Operands { given, data, spare, tile, combine };
             match halves {
                 true => self.halve(cube, unit, operands).await?,
                 false => self.double(cube, operands).await?,
@@ -93,7 +121,7 @@ impl Schedule<'_> {
             higher[FLAGS] |=
                 lower[FLAGS] | if lower[..FLAGS] == higher[..FLAGS] { 0 } else { DIFFER };
         };
-        self.double(cube, &mut Operands { given: None, data, spare, combine }).await?;
+        self.double(cube, &mut Operands { given: None, data, spare, tile: TERMS, combine }).await?;
         if data[FLAGS] & DIFFER != 0 {
             self.note_length(cube.rank, 1, 0);
         }
@@ -125,7 +153,10 @@ impl Schedule<'_> {
     async fn through_last(
         &mut self,
         cube: Cube,
-        Operands { given, data, spare, combine }: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+        Operands { given, data, spare, combine, .. }: &mut Operands<
+            '_,
+            impl FnMut(&[u8], &mut [u8]),
+        >,
     ) -> Result<()> {
         let (last, len) = (cube.size + cube.pairs - 1, data.len());
         if cube.rank < last {
@@ -214,7 +245,10 @@ impl Schedule<'_> {
         (rank, partner): (usize, usize),
         sent: Option<Range<usize>>,
         kept: Range<usize>,
-        Operands { given, data, spare, combine }: &mut Operands<'_, impl FnMut(&[u8], &mut [u8])>,
+        Operands { given, data, spare, tile, combine }: &mut Operands<
+            '_,
+            impl FnMut(&[u8], &mut [u8]),
+        >,
     ) -> Result<()> {
         let (given, spare) = (given.take(), &mut spare[..kept.len()]);
         // The outcome replaces the higher operand, so that is received where the outcome belongs if it can be.
@@ -229,13 +263,19 @@ impl Schedule<'_> {
             _ if self.has_mismatch() => {}
             Some(given) if rank < partner => combine(given, data),
             None if rank < partner => {
-                combine(data, spare);
-                data.copy_from_slice(spare);
+                for (ours, theirs) in data.chunks_mut(*tile).zip(spare.chunks_mut(*tile)) {
+                    combine(ours, theirs);
+                    ours.copy_from_slice(theirs);
+                }
             }
-            _ => {
-                given.inspect(|given| data.copy_from_slice(given));
-                combine(spare, data);
+            Some(given) => {
+                let operands = spare.chunks(*tile).zip(given.chunks(*tile));
+                for (outcome, (theirs, ours)) in data.chunks_mut(*tile).zip(operands) {
+                    outcome.copy_from_slice(ours);
+                    combine(theirs, outcome);
+                }
             }
+            None => combine(spare, data),
         }
         Ok(())
     }
@@ -247,16 +287,19 @@ impl Schedule<'_> {
 }
 
 impl Cube {
+    #[inline]
     fn new(rank: usize, ranks: usize) -> Self {
         let size = 1 << ranks.ilog2();
         Self { rank, pairs: ranks - size, size }
     }
 
+    #[inline]
     fn is_paired(self) -> bool {
         self.rank < 2 * self.pairs
     }
 
     /// The nearest comes first, which keeps the operands in rank order.
+    #[inline]
     fn partners(self) -> impl Iterator<Item = usize> {
         let position = if self.is_paired() { self.rank / 2 } else { self.rank - self.pairs };
         doublings(self.size).map(move |distance| self.rank_at(position ^ distance))
@@ -272,6 +315,7 @@ impl Cube {
         pairs.chain(doublings(self.size).flat_map(level))
     }
 
+    #[inline]
     fn rank_at(self, position: usize) -> usize {
         if position < self.pairs { 2 * position + 1 } else { position + self.pairs }
     }

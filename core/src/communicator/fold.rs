@@ -8,6 +8,7 @@ use farwin_engine::{Result, ensure, error};
 use smallvec::SmallVec;
 
 use super::parts::binomial_tree;
+use super::stage::Stage;
 use super::{Schedule, Team, doublings};
 
 /// Whose data is combined for whom. Operands are always combined in rank order.
@@ -49,11 +50,6 @@ pub struct Combiner<F> {
     /// Data that is not in the program's own buffers is aligned as the unit is, up to 16 bytes.
     pub combine: F,
 }
-
-/// Room for the data of a short fold.
-#[derive(Default)]
-#[repr(align(16))]
-pub(super) struct Small([[u8; 32]; 4]);
 
 /// Where a rank's outcome goes: as much as the sink has room for, after the first `skipped` bytes.
 pub(super) struct Outcome {
@@ -162,8 +158,11 @@ impl Schedule<'_> {
         mut combiner: Combiner<impl FnMut(&[u8], &mut [u8])>,
     ) -> Result<()> {
         let (size, piece, combine) = (source.left(), combiner.piece(), &mut combiner.combine);
-        let (room, mut small, mut large) = (size.min(piece), Small::default(), Vec::new());
-        let stage = small.or(&mut large, if outcome.is_staged(size) { 2 * room } else { room })?;
+        let (room, mut stage) = (size.min(piece), Stage::default());
+        let stage =
+            stage.get(self.member(), if outcome.is_staged(size) { 2 * room } else { room })?;
+        // What a rank with too little data leaves unfilled is combined all the same.
+        stage.fill(0);
         let (spare, staged) = stage.split_at_mut(room);
         let (remote_leader, schedule, short) = (self.remote_leader(), self, SmallVec::new());
         let mut pieces =
@@ -190,18 +189,6 @@ impl Schedule<'_> {
                 return Ok(());
             }
         }
-    }
-}
-
-impl Small {
-    /// `len` bytes, of this if it has them.
-    #[inline]
-    pub fn or<'a>(&'a mut self, large: &'a mut Vec<u8>, len: usize) -> Result<&'a mut [u8]> {
-        if let Some(room) = self.0.as_flattened_mut().get_mut(..len) {
-            return Ok(room);
-        }
-        *large = zeroed_bytes(len)?;
-        Ok(large)
     }
 }
 

@@ -9,6 +9,7 @@ mod message;
 mod parts;
 mod recovery;
 mod reduce_scatter;
+mod stage;
 mod step;
 mod team;
 

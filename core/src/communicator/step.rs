@@ -2,17 +2,19 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use farwin_engine::completions::RequestId;
 use farwin_engine::datatype::Stream;
 use farwin_engine::mailbox::{Address, Outgoing, Pattern, SendMode};
-use farwin_engine::thresholds::STAR;
+use farwin_engine::thresholds::{LARGEST_SHORT, STAR};
 use farwin_engine::transport::TransportKind;
 use farwin_engine::wait::{Call, Meeting, Subject};
 use farwin_engine::{Error, Locked, Peer, Request, Result, ensure, error};
 use smallvec::SmallVec;
 
 use super::Team;
+use crate::Member;
 
 /// This rank's part in one collective: steps that each start when the one before has ended.
 ///
@@ -40,6 +42,7 @@ type Started = (RequestId, usize, usize);
 type Arrived = (usize, usize, usize);
 
 impl<'a> Schedule<'a> {
+    #[inline]
     pub(super) fn new(team: Cow<'a, Team>, is_blocking: bool) -> Self {
         Self { team, name: "collective", is_blocking, accepts_short: false, mismatch: None }
     }
@@ -52,9 +55,15 @@ impl<'a> Schedule<'a> {
     }
 
     /// Names the collective, and gives this rank and the number of ranks in the local group.
+    #[inline]
     pub(super) fn begin(&mut self, name: &'static str) -> (usize, usize) {
         self.name = name;
         (self.team.rank, self.team.local_size())
+    }
+
+    #[inline]
+    pub(super) fn member(&self) -> &Arc<Member> {
+        &self.team.member
     }
 
     pub(super) fn correspondents(&self) -> Range<usize> {
@@ -68,6 +77,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Whether the local group does best to meet at its last rank. All of it finds the same.
+    #[inline]
     pub(super) fn is_star(&self) -> bool {
         let (engine, local) =
             (self.team.engine(), &self.team.group.peers()[..self.team.local_size()]);
@@ -246,13 +256,36 @@ impl<'a> Schedule<'a> {
         receive: Option<Transfer>,
     ) -> Result<(Locked<'_>, [Option<RequestId>; 2])> {
         let engine = self.team.engine();
-        let mut outgoing = send.map(|send| self.prepare(send));
-        let mut state = self.lock_for_step(outgoing.as_mut())?;
-        let sending = outgoing.as_mut().and_then(|outgoing| engine.send(&mut state, outgoing));
-        let receiving =
-            receive.map(|(from, into)| engine.receive(&mut state, self.pattern(from), into));
+        let (mut state, sending) = match send {
+            Some(send) => self.start_send(send)?,
+            None => (self.lock_for_step(None)?, None),
+        };
+        let Some((from, into)) = receive else { return Ok((state, [sending, None])) };
+        let receiving = engine.receive(&mut state, self.pattern(from), into);
+        engine.push_after_receive(&mut state);
+        Ok((state, [sending, Some(receiving)]))
+    }
+
+    #[inline(always)]
+    fn start_send(&self, (to, data): Transfer) -> Result<(Locked<'_>, Option<RequestId>)> {
+        if let Some(short) = data.as_block().filter(|block| block.len <= LARGEST_SHORT) {
+            let mut state = self.lock_for_step(None)?;
+            // SAFETY: a stream is readable.
+            if unsafe { self.team.engine().send_short(&mut state, self.address(to), short, false) }
+            {
+                return Ok((state, None));
+            }
+        }
+        self.start_any_send((to, data))
+    }
+
+    #[inline(never)]
+    fn start_any_send(&self, send: Transfer) -> Result<(Locked<'_>, Option<RequestId>)> {
+        let (engine, mut outgoing) = (self.team.engine(), self.prepare(send));
+        let mut state = self.lock_for_step(Some(&mut outgoing))?;
+        let id = engine.send(&mut state, &mut outgoing);
         engine.push(&mut state);
-        Ok((state, [sending, receiving]))
+        Ok((state, id))
     }
 
     /// Gives the receives first, since flow control knows a future that awaits one to be blocked.
@@ -287,9 +320,13 @@ impl<'a> Schedule<'a> {
 
     #[inline(always)]
     fn prepare(&self, (to, data): Transfer) -> Outgoing {
+        self.team.engine().prepare(self.address(to), SendMode::Standard, data)
+    }
+
+    #[inline(always)]
+    fn address(&self, to: usize) -> Address {
         let &Team { ref group, context, tag, .. } = &*self.team;
-        let address = Address { context, to: group.peers()[to], tag };
-        self.team.engine().prepare(address, SendMode::Standard, data)
+        Address { context, to: group.peers()[to], tag }
     }
 
     #[inline(always)]

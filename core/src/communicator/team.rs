@@ -178,6 +178,7 @@ impl<F: Future> Future for Anywhere<F> {
 }
 
 /// The powers of two below `limit`.
+#[inline]
 pub(crate) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..limit.next_power_of_two().ilog2()).map(|bit| 1 << bit)
 }

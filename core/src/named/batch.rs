@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use farwin_engine::blocks::{Blocks, Direction, List, Selection};
+use farwin_engine::blocks::{Blocks, List, Selection};
 use farwin_engine::fork::Uninherited;
 use farwin_engine::origin::Batch;
 use farwin_engine::thresholds::{MAX_NOTIFICATION, POSTED_AT_ONCE};
-use farwin_engine::transport::TransportKind;
+use farwin_engine::transport::{Direction, TransportKind};
 use farwin_engine::{Result, ensure};
 
 use super::copy::{Copying, Order};

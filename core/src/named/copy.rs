@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use farwin_engine::blocks::{Block, Direction, Walk};
+use farwin_engine::blocks::{Block, Walk};
 use farwin_engine::completions::Chore;
 use farwin_engine::origin::Notice;
 use farwin_engine::thresholds::{BLOCK_COST, COPY_STEP};
+use farwin_engine::transport::Direction;
 use farwin_engine::{Error, ErrorClass, Result};
 use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use farwin_engine::blocks::{Direction, Nearby};
+use farwin_engine::blocks::Nearby;
 use farwin_engine::origin::{Operation, Unposted};
-use farwin_engine::transport::{RemoteKey, TransportKind};
+use farwin_engine::transport::{Direction, RemoteKey, TransportKind};
 use farwin_engine::wait::{Call, Subject};
 use farwin_engine::wire::Command;
 use farwin_engine::{Error, ErrorClass, Result, Route, ensure};

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{Ordering::Acquire, fence};
 
-use farwin_engine::blocks::Direction;
 use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Counter, Revocation};
 use farwin_engine::datatype::{Buffer, copy_bytes};
@@ -10,6 +9,7 @@ use farwin_engine::origin::{self, Access, Author, Unposted};
 use farwin_engine::reduce::Op;
 use farwin_engine::thread::this_thread;
 use farwin_engine::thresholds::{LARGEST_HELD_BACK, MAX_QUEUED};
+use farwin_engine::transport::Direction;
 use farwin_engine::wire::Message;
 use farwin_engine::{Request, Result};
 

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use farwin_engine::blocks::Direction;
 use farwin_engine::control::{Revocation, Writing};
 use farwin_engine::datatype::Buffer;
 use farwin_engine::directory::Placement;
 use farwin_engine::memory::{Block, View};
-use farwin_engine::transport::Span;
+use farwin_engine::transport::{Direction, Span};
 use farwin_engine::{ChunkId, Engine, Peer, thread};
 use parking_lot::Mutex;
 

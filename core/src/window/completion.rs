@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
 
 use farwin_engine::completions::RequestId;
-use farwin_engine::origin::{Author, Drain, Flush, Path, Unposted};
-use farwin_engine::{Locked, Result, State};
+use farwin_engine::origin::{Author, Path};
+use farwin_engine::{Flushing, Locked, Result, State};
 use smallvec::SmallVec;
 
 use super::{Target, Window};
@@ -57,9 +57,9 @@ impl Window {
             fence(SeqCst);
         }
         let (state, path) = (&mut self.engine.lock(), &target.path);
-        let id = self.start_completion(state, path, completion);
+        let flushing = self.start_completion(state, path, completion);
         let _call = self.call("flush").enter();
-        self.finish_completion(state, path, id, Reports::ThisThread)
+        self.finish_completion(state, path, flushing, Reports::ThisThread)
     }
 
     #[inline(never)]
@@ -86,7 +86,7 @@ impl Window {
             started.push((&target.path, self.start_completion(state, &target.path, completion)));
         }
         let finished =
-            started.iter().map(|&(path, id)| self.finish_completion(state, path, id, reports));
+            started.iter().map(|&(path, it)| self.finish_completion(state, path, it, reports));
         finished.fold(Ok(()), Result::and)
     }
 
@@ -98,7 +98,8 @@ impl Window {
         path: &Path,
         id: Option<RequestId>,
     ) -> Result<()> {
-        self.await_request(state, id).and(report(state, path, |author| author == Author::Epoch))
+        let outcome = id.map_or(Ok(()), |id| self.engine.complete(state, id, None).map(drop));
+        outcome.and(report(state, path, |author| author == Author::Epoch))
     }
 
     #[inline(always)]
@@ -107,13 +108,12 @@ impl Window {
         state: &mut State,
         path: &Path,
         completion: Completion,
-    ) -> Option<RequestId> {
-        // A target that was never used has nothing to complete, and need not be watched.
-        state.protocol.origins.on(path)?;
-        match completion {
-            Completion::Local => self.engine.submit(state, path, &mut Unposted::new(Drain)),
-            Completion::Remote => self.engine.submit(state, path, &mut Unposted::new(Flush)),
-        }
+    ) -> Option<Flushing> {
+        self.engine.start_flush(
+            state,
+            path,
+            (completion == Completion::Remote).then(|| self.author()),
+        )
     }
 
     #[inline(always)]
@@ -121,19 +121,16 @@ impl Window {
         &self,
         state: &mut Locked<'_>,
         path: &Path,
-        id: Option<RequestId>,
+        flushing: Option<Flushing>,
         reports: Reports,
     ) -> Result<()> {
-        self.await_request(state, id).and(report(state, path, |author| match author {
-            Author::Thread(_) => reports == Reports::Everyone || author == self.author(),
-            _ => true,
+        let Some(flushing) = flushing else { return Ok(()) };
+        self.engine.finish_flush(state, path, flushing).and(report(state, path, |author| {
+            match author {
+                Author::Thread(_) => reports == Reports::Everyone || author == self.author(),
+                _ => true,
+            }
         }))
-    }
-
-    #[inline(always)]
-    fn await_request(&self, state: &mut Locked<'_>, id: Option<RequestId>) -> Result<()> {
-        let Some(id) = id else { return Ok(()) };
-        self.engine.complete(state, id, None).map(drop)
     }
 
     /// Waits until the lock that was asked for on `path` is held, or has been refused.

@@ -9,15 +9,7 @@ pub use list::{Blocks, List, Selection, Sizes};
 pub use walk::Walk;
 
 use crate::Result;
-
-/// Which way the bytes go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// To the target.
-    Write,
-    /// From it.
-    Read,
-}
+use crate::transport::Direction;
 
 /// `len` bytes, at an offset on either side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

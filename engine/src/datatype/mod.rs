@@ -27,6 +27,8 @@ use shape::Shape;
 pub use signature::{Basic, Signature};
 pub use stream::{Piece, Stream};
 
+use crate::thresholds::LARGEST_SHORT;
+use crate::transport::Span;
 use crate::{Error, Result, error};
 
 /// A pattern of elements in memory, with MPI's size, bounds and extent.
@@ -211,6 +213,13 @@ impl<'a> Buffer<'a> {
     #[inline]
     pub fn block(&self) -> Option<*mut u8> {
         self.datatype.block_start(self.count).map(|first| self.address.wrapping_offset(first))
+    }
+
+    /// The data, if it is one block that any transport's message has room for.
+    #[inline(always)]
+    pub fn as_short(&self) -> Option<Span> {
+        let len = self.datatype.size.checked_mul(self.count).filter(|&len| len <= LARGEST_SHORT)?;
+        Some(Span { start: self.block()?, len })
     }
 
     pub fn cursor(&self) -> Cursor<'a> {

@@ -116,7 +116,10 @@ impl Joiner {
         let shape = match self.blocks[..] {
             [] => return,
             [Block { total, .. }] => Shape::Block(total),
-            _ => Shape::Blocks(std::mem::take(&mut self.blocks).into()),
+            _ => {
+                self.blocks.shrink_to_fit();
+                Shape::Blocks(std::mem::take(&mut self.blocks).into())
+            }
         };
         self.blocks.clear();
         self.push_part(self.start, shape);

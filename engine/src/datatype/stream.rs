@@ -113,12 +113,10 @@ impl Stream {
     /// that of one buffer.
     #[inline(always)]
     pub fn take_piece(&mut self, len: usize) -> Piece {
-        if self.as_block().is_none() {
-            return self.take_runs(len);
+        match self.pass_block(len) {
+            Some(base) => Piece { base, len, runs: Vec::new() },
+            None => self.take_runs(len),
         }
-        let mut start = std::ptr::null_mut();
-        self.advance(len, |base, _, _| start = base);
-        Piece { base: start, len, runs: Vec::new() }
     }
 
     #[inline(never)]
@@ -134,25 +132,39 @@ impl Stream {
     /// Fills `out` with the next bytes, of which there are enough.
     #[inline(always)]
     pub fn read(&mut self, out: &mut [u8]) {
-        let (len, out, is_block) = (out.len(), out.as_mut_ptr(), self.as_block().is_some());
+        let (len, out) = (out.len(), out.as_mut_ptr());
         // SAFETY: the constructor's promise, and the runs add up to the length of `out`.
-        self.advance(len, |base, run, done| unsafe {
-            if is_block { copy_bytes(base, out, len) } else { gather(base, [run], out.add(done)) }
-        });
+        unsafe {
+            match self.pass_block(len) {
+                Some(start) => copy_bytes(start, out, len),
+                None => {
+                    self.advance(len, move |base, run, done| gather(base, [run], out.add(done)))
+                }
+            }
+        }
     }
 
     /// Stores `data` in the next bytes, of which there are enough.
     #[inline(always)]
     pub fn write(&mut self, data: &[u8]) {
-        let (len, data, is_block) = (data.len(), data.as_ptr(), self.as_block().is_some());
+        let (len, data) = (data.len(), data.as_ptr());
         // SAFETY: the constructor's promise, and the runs add up to the length of `data`.
-        self.advance(len, |base, run, done| unsafe {
-            if is_block {
-                copy_bytes(data, base, len)
-            } else {
-                scatter(data.add(done), base, [run])
+        unsafe {
+            match self.pass_block(len) {
+                Some(start) => copy_bytes(data, start, len),
+                None => {
+                    self.advance(len, move |base, run, done| scatter(data.add(done), base, [run]))
+                }
             }
-        });
+        }
+    }
+
+    /// If the buffer is one block, passes over `len` bytes and gives the first.
+    #[inline(always)]
+    fn pass_block(&mut self, len: usize) -> Option<*mut u8> {
+        let Position::Block(next) = &mut self.position else { return None };
+        self.left = self.left.checked_sub(len).expect("the stream has enough bytes left");
+        Some(std::mem::replace(next, next.wrapping_add(len)))
     }
 
     /// `visit` gets what a run counts from, the run, and how many of the `len` bytes precede it.

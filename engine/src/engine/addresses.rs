@@ -29,7 +29,7 @@ impl State {
     /// silence of that peer then says nothing about it.
     pub(super) fn is_lookup_held_up(&mut self, peer: Peer, long: Duration) -> bool {
         let Protocol { peers, lookups: Some(lookups), .. } = &self.protocol else { return false };
-        !self.lanes.transports().all(|transport| transport.has_met(peer))
+        !self.lanes.has_met(peer)
             && lookups.fingers(peers.me).any(|it| !peers.is_gone(it) && peers.quiet(it) >= long)
     }
 }
@@ -50,7 +50,7 @@ impl Engine {
     pub fn meet_all(&self, group: &Group) -> Result<()> {
         let mut unmet = group.peers().to_vec();
         self.wait(&mut self.lock(), |state| {
-            unmet.retain(|&peer| !state.lanes.transports().all(|it| it.has_met(peer)));
+            unmet.retain(|&peer| !state.lanes.has_met(peer));
             self.push(state);
             match unmet.first() {
                 Some(&awaited) => state.protocol.peers.check_serves(awaited).map(|()| None),

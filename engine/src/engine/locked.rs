@@ -37,7 +37,7 @@ impl State {
 
     /// Posts all that is waiting and has room, and ends what is complete. Says whether that may have
     /// ended someone's wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self) -> bool {
         let Protocol { origins, mailbox, peers, .. } = &self.protocol;
         let is_busy = origins.is_busy() || mailbox.is_busy() || !peers.outbox.is_empty();
@@ -58,6 +58,7 @@ impl State {
         has_moved
     }
 
+    #[inline(never)]
     fn advance_queues(&mut self) -> bool {
         let mut has_moved = false;
         loop {

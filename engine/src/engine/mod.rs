@@ -3,6 +3,7 @@
 mod abort;
 mod addresses;
 mod detector;
+mod flush;
 mod halting;
 mod heartbeat;
 mod lock_order;
@@ -27,6 +28,7 @@ use std::thread::{JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 pub use detector::Evidence;
+pub use flush::Flushing;
 pub use halting::overdue;
 pub use lock_order::LockOrder;
 pub use locked::{Locked, State};
@@ -132,6 +134,8 @@ pub struct Engine {
     unregistered_warning: Once,
     /// Whether the program has promised never to make two calls at once.
     is_serialised: AtomicBool,
+    /// Whether shared memory is its only transport.
+    has_only_rings: bool,
     pub is_forced: bool,
     pub is_crowded: bool,
     pub seat: Option<Seat>,
@@ -187,6 +191,7 @@ impl Engine {
         protocol.releases.open(JOB, everyone.clone());
         let pinner = transports.iter().find_map(|transport| transport.pinner());
         let now = clock.as_ref().map_or_else(Instant::now, |clock| clock.now());
+        let has_only_rings = transports.iter().all(|it| it.kind() == TransportKind::Shm);
         let lanes = Lanes::new(transports, visits, routes.transports());
         let engine = Arc::new(Self {
             state: Mutex::new(State {
@@ -225,6 +230,7 @@ impl Engine {
             is_forced,
             unregistered_warning: Once::new(),
             is_serialised: AtomicBool::new(false),
+            has_only_rings,
             is_crowded,
             seat,
             borrowed: Borrowed::new(neighbours),

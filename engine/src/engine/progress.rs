@@ -25,6 +25,9 @@ const YIELD: Duration = Duration::from_millis(1);
 const NAP: Duration = Duration::from_micros(50);
 /// A guest that has just been served is likely to be back sooner than a sleeper could be woken.
 const LINGER: Duration = Duration::from_micros(250);
+/// A wait that only an arrival can end looks at its neighbours' rings this often in each poll. The rest of a
+/// poll takes several times as long as a look, and would delay what arrives meanwhile.
+const LOOKS: u32 = 8;
 /// Polls between looks at the clock.
 const CLOCK_PERIOD: u32 = 16;
 /// Polls between reviews of a wait.
@@ -125,7 +128,24 @@ impl Engine {
     ) -> Result<T> {
         match check(state)? {
             Some(value) => Ok(value),
-            None => self.drive_until(state, None, check),
+            None => self.drive_until(state, None, 1, check),
+        }
+    }
+
+    /// As [`wait`](Self::wait), where `check` looks at nothing that a neighbour changes without a message.
+    #[inline(always)]
+    pub(super) fn wait_for_arrival<T>(
+        &self,
+        state: &mut Locked<'_>,
+        mut check: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        match check(state)? {
+            Some(value) => Ok(value),
+            None => {
+                // Other threads may want the lock, and other ranks the core.
+                let is_alone = self.has_only_rings && self.is_serialised() && !self.is_crowded;
+                self.drive_until(state, None, if is_alone { LOOKS } else { 1 }, check)
+            }
         }
     }
 
@@ -136,7 +156,7 @@ impl Engine {
         until: Instant,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        self.drive_until(state, Some(until), |state| match check(state)? {
+        self.drive_until(state, Some(until), 1, |state| match check(state)? {
             None => Ok((self.now() >= until).then_some(None)),
             value => Ok(Some(value)),
         })
@@ -147,6 +167,7 @@ impl Engine {
         &self,
         state: &mut Locked<'_>,
         until: Option<Instant>,
+        looks: u32,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
         self.enter(state);
@@ -157,7 +178,7 @@ impl Engine {
         }
         let mut waiting = Waiting { until, ..Waiting::default() };
         let outcome = loop {
-            let worked = self.drive(state);
+            let worked = self.drive_with(state, looks);
             let is_reviewed = waiting.is_due_for_review();
             if is_reviewed {
                 show_waiting(state, !self.is_crowded);
@@ -279,9 +300,19 @@ impl Engine {
 
     /// Polls once, and says whether anything happened.
     pub fn drive(&self, state: &mut State) -> bool {
+        self.drive_with(state, 1)
+    }
+
+    /// The same, with up to so many `looks` at the transports until one finds something.
+    fn drive_with(&self, state: &mut State, looks: u32) -> bool {
         self.start_new_burst();
         let mut worked = state.push();
-        worked |= state.lanes.poll(&mut state.protocol);
+        for _ in 0..looks {
+            worked |= state.lanes.poll(&mut state.protocol);
+            if worked {
+                break;
+            }
+        }
         let peers = &state.protocol.peers;
         if !state.lanes.broken.is_empty() || !peers.verdicts.is_empty() || peers.aborted.is_some() {
             self.count_losses(state);

@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// The same for a receive from the member with this rank.
-    #[inline]
+    #[inline(always)]
     pub fn receive_request(self: &Arc<Self>, id: RequestId, call: Call, source: usize) -> Request {
         self.running(id, call, Senders::One(source))
     }
@@ -126,17 +126,23 @@ impl Engine {
         needed: Option<&Group>,
     ) -> Outcome {
         let has_ended = |state: &mut State| {
+            let protocol = &state.protocol;
             // A wait that lasts is reviewed, and then gets the full check.
-            if state.protocol.peers.is_uneventful() {
-                return state.protocol.completions.awaits(id).is_none();
-            }
-            state.has_ended(id, needed, false)
-                || self.check_awaitable(state, id, needed).is_err_and(|why| state.give_up(id, why))
+            protocol.completions.has_ended(id)
+                || !protocol.peers.is_uneventful() && self.gives_up(state, id, needed)
         };
-        while let Err(timeout) = self.wait(state, |it| Ok(has_ended(it).then_some(()))) {
+        while let Err(timeout) = self.wait_for_arrival(state, |it| Ok(has_ended(it).then_some(())))
+        {
             state.time_out(id, timeout);
         }
         state.take(id)
+    }
+
+    /// Ends a request that a blocked call would wait for in vain, and says whether it has.
+    #[inline(never)]
+    fn gives_up(&self, state: &mut State, id: RequestId, needed: Option<&Group>) -> bool {
+        state.has_ended(id, needed, false)
+            || self.check_awaitable(state, id, needed).is_err_and(|why| state.give_up(id, why))
     }
 
     /// Testing a receive from any of `members` is no error, since this rank may send the message later.
@@ -295,7 +301,7 @@ impl Request {
     }
 
     /// The result, if an earlier call has found it. This drives no progress.
-    #[inline]
+    #[inline(always)]
     pub fn result(&self) -> Option<Result<Option<Status>>> {
         if self.running.is_none() { Some(Ok(None)) } else { self.result.get().cloned() }
     }
@@ -313,10 +319,15 @@ impl Request {
         if let Some(running) = self.unfinished() {
             let _call = running.call.enter();
             let state = &mut running.engine.lock();
-            while let Err(error) = running
-                .engine
-                .wait(state, |state| Ok(self.look_blocked(&mut Watch::of(state)).then_some(())))
-            {
+            let has_ended = |state: &mut State| {
+                let protocol = &state.protocol;
+                // As in `Engine::complete`. Another thread may have taken the result meanwhile.
+                let is_under_way = !self.has_ended()
+                    && protocol.peers.is_uneventful()
+                    && !protocol.completions.has_ended(running.id);
+                Ok((!is_under_way && self.look_blocked(&mut Watch::of(state))).then_some(()))
+            };
+            while let Err(error) = running.engine.wait_for_arrival(state, has_ended) {
                 self.time_out(state, error);
             }
         }
@@ -384,18 +395,14 @@ impl Request {
     }
 
     /// Whether it has ended, as one of several.
-    #[inline]
+    #[inline(always)]
     pub fn look(&self, watch: &mut Watch<'_>) -> bool {
         let Some(running) = self.unfinished() else { return true };
-        let is_bystander = watch.bounded_by.is_some_and(|window| running.window() != Some(window));
-        let (is_optional, state) = (watch.is_optional, watch.state_of(running));
-        // A timeout closes the routes of those who are waited for, and another window's is not this one's.
-        let noted = is_bystander.then(|| state.protocol.peers.suspend_consulted());
-        let has_ended = state.has_ended(running.id, running.needed(), is_optional);
-        noted.into_iter().for_each(|noted| state.protocol.peers.resume_consulted(noted));
+        let has_ended = watch.state_of(running).protocol.completions.has_ended(running.id)
+            || watch.gives_up(running);
         if has_ended {
             // SAFETY: it was not set, and only a thread that has the engine's lock sets it.
-            unsafe { self.result.set(running.interpret(state.take(running.id))) };
+            unsafe { self.result.set(running.interpret(watch.state.take(running.id))) };
         }
         has_ended
     }
@@ -477,6 +484,17 @@ impl<'a> Watch<'a> {
     #[inline]
     fn of(state: &'a mut State) -> Self {
         Self { state, bounded_by: None, is_optional: false }
+    }
+
+    /// Ends a request that can no longer succeed, and says whether it has.
+    #[inline(never)]
+    fn gives_up(&mut self, running: &Running) -> bool {
+        let is_bystander = self.bounded_by.is_some_and(|window| running.window() != Some(window));
+        // A timeout closes the routes of those who are waited for, and another window's is not this one's.
+        let noted = is_bystander.then(|| self.state.protocol.peers.suspend_consulted());
+        let has_ended = self.state.has_ended(running.id, running.needed(), self.is_optional);
+        noted.into_iter().for_each(|noted| self.state.protocol.peers.resume_consulted(noted));
+        has_ended
     }
 
     #[inline]

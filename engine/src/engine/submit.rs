@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Engine, Locked, State};
 use crate::completions::RequestId;
 use crate::datatype::Stream;
-use crate::mailbox::{Address, Outgoing, Pattern, SendMode};
+use crate::mailbox::{Address, Mailbox, Outgoing, Pattern, SendMode};
 use crate::origin::{Author, Operation, Path, Unposted};
-use crate::thresholds::{LARGEST_HELD_BACK, UNBATCHED_SENDS, smallest_pulled};
+use crate::thresholds::{LARGEST_HELD_BACK, LARGEST_SHORT, UNBATCHED_SENDS, smallest_pulled};
 use crate::transport::{Access, Span, TransportKind};
 use crate::wait::{Call, Subject};
 use crate::wire::Message;
@@ -83,6 +83,42 @@ impl Engine {
         outgoing
     }
 
+    /// The commonest send, in few instructions. It says whether it has sent, and declines whatever would
+    /// wait or fail. One that is `in_burst` may be held back, as by [`send_in_burst`](Self::send_in_burst).
+    ///
+    /// # Safety
+    ///
+    /// `data` is readable, and [short](LARGEST_SHORT).
+    #[inline(always)]
+    pub unsafe fn send_short(
+        &self,
+        state: &mut State,
+        address: Address,
+        data: Span,
+        in_burst: bool,
+    ) -> bool {
+        let State { protocol, lanes, .. } = state;
+        if !protocol.peers.is_familiar(address.to) || protocol.is_void(address.context) {
+            return false;
+        }
+        let is_held = in_burst && self.is_past_start_of_burst(&mut protocol.mailbox, address.to);
+        let data = match data.len {
+            // Its address may be null.
+            0 => &[],
+            // SAFETY: the caller's promise.
+            len => unsafe { std::slice::from_raw_parts(data.start, len) },
+        };
+        if !protocol.mailbox.send_short(address, data, is_held, lanes) {
+            return false;
+        }
+        if is_held {
+            self.hold_sends(state);
+        } else if self.holds_sends.load(Relaxed) {
+            self.push(state);
+        }
+        true
+    }
+
     /// Starts a send to a peer that is not gone, without blocking, and
     /// gives its request unless it has ended already.
     #[inline(always)]
@@ -112,14 +148,25 @@ impl Engine {
         let is_held = id.is_none()
             && len < LARGEST_HELD_BACK
             && to != self.me
-            && state.protocol.mailbox.count_burst(to, self.burst.load(Relaxed)) > UNBATCHED_SENDS;
+            && self.is_past_start_of_burst(&mut state.protocol.mailbox, to);
         if is_held {
-            self.holds_sends.store(true, Relaxed);
-            self.push_soon(state);
+            self.hold_sends(state)
         } else {
-            self.push(state);
+            self.push(state)
         }
         id
+    }
+
+    /// Counts a send.
+    #[inline(always)]
+    fn is_past_start_of_burst(&self, mailbox: &mut Mailbox, to: Peer) -> bool {
+        mailbox.count_burst(to, self.burst.load(Relaxed)) > UNBATCHED_SENDS
+    }
+
+    #[inline(always)]
+    fn hold_sends(&self, state: &mut State) {
+        self.holds_sends.store(true, Relaxed);
+        self.push_soon(state);
     }
 
     #[inline(always)]
@@ -135,14 +182,10 @@ impl Engine {
         self.burst.store(self.burst.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
-    /// Pushes what a receive has caused, without ending a burst of sends for nothing.
+    /// Pushes what a receive has caused, if anything.
     #[inline(always)]
     pub fn push_after_receive(&self, state: &mut State) {
-        let protocol = &state.protocol;
-        if !self.holds_sends.load(Relaxed)
-            || protocol.mailbox.is_busy()
-            || !protocol.peers.outbox.is_empty()
-        {
+        if state.protocol.mailbox.is_busy() || !state.protocol.peers.outbox.is_empty() {
             self.push(state);
         }
     }
@@ -198,8 +241,9 @@ impl Engine {
     /// The data and its transport, if its receiver is to read it by itself.
     #[inline]
     fn pullable(&self, outgoing: &Outgoing) -> Option<(TransportKind, Span)> {
+        // This spares most messages the search for their route.
+        let block = outgoing.data().as_block().filter(|it| it.len > LARGEST_SHORT)?;
         let kind = self.routes.transport(outgoing.address.to)?;
-        let block = outgoing.data().as_block().filter(|it| it.len >= smallest_pulled(kind))?;
-        Some((kind, block))
+        (block.len >= smallest_pulled(kind)).then_some((kind, block))
     }
 }

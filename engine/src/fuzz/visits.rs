@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::packets::{News, Scripted};
-use crate::blocks::{Blocks, Direction, List, Selection, Sizes};
+use crate::blocks::{Blocks, List, Selection, Sizes};
 use crate::control::{Control, ControlRef, LockKind};
 use crate::lanes::{Hosting, LinkId, Way};
 use crate::origin::{Batch, Claim, Path, Unclaim, Unposted};
@@ -15,7 +15,7 @@ use crate::peers::{Account, Rights, Role};
 use crate::protocol::{Holdings, Served};
 use crate::target::{Exposed, Target};
 use crate::time::{Patience, VirtualClock};
-use crate::transport::{Span, TransportKind};
+use crate::transport::{Direction, Span, TransportKind};
 use crate::wait::{Call, Subject};
 use crate::{Context, Engine, Entrant, Parts, Peer, Request, error};
 

@@ -13,7 +13,7 @@ pub use visits::{Visits, Way};
 
 use crate::blocks::Latch;
 use crate::peers::PeerTable;
-use crate::transport::{Capabilities, Detour, Events, Post, Transport, TransportKind};
+use crate::transport::{Capabilities, Detour, Direction, Events, Post, Transport, TransportKind};
 use crate::wire::{MAX_HEADER, MAX_MESSAGE, Message, Violation};
 use crate::{Peer, PeerMap, Result};
 
@@ -132,6 +132,11 @@ impl Lanes {
         self.transports().find(|transport| transport.carries(kind))
     }
 
+    /// See [`Transport::has_met`].
+    pub fn has_met(&mut self, peer: Peer) -> bool {
+        self.transports().all(|transport| transport.has_met(peer))
+    }
+
     pub fn lane(&mut self, kind: TransportKind, peer: Peer) -> Option<Lane> {
         let carrier = self.carriers.iter().position(|it| it.transport.carries(kind))?;
         self.lane_on(carrier, peer)
@@ -231,6 +236,25 @@ impl Lanes {
         Ok(self.carriers[carrier].transport.send(peer, len, fill) != Post::Full)
     }
 
+    /// As [`send`](Self::send) for a message that has all its data, to another rank that is an acquaintance
+    /// and is not gone. Unless it `is_held`, it leaves at once.
+    #[inline(always)]
+    pub fn send_whole<'a>(
+        &mut self,
+        peer: Peer,
+        message: impl Fn() -> Message<'a>,
+        is_held: bool,
+    ) -> bool {
+        let carrier = self.route(peer).and_then(|carrier| self.carriers.get_mut(carrier));
+        let Some(Carrier { transport, .. }) = carrier else { return false };
+        let (len, fill) = (message().len(), &mut |out: &mut [u8]| _ = message().write_to(out));
+        let post = match is_held {
+            true => transport.send(peer, len, fill),
+            false => transport.send_now(peer, len, fill),
+        };
+        post != Post::Full
+    }
+
     /// Posts to a peer that is not gone. Unless the lane is full, gives the count to wait for with
     /// [`has_completed`](Self::has_completed).
     #[inline(always)]
@@ -263,9 +287,14 @@ impl Lanes {
         }
     }
 
-    /// See [`Transport::is_waiting`].
-    pub fn is_waiting(&mut self, lane: Lane) -> bool {
-        self.carriers.get_mut(lane.carrier).is_some_and(|it| it.transport.is_waiting(lane.peer))
+    /// See [`Transport::prefers_messages`].
+    pub fn prefers_messages(
+        &mut self,
+        lane: Lane,
+        direction: Direction,
+        len: usize,
+    ) -> Option<bool> {
+        self.carriers.get_mut(lane.carrier)?.transport.prefers_messages(lane.peer, direction, len)
     }
 
     /// Says whether the atomic that had this `count` has failed. It says so once.
@@ -275,7 +304,7 @@ impl Lanes {
     }
 
     /// Starts what the transports have held back to be batched.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self) {
         self.transports().for_each(Transport::push);
         self.visits.push();

@@ -38,7 +38,7 @@ struct Account {
 }
 
 impl Receipts {
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_arrived(
         &mut self,
         from: Peer,

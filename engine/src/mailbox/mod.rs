@@ -5,6 +5,7 @@
 //! asks for the data in messages if a buffer has gaps or the lane cannot read.
 
 mod credit;
+mod matching;
 mod receiving;
 mod sending;
 
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 pub use sending::{Address, Outgoing, SendMode};
 
 use self::credit::Receipts;
+use self::matching::{Entry, Queue, inward};
 use self::receiving::{Incoming, Posted, Pull};
 use self::sending::Rendezvous;
 use crate::completions::{Awaits, Completions, RequestId};
@@ -26,7 +28,7 @@ use crate::wire::Message;
 use crate::{Context, Error, Peer, PeerMap};
 
 /// Which messages a receive takes. `None` is a wildcard.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     pub context: Context,
     pub source: Option<Peer>,
@@ -52,8 +54,8 @@ pub struct Content<Bytes> {
 
 #[derive(Default)]
 pub struct Mailbox {
-    posted: VecDeque<Posted>,
-    unexpected: VecDeque<(Envelope, Content<Vec<u8>>)>,
+    posted: Queue<Posted>,
+    unexpected: Queue<Claimed>,
     /// The receives that have asked for their data, by sender and rendezvous.
     receiving: FxHashMap<(Peer, u64), Incoming>,
     /// The contexts of the rendezvous that a probe has claimed, until their receives start.
@@ -89,6 +91,23 @@ impl Pattern {
         self.context == envelope.context
             && self.source.is_none_or(|source| source == envelope.source)
             && self.tag.is_none_or(|tag| tag == envelope.tag)
+    }
+}
+
+impl Entry for Pattern {
+    fn patterns(&self) -> impl IntoIterator<Item = Pattern> {
+        [*self]
+    }
+}
+
+impl Entry for Envelope {
+    fn patterns(&self) -> impl IntoIterator<Item = Pattern> {
+        let (context, source, tag) = (self.context, Some(self.source), Some(self.tag));
+        [(source, tag), (source, None), (None, tag), (None, None)].map(|(source, tag)| Pattern {
+            context,
+            source,
+            tag,
+        })
     }
 }
 
@@ -130,10 +149,11 @@ impl Mailbox {
         completions: &mut Completions,
     ) {
         match completions.awaits(id) {
-            Some(Awaits::Sender(_)) => drop(take(&mut self.posted, |posted| posted.id == id)),
+            Some(Awaits::Sender(_)) => drop(self.posted.take_one(|posted| posted.id == id)),
             Some(Awaits::Turn(peer)) => {
                 let unsent = &mut self.queues[peer].unsent;
-                if let Some((_, mut outgoing)) = take(unsent, |(queued, _)| *queued == id) {
+                let place = inward(0..unsent.len()).find(|&place| unsent[place].0 == id);
+                if let Some((_, mut outgoing)) = place.and_then(|place| unsent.remove(place)) {
                     self.retire(&mut outgoing);
                 }
             }
@@ -179,11 +199,4 @@ impl Mailbox {
         }
         &mut self.queues[peer]
     }
-}
-
-/// Looks from both ends, since programs cancel many requests in their order or in the reverse.
-fn take<T>(queue: &mut VecDeque<T>, is_it: impl Fn(&T) -> bool) -> Option<T> {
-    let mut inward = (0..queue.len()).flat_map(|step| [step, queue.len() - 1 - step]);
-    let index = inward.find(|&index| is_it(&queue[index]))?;
-    queue.remove(index)
 }

@@ -1,12 +1,13 @@
 //! The receiver's side of tagged messages.
 
+use super::matching::Entry;
 use super::{Content, Envelope, Mailbox, Pattern, credit};
 use crate::completions::{Arrival, Awaits, Completions, RequestId};
 use crate::datatype::Stream;
 use crate::origin::Outlets;
 use crate::peers::PeerTable;
 use crate::thresholds::{COPY_STEP, PACE};
-use crate::transport::{Remote, RemoteKey, Span};
+use crate::transport::{Direction, Remote, RemoteKey};
 use crate::wire::{Message, Violation};
 use crate::{Context, Peer};
 
@@ -17,7 +18,7 @@ pub(super) struct Posted {
     into: Stream,
 }
 
-/// A message that has been taken out of the matching, for one particular receive.
+/// A message that has come before its receive. A probe may take it out of the matching for a particular one.
 pub struct Claimed {
     pub envelope: Envelope,
     content: Content<Vec<u8>>,
@@ -37,6 +38,20 @@ pub(super) struct Pull {
     key: RemoteKey,
     /// The lane's count after its last read.
     last_read: u64,
+    /// Whether the sender is to send what is left, once its transport has said.
+    prefers_messages: Option<bool>,
+}
+
+impl Entry for Posted {
+    fn patterns(&self) -> impl IntoIterator<Item = Pattern> {
+        self.pattern.patterns()
+    }
+}
+
+impl Entry for Claimed {
+    fn patterns(&self) -> impl IntoIterator<Item = Pattern> {
+        self.envelope.patterns()
+    }
 }
 
 impl Mailbox {
@@ -49,16 +64,27 @@ impl Mailbox {
         peers: &mut PeerTable,
         completions: &mut Completions,
     ) -> RequestId {
-        let posted =
-            Posted { pattern, id: completions.begin(Awaits::Sender(pattern.source)), into };
-        let id = posted.id;
-        match self.take_unexpected(pattern, peers) {
+        let id = completions.begin(Awaits::Sender(pattern.source));
+        match self.unexpected.is_empty() {
+            true => self.posted.push(Posted { pattern, id, into }),
+            false => self.match_or_post(Posted { pattern, id, into }, peers, completions),
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn match_or_post(
+        &mut self,
+        posted: Posted,
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        match self.take_unexpected(posted.pattern, peers) {
             Some(Claimed { envelope, content: Content { send, bytes } }) => {
                 self.pair(posted, envelope, Content { send, bytes: &bytes }, peers, completions);
             }
-            None => self.posted.push_back(posted),
+            None => self.posted.push(posted),
         }
-        id
     }
 
     /// Takes the first message that a receive would match.
@@ -71,10 +97,13 @@ impl Mailbox {
 
     #[inline(always)]
     fn take_unexpected(&mut self, pattern: Pattern, peers: &mut PeerTable) -> Option<Claimed> {
-        let index = self.unexpected.iter().position(|(envelope, _)| pattern.matches(envelope))?;
-        let (envelope, content) = self.unexpected.remove(index)?;
-        self.receipts.note_taken(envelope.source, credit::cost(content.bytes.len()), peers);
-        Some(Claimed { envelope, content })
+        let taken = self.unexpected.take(&pattern, |it| pattern.matches(&it.envelope))?;
+        self.receipts.note_taken(
+            taken.envelope.source,
+            credit::cost(taken.content.bytes.len()),
+            peers,
+        );
+        Some(taken)
     }
 
     /// As [`receive`](Self::receive), for that message.
@@ -97,7 +126,7 @@ impl Mailbox {
     /// Drops the whole messages that wait on some contexts. A rendezvous stays until its sender recalls it.
     #[cold]
     pub fn discard(&mut self, is_unwanted: impl Fn(Context) -> bool, peers: &mut PeerTable) {
-        self.unexpected.retain(|(envelope, content)| {
+        self.unexpected.retain(|Claimed { envelope, content }| {
             let is_kept = content.send.is_some() || !is_unwanted(envelope.context);
             if !is_kept {
                 self.receipts.note_taken(envelope.source, credit::cost(content.bytes.len()), peers);
@@ -106,12 +135,28 @@ impl Mailbox {
         });
     }
 
-    pub fn probe(&self, pattern: Pattern) -> Option<Envelope> {
-        let mut envelopes = self.unexpected.iter().map(|(envelope, _)| *envelope);
-        envelopes.find(|envelope| pattern.matches(envelope))
+    pub fn probe(&mut self, pattern: Pattern) -> Option<Envelope> {
+        Some(self.unexpected.find(&pattern, |it| pattern.matches(&it.envelope))?.envelope)
     }
 
-    #[inline]
+    /// As [`on_message`](Self::on_message), for a whole one. As a rule the oldest receive takes that.
+    #[inline(always)]
+    pub fn on_eager(
+        &mut self,
+        envelope: Envelope,
+        bytes: &[u8],
+        peers: &mut PeerTable,
+        completions: &mut Completions,
+    ) {
+        let content = Content { send: None, bytes };
+        let Some(posted) = self.posted.take_front(|it| it.pattern.matches(&envelope)) else {
+            return self.on_message(envelope, content, peers, completions);
+        };
+        self.receipts.note_arrived(envelope.source, credit::cost(bytes.len()), false, peers);
+        self.pair(posted, envelope, content, peers, completions);
+    }
+
+    #[inline(never)]
     pub fn on_message(
         &mut self,
         envelope: Envelope,
@@ -119,15 +164,16 @@ impl Mailbox {
         peers: &mut PeerTable,
         completions: &mut Completions,
     ) {
-        let index = self.posted.iter().position(|posted| posted.pattern.matches(&envelope));
+        let posted = self.posted.take(&envelope, |it| it.pattern.matches(&envelope));
         let cost = credit::cost(content.bytes.len());
-        let is_held = index.is_none() && !completions.is_any_hungry();
+        let is_held = posted.is_none() && !completions.is_any_hungry();
         self.receipts.note_arrived(envelope.source, cost, is_held, peers);
-        match index.and_then(|index| self.posted.remove(index)) {
+        match posted {
             Some(posted) => self.pair(posted, envelope, content, peers, completions),
             None => {
                 let Content { send, bytes } = content;
-                self.unexpected.push_back((envelope, Content { send, bytes: bytes.to_vec() }));
+                self.unexpected
+                    .push(Claimed { envelope, content: Content { send, bytes: bytes.to_vec() } });
             }
         }
     }
@@ -151,11 +197,8 @@ impl Mailbox {
     }
 
     pub fn on_recall(&mut self, from: Peer, send: u64, peers: &mut PeerTable) {
-        let is_it = |(it, content): &(Envelope, Content<_>)| {
-            it.source == from && content.send == Some(send)
-        };
-        let index = self.unexpected.iter().position(is_it);
-        if let Some((_, content)) = index.and_then(|index| self.unexpected.remove(index)) {
+        let is_it = |it: &Claimed| it.envelope.source == from && it.content.send == Some(send);
+        if let Some(Claimed { content, .. }) = self.unexpected.take_one(is_it) {
             self.receipts.note_taken(from, credit::cost(content.bytes.len()), peers);
             peers.tell(from, Message::Recalled { send });
         }
@@ -199,7 +242,8 @@ impl Mailbox {
         if key.is_empty() || incoming.into.as_block().is_none() {
             return self.clear_to_send(incoming, peers, completions);
         }
-        let pull = Pull { incoming, key: RemoteKey(key.to_vec()), last_read: 0 };
+        let pull =
+            Pull { incoming, key: RemoteKey(key.to_vec()), last_read: 0, prefers_messages: None };
         self.activate(source).unread.push_back(pull);
     }
 
@@ -233,11 +277,13 @@ impl Mailbox {
             return true;
         };
         let (mut has_moved, mut ends_step) = (false, false);
-        while let Some(Pull { incoming, key, last_read }) = queues.unread.front_mut() {
-            // A neighbour that only waits sends the rest faster, since two processors then copy at once.
-            let is_left =
-                |rest: &Span| rest.len > 0 && !(lane.is_neighbour && lanes.is_waiting(lane));
-            let Some(rest) = incoming.into.as_block().filter(is_left) else {
+        while let Some(Pull { incoming, key, last_read, prefers_messages }) =
+            queues.unread.front_mut()
+        {
+            let rest = incoming.into.as_block().filter(|rest| rest.len > 0);
+            *prefers_messages = prefers_messages
+                .or_else(|| lanes.prefers_messages(lane, Direction::Read, rest?.len));
+            let Some(rest) = rest.filter(|_| *prefers_messages != Some(true)) else {
                 queues.reading.extend(queues.unread.pop_front());
                 continue;
             };
@@ -248,8 +294,22 @@ impl Mailbox {
             let before = rest.len.saturating_sub(if lane.is_neighbour { COPY_STEP } else { PACE });
             let (piece, from) = (rest.after(before), Remote { key: &key.0, offset: before as u64 });
             // SAFETY: the receive ends only once the read is complete, or the lane is closed.
-            let posted = lanes.post(lane, |transport| unsafe { transport.read(peer, piece, from) });
-            let Some(count) = posted else { break };
+            let posted = unsafe {
+                match lane.is_neighbour {
+                    true => lanes
+                        .routed(peer)
+                        .is_some_and(|it| it.try_read(peer, piece, from))
+                        .then_some(0),
+                    false => lanes.post(lane, |transport| transport.read(peer, piece, from)),
+                }
+            };
+            let Some(count) = posted else {
+                if !lane.is_neighbour {
+                    break;
+                }
+                queues.reading.extend(queues.unread.pop_front());
+                continue;
+            };
             incoming.into.truncate(before);
             *last_read = count.max(*last_read);
             (has_moved, ends_step) = (true, queues.pace.note_posted(piece.len, *last_read));

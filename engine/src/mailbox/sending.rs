@@ -4,6 +4,7 @@
 use super::{Mailbox, credit};
 use crate::completions::{Awaits, Chore, Completions, RequestId};
 use crate::datatype::Stream;
+use crate::lanes::Lanes;
 use crate::origin::Outlets;
 use crate::thresholds::CREDIT;
 use crate::transport::Region;
@@ -104,6 +105,26 @@ impl Mailbox {
             _ => self.activate(to).unsent.push_back((id, outgoing)),
         }
         Some(id)
+    }
+
+    /// Sends a [short](crate::thresholds::LARGEST_SHORT) message if nothing is in its way, and says whether
+    /// it did. Unless it `is_held`, it leaves at once.
+    #[inline(always)]
+    pub fn send_short(
+        &mut self,
+        Address { context, to, tag }: Address,
+        data: &[u8],
+        is_held: bool,
+        lanes: &mut Lanes,
+    ) -> bool {
+        let queues = &mut self.queues[to];
+        let is_sent = queues.unsent.is_empty()
+            && queues.used_credit < CREDIT
+            && lanes.send_whole(to, move || Message::Eager { context, tag, data }, is_held);
+        if is_sent {
+            queues.used_credit += credit::cost(data.len());
+        }
+        is_sent
     }
 
     /// Counts a send, and gives how many to `peer` the burst with this `number` has had.

@@ -4,14 +4,13 @@ use super::Operation;
 use super::ledger::Author;
 use super::port::{Port, Posted, Region};
 use crate::Result;
-use crate::blocks::Direction;
 use crate::control::Counter;
 use crate::datatype::{Buffer, Datatype, OwnedCursor, Run, RunList, Stream};
 use crate::reduce::{Op, Reduction};
 use crate::thresholds::{
     LARGEST_HANDED_OVER, LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_LEASED,
 };
-use crate::transport::Span;
+use crate::transport::{Direction, Span};
 use crate::wire::{Command, Runs};
 
 /// Bytes of a target's memory: `count` copies of `datatype`, counted from `offset`.
@@ -174,11 +173,12 @@ impl Access {
         }
         let is_active_put = self.kind == Kind::Put && self.is_active;
         let can_ride = size <= LARGEST_RIDER && (is_active_put || port.ledger.awaits_lock());
-        // Through a neighbour's ring two processors copy at once, each within its cache, and pin no page.
+        let direction = if self.kind == Kind::Put { Direction::Write } else { Direction::Read };
         let mut is_shared = || {
             region.lane.is_neighbour
                 && (is_active_put && size <= LARGEST_HANDED_OVER
-                    || port.lanes.is_waiting(region.lane))
+                    || port.lanes.prefers_messages(region.lane, direction, mean_block.min(size))
+                        == Some(true))
         };
         let pays = mean_block.min(size) >= region.lane.capabilities.smallest_transfer
             && mean_block >= size.min(SMALLEST_BLOCK)

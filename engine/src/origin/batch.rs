@@ -4,10 +4,10 @@
 use super::Operation;
 use super::port::{Port, Posted};
 use crate::Result;
-use crate::blocks::{Block, Direction, Walk};
+use crate::blocks::{Block, Walk};
 use crate::datatype::{Piece, Run, gather};
 use crate::thresholds::{BATCH_PIECE, BATCH_STEP, BLOCK_COST, POSTED_AT_ONCE};
-use crate::transport::Span;
+use crate::transport::{Direction, Span};
 use crate::wire::{Command, Runs};
 
 pub struct Batch {

@@ -78,9 +78,9 @@ struct Answer {
 
 /// A point in an origin's work. It is reached when everything before it is locally complete.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Mark {
-    pub answers: u64,
-    pub transfers: u64,
+pub struct Mark {
+    pub(crate) answers: u64,
+    pub(crate) transfers: u64,
 }
 
 impl Ledger {

@@ -16,14 +16,14 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use access::{Access, Place};
 pub use batch::{Batch, Notice};
 pub use claims::{Claim, Claims, Unclaim};
-pub use ledger::{Author, Ledger};
+pub use ledger::{Author, Ledger, Mark};
 pub use nic::{Change, NicUpdate};
 pub use port::{Lending, Path, Port, Region, Slot};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 pub use steps::{AfterReads, Append, CompareSwap, Drain, Flush};
 
-use self::ledger::{Mark, Unflushed};
+use self::ledger::Unflushed;
 use crate::completions::{Awaits, Completions, RequestId};
 use crate::lanes::Lanes;
 use crate::peers::PeerTable;
@@ -275,6 +275,17 @@ impl Origin {
             && self.ledger.claims.as_ref().is_none_or(|claims| claims.unsent.is_empty())
     }
 
+    /// The point at which all so far is locally complete, or with a `flusher` has been applied. That one hears
+    /// of a refusal. There is none if something has yet to be posted.
+    #[inline(always)]
+    pub fn mark_all(&mut self, flusher: Option<Author>, outlets: &mut Outlets<'_>) -> Option<Mark> {
+        let flush =
+            |author| Self::port(&self.path, &mut self.ledger, author, outlets).flush(author);
+        let is_posted =
+            self.queue.is_empty() && flusher.map(flush).is_none_or(|it| matches!(it, Ok(true)));
+        is_posted.then(|| self.ledger.mark())
+    }
+
     /// Whether no transport has a buffer of this origin's.
     pub fn has_no_transfers(&self, lanes: &Lanes) -> bool {
         self.has_reached(Mark { answers: 0, ..self.ledger.mark() }, lanes)
@@ -283,7 +294,9 @@ impl Origin {
     /// A number that stays the same for as long as the same operation is the oldest under way.
     pub fn oldest_place(&self) -> Option<u64> {
         let posted = self.posted.front().map(|(mark, _)| mark.answers + mark.transfers);
-        posted.or(self.has_queued().then_some(self.dequeued))
+        let last = self.ledger.mark();
+        let flushing = (!self.ledger.is_answered(last)).then_some(last.answers + last.transfers);
+        posted.or(self.has_queued().then_some(self.dequeued)).or(flushing)
     }
 
     pub fn has_queued(&self) -> bool {
@@ -450,7 +463,7 @@ impl Origin {
     }
 
     #[inline(always)]
-    fn has_reached(&self, mark: Mark, lanes: &Lanes) -> bool {
+    pub fn has_reached(&self, mark: Mark, lanes: &Lanes) -> bool {
         let region = self.path.region.as_ref();
         self.ledger.is_answered(mark)
             && region.is_none_or(|region| lanes.has_completed(region.lane, mark.transfers))

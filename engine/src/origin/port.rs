@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use super::ledger::{Author, Ledger, Unflushed};
-use crate::blocks::Direction;
 use crate::control::Revocation;
 use crate::datatype::{Piece, Stream};
 use crate::lanes::{Lane, Lanes};
 use crate::peers::PeerTable;
-use crate::transport::{Remote, RemoteKey, Span};
+use crate::transport::{Direction, Remote, RemoteKey, Span};
 use crate::wire::{Command, Message, Refusal, Signal};
 use crate::{Context, Peer, Result};
 

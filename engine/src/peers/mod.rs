@@ -304,7 +304,7 @@ impl PeerTable {
     }
 
     /// Notes that something has come.
-    #[inline]
+    #[inline(always)]
     pub fn hear(&mut self, peer: Peer) {
         let member = &mut self.members[peer];
         (member.quiet, member.owes_heartbeat) = (Duration::ZERO, false);
@@ -349,6 +349,15 @@ impl PeerTable {
                 self.tell(peer, Message::Nudge);
             }
         }
+    }
+
+    /// Whether `peer` is a rank that runs and is an acquaintance. A message to or from it then needs no more checks.
+    #[inline(always)]
+    pub fn is_familiar(&self, peer: Peer) -> bool {
+        let member = &self.members[peer];
+        member.is_acquainted
+            && matches!(member.standing, Standing::Running)
+            && member.rights.is_none()
     }
 
     pub fn is_acquainted(&self, peer: Peer) -> bool {

@@ -26,6 +26,8 @@ use crate::transport::{RegionId, TransportKind};
 use crate::wire::{Message, Refusal, Signal, Violation};
 use crate::{Context, Error, Group, Peer, Result, error};
 
+const MALFORMED: Violation = Violation("it sent a malformed message");
+
 pub struct Protocol {
     pub peers: PeerTable,
     pub completions: Completions,
@@ -118,15 +120,49 @@ impl Protocol {
         self.windows.0.drain().map(|(_, served)| served.holdings).chain(quarantined).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
+        match bytes.first() {
+            _ if !self.peers.is_familiar(from) || !self.postponed.is_empty() => {}
+            Some(&Message::EAGER) => {
+                return self.receive_familiar::<{ Message::EAGER }>(from, bytes);
+            }
+            Some(&Message::COMMAND) => {
+                return self.receive_familiar::<{ Message::COMMAND }>(from, bytes);
+            }
+            Some(&Message::SIGNAL) => {
+                return self.receive_familiar::<{ Message::SIGNAL }>(from, bytes);
+            }
+            _ => {}
+        }
+        self.receive_any(from, bytes)
+    }
+
+    /// With the message's `TAG` known, the compiler keeps only that kind's parser and handler.
+    #[inline(never)]
+    fn receive_familiar<const TAG: u8>(
+        &mut self,
+        from: Peer,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
+        self.peers.hear(from);
+        self.received += 1;
+        let message = Message::parse_as(TAG, &bytes[1..]).ok_or(MALFORMED)?;
+        match self.dispatch(from, message, bytes, true)? {
+            Service::Done => Ok(()),
+            Service::Postponed => self.postpone(from, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_any(&mut self, from: Peer, bytes: &[u8]) -> Result<(), Violation> {
         let peers = &mut self.peers;
         if peers.is_gone(from) {
             return Ok(());
         }
         peers.hear(from);
         self.received += 1;
-        let message = Message::parse(bytes).ok_or(Violation("it sent a malformed message"))?;
+        let message = Message::parse(bytes).ok_or(MALFORMED)?;
         let message = match peers.rights(from) {
             Some(rights) => {
                 rights.check(from, &message, peers).map(|()| rights.translate(message))?
@@ -166,12 +202,7 @@ impl Protocol {
             Message::Signal { window, signal } => self.on_signal(from, window, signal)?,
             Message::Eager { context, tag, data } => {
                 let envelope = Envelope { context, source: from, tag, len: data.len() };
-                mailbox.on_message(
-                    envelope,
-                    Content { send: None, bytes: data },
-                    peers,
-                    completions,
-                );
+                mailbox.on_eager(envelope, data, peers, completions);
                 self.discard_if_void(context);
             }
             Message::ReadyToSend { context, tag, len, send, key } => {

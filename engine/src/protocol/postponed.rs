@@ -19,6 +19,11 @@ pub(super) struct Postponed {
 }
 
 impl Postponed {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
     /// Whether `message` must stay behind earlier ones. Answers have an order of their own.
     #[inline(always)]
     pub fn holds_up(&self, from: Peer, message: &Message<'_>) -> bool {

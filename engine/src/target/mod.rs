@@ -97,7 +97,7 @@ impl Target {
     }
 
     /// Serves `command`, which was parsed from `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn on_command(
         &mut self,
         from: Peer,

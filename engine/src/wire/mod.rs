@@ -24,6 +24,11 @@ pub const MAX_HEADER: usize = 64;
 #[derive(Debug)]
 pub struct Violation(pub &'static str);
 
+trait Tagged<'a>: Sized {
+    /// Takes the fields that follow `tag`.
+    fn decode_as(tag: u8, input: &mut &'a [u8]) -> Option<Self>;
+}
+
 /// Defines an enum that travels as a tag and then its fields in order.
 macro_rules! tagged {
     ($(#[$doc:meta])* enum $name:ident $(<$lifetime:lifetime>)? {
@@ -48,7 +53,15 @@ macro_rules! tagged {
 
             #[inline(always)]
             fn decode(input: &mut &'a [u8]) -> Option<Self> {
-                match u8::decode(input)? {
+                Self::decode_as(u8::decode(input)?, input)
+            }
+        }
+
+        impl<'a> Tagged<'a> for $name $(<$lifetime>)? {
+            #[inline(always)]
+            fn decode_as(tag: u8, input: &mut &'a [u8]) -> Option<Self> {
+                let _ = &input;
+                match tag {
                     $($tag => Some(Self::$variant $({ $($field: Field::decode(input)?),+ })?),)+
                     _ => None,
                 }
@@ -232,10 +245,21 @@ tagged! {
 }
 
 impl<'a> Message<'a> {
+    /// The tags of the commonest kinds.
+    pub const COMMAND: u8 = 1;
+    pub const SIGNAL: u8 = 2;
+    pub const EAGER: u8 = 3;
+
     /// The message in `bytes`, unless it is malformed.
     #[inline(always)]
-    pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
-        let message = Self::decode(&mut bytes).filter(|_| bytes.is_empty())?;
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        bytes.split_first().and_then(|(&tag, rest)| Self::parse_as(tag, rest))
+    }
+
+    /// The same, for the bytes after its `tag`.
+    #[inline(always)]
+    pub fn parse_as(tag: u8, mut rest: &'a [u8]) -> Option<Self> {
+        let message = Self::decode_as(tag, &mut rest).filter(|_| rest.is_empty())?;
         match message {
             Self::Command { command, .. } if !command.is_consistent() => None,
             _ => Some(message),

@@ -133,3 +133,18 @@ fn a_block_to_accumulate_is_whole_elements_with_an_operand() {
         assert_eq!(Message::parse(&bytes).is_some(), is_valid, "{op:?} on {len} bytes");
     }
 }
+
+#[test]
+fn the_named_tags_are_those_of_their_kinds() {
+    let window = Context { communicator: 0, lane: 0 };
+    let messages = [
+        (Message::COMMAND, Message::Command { window, command: Command::Flush }),
+        (Message::SIGNAL, Message::Signal { window, signal: Signal::Withdraw }),
+        (Message::EAGER, Message::Eager { context: window, tag: 0, data: &[] }),
+    ];
+    for (tag, message) in messages {
+        let mut bytes = [0; MAX_HEADER];
+        message.write_to(&mut bytes);
+        assert_eq!(bytes[0], tag);
+    }
+}

@@ -43,7 +43,16 @@ pub fn type_indexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(MPI_COMBINER_INDEXED, count, blocks.values(count.count("count")?)?, offsets, &[old], new)
+    give(
+        placed(
+            MPI_COMBINER_INDEXED,
+            count,
+            blocks.values(count.count("count")?)?,
+            offsets,
+            &[old],
+        )?,
+        new,
+    )
 }
 
 pub fn type_create_hindexed<N: Integer>(
@@ -53,12 +62,14 @@ pub fn type_create_hindexed<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(
-        MPI_COMBINER_HINDEXED,
-        count,
-        blocks.values(count.count("count")?)?,
-        offsets,
-        &[old],
+    give(
+        placed(
+            MPI_COMBINER_HINDEXED,
+            count,
+            blocks.values(count.count("count")?)?,
+            offsets,
+            &[old],
+        )?,
         new,
     )
 }
@@ -70,7 +81,7 @@ pub fn type_create_indexed_block<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(MPI_COMBINER_INDEXED_BLOCK, count, &[block], offsets, &[old], new)
+    give(placed(MPI_COMBINER_INDEXED_BLOCK, count, &[block], offsets, &[old])?, new)
 }
 
 pub fn type_create_hindexed_block<N: Integer>(
@@ -80,7 +91,7 @@ pub fn type_create_hindexed_block<N: Integer>(
     old: DatatypeHandle,
     new: New<'_>,
 ) -> Result {
-    placed(MPI_COMBINER_HINDEXED_BLOCK, count, &[block], offsets, &[old], new)
+    give(placed(MPI_COMBINER_HINDEXED_BLOCK, count, &[block], offsets, &[old])?, new)
 }
 
 pub fn type_create_struct<N: Integer>(
@@ -91,7 +102,7 @@ pub fn type_create_struct<N: Integer>(
     new: New<'_>,
 ) -> Result {
     let len = count.count("count")?;
-    placed(MPI_COMBINER_STRUCT, count, blocks.values(len)?, offsets, types.values(len)?, new)
+    give(placed(MPI_COMBINER_STRUCT, count, blocks.values(len)?, offsets, types.values(len)?)?, new)
 }
 
 /// `blocks` and `olds` have an entry for each block, or one for all.
@@ -101,10 +112,9 @@ fn placed<N: Integer>(
     blocks: &[N],
     offsets: Array<impl Integer>,
     olds: &[DatatypeHandle],
-    new: New<'_>,
-) -> Result {
+) -> Result<Recipe> {
     let recipe = Recipe::new(combiner, olds)?.with(&[count]).with_lengths(blocks);
-    give(recipe.with(offsets.values(count.count("count")?)?), new)
+    Ok(recipe.with(offsets.values(count.count("count")?)?))
 }
 
 pub fn type_create_subarray<N: Integer>(

@@ -16,7 +16,7 @@ use crate::objects::request::Ending;
 type RequestOut<'a> = &'a Cell<RequestHandle>;
 
 /// A ready send is a standard one, since nothing is gained by knowing of its receive.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Direct(SendMode),
     Buffered,
@@ -66,7 +66,23 @@ impl Outgoing<'_> {
         Ok(self)
     }
 
+    /// Says whether it was short enough to have left, or joined a burst, at once.
     #[inline(always)]
+    fn try_short(self, comm: &Comm, mode: Mode, in_burst: bool) -> bool {
+        let (Some(to), STANDARD) = (self.to, mode) else { return false };
+        // SAFETY: the program's promise.
+        unsafe { comm.core.send_short(self.data, to, self.tag, in_burst) }
+    }
+
+    #[inline(always)]
+    fn request(self, comm: &Comm, mode: Mode, subject: Subject) -> Result<RequestHandle> {
+        match self.try_short(comm, mode, true) {
+            true => Ok(RequestHandle::DONE),
+            false => RequestHandle::new(self.start(comm, mode)?, subject),
+        }
+    }
+
+    #[inline(never)]
     fn start(self, comm: &Comm, mode: Mode) -> Result<Option<Request>> {
         let Some(to) = self.to else { return Ok(None) };
         Ok(Some(match mode {
@@ -80,6 +96,11 @@ impl Outgoing<'_> {
 
     #[inline(always)]
     fn complete(self, comm: &Comm, mode: Mode) -> Result {
+        if self.try_short(comm, mode, false) { Ok(()) } else { self.complete_any(comm, mode) }
+    }
+
+    #[inline(never)]
+    fn complete_any(self, comm: &Comm, mode: Mode) -> Result {
         let Some(to) = self.to else { return Ok(()) };
         // SAFETY: the program's promise.
         Ok(unsafe {
@@ -96,7 +117,7 @@ impl Outgoing<'_> {
         let (comm, subject) = (handle.get()?, Subject::Comm(handle));
         let (Self { to, tag, .. }, data) = (self.check_rank(&comm)?, KeptBuffer::new(self.data));
         RequestHandle::persistent(subject, move || {
-            RequestHandle::new(Outgoing { data: data.get(), to, tag }.start(&comm, mode)?, subject)
+            Outgoing { data: data.get(), to, tag }.request(&comm, mode, subject)
         })
     }
 
@@ -126,6 +147,14 @@ impl Incoming<'_> {
     }
 
     #[inline(always)]
+    fn request(self, comm: &Comm, subject: Subject) -> Result<RequestHandle> {
+        let Some(Pattern { source, tag }) = self.pattern else {
+            return RequestHandle::new(None, subject);
+        };
+        // SAFETY: the program's promise lasts until the receive has ended.
+        RequestHandle::of(subject, unsafe { comm.core.receive(self.data, source, tag) }?)
+    }
+
     fn start(self, comm: &Comm) -> Result<Option<Request>> {
         // SAFETY: the program's promise lasts until the receive has ended.
         let start = |Pattern { source, tag }| unsafe { comm.core.receive(self.data, source, tag) };
@@ -171,7 +200,7 @@ macro_rules! sends {
             request: RequestOut<'_>,
         ) -> Result {
             let outgoing = Outgoing::new(data, count, datatype, to, tag)?;
-            give(outgoing.start(comm.peek()?, $mode)?, comm, request)
+            outgoing.request(comm.peek()?, $mode, Subject::Comm(comm)).map(|handle| request.set(handle))
         }
 
         pub fn $persistent(
@@ -225,7 +254,8 @@ pub fn irecv(
     comm: CommHandle,
     request: RequestOut<'_>,
 ) -> Result {
-    give(Incoming::new(data, count, datatype, source, tag)?.start(comm.peek()?)?, comm, request)
+    let incoming = Incoming::new(data, count, datatype, source, tag)?;
+    incoming.request(comm.peek()?, Subject::Comm(comm)).map(|handle| request.set(handle))
 }
 
 pub fn recv_init(
@@ -240,14 +270,8 @@ pub fn recv_init(
     let Incoming { data, pattern } = Incoming::new(data, count, datatype, source, tag)?;
     let (data, subject, comm) = (KeptBuffer::new(data), Subject::Comm(comm), comm.get()?);
     pattern.and_then(|it| it.source).map(|it| comm.core.correspondents().peer(it)).transpose()?;
-    let start =
-        move || RequestHandle::new(Incoming { data: data.get(), pattern }.start(&comm)?, subject);
+    let start = move || Incoming { data: data.get(), pattern }.request(&comm, subject);
     RequestHandle::persistent(subject, start).map(|handle| request.set(handle))
-}
-
-#[inline(always)]
-fn give(message: Option<Request>, comm: CommHandle, request: RequestOut<'_>) -> Result {
-    RequestHandle::new(message, Subject::Comm(comm)).map(|handle| request.set(handle))
 }
 
 pub fn sendrecv<N: Integer>(

@@ -42,7 +42,9 @@ impl<'a> Batch<'a> {
     fn new(handles: &'a [Cell<RequestHandle>]) -> Result<Self> {
         let mut active = SmallVec::with_capacity(handles.len());
         for (index, handle) in handles.iter().enumerate() {
-            active.extend(handle.get().active()?.map(|request| (index, &request.raw)));
+            if let Some(request) = handle.get().active()? {
+                active.push((index, &request.raw));
+            }
         }
         Ok(Self { handles, active, only_looks: false })
     }
@@ -119,10 +121,12 @@ impl<'a> Batch<'a> {
         self.active.iter().filter(|(_, it)| it.has_ended()).map(|&(index, _)| index)
     }
 
+    #[inline(always)]
     fn finish(&self, index: usize) -> Ending {
-        if !self.only_looks {
-            return RequestHandle::finish(&self.handles[index]);
-        }
+        if self.only_looks { self.look(index) } else { RequestHandle::finish(&self.handles[index]) }
+    }
+
+    fn look(&self, index: usize) -> Ending {
         let request = self.handles[index].get().active().ok().flatten();
         request.and_then(|it| it.ending()).unwrap_or(Ending::with(Status::EMPTY))
     }

@@ -1,9 +1,10 @@
-//! Accesses with one predefined datatype on both sides, to mapped memory.
+//! The commonest calls: accesses to mapped memory and short all-reduces, with one predefined datatype.
 //!
-//! Each gives `None` if it has done nothing. The general form then does the access or refuses it.
+//! Each gives `None` if it has done nothing. The general form then does the call or refuses it.
 
-use farwin::raw::Op;
-use farwin::raw::{Direct, Swap};
+use std::slice;
+
+use farwin::raw::{self, Buffer, Direct, Op, Reduction, Swap};
 
 use crate::abi::*;
 use crate::arguments::{Address, Integer};
@@ -58,6 +59,35 @@ pub fn compare_and_swap(
     let (expected, new, previous) = (expected.ordinary()?, new.ordinary()?, previous.ordinary()?);
     // SAFETY: the program's promise.
     unsafe { direct((1, datatype), at)?.compare_and_swap(Swap { expected, new, previous }) }
+}
+
+#[inline(always)]
+pub fn allreduce(
+    operand: Address,
+    result: Address,
+    (count, datatype): Side,
+    op: OpHandle,
+    comm: CommHandle,
+) -> Option<raw::Result<()>> {
+    let op = op.as_predefined().filter(|op| !matches!(op, Op::Replace | Op::NoOp))?;
+    let (datatype, count) = (datatype.predefined()?, usize::try_from(count).ok()?);
+    let reduction = Reduction::defined(op, datatype.element()?)?;
+    let data = Buffer { address: result.ordinary()?, count, datatype }.as_short()?;
+    let given = match operand.unless_in_place() {
+        Some(it) => {
+            Some(it.ordinary().filter(|it| it.addr().abs_diff(data.start.addr()) >= data.len)?)
+        }
+        None => None,
+    };
+    // SAFETY: the program's promise, and the two are apart.
+    let (given, data) = unsafe {
+        (
+            given.map(|it| slice::from_raw_parts(it, data.len)),
+            slice::from_raw_parts_mut(data.start, data.len),
+        )
+    };
+    let combine = |lower: &[u8], higher: &mut [u8]| reduction.combine(higher, lower);
+    comm.hold().ok()?.core.collective_team().all_reduce_short(given, data, combine)
 }
 
 #[inline(always)]

@@ -131,6 +131,12 @@ impl RequestHandle {
         Self::insert(raw.unwrap_or_else(raw::Request::done), subject, kind)
     }
 
+    /// For work that is under way.
+    #[inline(always)]
+    pub fn of(subject: Subject, raw: raw::Request) -> Result<Self> {
+        Self::insert(raw, subject, Kind::Plain)
+    }
+
     /// One whose `epilogue` says how it has ended. That runs on a thread of the program's, each time
     /// the program asks, and what it holds is kept until the work has ended.
     pub fn with_epilogue(
@@ -251,8 +257,26 @@ impl RequestHandle {
     }
 
     /// Says how a request has ended, and frees it. A persistent one becomes inactive instead.
-    #[inline]
+    #[inline(always)]
     pub fn finish(handle: &Cell<Self>) -> Ending {
+        let result = match REQUESTS.get(handle.get().0) {
+            Some(Request { kind: Kind::Plain, raw, .. }) => raw.result(),
+            _ => (handle.get() == Self::DONE).then_some(Ok(None)),
+        };
+        // Most have succeeded, and are dropped where they lie.
+        let status = match result {
+            Some(Ok(None)) => Status::EMPTY,
+            Some(Ok(Some(it))) if it.received == it.len => {
+                Status::new(it.source as i32, it.tag, it.len)
+            }
+            _ => return Self::finish_any(handle),
+        };
+        REQUESTS.discard(handle.replace(MPI_REQUEST_NULL).0);
+        Ending::with(status)
+    }
+
+    #[inline(never)]
+    fn finish_any(handle: &Cell<Self>) -> Ending {
         let finished = match REQUESTS.get(handle.get().0) {
             Some(Request { kind: Kind::Persistent(it), .. }) => {
                 Self(it.round.swap(MPI_REQUEST_NULL.0, Acquire))
@@ -297,7 +321,7 @@ impl RequestHandle {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(raw: raw::Request, subject: Subject, kind: Kind) -> Result<Self> {
         Ok(REQUESTS.insert(Request { raw, subject, kind }).map(Self)?)
     }

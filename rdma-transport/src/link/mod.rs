@@ -19,7 +19,6 @@ pub use self::messages::MESSAGE_LIMIT;
 pub use self::receives::Receives;
 use self::send_queue::{Chain, DEPTH, Memory, SendQueue};
 use self::staging::Staging;
-pub use self::transfer::Direction;
 use self::transfer::Transfer;
 use crate::endpoint::Endpoint;
 use crate::handshake::End;

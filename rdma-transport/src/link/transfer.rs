@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use farwin_engine::transport::{Atomic, Post, Remote, RemoteKey, Span};
+use farwin_engine::transport::{Atomic, Direction, Post, Remote, RemoteKey, Span};
 use farwin_engine::{Error, Result, error};
 
 use super::bounce::Size;
@@ -23,12 +23,6 @@ const SMALLEST_PINNED: usize = 512 << 10;
 const PINNED_PIECE: usize = 1 << 20;
 const PINNED_PIECES: usize = 2;
 const WORD: usize = size_of::<u64>();
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Write,
-    Read,
-}
 
 /// What is left to post of a write or a read.
 pub struct Transfer {

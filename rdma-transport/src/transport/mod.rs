@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use farwin_engine::auth::{self, JobKey};
 use farwin_engine::transport::{
-    Access, Atomic, Capabilities, Events, Pinned, Pinner, Post, Region, RegionId, Remote, Span,
-    Transport, TransportKind,
+    Access, Atomic, Capabilities, Direction, Events, Pinned, Pinner, Post, Region, RegionId,
+    Remote, Span, Transport, TransportKind,
 };
 use farwin_engine::{Error, ErrorClass, Peer, Result, ensure, error};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ use crate::Config;
 use crate::completions::{Completions, Take};
 use crate::endpoint::Endpoint;
 use crate::handshake::{Mailbox, Seal};
-use crate::link::{Direction, MESSAGE_LIMIT, Receives, ReliableConnection, Shared};
+use crate::link::{MESSAGE_LIMIT, Receives, ReliableConnection, Shared};
 use crate::nic::{MAX_RAILS, Nic};
 use crate::poller::Poller;
 use crate::regions::Regions;

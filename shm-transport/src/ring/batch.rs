@@ -29,20 +29,21 @@ impl Sender {
     /// Takes a message if there is room, and says whether there was.
     #[inline]
     pub fn send(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
-        assert!((1..=MESSAGE_LIMIT).contains(&len));
-        let mut pack = |out: &mut [u8]| {
-            let (prefix, message) = out.split_at_mut(PREFIX);
-            prefix.copy_from_slice(&(len as u16).to_ne_bytes());
-            fill(message);
-        };
         let (start, end) = (self.held, self.held + PREFIX + len);
         if end <= BATCH_LIMIT && self.writer.has_room(end) {
-            pack(&mut self.batch[start..end]);
+            pack(&mut self.batch[start..end], fill);
             self.held = end;
             return true;
         }
+        self.send_alone(len, fill)
+    }
+
+    /// As [`send`](Self::send), in a record of its own.
+    #[inline(always)]
+    pub fn send_alone(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        assert!((1..=MESSAGE_LIMIT).contains(&len));
         self.publish();
-        self.writer.write(PREFIX + len, &mut pack)
+        self.writer.write(PREFIX + len, &mut |out| pack(out, fill))
     }
 
     /// Publishes what is held, and says whether the reader must be woken.
@@ -60,17 +61,32 @@ impl Sender {
         self.writer.reader_waited()
     }
 
+    pub fn reader_sleeps(&self) -> bool {
+        self.writer.reader_sleeps()
+    }
+
     pub fn set_sleeping(&self, sleeps: bool) {
         self.writer.set_sleeping(sleeps);
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self) {
         if self.held > 0 {
-            let held = &self.batch[..std::mem::take(&mut self.held)];
-            assert!(self.writer.write(held.len(), &mut |out| out.copy_from_slice(held)));
+            self.publish_held();
         }
     }
+
+    fn publish_held(&mut self) {
+        let held = &self.batch[..std::mem::take(&mut self.held)];
+        assert!(self.writer.write(held.len(), &mut |out| out.copy_from_slice(held)));
+    }
+}
+
+#[inline(always)]
+fn pack(out: &mut [u8], fill: &mut dyn FnMut(&mut [u8])) {
+    let (prefix, message) = out.split_at_mut(PREFIX);
+    prefix.copy_from_slice(&(message.len() as u16).to_ne_bytes());
+    fill(message);
 }
 
 /// Hands over the messages of a record.

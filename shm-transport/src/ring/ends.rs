@@ -56,7 +56,7 @@ impl Writer {
     }
 
     /// Publishes a record if there is room, and says whether there was.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
         assert!((1..=RECORD_LIMIT).contains(&len));
         if !self.has_room(len) {
@@ -87,10 +87,13 @@ impl Writer {
         must_wake(self.ring.reader_sleeps())
     }
 
-    /// What the reader has last [said](Reader::set_waiting), unless it sleeps.
+    /// What the reader has last [said](Reader::set_waiting).
     pub fn reader_waited(&self) -> Option<NonZeroU32> {
-        let is_awake = |_: &_| self.ring.reader_sleeps().load(Relaxed) == 0;
-        NonZeroU32::new(self.ring.reader_waits().load(Relaxed)).filter(is_awake)
+        NonZeroU32::new(self.ring.reader_waits().load(Relaxed))
+    }
+
+    pub fn reader_sleeps(&self) -> bool {
+        self.ring.reader_sleeps().load(Relaxed) != 0
     }
 
     pub fn set_sleeping(&self, sleeps: bool) {

@@ -1,5 +1,6 @@
 //! The transport: a ring in each direction between two ranks, each made by its writer.
 
+mod costs;
 mod sockets;
 
 use std::io;
@@ -10,19 +11,18 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use farwin_engine::transport::{
-    Access, Capabilities, Events, Post, Region, RegionId, Remote, RemoteKey, Span, Transport,
-    TransportKind,
+    Access, Capabilities, Direction, Events, Post, Region, RegionId, Remote, RemoteKey, Span,
+    Transport, TransportKind,
 };
 use farwin_engine::{Peer, Result};
 use rustix::time::{ClockId, clock_gettime};
 
+use self::costs::BothCosts;
 use self::sockets::{Sockets, has_hung_up, wake_peer};
 use crate::cross_memory::Process;
 use crate::neighbourhood::Neighbourhood;
 use crate::ring::{Corrupt, MESSAGE_LIMIT, Reader, Sender, unpack};
 
-/// Below this, two copies through a ring are cheaper than the system call that copies once.
-const SMALLEST_TRANSFER: usize = 4 << 10;
 /// Looking at the sockets is a system call, so a thread that polls does it this seldom.
 const SOCKET_PERIOD: Duration = Duration::from_micros(50);
 const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
@@ -30,6 +30,9 @@ const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
 const STREAMED_RECORDS: usize = 32;
 /// A neighbour that has not said for this long that it is waiting has been stopped, or has lost its core.
 const WAITING_MICROSECONDS: u32 = 1000;
+/// A block of this size is worth waking a neighbour to share in its copying, and waiting this long for that.
+const WORTH_A_WAKE: usize = 4 << 20;
+const LONGEST_WAKE: Duration = Duration::from_micros(200);
 
 /// Moves bytes between the ranks of one host.
 pub struct ShmTransport {
@@ -59,6 +62,7 @@ struct Neighbour {
     outbound: Outbound,
     /// Found out when first needed.
     process: Option<Option<Process>>,
+    costs: BothCosts,
 }
 
 /// Each ring has a socket, which wakes the other end and shows when its process has ended.
@@ -119,13 +123,13 @@ impl ShmTransport {
     /// Runs `copy` with the address in `peer` of `len` bytes at `remote`.
     fn copy_across(
         &mut self,
-        peer: Peer,
+        (peer, direction): (Peer, Direction),
         remote: Remote<'_>,
         len: usize,
         copy: impl FnOnce(Process, u64) -> io::Result<()>,
-    ) -> Post {
+    ) -> io::Result<()> {
         if matches!(self.links[peer.index()].outbound, Outbound::Closed) {
-            return Post::Full;
+            return Err(io::ErrorKind::NotConnected.into());
         }
         let address = bytemuck::try_pod_read_unaligned(remote.key).ok().and_then(
             |[start, size]: [u64; 2]| {
@@ -133,10 +137,26 @@ impl ShmTransport {
                 start.checked_add(remote.offset).filter(|_| fits)
             },
         );
-        let copied = match self.process(peer).zip(address) {
-            Some((process, address)) => copy(process, address),
-            None => Err(io::Error::other("the key does not cover the access")),
-        };
+        let uncovered = || io::Error::other("the key does not cover the access");
+        let (process, address) = self.process(peer).zip(address).ok_or_else(uncovered)?;
+        self.links[peer.index()].costs.of(direction).time_kernel(len, || copy(process, address))
+    }
+
+    /// # Safety
+    ///
+    /// `destination` is writable.
+    unsafe fn read_across(
+        &mut self,
+        peer: Peer,
+        destination: Span,
+        from: Remote<'_>,
+    ) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        let read = |process: Process, address| unsafe { process.read(destination, address) };
+        self.copy_across((peer, Direction::Read), from, destination.len, read)
+    }
+
+    fn done_or_failed(&mut self, peer: Peer, copied: io::Result<()>) -> Post {
         match copied {
             Ok(()) => Post::Done,
             Err(cause) => {
@@ -188,29 +208,42 @@ impl ShmTransport {
 
     /// Takes only one record from a ring that was quiet: a look at the next is a miss, which would
     /// delay the reply.
-    #[inline]
-    fn deliver(&mut self, events: &mut dyn Events) -> bool {
-        let (mut worked, mut corrupt) = (false, None);
-        for Inbound { peer, reader, socket, is_streaming } in &mut self.inbound {
-            let records = if std::mem::take(is_streaming) { STREAMED_RECORDS } else { 1 };
-            for _ in 0..records {
-                match take(reader, &mut self.copy, |bytes| events.message(*peer, bytes)) {
-                    Ok(false) => break,
-                    Ok(true) if reader.give_room() => wake_peer(socket),
-                    Ok(true) => {}
-                    Err(_) => {
-                        (corrupt, worked) = (Some(*peer), true);
-                        break;
-                    }
+    #[inline(never)]
+    fn deliver(&mut self, index: usize, events: &mut dyn Events) {
+        let Inbound { peer, reader, socket, is_streaming } = &mut self.inbound[index];
+        let (peer, copy, costs) = (*peer, &mut self.copy, &mut self.links[peer.index()].costs);
+        let mut open = |record: &[u8]| {
+            let opened = open(record, copy, |bytes| events.message(peer, bytes));
+            costs.note_passed(Direction::Read, record.len());
+            opened
+        };
+        for _ in 0..if std::mem::replace(is_streaming, true) { STREAMED_RECORDS } else { 1 } {
+            match reader.take(&mut open) {
+                Ok(false) => break,
+                Ok(true) if reader.give_room() => wake_peer(socket),
+                Ok(true) => {}
+                Err(Corrupt) => {
+                    self.inbound.retain(|inbound| inbound.peer != peer);
+                    return self.fail(peer, "its ring is corrupt".into());
                 }
-                (*is_streaming, worked) = (true, true);
             }
         }
-        if let Some(peer) = corrupt {
-            self.inbound.retain(|inbound| inbound.peer != peer);
-            self.fail(peer, "its ring is corrupt".into());
+    }
+
+    /// What a poll does besides, now and then.
+    #[inline(never)]
+    fn look_around(&mut self) {
+        // While a thread sleeps, the sockets' events are what wakes it, so they are left alone.
+        if !self.is_armed && self.sockets_seen.elapsed() >= SOCKET_PERIOD {
+            self.serve_sockets();
+            self.show_still_waiting();
         }
-        worked
+    }
+
+    fn show_still_waiting(&mut self) {
+        if self.shows_waiting {
+            self.set_waiting(true);
+        }
     }
 
     #[cold]
@@ -219,7 +252,8 @@ impl ShmTransport {
         self.admit_callers();
         for (peer, cause) in std::mem::take(&mut self.failing) {
             for Inbound { reader, .. } in self.inbound.iter_mut().filter(|it| it.peer == peer) {
-                while let Ok(true) = take(reader, &mut self.copy, |it| events.message(peer, it)) {}
+                let mut open = |it: &[u8]| open(it, &mut self.copy, |it| events.message(peer, it));
+                while let Ok(true) = reader.take(&mut open) {}
             }
             self.close(peer);
             events.lost(peer, &cause);
@@ -233,20 +267,25 @@ fn microseconds() -> NonZeroU32 {
     NonZeroU32::MIN | (now.tv_sec * 1_000_000 + now.tv_nsec / 1000) as u32
 }
 
-/// Hands over the messages of the next record, and says whether there was one.
-#[inline]
-fn take(
-    reader: &mut Reader,
+/// Whether the reader does nothing but poll.
+fn is_polling(sender: &Sender) -> bool {
+    let is_recent =
+        |when: NonZeroU32| microseconds().get().wrapping_sub(when.get()) < WAITING_MICROSECONDS;
+    !sender.reader_sleeps() && sender.reader_waited().is_some_and(is_recent)
+}
+
+/// Hands over the messages of a record.
+#[inline(always)]
+fn open(
+    record: &[u8],
     copy: &mut Option<Vec<u8>>,
     deliver: impl FnMut(&[u8]),
-) -> Result<bool, Corrupt> {
-    reader.take(|record| {
-        let copy = copy.as_mut().map(|copy| {
-            record.clone_into(copy);
-            &copy[..]
-        });
-        unpack(copy.unwrap_or(record), deliver)
-    })
+) -> Result<(), Corrupt> {
+    let copy = copy.as_mut().map(|copy| {
+        record.clone_into(copy);
+        &copy[..]
+    });
+    unpack(copy.unwrap_or(record), deliver)
 }
 
 impl Transport for ShmTransport {
@@ -260,7 +299,7 @@ impl Transport for ShmTransport {
             message_limit: MESSAGE_LIMIT,
             read_write,
             atomics: false,
-            smallest_transfer: SMALLEST_TRANSFER,
+            smallest_transfer: costs::SMALLEST,
         }
     }
 
@@ -278,27 +317,52 @@ impl Transport for ShmTransport {
         if matches!(self.links[peer.index()].outbound, Outbound::Unconnected) {
             self.connect(peer);
         }
-        let Outbound::Open(sender, _) = &mut self.links[peer.index()].outbound else {
+        let Neighbour { outbound: Outbound::Open(sender, _), costs, .. } =
+            &mut self.links[peer.index()]
+        else {
             return Post::Full;
         };
         if !sender.send(len, fill) {
             self.block(peer, len);
             return Post::Full;
         }
+        costs.note_passed(Direction::Write, len);
         if !self.written.contains(&peer) {
             self.written.push(peer);
         }
         Post::Done
     }
 
+    fn send_now(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
+        if let Outbound::Open(sender, socket) = &mut self.links[peer.index()].outbound
+            && self.written.is_empty()
+            && sender.send_alone(len, fill)
+        {
+            if sender.push() {
+                wake_peer(socket);
+            }
+            return Post::Done;
+        }
+        let post = self.send(peer, len, fill);
+        self.push();
+        post
+    }
+
     unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
-        self.copy_across(peer, to, source.len, |process, address| process.write(source, address))
+        let write = |process: Process, address| process.write(source, address);
+        let copied = self.copy_across((peer, Direction::Write), to, source.len, write);
+        self.done_or_failed(peer, copied)
     }
 
     unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post {
         // SAFETY: the caller's promise.
-        let read = |process: Process, address| unsafe { process.read(destination, address) };
-        self.copy_across(peer, from, destination.len, read)
+        let copied = unsafe { self.read_across(peer, destination, from) };
+        self.done_or_failed(peer, copied)
+    }
+
+    unsafe fn try_read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.read_across(peer, destination, from) }.is_ok()
     }
 
     /// The kernel copies whether or not the peer still wants that.
@@ -324,17 +388,19 @@ impl Transport for ShmTransport {
 
     fn poll(&mut self, events: &mut dyn Events) -> bool {
         self.polls = self.polls.wrapping_add(1);
-        // While a thread sleeps, the sockets' events are what wakes it, so they are left alone.
-        if self.polls.is_multiple_of(POLLS_BETWEEN_CLOCK_READS)
-            && !self.is_armed
-            && self.sockets_seen.elapsed() >= SOCKET_PERIOD
-        {
-            self.serve_sockets();
-            if self.shows_waiting {
-                self.set_waiting(true);
-            }
+        if self.polls.is_multiple_of(POLLS_BETWEEN_CLOCK_READS) {
+            self.look_around();
         }
-        let mut worked = self.deliver(events);
+        let (mut worked, mut index) = (false, 0);
+        while let Some(Inbound { reader, is_streaming, .. }) = self.inbound.get_mut(index) {
+            if reader.is_empty() {
+                *is_streaming = false;
+            } else {
+                self.deliver(index, events);
+                worked = true;
+            }
+            index += 1;
+        }
         worked |= !self.blocked.is_empty() && self.unblock();
         if !self.failing.is_empty() {
             self.report_failures(events);
@@ -356,6 +422,7 @@ impl Transport for ShmTransport {
         self.is_armed = false;
         self.inbound.iter().for_each(|inbound| inbound.reader.set_sleeping(false));
         self.serve_sockets();
+        self.show_still_waiting();
     }
 
     fn set_waiting(&mut self, is_waiting: bool) {
@@ -364,11 +431,26 @@ impl Transport for ShmTransport {
         self.inbound.iter().for_each(|inbound| inbound.reader.set_waiting(when));
     }
 
-    fn is_waiting(&mut self, peer: Peer) -> bool {
-        let Outbound::Open(sender, _) = &self.links[peer.index()].outbound else { return false };
-        let is_recent =
-            |when: NonZeroU32| microseconds().get().wrapping_sub(when.get()) < WAITING_MICROSECONDS;
-        sender.reader_waited().is_some_and(is_recent)
+    fn prefers_messages(&mut self, peer: Peer, direction: Direction, len: usize) -> Option<bool> {
+        let Neighbour { outbound, costs, .. } = &mut self.links[peer.index()];
+        let Outbound::Open(sender, socket) = outbound else { return None };
+        sender.reader_waited()?;
+        let costs = costs.of(direction);
+        if !costs.prefers_ring(len) {
+            return Some(false);
+        }
+        // The kernel's copies do not keep a neighbour awake, so the ring would never have another turn.
+        if (len >= WORTH_A_WAKE || costs.is_kernel_busy())
+            && sender.reader_sleeps()
+            && sender.push()
+        {
+            wake_peer(socket);
+            let since = Instant::now();
+            while len >= WORTH_A_WAKE && !is_polling(sender) && since.elapsed() < LONGEST_WAKE {
+                std::hint::spin_loop();
+            }
+        }
+        is_polling(sender).then(|| costs.time_ring(len)).map(|()| true)
     }
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {

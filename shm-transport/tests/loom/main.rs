@@ -57,13 +57,13 @@ fn messages_arrive_whole_and_in_order_between_ends_that_sleep() {
 }
 
 #[test]
-fn a_reader_counts_as_waiting_only_while_it_is_awake() {
+fn a_writer_sees_whether_its_reader_waits_and_sleeps() {
     loom::model(|| {
         let (ring, when) = (Ring::default(), std::num::NonZeroU32::new(7));
         let (writer, reader) = (Writer::new(ring.clone()), Reader::new(ring));
         reader.set_waiting(when);
-        assert_eq!(writer.reader_waited(), when);
+        assert_eq!((writer.reader_waited(), writer.reader_sleeps()), (when, false));
         reader.set_sleeping(true);
-        assert_eq!(writer.reader_waited(), None);
+        assert_eq!((writer.reader_waited(), writer.reader_sleeps()), (when, true));
     });
 }

@@ -64,6 +64,25 @@ impl Communicator {
         Ok(self.team.engine().request(id, self.call("send")))
     }
 
+    /// Sends a short block that nothing holds up, and says whether it did. Whatever it declines takes one of
+    /// the other calls, which also find the words for an error. If it is `in_burst`, it may be held back.
+    ///
+    /// # Safety
+    ///
+    /// `data` is readable.
+    #[inline(always)]
+    pub unsafe fn send_short(&self, data: Buffer<'_>, to: usize, tag: i32, in_burst: bool) -> bool {
+        let engine = self.team.engine();
+        let (Some(data), Some(&to)) = (data.as_short(), self.correspondents().peers().get(to))
+        else {
+            return false;
+        };
+        let address = Address { context: self.lane(MESSAGE_LANE), to, tag };
+        // SAFETY: the caller's promise.
+        !engine.lock_order.is_any_lock_asked()
+            && unsafe { engine.send_short(&mut engine.lock(), address, data, in_burst) }
+    }
+
     /// Sends, and waits. That needs no request.
     ///
     /// # Safety
@@ -89,7 +108,7 @@ impl Communicator {
     /// # Safety
     ///
     /// Any thread may write `data` until the request has ended.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive(
         &self,
         data: Buffer<'_>,
@@ -114,7 +133,7 @@ impl Communicator {
     /// # Safety
     ///
     /// Any thread may write `data` during the call.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive_and_wait(
         &self,
         data: Buffer<'_>,
@@ -213,7 +232,7 @@ impl Communicator {
         Ok((state, id))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pattern(&self, lane: u64, source: Option<usize>, tag: Option<i32>) -> Result<Pattern> {
         let source = source.map(|rank| self.correspondents().peer(rank)).transpose()?;
         Ok(Pattern { context: self.lane(lane), source, tag })

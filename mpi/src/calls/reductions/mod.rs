@@ -9,6 +9,7 @@ use farwin::raw::Fold;
 use self::operator::Operator;
 use super::collectives::call::{Call, check_apart};
 use super::collectives::layout::{Consecutive, Even, Layout};
+use super::shortcuts;
 use crate::abi::*;
 use crate::arguments::{Address, Array, Integer};
 use crate::error::Result;
@@ -87,6 +88,12 @@ pub fn allreduce(
     comm: CommHandle,
     manner: Manner<'_>,
 ) -> Result {
+    if let Manner::Blocking = manner
+        && let Some(outcome) =
+            shortcuts::allreduce(operand, result, (count.wide(), datatype), op, comm)
+    {
+        return Ok(outcome?);
+    }
     let operands = Operands { operand, result, count: count.wide(), datatype, op };
     operands.fold(Call::new(comm, manner)?, Fold::AllReduce, Role::Both)
 }

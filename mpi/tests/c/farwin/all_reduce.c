@@ -52,9 +52,27 @@ static void short_and_long_sums_have_the_same_bits(double *out, double *in) {
     CHECK(!memcmp(sums, in, sizeof sums));
 }
 
+/* A short one of a predefined type has a shortcut, which only some of the ranks may be able to take. */
+static void a_short_sum_is_the_same_by_either_way(double *out, double *in) {
+    MPI_Datatype derived;
+    MPI_Type_dup(MPI_DOUBLE, &derived);
+    for (int at = 0; at < 100; at++) out[at] = (rank % 2 ? -1e9 : 1e9) + 1.0 / (3 + at + 7 * rank);
+    W(MPI_Allreduce)(out, in, 100, MPI_DOUBLE, MPI_SUM, WORLD);
+    for (int count = 0; count < 20; count++) {
+        for (int form = 0; form < 4; form++) {
+            double sums[20] = {0};
+            int in_place = (form + rank) % 2, is_derived = (form / 2 + rank) % 3 == 1;
+            if (in_place) memcpy(sums, out, count * sizeof *out);
+            W(MPI_Allreduce)(in_place ? MPI_IN_PLACE : out, sums, count, is_derived ? derived : MPI_DOUBLE, MPI_SUM, WORLD);
+            CHECK(!memcmp(sums, in, count * sizeof *in) && sums[count] == 0);
+        }
+    }
+    MPI_Type_free(&derived);
+}
+
 /* 17 bytes is as long as what the ranks of a long one first tell each other. */
 static void lengths_that_differ_are_an_error_that_leaves_nothing_behind(unsigned char *out, unsigned char *in) {
-    const int lengths[] = {16, 17, 300000, 300001, MOST};
+    const int lengths[] = {8, 16, 17, 200, 300000, 300001, MOST};
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     memset(out, 1, MOST);
     for (int pair = 0; pair < LENGTH(lengths) * LENGTH(lengths); pair++) {
@@ -71,6 +89,7 @@ int main(void) {
     void *out = malloc(MOST), *in = malloc(MOST);
     every_length_is_combined_in_rank_order(out, in);
     short_and_long_sums_have_the_same_bits(out, in);
+    a_short_sum_is_the_same_by_either_way(out, in);
     lengths_that_differ_are_an_error_that_leaves_nothing_behind(out, in);
     return end();
 }

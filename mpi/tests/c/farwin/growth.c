@@ -39,6 +39,21 @@ static void waits_for_any(int count) {
     }
 }
 
+/* Each message is for the newest receive, and then each receive is for the newest message. */
+static void matches_in_reverse(int count) {
+    static MPI_Request requests[MOST];
+    static int found[MOST];
+    for (int i = 0; i < count; i++) MPI_Irecv(&found[i], 1, MPI_INT, 0, i, MPI_COMM_SELF, &requests[i]);
+    for (int i = count; i-- > 0;) MPI_Send(&i, 1, MPI_INT, 0, i, MPI_COMM_SELF);
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < count; i++) CHECK(found[i] == i), MPI_Isend(&found[i], 1, MPI_INT, 0, i, MPI_COMM_SELF, &requests[i]);
+    for (int i = count, value; i-- > 0;) {
+        MPI_Recv(&value, 1, MPI_INT, i % 2 ? 0 : MPI_ANY_SOURCE, i, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+        CHECK(value == i);
+    }
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+}
+
 static void aligned_allocations(int count) {
     static void *blocks[MOST];
     MPI_Info info;
@@ -65,6 +80,7 @@ int main(void) {
     if (rank == 0) {
         CHECK(grows_linearly(freed_requests));
         CHECK(grows_linearly(waits_for_any));
+        CHECK(grows_linearly(matches_in_reverse));
         CHECK(grows_linearly(aligned_allocations));
         CHECK(grows_linearly(empty_attachments));
     }
