@@ -15,12 +15,16 @@ use crate::ring::MESSAGE_LIMIT;
 pub const SMALLEST: usize = 4 << 10;
 /// Costs are kept for each power of two from there, and once for all that is longer.
 const CLASSES: usize = 8;
-/// The slower way has one turn in so many, since it may have become the faster.
-const CYCLE: usize = 32;
-/// A turn lasts for this many bytes, so that the caches settle to its way,
-const TURN: usize = 2 << 20;
+/// Each way has one turn in a cycle of so many, since the slower may have become the faster. Turns go by the
+/// host's clock, since a way shows its best only when both ranks take it, and after the caches have settled.
+const CYCLE: u32 = 31;
+const TURN_MICROSECONDS: u32 = 1024;
+/// Before that, each way is tried for this many bytes,
+const TRIAL: usize = 2 << 20;
 /// but for no fewer than 2 blocks and no more than 32.
-const WEIGHT: (usize, usize) = (TURN / 32, TURN / 2);
+const WEIGHT: (usize, usize) = (TRIAL / 32, TRIAL / 2);
+/// The ring takes the neighbour's time and cache too, so it must be faster by this much.
+const LEAD: f32 = 0.9;
 /// A block that follows another within this time is likely to be followed too.
 const STREAK: Duration = Duration::from_micros(100);
 
@@ -40,8 +44,10 @@ pub struct Costs {
 struct Class {
     ring: Cost,
     kernel: Cost,
-    /// How far the cycle has come, in bytes.
-    position: usize,
+    /// How far the trials have come, in bytes.
+    tried: usize,
+    /// The number of a cycle, and whether the ring has won its turns.
+    choice: Option<(u32, bool)>,
 }
 
 /// Nanoseconds for each byte, once that has been timed.
@@ -74,13 +80,24 @@ impl Costs {
         Self { direction, classes: Default::default(), passage: None, last_kernel_copy: None }
     }
 
-    /// Chooses for a block of `len` bytes. The kernel has the first turn.
-    pub fn prefers_ring(&mut self, len: usize) -> bool {
-        let class = &mut self.classes[class_of(len)];
-        let is_faster = class.ring.0.zip(class.kernel.0).is_none_or(|(ring, kernel)| ring < kernel);
-        let is_turn_of_slower = class.position < TURN;
-        class.position = (class.position + len.clamp(WEIGHT.0, WEIGHT.1)) % (CYCLE * TURN);
-        is_faster != is_turn_of_slower
+    /// Chooses for a block of `len` bytes, when the host's clock shows so many `microseconds`.
+    pub fn prefers_ring(&mut self, len: usize, microseconds: u32) -> bool {
+        let Class { ring, kernel, tried, choice } = &mut self.classes[class_of(len)];
+        if *tried < 2 * TRIAL {
+            return std::mem::replace(tried, *tried + len.clamp(WEIGHT.0, WEIGHT.1)) >= TRIAL;
+        }
+        let turn = microseconds / TURN_MICROSECONDS;
+        match (turn % CYCLE, *choice) {
+            (0, _) => true,
+            (1, _) => false,
+            // Later in the cycle only one cost is fresh, and a passing load would count against it alone.
+            (_, Some((cycle, is_ring))) if cycle == turn / CYCLE => is_ring,
+            _ => {
+                let is_ring =
+                    ring.0.zip(kernel.0).is_none_or(|(ring, kernel)| ring < LEAD * kernel);
+                choice.insert((turn / CYCLE, is_ring)).1
+            }
+        }
     }
 
     /// Has `copy` move `len` bytes through the kernel.
@@ -146,10 +163,11 @@ mod tests {
 
     /// The share of blocks that go through the ring, where a byte takes each way so many nanoseconds.
     fn share_of_ring(costs: &mut Costs, len: usize, [ring, kernel]: [f64; 2]) -> f64 {
-        const BLOCKS: usize = 4096;
+        const BLOCKS: usize = 1 << 15;
         let time = |each: f64| Duration::from_secs_f64(each * len as f64 / 1e9);
-        let through_ring = (0..BLOCKS).filter(|_| {
-            let (is_ring, class) = (costs.prefers_ring(len), &mut costs.classes[class_of(len)]);
+        let through_ring = (0..BLOCKS).filter(|block| {
+            let is_ring = costs.prefers_ring(len, 100 * *block as u32);
+            let class = &mut costs.classes[class_of(len)];
             match is_ring {
                 true => class.ring.note(len, time(ring)),
                 false => class.kernel.note(len, time(kernel)),
@@ -168,6 +186,16 @@ mod tests {
             share_of_ring(costs, len, [0.05, 0.1]);
             assert!(share_of_ring(costs, len, [0.05, 0.1]) > 0.95, "{len}");
         }
+    }
+
+    #[test]
+    fn two_ranks_that_agree_try_the_other_way_together() {
+        let (mut ranks, len) = ([Direction::Read; 2].map(Costs::new), 1 << 20);
+        ranks[0].prefers_ring(len, 0);
+        ranks.iter_mut().for_each(|costs| _ = share_of_ring(costs, len, [0.05, 0.1]));
+        let [first, second] = ranks
+            .map(|mut costs| Vec::from_iter((0..1000).map(|it| costs.prefers_ring(len, 100 * it))));
+        assert!(first == second && first.contains(&false));
     }
 
     #[test]

@@ -436,7 +436,7 @@ impl Transport for ShmTransport {
         let Outbound::Open(sender, socket) = outbound else { return None };
         sender.reader_waited()?;
         let costs = costs.of(direction);
-        if !costs.prefers_ring(len) {
+        if !costs.prefers_ring(len, microseconds().get()) {
             return Some(false);
         }
         // The kernel's copies do not keep a neighbour awake, so the ring would never have another turn.
