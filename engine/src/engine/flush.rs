@@ -32,6 +32,7 @@ impl Engine {
                 Some(Flushing::Posted(mark))
             }
             None => {
+                // One that has succeeded at once waits for a mark that is always reached.
                 let id = self.queue_flush(state, path, flusher.is_some());
                 Some(id.map_or(Flushing::Posted(Mark::default()), Flushing::Queued))
             }

@@ -307,6 +307,7 @@ impl Mailbox {
                 if !lane.is_neighbour {
                     break;
                 }
+                // The kernel has refused, so the sender is asked for the rest.
                 queues.reading.extend(queues.unread.pop_front());
                 continue;
             };

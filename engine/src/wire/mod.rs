@@ -59,8 +59,8 @@ macro_rules! tagged {
 
         impl<'a> Tagged<'a> for $name $(<$lifetime>)? {
             #[inline(always)]
+            #[allow(unused_variables, reason = "one enum has no fields")]
             fn decode_as(tag: u8, input: &mut &'a [u8]) -> Option<Self> {
-                let _ = &input;
                 match tag {
                     $($tag => Some(Self::$variant $({ $($field: Field::decode(input)?),+ })?),)+
                     _ => None,

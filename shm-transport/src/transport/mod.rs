@@ -450,7 +450,11 @@ impl Transport for ShmTransport {
                 std::hint::spin_loop();
             }
         }
-        is_polling(sender).then(|| costs.time_ring(len)).map(|()| true)
+        if !is_polling(sender) {
+            return None;
+        }
+        costs.time_ring(len);
+        Some(true)
     }
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {
