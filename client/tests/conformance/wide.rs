@@ -25,6 +25,7 @@ on!(
     threads_that_take_turns_at_lock_all_keep_writers_out
 );
 
+// An emulated guest takes minutes only to start so many ranks, so there is no such test on verbs.
 on!(
     keys_are_fetched_on_mixed_hosts,
     Mixed,
@@ -35,12 +36,6 @@ on!(
 on!(
     addresses_are_found_on_mixed_hosts,
     Mixed,
-    66,
-    strangers_meet_without_a_coordinator_and_past_a_stopped_rank
-);
-on!(
-    device addresses_are_found_on_rdma_and_mixed_hosts,
-    MixedAllWithRdma,
     66,
     strangers_meet_without_a_coordinator_and_past_a_stopped_rank
 );
