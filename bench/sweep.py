@@ -20,7 +20,8 @@ from libraries import ISOLATED, Setup, build, figures
 
 def setups(lane: Lane, part: str, ranks: int) -> dict[str, Setup]:
     if part == "threads":
-        return {"farwin": Setup("farwin", "", f"--transport {lane.transport} --bind none")}
+        flags = f"--transport {lane.transport} --bind none"
+        return {"farwin": Setup("farwin", "", flags), "no workers": Setup("farwin", "FARWIN_WORKERS=0", flags)}
     peers = {name: setup for name, setup in lane.peers.items() if ASYNC not in setup.environment}
     if ranks > len(os.sched_getaffinity(0)):
         for name, setup in peers.items():
@@ -40,10 +41,13 @@ def sweep(lane: Lane, part: str, ranks: int, rounds: int, program: Path) -> None
     fastest = {case: min((it[case] for it in peers if case in it), default=None) for case in ours}
     ratios = {case: ours[case] / theirs if theirs else None for case, theirs in fastest.items()}
     print_table(best, ratios)
-    if known := [ratio for ratio in ratios.values() if ratio]:
+    if part == "threads":
+        for name, column in best.items():
+            alone = [case for case in column if case.startswith("threads_1")]
+            gains = [f"{column[it] / column[it.replace('_1', '_2', 1)]:.2f}" for it in alone]
+            print(f"{name}: two threads have {' and '.join(gains)} times the rate of one")
+    elif known := [ratio for ratio in ratios.values() if ratio]:
         print(f"geometric mean {statistics.geometric_mean(known):.2f}, highest {max(known):.2f}")
-    else:
-        print(f"two threads have {ours['threads_1'] / ours['threads_2']:.2f} times the rate of one")
 
 
 def main() -> int:

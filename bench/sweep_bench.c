@@ -12,7 +12,7 @@
 /* In doubles. The last is just under 64 MiB. */
 static const int SIZES[] = {1, 13, 125, 375, 750, 2500, 6250, 18750, 87500, 375000, 8000000};
 static const int PARTS[] = {1, 375, 37500};
-enum { MOST = 8000000, PUTS = 2000000 };
+enum { MOST = 8000000 };
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 static int rank, ranks, use_create;
@@ -137,25 +137,46 @@ static void collectives(void) {
     }
 }
 
-static void *put_many(void *window) {
-    MPI_Win win = *(MPI_Win *)window;
-    double value = 0, found;
-    while (value++ < PUTS) MPI_Put(&value, 1, MPI_DOUBLE, 1, 0, 1, MPI_DOUBLE, win), MPI_Win_flush(1, win);
-    MPI_Get(&found, 1, MPI_DOUBLE, 1, 0, 1, MPI_DOUBLE, win);
-    MPI_Win_flush(1, win);
-    require(found == PUTS, "threads");
+struct Putter {
+    MPI_Win win;
+    int n;
+    double per_second;
+};
+
+/* The first half of its time is to warm up. */
+static void *put_many(void *argument) {
+    struct Putter *putter = argument;
+    int n = putter->n, group = n > 1 ? 4 : 256;
+    double *data = calloc(n, 8), found, puts = 0;
+    for (int half = 0; half < 2; half++) {
+        double start = MPI_Wtime(), seconds, before = puts;
+        while ((seconds = MPI_Wtime() - start) < 0.25) {
+            for (int at = 0; at < group; at++) {
+                data[n - 1] = ++puts;
+                MPI_Put(data, n, MPI_DOUBLE, 1, 0, n, MPI_DOUBLE, putter->win);
+                MPI_Win_flush(1, putter->win);
+            }
+        }
+        putter->per_second = (puts - before) / seconds;
+    }
+    MPI_Get(&found, 1, MPI_DOUBLE, 1, n - 1, 1, MPI_DOUBLE, putter->win);
+    MPI_Win_flush(1, putter->win);
+    require(found == puts, "threads");
+    free(data);
     return NULL;
 }
 
 /* Each thread of rank 0 has a window of its own. */
 static void threads(void) {
-    open_window(0, 1), open_window(1, 1);
-    for (int count = 1; rank == 0 && count <= 2; count++) {
+    const int lengths[] = {1, PARTS[LENGTH(PARTS) - 1]};
+    open_window(0, lengths[1]), open_window(1, lengths[1]);
+    for (int round = 0; rank == 0 && round < 4; round++) {
+        int count = 1 + round / 2, n = lengths[round % 2];
         pthread_t started[2];
-        double start = MPI_Wtime();
-        for (int at = 0; at < count; at++) pthread_create(&started[at], NULL, put_many, &wins[at]);
+        struct Putter putters[2] = {{wins[0], n, 0}, {wins[1], n, 0}};
+        for (int at = 0; at < count; at++) pthread_create(&started[at], NULL, put_many, &putters[at]);
         for (int at = 0; at < count; at++) pthread_join(started[at], NULL);
-        printf("threads_%d\t%.1f\n", count, (MPI_Wtime() - start) * 1e9 / count / PUTS);
+        printf("threads_%d_put_%d\t%.1f\n", count, n * 8, 1e9 / (putters[0].per_second + putters[1].per_second));
     }
     close_window(0), close_window(1);
 }

@@ -53,6 +53,7 @@ impl Member {
             records.iter().filter_map(|(&at, it)| Some(it.window.as_ref()?.describe(at)));
         let mut windows: Vec<_> = described.collect();
 
+        let mut waits = self.engine.waits_on_workers();
         let state = &mut *self.engine.lock();
         windows.retain_mut(|window| {
             let Ok(served) = state.protocol.windows.get(window.context) else { return false };
@@ -65,7 +66,7 @@ impl Member {
                 served.target.claims(&state.protocol.peers);
             true
         });
-        let mut waits = state.waits.0.clone();
+        waits.extend(state.waits.iter().cloned());
         for wait in waits.iter_mut().filter(|wait| wait.call.meeting == Some(Meeting::Collective)) {
             let record = wait.call.subject.context().and_then(|context| records.get(&context));
             wait.members = record.map(|record| record.members.clone());

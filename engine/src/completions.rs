@@ -51,6 +51,8 @@ pub type Outcome = Result<Option<Arrival>>;
 pub enum Chore {
     Wake(Waker),
     Drop(Box<dyn Send>),
+    /// It takes another engine's lock.
+    Run(Box<dyn FnOnce() + Send>),
 }
 
 #[derive(Default)]
@@ -225,6 +227,10 @@ impl Completions {
         entry.waker.replace(waker)
     }
 
+    pub fn is_attended(&self, id: RequestId) -> bool {
+        self.entries[id.0].waker.is_some()
+    }
+
     /// Whether a future sleeps on such a message. To flow control that is a program that is blocked.
     #[inline]
     pub fn is_any_hungry(&self) -> bool {
@@ -264,6 +270,7 @@ impl Chore {
         let _ = catch_unwind(AssertUnwindSafe(|| match self {
             Self::Wake(waker) => waker.wake(),
             Self::Drop(garbage) => drop(garbage),
+            Self::Run(work) => work(),
         }));
     }
 }

@@ -36,6 +36,32 @@ impl Peer {
         Self(self.0 % (1 << Self::STREAM_SHIFT))
     }
 
+    /// How many workers a rank may have beside its engine.
+    #[doc(hidden)]
+    pub const WORKERS: u8 = 15;
+    const WORKER_SHIFT: u32 = Self::STREAM_SHIFT - (Self::WORKERS + 1).ilog2();
+
+    /// The name under which a worker of this rank calls others. Number 0 is the rank's engine.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn on_worker(self, number: u8) -> Self {
+        Self(self.without_worker().0 | u32::from(number) << Self::WORKER_SHIFT)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_worker(self) -> bool {
+        self != self.without_worker()
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn without_worker(self) -> Self {
+        Self(self.0 & !(u32::from(Self::WORKERS) << Self::WORKER_SHIFT))
+    }
+
     /// The position of this peer in a table of the whole job.
     #[inline]
     pub fn index(self) -> usize {
@@ -48,7 +74,7 @@ impl fmt::Display for Peer {
         if *self == Self::SOME_GUEST {
             f.write_str("a guest")
         } else {
-            write!(f, "rank {}", self.0)
+            write!(f, "rank {}", self.without_worker().0)
         }
     }
 }

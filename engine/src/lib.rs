@@ -44,8 +44,8 @@ pub mod wait;
 pub mod wire;
 
 pub use engine::{
-    Admitted, Bound, Engine, Entrant, Evidence, Flushing, LockOrder, Locked, Parts, Promise,
-    Request, SLEEPLESS_POLLS, State, Status, Watch, overdue,
+    Admitted, Bound, Engine, Entrant, Evidence, Flushing, InUse, LockOrder, Locked, Locker, Parts,
+    Promise, Request, SLEEPLESS_POLLS, State, Status, Watch, WorkerPlan, overdue,
 };
 pub use error::{Error, ErrorClass, Result, complain};
 pub use group::Group;

@@ -12,7 +12,7 @@ mod token;
 pub use token::{Token, TokenError};
 
 /// Raised whenever a rank and a coordinator of different releases could misunderstand each other.
-pub const PROTOCOL_VERSION: u32 = 5;
+pub const PROTOCOL_VERSION: u32 = 6;
 
 /// Up to this many ranks are told everything about each other, which spares them the asking.
 pub const LARGEST_IN_FULL: usize = 64;

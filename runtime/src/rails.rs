@@ -31,7 +31,9 @@ struct Port {
 }
 
 /// The route to each rank, and the network of the rails, unless it would reach nobody. It has met no peer yet.
+/// The rails have the `name` of this rank, or of one of its workers.
 pub fn lay(
+    name: Peer,
     survey: Survey,
     (ports, tcp): (Vec<RdmaTransport>, Option<TcpTransport>),
     outlines: &RunLength<Endpoints>,
@@ -60,11 +62,10 @@ pub fn lay(
     let ports = ports.map(|(port, slot)| Rail { transport: Box::new(port), slot });
     let tcp =
         tcp.filter(|_| has_remote).map(|tcp| Rail { transport: Box::new(tcp), slot: TCP_SLOT });
-    let network =
-        Network::new(survey.members.me(), ports.chain(tcp).collect(), plans, tell_of_detour);
+    let network = Network::new(name, ports.chain(tcp).collect(), plans, tell_of_detour);
     let network = network.with_planner(Box::new(move |peer, address| {
         let theirs = Endpoints::from_address(address)?;
-        planner.plan(peer, &planner.survey.route(peer, &theirs)?, &theirs)
+        planner.plan(peer, &planner.survey.route(peer.without_worker(), &theirs)?, &theirs)
     }));
     Ok((routes, Some(network)))
 }
@@ -76,7 +77,8 @@ impl Planner {
         let (mut plan, mut addresses) = (Plan::default(), Vec::new());
         let is_remote = matches!(route.transport, Some(TransportKind::Rdma | TransportKind::Tcp));
         if let (Ok(mine), Ok(theirs), true) = (&mine.rdma, &theirs.rdma, route.has_verbs) {
-            let pairings = pair_up(mine, theirs, members.me() <= peer)?;
+            // A worker's ports pair up as its rank's do.
+            let pairings = pair_up(mine, theirs, members.me() <= peer.without_worker())?;
             // Every origin must reach a window through one device, and that is its owner's first.
             plan.has_atomics = (pairings[0].mine, pairings[0].theirs) == (0, 0);
             // Between neighbours the device only applies atomics.
@@ -95,7 +97,7 @@ impl Planner {
                 .then(|| self.ports[pairings[0].mine].description.clone());
         }
         if let (Some(tcp), Ok(theirs), true) = (&self.tcp, &theirs.tcp, is_remote) {
-            let theirs = match members.proximity(peer) {
+            let theirs = match members.proximity(peer.without_worker()) {
                 Proximity::Far => theirs.clone(),
                 _ => on_loopback(theirs)?,
             };

@@ -9,10 +9,10 @@ use farwin_engine::network::Network;
 use farwin_engine::protocol::lookups::Lookups;
 use farwin_engine::transport::Transport;
 use farwin_engine::transport::TransportKind::{Rdma, Shm, Tcp};
-use farwin_engine::{Error, ErrorClass, Peer, Result, complain, error};
-use farwin_engine::{Parts, Route, Routes, RunLength};
+use farwin_engine::{Error, ErrorClass, Peer, Result, complain, ensure, error};
+use farwin_engine::{Parts, Route, Routes, RunLength, WorkerPlan};
 use farwin_rdma::RdmaTransport;
-use farwin_shm::Listening;
+use farwin_shm::{Listening, ShmTransport};
 use farwin_tcp::{Scope, TcpTransport};
 
 use crate::control::{AddressBook, Contact, Endpoints, Members, Offer, Proximity, has_lookups};
@@ -23,7 +23,10 @@ use crate::settings::Means;
 
 /// Each transport, or why this rank does without it.
 pub struct Candidates<'a> {
+    /// That of the rank, or of one of its workers.
+    name: Peer,
     members: Members,
+    key: JobKey,
     means: &'a Means,
     shm: Result<Listening>,
     rdma: Result<Vec<RdmaTransport>>,
@@ -33,6 +36,10 @@ pub struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     /// Fails if the transport that is forced cannot be had.
     pub fn open(members: Members, key: &JobKey, means: &'a Means) -> Result<Self> {
+        Self::open_as(members.me(), members, key, means)
+    }
+
+    fn open_as(name: Peer, members: Members, key: &JobKey, means: &'a Means) -> Result<Self> {
         let (me, size) = (members.me(), members.size());
         let neighbours = members.on_this_host().count() - 1;
         let is_wanted = |kind, by_default| means.forced.map_or(by_default, |forced| forced == kind);
@@ -44,7 +51,7 @@ impl<'a> Candidates<'a> {
         };
         // Shared windows borrow memory, whatever carries the messages.
         let shm =
-            open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(me, key.clone()));
+            open_if(is_wanted(Shm, false) || neighbours > 0, || Listening::open(name, key.clone()));
         let remote = match means.forced {
             None => size - 1 - neighbours,
             Some(Shm) => 0,
@@ -57,17 +64,21 @@ impl<'a> Candidates<'a> {
             match remote {
                 // The device only applies atomics then, which all ranks must take to the same.
                 0 => RdmaTransport::open(
-                    me,
+                    name,
                     key.clone(),
                     &farwin_rdma::Config { local_rank: 0, ..config },
                 )
                 .map(|port| vec![port]),
-                _ => RdmaTransport::open_all(me, key.clone(), &config),
+                _ => RdmaTransport::open_all(name, key.clone(), &config),
             }
         });
         // A pair on verbs has its lifeline there, even if that may carry no data.
         let tcp = open_if(is_wanted(Tcp, false) || remote > 0, || {
-            TcpTransport::open(me, key.clone(), &farwin_tcp::Config { scope, ..means.tcp.clone() })
+            TcpTransport::open(
+                name,
+                key.clone(),
+                &farwin_tcp::Config { scope, ..means.tcp.clone() },
+            )
         });
         let failures =
             [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())];
@@ -76,7 +87,7 @@ impl<'a> Candidates<'a> {
             Some((kind, Some(why))) => {
                 Err(why.reworded(format!("the transport is forced to {kind}, but {why}")))
             }
-            _ => Ok(Self { members, means, shm, rdma, tcp }),
+            _ => Ok(Self { name, members, key: key.clone(), means, shm, rdma, tcp }),
         }
     }
 
@@ -91,16 +102,9 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn contact(&self) -> Contact {
-        let outline = Endpoints {
-            shm: offer(&self.shm, |_| Vec::new()),
-            rdma: offer(&self.rdma, |ports| {
-                ports.iter().flat_map(RdmaTransport::outline).collect()
-            }),
-            tcp: offer(&self.tcp, TcpTransport::outline),
-        };
         Contact {
             endpoints: self.endpoints(),
-            outline,
+            outline: self.outline(),
             is_crowded: host::is_crowded(&self.processes()),
         }
     }
@@ -116,37 +120,20 @@ impl<'a> Candidates<'a> {
     }
 
     /// Chooses the routes, and introduces each transport to the ranks whose addresses are in `book`.
-    pub fn choose(mut self, book: AddressBook) -> Result<Parts> {
+    pub fn choose(self, book: AddressBook) -> Result<Parts> {
         self.warn_of_unusable_device(&book.outlines);
-        let (routes, network) = self.survey(&book)?;
-        let (members, means) = (&self.members, self.means);
-        let me = members.me();
-
-        let is_routed =
-            |kind| members.on_this_host().any(|(peer, _)| routes.transport(peer) == Some(kind));
-        let pool = Arc::new(Pool::among(self.processes()));
-        let (mut transports, mut neighbours) = (Vec::<Box<dyn Transport>>::new(), None);
-        if let Ok(listening) = self.shm {
+        let (means, pool) = (self.means, Arc::new(Pool::among(self.processes())));
+        let (me, size) = (self.members.me(), self.members.size());
+        let (has_lookups, workers) = (has_lookups(&self.members), self.plan_workers(&book));
+        let mut neighbours = None;
+        let parts = self.assemble(&book, |listening| {
             let (shm, lender) =
                 listening.serve(pool.clone(), means.cross_memory, means.patience.timeout())?;
             neighbours = Some(Arc::new(lender) as Arc<dyn Neighbours>);
-            transports.extend(is_routed(Shm).then(|| Box::new(shm) as _));
-        }
-        // Even with no route over it, the device may be asked for its atomics.
-        transports.extend(network.map(|network| Box::new(network) as _));
-        Ok(Parts {
-            me,
-            routes,
-            transports,
-            lookups: has_lookups(members).then(|| Lookups::new(me, members.size(), book.addresses)),
-            pool,
-            directory: None,
-            neighbours,
-            patience: means.patience,
-            is_forced: means.forced.is_some(),
-            is_crowded: book.is_crowded,
-            clock: None,
-        })
+            Ok(shm)
+        })?;
+        let lookups = has_lookups.then(|| Lookups::new(me, size, book.addresses));
+        Ok(Parts { lookups, workers, pool, neighbours, ..parts })
     }
 
     /// As [`choose`](Self::choose), between the owner of a named window and a guest, one of which is `far`.
@@ -165,6 +152,84 @@ impl<'a> Candidates<'a> {
         }
     }
 
+    /// What a rank's engine and a worker both have.
+    fn assemble(
+        mut self,
+        book: &AddressBook,
+        serve: impl FnOnce(Listening) -> Result<ShmTransport>,
+    ) -> Result<Parts> {
+        let address = self.endpoints().to_address();
+        let (routes, network) = self.survey(book)?;
+        let is_routed = |(peer, _)| routes.transport(peer) == Some(Shm);
+        let shm = self.shm.ok().map(serve).transpose()?;
+        let shm = shm.filter(|_| self.members.on_this_host().any(is_routed));
+        let shm = shm.map(|shm| Box::new(shm.with_address_reader(shm_endpoint_in)) as _);
+        // Even with no route over it, the device may be asked for its atomics.
+        let transports = shm.into_iter().chain(network.map(|network| Box::new(network) as _));
+        Ok(Parts {
+            me: self.members.me(),
+            routes,
+            transports: transports.collect(),
+            lookups: None,
+            address,
+            workers: None,
+            pool: Arc::default(),
+            directory: None,
+            neighbours: None,
+            patience: self.means.patience,
+            is_forced: self.means.forced.is_some(),
+            is_crowded: book.is_crowded,
+            clock: None,
+        })
+    }
+
+    fn plan_workers(&self, book: &AddressBook) -> Option<WorkerPlan> {
+        let (members, key, mut means) =
+            (self.members.clone(), self.key.clone(), self.means.clone());
+        let (most, is_restless) = (means.workers, means.has_restless_workers);
+        // The thread that opens a worker may be bound near other ports.
+        means.rdma.cpus = means.rdma.cpus.or(rustix::thread::sched_getaffinity(None).ok());
+        let book = AddressBook { outlines: book.outlines.clone(), addresses: Vec::new(), ..*book };
+        let expected = (self.outline(), self.ports());
+        let open = move |name| {
+            let own = Candidates::open_as(name, members.clone(), &key, &means)?;
+            // Targets are reached by the same lanes and keys, whoever carries the path.
+            let found = (own.outline(), own.ports());
+            ensure!(
+                found == expected,
+                Other,
+                "a worker cannot have its rank's transports: {}",
+                own.refusals()
+            );
+            own.assemble(&book, |listening| listening.serve_worker(means.cross_memory))
+        };
+        (most > 0 && self.members.size() > 1).then(|| WorkerPlan {
+            most,
+            is_restless,
+            open: Box::new(open),
+        })
+    }
+
+    fn outline(&self) -> Endpoints {
+        Endpoints {
+            shm: offer(&self.shm, |_| Vec::new()),
+            rdma: offer(&self.rdma, |ports| {
+                ports.iter().flat_map(RdmaTransport::outline).collect()
+            }),
+            tcp: offer(&self.tcp, TcpTransport::outline),
+        }
+    }
+
+    fn ports(&self) -> Vec<String> {
+        self.rdma.iter().flatten().map(RdmaTransport::name).collect()
+    }
+
+    /// Why it does without those that it does.
+    fn refusals(&self) -> String {
+        let all = [self.shm.as_ref().err(), self.rdma.as_ref().err(), self.tcp.as_ref().err()];
+        Vec::from_iter(all.into_iter().flatten().map(Error::to_string)).join("; ")
+    }
+
     /// Those of the job on this machine.
     fn processes(&self) -> Vec<u32> {
         self.members.on_this_machine().map(|(_, member)| member.pid).collect()
@@ -177,7 +242,7 @@ impl<'a> Candidates<'a> {
         let tcp = std::mem::replace(&mut self.tcp, Err(error!(Other, "the network has it"))).ok();
         let device = ports.first().map(RdmaTransport::describe).unwrap_or_default().into();
         let survey = Survey { members, mine, forced, device };
-        let (routes, mut network) = rails::lay(survey, (ports, tcp), &book.outlines)?;
+        let (routes, mut network) = rails::lay(self.name, survey, (ports, tcp), &book.outlines)?;
         for &(peer, ref address) in &book.addresses {
             if let (Ok(shm), Proximity::Itself | Proximity::SameHost) =
                 (&mut self.shm, self.members.proximity(peer))
@@ -205,6 +270,10 @@ impl<'a> Candidates<'a> {
             complain(format_args!("{me}: doing without RDMA: {why}"));
         }
     }
+}
+
+fn shm_endpoint_in(address: &[u8]) -> Result<Vec<u8>> {
+    Endpoints::from_address(address)?.shm.map_err(|_| error!(Other, "it has no shared memory"))
 }
 
 fn open_if<T>(is_wanted: bool, open: impl FnOnce() -> Result<T>) -> Result<T> {

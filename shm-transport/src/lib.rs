@@ -69,6 +69,12 @@ impl Listening {
             .map_err(failed)
     }
 
+    /// Starts to carry a worker's accesses. Its rank does the lending.
+    pub fn serve_worker(self, may_attach_across: bool) -> Result<ShmTransport> {
+        ShmTransport::new(Arc::new(self.neighbourhood), self.rings, may_attach_across)
+            .map_err(failed)
+    }
+
     /// Starts to lend `chunks` and to carry messages. A neighbour has `patience` to lend its own.
     pub fn serve(
         self,

@@ -56,7 +56,7 @@ pub struct Neighbourhood {
     me: Peer,
     key: JobKey,
     nonce: Box<Nonce>,
-    endpoints: FxHashMap<Peer, Endpoint>,
+    endpoints: Mutex<FxHashMap<Peer, Endpoint>>,
     /// As the kernel gives them. An endpoint's own process id may be of another namespace.
     callers: Mutex<FxHashMap<Peer, Pid>>,
 }
@@ -97,7 +97,7 @@ impl Neighbourhood {
         bytes_of(&endpoint).to_vec()
     }
 
-    pub fn meet(&mut self, peer: Peer, endpoint: &[u8]) -> Result<()> {
+    pub fn meet(&self, peer: Peer, endpoint: &[u8]) -> Result<()> {
         ensure!(
             endpoint.starts_with(&VERSION.to_ne_bytes()),
             Other,
@@ -105,13 +105,12 @@ impl Neighbourhood {
         );
         let endpoint = bytemuck::try_pod_read_unaligned(endpoint)
             .map_err(|_| error!(Other, "the shared-memory endpoint of {peer} is malformed"))?;
-        self.endpoints.insert(peer, endpoint);
+        self.endpoints.lock().insert(peer, endpoint);
         Ok(())
     }
 
-    /// One more than the highest neighbour.
-    pub fn table_len(&self) -> usize {
-        self.endpoints.keys().map(|peer| peer.index() + 1).max().unwrap_or(0)
+    pub fn has_met(&self, peer: Peer) -> bool {
+        self.endpoints.lock().contains_key(&peer)
     }
 
     /// The process of `peer`, if this one may read and write its memory.
@@ -147,7 +146,7 @@ impl Neighbourhood {
 
     /// A frozen process still listens, even once its backlog is full.
     pub fn is_listening(&self, peer: Peer, service: Service) -> bool {
-        self.endpoints.get(&peer).is_some_and(|endpoint| {
+        self.endpoint_of(peer).is_ok_and(|endpoint| {
             let connected = socket::connect(&service.name(&endpoint.nonce), SocketFlags::NONBLOCK);
             !connected.is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
         })
@@ -176,7 +175,7 @@ impl Neighbourhood {
     }
 
     fn endpoint_of(&self, peer: Peer) -> io::Result<Endpoint> {
-        let endpoint = self.endpoints.get(&peer).copied();
+        let endpoint = self.endpoints.lock().get(&peer).copied();
         endpoint.ok_or_else(|| io::Error::other(format!("{peer} is not on this host")))
     }
 }

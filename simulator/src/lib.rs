@@ -148,6 +148,8 @@ impl Scenario {
             routes,
             transports: vec![Box::new(network)],
             lookups,
+            address: Vec::new(),
+            workers: None,
             pool,
             directory: Some(line.clone()),
             neighbours: None,

@@ -17,6 +17,10 @@ pub use hosts::Hosts;
 /// For one job. It is generous, so that only a hang reaches it.
 pub const TIME_LIMIT: Duration = Duration::from_secs(150);
 
+/// The settings under which every target keeps going from one worker to the other.
+pub const RESTLESS: [(&str, &str); 2] =
+    [("FARWIN_RESTLESS_WORKERS", "on"), ("FARWIN_WORKERS", "2")];
+
 /// A script that gives each of two guests the devices `rxe1` and `rxe2`, on interfaces `rail1` and
 /// `rail2` that can be cut apart from each other and from `eth0`.
 pub const TWO_RAILS: &str = "PATH=$PATH:/usr/sbin
@@ -65,6 +69,9 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FARWIN_"))
     {
         command.env_remove(name);
+    }
+    if env::var_os("CONFORMANCE_RESTLESS").is_some() {
+        command.envs(RESTLESS);
     }
     command
 }

@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use farwin::{Job, Result, TransportKind};
 use farwin_proto::Token;
 use farwin_server::Coordinator;
-use farwin_testkit::{Ended, TIME_LIMIT, command, run_within};
+use farwin_testkit::{Ended, RESTLESS, TIME_LIMIT, command, run_within};
 use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 use crate::support::{side_channel, wait_until};
@@ -50,6 +50,9 @@ pub enum Placement {
 macro_rules! everywhere {
     (impatiently: $($scenario:ident: $ranks:expr,)+) => {
         everywhere!(run_impatiently; $($scenario: $ranks,)+);
+    };
+    (restlessly: $($scenario:ident: $ranks:expr,)+) => {
+        everywhere!(run_restlessly; $($scenario: $ranks,)+);
     };
     (naming_a_pause: $($scenario:ident: $ranks:expr,)+) => {
         everywhere!(run_naming_a_pause; $($scenario: $ranks,)+);
@@ -227,6 +230,11 @@ impl Test {
         self.launch(scenario, &[("FARWIN_PEER_TIMEOUT", timeout)]).expect_finished(0..self.ranks);
     }
 
+    /// As [`run`](Self::run), while every target goes from worker to worker.
+    pub fn run_restlessly(&self, scenario: Scenario) {
+        self.launch(scenario, &RESTLESS).expect_finished(0..self.ranks);
+    }
+
     /// As [`run`](Self::run), and the whole job says one thing: that it waits for its last rank.
     pub fn run_naming_a_pause(&self, scenario: Scenario) {
         let outcome = self.launch(scenario, &[]);
@@ -302,6 +310,9 @@ impl Test {
                 Some(self.placement.transport([job.rank(), other])),
                 "{route}"
             );
+        }
+        if env::var_os(RESTLESS[0].0).is_some() && locked_kib.is_none() {
+            crate::threads::link_workers(&job).unwrap();
         }
         scenario(job).unwrap();
         println!("{FINISHED}");

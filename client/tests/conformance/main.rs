@@ -32,4 +32,5 @@ mod silence;
 mod size;
 mod soak;
 mod support;
+mod threads;
 mod wide;

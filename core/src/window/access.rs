@@ -1,5 +1,6 @@
 //! Starting an access. Mapped memory is copied at once, and the rest goes to the engine.
 
+use std::sync::Arc;
 use std::sync::atomic::{Ordering::Acquire, fence};
 
 use farwin_engine::completions::RequestId;
@@ -11,10 +12,10 @@ use farwin_engine::thread::this_thread;
 use farwin_engine::thresholds::{LARGEST_HELD_BACK, MAX_QUEUED};
 use farwin_engine::transport::Direction;
 use farwin_engine::wire::Message;
-use farwin_engine::{Request, Result};
+use farwin_engine::{Engine, Request, Result};
 
 use super::attachments::Reached;
-use super::completion::Completion;
+use super::completion::{Completion, finish_access};
 use super::site::{Location, Site, check_fits};
 use super::traffic::Kind;
 use super::{Target, Window};
@@ -78,6 +79,9 @@ pub(super) enum Waiter {
     Caller,
 }
 
+/// An access that is under way, and the engine or the worker that has it.
+pub(super) type Submitted<'a> = (&'a Arc<Engine>, RequestId);
+
 impl Window {
     /// Starts an access that the next flush or the end of the epoch completes. If its target refuses it,
     /// this thread's next flush says so, or else the end of the epoch.
@@ -102,8 +106,9 @@ impl Window {
     #[inline(always)]
     pub unsafe fn submit(&self, operation: Operation<'_>, until: Completion) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.start_access(operation, Waiter::Request(until)) }?;
-        Ok(self.engine.request(id, self.call("wait")))
+        let submitted = unsafe { self.start_access(operation, Waiter::Request(until)) }?;
+        Ok(submitted
+            .map_or(Request::done(), |(engine, id)| engine.request(Some(id), self.call("wait"))))
     }
 
     /// Submits an access, and waits until it is locally complete.
@@ -125,7 +130,7 @@ impl Window {
         &self,
         operation: Operation<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         // SAFETY: the caller's promise.
         let started = unsafe {
             match operation {
@@ -150,7 +155,7 @@ impl Window {
         to: Location<'_>,
         notifies: Option<usize>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let notifies = notifies.map(Counter::new).transpose()?;
         let Some(site) = self.locate(to)? else { return Ok(None) };
         let (size, target) = (origin.size()?, site.target);
@@ -181,7 +186,7 @@ impl Window {
         origin: Buffer<'_>,
         from: Location<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let Some(site) = self.locate(from)? else { return Ok(None) };
         check_fits("target", site.size, "origin", origin.size()?)?;
         self.admit(&site, Kind::Get, site.size)?;
@@ -212,7 +217,7 @@ impl Window {
         site: &Site<'_>,
         notifies: Option<Counter>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let size = origin.size()?;
         if size == 0 && notifies.is_none() {
             return Ok(None);
@@ -241,7 +246,7 @@ impl Window {
         origin: Buffer<'_>,
         site: &Site<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         if site.size == 0 {
             return Ok(None);
         }
@@ -264,11 +269,11 @@ impl Window {
     #[inline(always)]
     pub(super) fn hand_over(
         &self,
-        Target { path, .. }: &Target,
+        target @ Target { path, .. }: &Target,
         operation: &mut Unposted<impl origin::Operation>,
         Handing { call, waiter, slack, is_urgent }: Handing,
-    ) -> Result<Option<RequestId>> {
-        let (engine, state) = (&self.engine, &mut self.engine.lock());
+    ) -> Result<Option<Submitted<'_>>> {
+        let (engine, state) = &mut self.lock_engine_of(target);
         if waiter == Waiter::Epoch {
             engine.issue(state, path, (self.author(), slack), operation, call)?;
             if is_urgent {
@@ -279,9 +284,9 @@ impl Window {
         let id = engine.submit(state, path, operation);
         if waiter == Waiter::Caller {
             let _call = self.call(call).enter();
-            return self.finish_access(state, path, id).map(|()| None);
+            return finish_access(engine, state, path, id).map(|()| None);
         }
-        Ok(id)
+        Ok(id.map(|id| (*engine, id)))
     }
 
     /// Who is told if an access without a request is refused.

@@ -1,7 +1,6 @@
 //! Accumulates and atomics: by this thread on mapped memory, and otherwise by the target's CPU or NIC.
 
 use farwin_engine::Evidence;
-use farwin_engine::completions::RequestId;
 use farwin_engine::control::{Guard, Held, Stuck, Update};
 use farwin_engine::datatype::{Buffer, Cursor, Datatype, RunList, Scalar, Stream, copy_bytes};
 use farwin_engine::origin::{Access, Change, CompareSwap, NicUpdate, Unposted};
@@ -10,7 +9,7 @@ use farwin_engine::thresholds::{GUARDED_BATCH, GUARDED_BLOCK, MAX_QUEUED};
 use farwin_engine::wire::{Refusal, Runs};
 use farwin_engine::{Error, Result, ensure, error};
 
-use super::access::{Handing, Swap, Waiter};
+use super::access::{Handing, Submitted, Swap, Waiter};
 use super::completion::Completion;
 use super::site::{Location, Site, check_fits};
 use super::traffic::Kind;
@@ -39,7 +38,7 @@ impl Window {
         to: Location<'_>,
         op: Op,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let is_fetch = op == Op::NoOp;
         ensure!(
             result.is_some() || !is_fetch,
@@ -80,7 +79,7 @@ impl Window {
         swap: Swap,
         at: Location<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let is_one =
             |it: &Scalar| it.is_comparable() && (at.count, it.size()) == (1, at.datatype.size());
         let scalar = at.datatype.element().filter(is_one).ok_or_else(|| {
@@ -130,7 +129,7 @@ impl Window {
         &self,
         &Accumulation { site, reduction, operand, result, .. }: &Accumulation<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         if reduction.op() != Op::NoOp {
             self.check_writable()?;
         }
@@ -150,7 +149,7 @@ impl Window {
         &self,
         &Accumulation { site, reduction, operand, operand_size, result }: &Accumulation<'_>,
         waiter: Waiter,
-    ) -> Result<Option<RequestId>> {
+    ) -> Result<Option<Submitted<'_>>> {
         let words = if result.is_some() { site.size } else { operand_size } / size_of::<u64>();
         // SAFETY: the caller's promise. Without a request, the call returns once it is complete.
         let (operand, result) = unsafe {

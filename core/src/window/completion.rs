@@ -1,11 +1,12 @@
 //! Waiting until accesses are complete.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
 
 use farwin_engine::completions::RequestId;
 use farwin_engine::origin::{Author, Path};
-use farwin_engine::{Flushing, Locked, Result, State};
+use farwin_engine::{Engine, Flushing, Locked, Locker, Result, State};
 use smallvec::SmallVec;
 
 use super::{Target, Window};
@@ -25,6 +26,9 @@ pub(super) enum Reports {
     ThisThread,
     Everyone,
 }
+
+/// The flushes that a call has started, each with the engine or the worker that has it.
+type Started<'a> = SmallVec<[(&'a Arc<Engine>, &'a Path, Flushing); 4]>;
 
 impl Window {
     /// Returns once the buffers of all accesses are free, in an epoch of any kind.
@@ -56,93 +60,100 @@ impl Window {
         if target.attachments.is_some() {
             fence(SeqCst);
         }
-        let (state, path) = (&mut self.engine.lock(), &target.path);
-        let flushing = self.start_completion(state, path, completion);
+        let ((engine, state), path) = (&mut self.lock_engine_of(target), &target.path);
+        let Some(flushing) = engine.start_flush(state, path, self.flusher(completion)) else {
+            return Ok(());
+        };
         let _call = self.call("flush").enter();
-        self.finish_completion(state, path, flushing, Reports::ThisThread)
+        engine.finish_flush(state, path, flushing).and(self.report(
+            state,
+            path,
+            Reports::ThisThread,
+        ))
     }
 
     #[inline(never)]
     fn settle_all(&self, completion: Completion, reports: Reports) -> Result<()> {
         let _call = self.call("flush").enter();
-        let state = &mut self.engine.lock();
-        let used = state.protocol.origins.used(self.id()).iter();
-        let ranks: SmallVec<[_; 8]> = used.filter_map(|&peer| self.group().rank_of(peer)).collect();
-        self.settle(state, ranks.into_iter(), completion, reports)
+        let engines: SmallVec<[_; 2]> = self.engine.engines(&self.in_use).collect();
+        let (mut locker, mut started) = (self.locker(), Started::new());
+        for &engine in &engines {
+            let state = locker.at(engine);
+            let used = state.protocol.origins.used(self.id()).iter();
+            let ranks = used.filter_map(|&peer| self.group().rank_of(peer));
+            for path in SmallVec::<[_; 8]>::from_iter(self.paths_to(ranks)) {
+                let flushing = engine.start_flush(state, path, self.flusher(completion));
+                started.extend(flushing.map(|flushing| (engine, path, flushing)));
+            }
+        }
+        let outcome = self.finish_all(&mut locker, &started, reports);
+        engines.into_iter().for_each(|engine| locker.retire(engine, self.id()));
+        outcome
     }
 
     /// Waits for all `ranks`, side by side, and only then reports the first error: the caller's
     /// buffers are free either way.
-    pub(super) fn settle(
-        &self,
-        state: &mut Locked<'_>,
+    pub(super) fn settle<'a>(
+        &'a self,
+        locker: &mut Locker<'a>,
         ranks: impl Iterator<Item = usize>,
         completion: Completion,
         reports: Reports,
     ) -> Result<()> {
-        let mut started = SmallVec::<[_; 4]>::new();
-        for target in ranks.filter_map(|rank| self.targets.get(rank)).filter(|it| !it.is_immediate)
-        {
-            started.push((&target.path, self.start_completion(state, &target.path, completion)));
+        let mut started = Started::new();
+        for path in self.paths_to(ranks) {
+            let (engine, state) = locker.of(path);
+            let flushing = engine.start_flush(state, path, self.flusher(completion));
+            started.extend(flushing.map(|flushing| (engine, path, flushing)));
         }
-        let finished =
-            started.iter().map(|&(path, it)| self.finish_completion(state, path, it, reports));
+        self.finish_all(locker, &started, reports)
+    }
+
+    /// Those of `ranks` to which an access may be incomplete.
+    #[inline(always)]
+    fn paths_to(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = &Path> {
+        let targets = ranks.filter_map(|rank| self.targets.get(rank));
+        targets.filter(|target| !target.is_immediate).map(|target| &target.path)
+    }
+
+    #[inline(always)]
+    fn flusher(&self, completion: Completion) -> Option<Author> {
+        (completion == Completion::Remote).then(|| self.author())
+    }
+
+    #[inline(always)]
+    fn finish_all<'a>(
+        &self,
+        locker: &mut Locker<'a>,
+        started: &Started<'a>,
+        reports: Reports,
+    ) -> Result<()> {
+        let finished = started.iter().map(|&(engine, path, flushing)| {
+            let state = locker.at(engine);
+            engine.finish_flush(state, path, flushing).and(self.report(state, path, reports))
+        });
         finished.fold(Ok(()), Result::and)
     }
 
-    /// Waits for an access that its caller waits for. A lock that was refused fails it too.
-    #[inline]
-    pub(super) fn finish_access(
-        &self,
-        state: &mut Locked<'_>,
-        path: &Path,
-        id: Option<RequestId>,
-    ) -> Result<()> {
-        let outcome = id.map_or(Ok(()), |id| self.engine.complete(state, id, None).map(drop));
-        outcome.and(report(state, path, |author| author == Author::Epoch))
-    }
-
     #[inline(always)]
-    fn start_completion(
-        &self,
-        state: &mut State,
-        path: &Path,
-        completion: Completion,
-    ) -> Option<Flushing> {
-        self.engine.start_flush(
-            state,
-            path,
-            (completion == Completion::Remote).then(|| self.author()),
-        )
-    }
-
-    #[inline(always)]
-    fn finish_completion(
-        &self,
-        state: &mut Locked<'_>,
-        path: &Path,
-        flushing: Option<Flushing>,
-        reports: Reports,
-    ) -> Result<()> {
-        let Some(flushing) = flushing else { return Ok(()) };
-        self.engine.finish_flush(state, path, flushing).and(report(state, path, |author| {
-            match author {
-                Author::Thread(_) => reports == Reports::Everyone || author == self.author(),
-                _ => true,
-            }
-        }))
-    }
-
-    /// Waits until the lock that was asked for on `path` is held, or has been refused.
-    pub(super) fn await_lock(&self, state: &mut Locked<'_>, path: &Path) -> Result<()> {
-        self.engine.wait(state, |State { protocol, .. }| {
-            protocol.peers.check_serves(path.peer)?;
-            let Some(origin) = protocol.origins.on(path) else {
-                return Ok(Some(()));
-            };
-            origin.ledger.check_not_barred().map(|()| (!origin.ledger.awaits_lock()).then_some(()))
+    fn report(&self, state: &mut State, path: &Path, reports: Reports) -> Result<()> {
+        report(state, path, |author| match author {
+            Author::Thread(_) => reports == Reports::Everyone || author == self.author(),
+            _ => true,
         })
     }
+}
+
+/// Waits for an access that its caller waits for. A lock that was refused fails it too.
+#[inline]
+pub(super) fn finish_access(
+    engine: &Engine,
+    state: &mut Locked<'_>,
+    path: &Path,
+    id: Option<RequestId>,
+) -> Result<()> {
+    let outcome = id.map_or(Ok(()), |id| engine.complete(state, id, None).map(drop));
+    outcome.and(report(state, path, |author| author == Author::Epoch))
 }
 
 /// Takes the failures on `path` of the authors that `reports` accepts, and gives the first.

@@ -193,6 +193,7 @@ impl Window {
             is_visited: false,
             control: own_control,
             engine,
+            in_use: Default::default(),
             team,
             profile,
             exports: Mutex::default(),
@@ -313,8 +314,12 @@ impl Part {
                 target::Target::new(team.context, exposed, control, engine.updater.clone());
             target.lease = ReadLease::of(team.context, &team.group, team.rank);
             target.keys.clone_from(&descriptor.keys);
-            let served = Served { target, holdings, timeout: promises.timeout };
-            state.protocol.open_window(team.context, team.group.clone(), served);
+            state.protocol.open_window(
+                team.context,
+                team.group.clone(),
+                Served { target, holdings },
+            );
+            state.protocol.windows.set_timeout(team.context, promises.timeout);
             unregistered
         };
         Ok(Self { descriptor, memory, control, listing, layout, promises, unregistered })

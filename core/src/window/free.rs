@@ -93,6 +93,7 @@ impl Window {
             }
             let _ = self.complete_all(Completion::Remote, Reports::Everyone);
         });
+        self.engine.close_on_workers(self.id());
         self.team.member.close(self.id());
         let mut state = self.engine.lock();
         if self.has_lease {
@@ -110,7 +111,11 @@ impl Window {
         // The word goes out before the keys die, so a rank that then uses one knows whose fault that is.
         for (rank, &peer) in self.group().peers().iter().enumerate() {
             if self.targets.get(rank).is_none_or(|target| target.control.is_none()) {
-                state.protocol.peers.tell(peer, Message::Revoked { window: self.id() });
+                for origin in
+                    state.protocol.introductions.workers_of(peer).into_iter().chain([peer])
+                {
+                    state.protocol.peers.tell(origin, Message::Revoked { window: self.id() });
+                }
             }
         }
         self.engine.push(&mut state);

@@ -40,7 +40,10 @@ use farwin_engine::memory::{Block, View};
 use farwin_engine::origin::Path;
 use farwin_engine::transport::Span;
 use farwin_engine::wait::{Call, Subject};
-use farwin_engine::{Context, Engine, Error, Group, Hints, LockOrder, Peer, Result, ensure, error};
+use farwin_engine::{
+    Context, Engine, Error, Group, Hints, InUse, LockOrder, Locked, Locker, Peer, Result, ensure,
+    error,
+};
 pub use free::Afterwards;
 use parking_lot::Mutex;
 pub use site::Location;
@@ -66,6 +69,7 @@ pub struct Window {
     liveness: Liveness,
     lock_order: Arc<LockOrder>,
     engine: Arc<Engine>,
+    in_use: InUse,
     team: Team,
     flavor: Flavor,
     /// Whether every access is complete when its call returns.
@@ -160,6 +164,12 @@ impl Window {
         })
     }
 
+    /// Which worker carries this rank's accesses to `rank` now. Threads on different ones share no lock.
+    /// Number 0 has the messages too, and mapped memory needs none.
+    pub fn worker_of(&self, rank: usize) -> Result<usize> {
+        self.attribute(|| Ok(self.target(rank)?.path.binding.worker().into()))
+    }
+
     /// The hints in force, defaults included.
     pub fn hints(&self) -> Hints {
         self.profile.promises.lock().describe(self.profile.layout)
@@ -202,9 +212,18 @@ impl Window {
     }
 
     fn tell_engine(&self, promises: &Promises) {
-        if let Ok(served) = self.engine.lock().protocol.windows.get(self.id()) {
-            served.timeout = promises.timeout;
-        }
+        self.engine.lock().protocol.windows.set_timeout(self.id(), promises.timeout);
+    }
+
+    /// The engine or the worker that carries the accesses to `target`, locked.
+    #[inline(always)]
+    fn lock_engine_of(&self, target: &Target) -> (&Arc<Engine>, Locked<'_>) {
+        self.engine.lock_path(&target.path, &self.in_use)
+    }
+
+    #[inline(always)]
+    fn locker(&self) -> Locker<'_> {
+        Locker::new(&self.engine, &self.in_use)
     }
 
     #[inline]

@@ -80,6 +80,7 @@ impl<'a> Reach<'a> {
         };
         let path = Path {
             slot: Default::default(),
+            binding: Default::default(),
             window: self.window,
             peer,
             region: route

@@ -89,6 +89,8 @@ fn an_atomic_on_the_own_rank_that_times_out_leaves_the_device_no_address_on_the_
         routes: [route].into_iter().collect(),
         transports: vec![Box::new(Stalled(posted, eventfd(0, EventfdFlags::CLOEXEC).unwrap()))],
         lookups: None,
+        address: Vec::new(),
+        workers: None,
         pool: Default::default(),
         directory: None,
         neighbours: None,

@@ -17,6 +17,7 @@ use farwin_engine::wire::Command;
 use farwin_engine::{Engine, GUEST, OWNER, Peer, Result, ensure};
 use parking_lot::Mutex;
 
+use super::completion::finish_access;
 use super::epoch::{Epochs, Seen};
 use super::profile::Profile;
 use super::settings::Layout;
@@ -110,7 +111,7 @@ impl Window {
         let holdings = Holdings { regions: Vec::new(), memory: vec![Box::new(block.clone())] };
         let mut state = engine.lock();
         let lane = state.lanes.visiting_lane(stay.owner).filter(|it| it.capabilities.read_write);
-        let served = Served { target: served, holdings, timeout: None };
+        let served = Served { target: served, holdings };
         // It has no members with whom to agree on its end.
         state.protocol.open_window(window, Default::default(), served);
         drop(state);
@@ -138,6 +139,7 @@ impl Window {
                 revocation: None,
                 is_dynamic: false,
                 slot: Default::default(),
+                binding: Default::default(),
             },
         };
         let targets = [target(stay.owner, size, region), target(engine.me(), 0, None)];
@@ -160,6 +162,7 @@ impl Window {
             liveness: Liveness::new(stay.owner.index() + 1),
             lock_order: engine.lock_order.clone(),
             engine,
+            in_use: Default::default(),
             team,
             flavor: profile.flavor,
             is_all_immediate: false,
@@ -199,6 +202,6 @@ impl Window {
         let _call = self.call("flush").enter();
         let (state, path) = (&mut self.engine.lock(), self.path_to_owner());
         let id = self.engine.submit(state, path, &mut Unposted::new(command));
-        self.finish_access(state, path, id)
+        finish_access(&self.engine, state, path, id)
     }
 }

@@ -14,8 +14,7 @@ impl State {
         let Some(lookups) = &mut protocol.lookups else { return false };
         let has_found = !lookups.found.is_empty();
         for (peer, address) in lookups.found.drain(..) {
-            let met = lanes.transports().try_for_each(|transport| transport.meet(peer, &address));
-            if let Err(cause) = met {
+            if let Err(cause) = lanes.meet(peer, &address) {
                 lanes.broken.push((peer, format!("its address is of no use: {cause}")));
             }
         }

@@ -162,7 +162,10 @@ impl Engine {
             peers.report_to(peer);
         }
         let has_resumed = state.protocol.resume_postponed();
-        self.watch_the_awaited(state);
+        // A worker leaves the watching to its rank's engine, whose acquaintances all its targets are.
+        if self.parent.is_none() {
+            self.watch_the_awaited(state);
+        }
         self.repeat_lookups(state);
         let lost = self.check_heartbeats(state, passed, tick);
         let has_lost = !lost.is_empty();
@@ -196,10 +199,16 @@ impl Engine {
     }
 
     pub(super) fn lose(&self, state: &mut State, peer: Peer, cause: &str, evidence: Evidence) {
+        // A worker's links close before its rank's, which is no loss. If it was one, that rank says so.
+        if peer.is_worker() && evidence == Evidence::BrokenLink {
+            return self.lose_worker(state, peer, cause);
+        }
+        let peer = peer.without_worker();
         if state.protocol.peers.is_gone(peer) {
             return;
         }
         tracing::debug!(%peer, cause, "gone");
+        self.spread_loss(state, peer, cause, evidence);
         // What it has answered ends well.
         state.push();
         let is_neighbour = state.protocol.peers.seat(peer).is_some();
@@ -209,7 +218,7 @@ impl Engine {
         state.protocol.lose(peer, why, lingers);
         self.updater.liveness.note_gone(peer);
         match evidence {
-            _ if state.lanes.visits.includes(peer) => {}
+            _ if state.lanes.visits.includes(peer) || self.parent.is_some() => {}
             // This rank may have broken the link with a dead key, and then the peer is not to blame.
             Evidence::BrokenLink if state.protocol.peers.has_revoked(peer, None) => {}
             Evidence::BrokenLink => state.detector.untold.push((peer, self.now())),

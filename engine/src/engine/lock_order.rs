@@ -35,6 +35,8 @@ pub struct LockOrder {
 #[derive(Clone)]
 struct Asked {
     engine: Weak<Engine>,
+    /// The number of the worker that has asked.
+    worker: u8,
     window: Context,
     owner: Peer,
     /// There is none if the program makes one call at a time, since all then come after it.
@@ -83,22 +85,27 @@ impl Engine {
         if self.lock_order.is_any_lock_asked() { self.await_unless(path, true) } else { Ok(()) }
     }
 
-    /// Lets the caller go on without the lock that it has just asked for, if that is safe.
-    pub fn note_asked(self: &Arc<Self>, path: &Path) {
+    /// Lets the caller go on without the lock that `worker` has just asked for, if that is safe.
+    pub fn note_asked(self: &Arc<Self>, worker: &Self, path: &Path) {
         let asked = Asked {
             engine: Arc::downgrade(self),
+            worker: worker.number(),
             window: path.window,
             owner: path.peer,
             thread: (!self.is_serialised()).then(|| thread::current().id()),
             hand_over_ends: None,
         };
         let order = &self.lock_order;
-        let mut slot = order.asked.lock();
-        if slot.is_none() && !order.have_threads_met.load(Relaxed) {
+        // Threads that have met leave the mutex alone.
+        let has_one_thread = || !order.have_threads_met.load(Relaxed);
+        if has_one_thread()
+            && let mut slot = order.asked.lock()
+            && slot.is_none()
+            && has_one_thread()
+        {
             *slot = Some(asked);
             return order.is_asked.store(true, Relaxed);
         }
-        drop(slot);
         let _ = unreported(|| asked.wait(None, None));
     }
 
@@ -148,6 +155,7 @@ impl Asked {
     fn wait(&self, timeout: Option<Duration>, until: Option<Instant>) -> Result<bool> {
         let (window, owner) = (self.window, self.owner);
         let Some(engine) = self.engine.upgrade() else { return Ok(true) };
+        let engine = engine.worker(self.worker);
         let is_pending = |State { protocol, .. }: &mut State| {
             !protocol.peers.is_gone(owner)
                 && protocol.origins.find(window, owner).is_some_and(|it| it.ledger.awaits_lock())

@@ -22,6 +22,8 @@ pub struct State {
     pub waits: Waits,
     /// How many schedules are under way.
     pub(super) schedules: usize,
+    /// The thread that last came for a path, and the address of that.
+    pub(super) last_access: (usize, usize),
     pub(super) drivers: Drivers,
     pub(super) detector: Detector,
 }

@@ -3,6 +3,7 @@
 mod abort;
 mod addresses;
 mod detector;
+mod ending;
 mod flush;
 mod halting;
 mod heartbeat;
@@ -19,6 +20,8 @@ mod submit;
 mod tests;
 mod timeout;
 mod visits;
+mod watch;
+mod workers;
 mod yielding;
 
 use std::os::fd::OwnedFd;
@@ -34,22 +37,25 @@ pub use lock_order::LockOrder;
 pub use locked::{Locked, State};
 use parking_lot::{Condvar, Mutex};
 pub use progress::SLEEPLESS_POLLS;
-pub use request::{Bound, Request, Status, Watch};
+pub use request::{Request, Status};
 use rustix::event::{EventfdFlags, eventfd};
 pub use schedule::Promise;
 pub use visits::{Admitted, Entrant};
+pub use watch::{Bound, Watch};
+pub use workers::{InUse, Locker, WorkerPlan};
 
 use self::detector::Detector;
 use self::progress::Drivers;
+use self::workers::{Parent, Workers};
 use crate::control::{Liveness, Seat, Updater};
 use crate::directory::{Directory, Neighbours};
 use crate::lanes::{Lanes, Visits};
 use crate::memory::{Borrowed, Pool, Registrar};
 use crate::peers::PeerTable;
+use crate::protocol::Protocol;
 use crate::protocol::lookups::Lookups;
-use crate::protocol::{Holdings, Protocol};
 use crate::time::{LONGEST, Patience, VirtualClock};
-use crate::transport::{Access, Pinner, Region, RegionId, Span, Transport, TransportKind};
+use crate::transport::{Access, Pinner, Region, Span, Transport, TransportKind};
 use crate::wait::{Call, Meeting, Subject, Wait, Waits};
 use crate::{Context, Error, ErrorClass, Group, Peer, Result, Route, Routes, ensure, error};
 
@@ -69,6 +75,10 @@ pub struct Parts {
     pub transports: Vec<Box<dyn Transport>>,
     /// A rank of a small job has none.
     pub lookups: Option<Lookups>,
+    /// What others need to [meet](Transport::meet) the transports.
+    pub address: Vec<u8>,
+    /// Without one, all threads share this engine.
+    pub workers: Option<WorkerPlan>,
     /// This rank's memory.
     pub pool: Arc<Pool>,
     /// A job of one rank has none.
@@ -95,6 +105,8 @@ impl Parts {
             routes: Routes::from_iter([route]),
             transports: Vec::new(),
             lookups: None,
+            address: Vec::new(),
+            workers: None,
             pool: Arc::default(),
             directory: None,
             neighbours: None,
@@ -127,6 +139,10 @@ pub struct Engine {
     clock: Option<Arc<dyn VirtualClock>>,
     /// That of the RDMA device.
     pinner: Option<Arc<dyn Pinner>>,
+    workers: Workers,
+    /// Only a worker has one.
+    parent: Option<Parent>,
+    address: Vec<u8>,
     me: Peer,
     routes: Routes,
     everyone: Group,
@@ -149,20 +165,22 @@ impl Engine {
     /// Starts the engine, and its background thread unless nobody can ever reach it.
     pub fn start(parts: Parts) -> Result<Arc<Self>> {
         let may_be_visited = parts.directory.is_some() && parts.clock.is_none();
-        Self::start_with(parts, may_be_visited)
+        Self::start_with(parts, may_be_visited, None)
     }
 
     /// Starts an engine that belongs to no job, for the named windows that a process owns and opens.
     pub fn start_for_visits(patience: Patience, is_forced: bool) -> Result<Arc<Self>> {
-        Self::start_with(Parts { is_forced, ..Parts::alone(patience) }, true)
+        Self::start_with(Parts { is_forced, ..Parts::alone(patience) }, true, None)
     }
 
-    fn start_with(parts: Parts, has_visits: bool) -> Result<Arc<Self>> {
+    fn start_with(parts: Parts, has_visits: bool, parent: Option<Parent>) -> Result<Arc<Self>> {
         let Parts {
             me,
             routes,
             transports,
             lookups,
+            address,
+            workers,
             pool,
             directory,
             neighbours,
@@ -188,6 +206,7 @@ impl Engine {
         let seat = peers.seat(me);
         let mut protocol = Protocol::new(peers);
         protocol.lookups = lookups.map(Box::new);
+        parent.iter().for_each(|parent| parent.share_with(&mut protocol));
         protocol.releases.open(JOB, everyone.clone());
         let pinner = transports.iter().find_map(|transport| transport.pinner());
         let now = clock.as_ref().map_or_else(Instant::now, |clock| clock.now());
@@ -199,6 +218,7 @@ impl Engine {
                 protocol,
                 waits: Waits::default(),
                 schedules: 0,
+                last_access: Default::default(),
                 drivers: Drivers::default(),
                 detector: Detector::new(patience, now),
             }),
@@ -215,6 +235,9 @@ impl Engine {
             lock_order: if clock.is_some() { Arc::default() } else { LockOrder::of_this_process() },
             clock,
             pinner,
+            workers: Workers::new(workers),
+            parent,
+            address,
             me,
             updater: Updater {
                 me,
@@ -239,8 +262,10 @@ impl Engine {
         engine.pool.register_with(Arc::downgrade(&engine) as Weak<dyn Registrar>);
         if !engine.event_fds.is_empty() {
             let driven = engine.clone();
-            let thread =
-                crate::thread::spawn("farwin-progress", move || driven.run_in_background());
+            let thread = crate::thread::spawn("farwin-progress", move || {
+                driven.parent.iter().for_each(Parent::unpin_thread);
+                driven.run_in_background()
+            });
             let thread = thread.map_err(failed)?;
             engine.background.get_or_init(|| thread.thread().clone());
             *engine.joinable.lock() = Some(thread);
@@ -283,6 +308,7 @@ impl Engine {
     /// The program promises never to make two calls at once.
     pub fn note_serialised(&self) {
         self.is_serialised.store(true, Relaxed);
+        self.workers.note_serialised();
     }
 
     #[inline]
@@ -321,6 +347,7 @@ impl Engine {
     /// or is gone. [`abandon`](Self::abandon) then stops the engine.
     pub fn finish(&self) {
         let _call = Call::new("finalize", Subject::Job).meeting(Meeting::Finish).enter();
+        self.finish_workers();
         let mut state = self.lock();
         // A peer that heard of the end first would take what is still to come for never sent.
         let _ = self.wait(&mut state, |State { protocol, schedules, .. }| {
@@ -353,6 +380,7 @@ impl Engine {
 
     /// Stops at once. Peers find this rank gone, and its own calls fail.
     pub fn abandon(&self) {
+        self.workers.close().for_each(|worker| worker.abandon());
         self.stop_background();
         let mut state = self.lock();
         state.lanes.shut_down();
@@ -446,23 +474,5 @@ impl Engine {
                 ));
             }
         });
-    }
-}
-
-impl Registrar for Engine {
-    unsafe fn pin(&self, memory: Span) -> Option<RegionId> {
-        let mut state = self.lock();
-        // SAFETY: the caller's promise.
-        let region =
-            unsafe { state.lanes.transport(TransportKind::Rdma)?.register(memory, Access::Local) };
-        let region = region.inspect_err(
-            |cause| tracing::info!(%cause, "pool memory will be copied, not used in place"),
-        );
-        Some(region.ok()?.id)
-    }
-
-    fn unpin(&self, region: RegionId) {
-        let regions = vec![(TransportKind::Rdma, region)];
-        self.lock().deregister(&mut Holdings { regions, memory: Vec::new() });
     }
 }

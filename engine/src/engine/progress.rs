@@ -23,7 +23,7 @@ const SPIN: Duration = Duration::from_micros(5);
 const YIELD: Duration = Duration::from_millis(1);
 /// A test that would lose a time slice by yielding sleeps instead, for this long at most.
 const NAP: Duration = Duration::from_micros(50);
-/// A guest that has just been served is likely to be back sooner than a sleeper could be woken.
+/// A peer that has just been served is likely to be back sooner than a sleeper could be woken.
 const LINGER: Duration = Duration::from_micros(250);
 /// A wait that only an arrival can end looks at its neighbours' rings this often in each poll. The rest of a
 /// poll takes several times as long as a look, and would delay what arrives meanwhile.
@@ -49,6 +49,13 @@ pub struct Drivers {
     is_shown: bool,
     background: Background,
     yields: Yields,
+}
+
+impl Drivers {
+    #[inline]
+    pub(super) fn is_any_waiting(&self) -> bool {
+        self.count > 0
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,12 +131,9 @@ impl Engine {
     pub fn wait<T>(
         &self,
         state: &mut Locked<'_>,
-        mut check: impl FnMut(&mut State) -> Result<Option<T>>,
+        check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
-        match check(state)? {
-            Some(value) => Ok(value),
-            None => self.drive_until(state, None, 1, check),
-        }
+        self.wait_with(state, || 1, check)
     }
 
     /// As [`wait`](Self::wait), where `check` looks at nothing that a neighbour changes without a message.
@@ -137,15 +141,23 @@ impl Engine {
     pub(super) fn wait_for_arrival<T>(
         &self,
         state: &mut Locked<'_>,
+        check: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        // Other threads may want the lock, and other ranks the core.
+        let is_alone = || self.has_only_rings && self.is_serialised() && !self.is_crowded;
+        self.wait_with(state, || if is_alone() { LOOKS } else { 1 }, check)
+    }
+
+    #[inline(always)]
+    fn wait_with<T>(
+        &self,
+        state: &mut Locked<'_>,
+        looks: impl FnOnce() -> u32,
         mut check: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<T> {
         match check(state)? {
             Some(value) => Ok(value),
-            None => {
-                // Other threads may want the lock, and other ranks the core.
-                let is_alone = self.has_only_rings && self.is_serialised() && !self.is_crowded;
-                self.drive_until(state, None, if is_alone { LOOKS } else { 1 }, check)
-            }
+            None => self.drive_until(state, None, looks(), check),
         }
     }
 
@@ -211,7 +223,8 @@ impl Engine {
     #[cold]
     fn review(&self, state: &mut State, waiting: &mut Waiting) -> Result<()> {
         let needs = state.protocol.peers.take_consulted();
-        self.current_wait(state).peers = needs.iter().map(|&(peer, _)| peer).collect();
+        self.current_wait(state).peers =
+            needs.iter().map(|&(peer, _)| peer.without_worker()).collect();
         if !std::mem::replace(&mut waiting.is_recorded, true) {
             waiting.deadline = self.deadline(state);
         }
@@ -319,6 +332,9 @@ impl Engine {
             worked = true;
         }
         if worked {
+            if !state.protocol.introductions.arrived.is_empty() {
+                self.make_introductions(state);
+            }
             state.push();
             self.note_work(state);
         }
@@ -369,17 +385,22 @@ impl Engine {
             } else if is_posting && self.has_no_callers(&mut state) {
                 continue;
             }
+            // Threads that wait on workers serve nobody, so this one stands in for them.
+            let mut stood_in = None;
             while state.drivers.background == Background::Running
                 && self.visits.load(Relaxed) == visits
             {
                 if !state.protocol.reclaimed.is_empty() {
                     state.unlocked(|| self.give_back_reclaimed());
                 } else if self.drive(&mut state) {
+                    stood_in = self.workers.is_any_open().then(Instant::now);
                     state.bump();
-                } else if !(state.lanes.visits.has_served_within(LINGER)
-                    && self.yield_core(&mut state))
-                {
-                    self.sleep(&mut state, Watcher::Background, None);
+                } else {
+                    let lingers = stood_in.is_some_and(|since| since.elapsed() < LINGER)
+                        || state.lanes.visits.has_served_within(LINGER);
+                    if !(lingers && self.yield_core(&mut state)) {
+                        self.sleep(&mut state, Watcher::Background, None);
+                    }
                 }
             }
             if state.drivers.background == Background::Stopped {
@@ -442,6 +463,14 @@ impl Engine {
             state.drivers.background = Background::Running;
             self.unparked.notify_one();
         }
+    }
+
+    /// Counts a call that does not wait. The background thread takes over once those stop, and so starts
+    /// what they have held back.
+    #[inline]
+    pub(super) fn note_call(&self, state: &mut State) {
+        self.enter(state);
+        self.leave(state);
     }
 
     /// The engine's lock orders the writers, so no atomic addition is needed.

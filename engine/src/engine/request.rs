@@ -1,4 +1,4 @@
-//! A request: an operation, a message or a schedule under way. Waiting, testing, awaiting and
+//! The handle to an operation, a message or a schedule under way. Waiting, testing, awaiting and
 //! cancelling are written here once, for all of them.
 
 use std::pin::Pin;
@@ -10,12 +10,11 @@ use parking_lot::Mutex;
 
 use super::result_cell::ResultCell;
 use super::timeout::Deadline;
-use super::{Engine, Locked, State};
-use crate::completions::{Arrival, Awaits, Outcome, RequestId};
+use super::{Engine, State, Watch};
+use crate::completions::{Arrival, Outcome, RequestId};
 use crate::origin::Author;
-use crate::peers::PeerTable;
 use crate::wait::{Call, Subject};
-use crate::{Context, Error, ErrorClass, Group, Peer, Result, error};
+use crate::{Context, Error, Group, Result, error};
 
 /// What is known of a message that has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +41,9 @@ pub struct Request {
     result: ResultCell<Result<Option<Status>>>,
 }
 
-struct Running {
-    engine: Arc<Engine>,
-    id: RequestId,
+pub(super) struct Running {
+    pub engine: Arc<Engine>,
+    pub id: RequestId,
     call: Call,
     senders: Senders,
     /// That of a future on a window with a timeout. It is used under the engine's lock.
@@ -62,25 +61,6 @@ enum Senders {
     Needed(Group),
     /// One of the first, and it fails when any of the second is gone.
     PartlyNeeded(Box<[Group; 2]>),
-}
-
-/// A look at the engine, for waiting on several requests.
-///
-/// The engine is locked meanwhile, so nothing else of farwin may be called, nor a request dropped.
-pub struct Watch<'a> {
-    state: &'a mut State,
-    /// The window whose timeout bounds the wait.
-    bounded_by: Option<Context>,
-    /// Whether the program goes on if a request does not end, and so may yet cancel it.
-    is_optional: bool,
-}
-
-/// The timeout of a window, for a wait on several requests of which one is that window's.
-#[derive(Clone, Copy)]
-pub struct Bound {
-    /// How long it is.
-    pub timeout: Duration,
-    window: Context,
 }
 
 impl Engine {
@@ -114,171 +94,6 @@ impl Engine {
         let running =
             Running { engine: self.clone(), id, call, senders, deadline: Mutex::new(None) };
         Request { running: Some(running), result: ResultCell::new() }
-    }
-
-    /// Waits for a request that has no handle. It fails when any of `needed` is gone, or if it is a
-    /// receive from any of them and none can send.
-    #[inline]
-    pub fn complete(
-        &self,
-        state: &mut Locked<'_>,
-        id: RequestId,
-        needed: Option<&Group>,
-    ) -> Outcome {
-        let has_ended = |state: &mut State| {
-            let protocol = &state.protocol;
-            // A wait that lasts is reviewed, and then gets the full check.
-            protocol.completions.has_ended(id)
-                || !protocol.peers.is_uneventful() && self.gives_up(state, id, needed)
-        };
-        while let Err(timeout) = self.wait_for_arrival(state, |it| Ok(has_ended(it).then_some(())))
-        {
-            state.time_out(id, timeout);
-        }
-        state.take(id)
-    }
-
-    /// Ends a request that a blocked call would wait for in vain, and says whether it has.
-    #[inline(never)]
-    fn gives_up(&self, state: &mut State, id: RequestId, needed: Option<&Group>) -> bool {
-        state.has_ended(id, needed, false)
-            || self.check_awaitable(state, id, needed).is_err_and(|why| state.give_up(id, why))
-    }
-
-    /// Testing a receive from any of `members` is no error, since this rank may send the message later.
-    #[inline(always)]
-    fn check_awaitable(
-        &self,
-        state: &mut State,
-        id: RequestId,
-        members: Option<&Group>,
-    ) -> Result<()> {
-        match (members, state.protocol.completions.awaits(id)) {
-            (Some(members), Some(Awaits::Sender(None))) => self.check_any_sends(state, members),
-            (_, Some(Awaits::Sender(Some(peer)))) => state.protocol.peers.check_runs(peer),
-            _ => Ok(()),
-        }
-    }
-
-    /// Waits until the buffers are free of the sends, and the matched receives, whose requests were dropped.
-    /// With a `communicator`, it waits only for that one's.
-    pub fn await_dropped(&self, communicator: Option<u64>) {
-        let state = &mut self.lock();
-        let orphans = state.protocol.completions.orphans();
-        let orphans = orphans.filter(|&(_, its)| communicator.is_none_or(|wanted| its == wanted));
-        for id in Vec::from_iter(orphans.map(|(id, _)| id)) {
-            let _ = self.wait(state, |State { protocol, .. }| {
-                match protocol.completions.orphan_awaits(id) {
-                    Some(Awaits::Turn(peer) | Awaits::Engine(peer)) => {
-                        protocol.peers.check_serves(peer).map(|()| None)
-                    }
-                    Some(Awaits::Receive { peer, .. }) => {
-                        protocol.peers.check_runs(peer).map(|()| None)
-                    }
-                    _ => Ok(Some(())),
-                }
-            });
-        }
-    }
-
-    /// Drives progress until `is_done` says so, or the `bound` has passed.
-    pub fn watch(
-        &self,
-        bound: Option<Bound>,
-        mut is_done: impl FnMut(&mut Watch<'_>) -> bool,
-    ) -> Result<()> {
-        let _call = bound.map(|bound| Call::new("wait", Subject::Window(bound.window)).enter());
-        let bounded_by = bound.map(|bound| bound.window);
-        self.wait(&mut self.lock(), |state| {
-            Ok(is_done(&mut Watch { state, bounded_by, is_optional: true }).then_some(()))
-        })
-    }
-
-    /// Lets `look` look at requests, without driving progress.
-    #[inline]
-    pub fn look(&self, look: impl FnOnce(&mut Watch<'_>)) {
-        look(&mut Watch { is_optional: true, ..Watch::of(&mut self.lock()) });
-    }
-
-    /// Drives progress once, and gives what `is_done` then says.
-    pub fn watch_once(&self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
-        let check = |state: &mut State| {
-            Ok(is_done(&mut Watch { is_optional: true, ..Watch::of(state) }).then_some(()))
-        };
-        matches!(self.test(check), Ok(Some(())))
-    }
-}
-
-impl State {
-    /// Withdraws a request that can no longer succeed, and notes whom it waits for.
-    #[inline(always)]
-    fn has_ended(&mut self, id: RequestId, needed: Option<&Group>, is_optional: bool) -> bool {
-        let Some(awaits) = self.protocol.completions.awaits(id) else { return true };
-        let (peers, mailbox) = (&mut self.protocol.peers, &self.protocol.mailbox);
-        let check_needed =
-            |peers: &PeerTable| needed.map_or(Ok(()), |it| peers.check_all_serve(it));
-        let prospect = match awaits {
-            Awaits::Target { peer, .. } | Awaits::Engine(peer) => peers.check_serves(peer),
-            // A rank that has finished waits for the others, and so gives credit by itself.
-            Awaits::Turn(peer) if mailbox.has_credit(peer) || peers.has_finished(peer) => {
-                peers.check_serves(peer).and_then(|()| check_needed(peers))
-            }
-            // Such a receive is an error only once the program blocks on it.
-            Awaits::Sender(Some(peer)) if is_optional && peers.has_finished(peer) => Ok(()),
-            Awaits::Turn(peer) | Awaits::Receive { peer, .. } | Awaits::Sender(Some(peer)) => {
-                peers.check_runs(peer).and_then(|()| check_needed(peers))
-            }
-            Awaits::Sender(None) => check_needed(peers),
-            Awaits::Steps => Ok(()),
-        };
-        prospect.is_err_and(|why| self.give_up(id, why))
-    }
-
-    /// Says whether the request has ended.
-    #[cold]
-    fn give_up(&mut self, id: RequestId, why: Error) -> bool {
-        self.protocol.completions.fail(id, why.clone());
-        self.withdraw(id, why);
-        let protocol = &mut self.protocol;
-        if let Some(Awaits::Engine(peer)) = protocol.completions.awaits(id)
-            && protocol.peers.is_gone(peer)
-        {
-            protocol.completions.end(id, None);
-        }
-        protocol.completions.awaits(id).is_none()
-    }
-
-    /// The wait goes on after this, since the buffers must be free on return. As a rule the timeout has
-    /// closed the route, and they are.
-    #[cold]
-    fn time_out(&mut self, id: RequestId, timeout: Error) {
-        self.protocol.completions.overrule(id, timeout.clone());
-        self.withdraw(id, timeout);
-    }
-
-    /// Ends the request with `why` if it has had no effect yet.
-    #[cold]
-    pub fn withdraw(&mut self, id: RequestId, why: Error) {
-        let (origins, mailbox, outlets) = self.queues();
-        match outlets.completions.awaits(id) {
-            Some(Awaits::Target { window, peer, number }) => {
-                if let Some(origin) = origins.find(window, peer) {
-                    origin.cancel(id, number, why, outlets.completions);
-                }
-            }
-            _ => mailbox.withdraw(id, why, outlets.peers, outlets.completions),
-        }
-    }
-
-    /// The result of a request that has ended, which the program is about to be told.
-    #[inline(always)]
-    fn take(&mut self, id: RequestId) -> Outcome {
-        self.protocol.completions.take(id).inspect_err(|error| {
-            let lost = error.rank().map(|rank| Peer(rank as u32));
-            if let Some(lost) = lost.filter(|_| error.class() == ErrorClass::ProcAborted) {
-                self.protocol.peers.note_told_if_gone(lost);
-            }
-        })
     }
 }
 
@@ -320,11 +135,8 @@ impl Request {
             let _call = running.call.enter();
             let state = &mut running.engine.lock();
             let has_ended = |state: &mut State| {
-                let protocol = &state.protocol;
-                // As in `Engine::complete`. Another thread may have taken the result meanwhile.
-                let is_under_way = !self.has_ended()
-                    && protocol.peers.is_uneventful()
-                    && !protocol.completions.has_ended(running.id);
+                // Another thread may have taken the result meanwhile.
+                let is_under_way = !self.has_ended() && state.is_quietly_under_way(running.id);
                 Ok((!is_under_way && self.look_blocked(&mut Watch::of(state))).then_some(()))
             };
             while let Err(error) = running.engine.wait_for_arrival(state, has_ended) {
@@ -394,46 +206,16 @@ impl Request {
         self.release(kept);
     }
 
-    /// Whether it has ended, as one of several.
-    #[inline(always)]
-    pub fn look(&self, watch: &mut Watch<'_>) -> bool {
-        let Some(running) = self.unfinished() else { return true };
-        let has_ended = watch.state_of(running).protocol.completions.has_ended(running.id)
-            || watch.gives_up(running);
-        if has_ended {
-            // SAFETY: it was not set, and only a thread that has the engine's lock sets it.
-            unsafe { self.result.set(running.interpret(watch.state.take(running.id))) };
-        }
-        has_ended
-    }
-
-    /// As [`look`](Self::look), for a call that nothing else can end.
     #[inline]
-    pub fn look_blocked(&self, watch: &mut Watch<'_>) -> bool {
-        self.look(watch)
-            || self.unfinished().is_some_and(|running| {
-                running
-                    .check_awaitable(watch.state)
-                    .is_err_and(|why| watch.state.give_up(running.id, why))
-                    && self.look(watch)
-            })
-    }
-
-    /// Whether it is a receive, and to block on it would be for ever.
-    pub fn is_hopeless(&self, watch: &mut Watch<'_>) -> bool {
-        self.unfinished()
-            .is_some_and(|running| running.check_awaitable(watch.state_of(running)).is_err())
-    }
-
-    /// Its window's timeout, if it is an access to a window that has one.
-    pub fn bound(&self, watch: &mut Watch<'_>) -> Option<Bound> {
-        let window = self.unfinished()?.window()?;
-        Some(Bound { timeout: watch.state.protocol.windows.timeout(window)?, window })
-    }
-
-    #[inline]
-    fn unfinished(&self) -> Option<&Running> {
+    pub(super) fn unfinished(&self) -> Option<&Running> {
         self.running.as_ref().filter(|_| self.result.get().is_none())
+    }
+
+    /// Takes the result of a request that has just ended. `state` is that of its engine.
+    #[inline(always)]
+    pub(super) fn keep_result(&self, running: &Running, state: &mut State) {
+        // SAFETY: it was not set, and only a thread that has the engine's lock sets it.
+        unsafe { self.result.set(running.interpret(state.take(running.id))) };
     }
 
     /// Another thread may have taken the result meanwhile.
@@ -480,34 +262,9 @@ impl Request {
     }
 }
 
-impl<'a> Watch<'a> {
-    #[inline]
-    fn of(state: &'a mut State) -> Self {
-        Self { state, bounded_by: None, is_optional: false }
-    }
-
-    /// Ends a request that can no longer succeed, and says whether it has.
-    #[inline(never)]
-    fn gives_up(&mut self, running: &Running) -> bool {
-        let is_bystander = self.bounded_by.is_some_and(|window| running.window() != Some(window));
-        // A timeout closes the routes of those who are waited for, and another window's is not this one's.
-        let noted = is_bystander.then(|| self.state.protocol.peers.suspend_consulted());
-        let has_ended = self.state.has_ended(running.id, running.needed(), self.is_optional);
-        noted.into_iter().for_each(|noted| self.state.protocol.peers.resume_consulted(noted));
-        has_ended
-    }
-
-    #[inline]
-    fn state_of(&mut self, running: &Running) -> &mut State {
-        let is_its_own = std::ptr::eq(running.engine.state.data_ptr(), self.state);
-        assert!(is_its_own, "the request belongs to another job than the one that waits for it");
-        self.state
-    }
-}
-
 impl Running {
     #[inline]
-    fn needed(&self) -> Option<&Group> {
+    pub(super) fn needed(&self) -> Option<&Group> {
         match &self.senders {
             Senders::Nobody | Senders::One(_) | Senders::Among(_) => None,
             Senders::Needed(all) => Some(all),
@@ -515,12 +272,12 @@ impl Running {
         }
     }
 
-    fn window(&self) -> Option<Context> {
+    pub(super) fn window(&self) -> Option<Context> {
         if let Subject::Window(window) = self.call.subject { Some(window) } else { None }
     }
 
     #[inline]
-    fn check_awaitable(&self, state: &mut State) -> Result<()> {
+    pub(super) fn check_awaitable(&self, state: &mut State) -> Result<()> {
         self.engine.check_awaitable(state, self.id, self.needed())
     }
 

@@ -35,6 +35,8 @@ fn engine() -> Arc<Engine> {
         routes: [route].into_iter().collect(),
         transports: Vec::new(),
         lookups: None,
+        address: Vec::new(),
+        workers: None,
         pool: Arc::default(),
         directory: None,
         neighbours: None,
@@ -52,7 +54,7 @@ fn engine() -> Arc<Engine> {
         Target::new(CONTEXT, exposed, control, engine.updater.clone())
     };
     let holdings = Holdings { regions: Vec::new(), memory: vec![Box::new((memory, lines))] };
-    let served = Served { target, holdings, timeout: None };
+    let served = Served { target, holdings };
     engine.lock().protocol.open_window(CONTEXT, engine.everyone(), served);
     engine
 }
@@ -67,6 +69,7 @@ fn submit(engine: &Arc<Engine>, operation: Result<impl Operation>) -> Request {
         revocation,
         is_dynamic: true,
         slot: Default::default(),
+        binding: Default::default(),
     };
     let id = engine.submit(&mut engine.lock(), &path, &mut Unposted::new(operation.unwrap()));
     engine.request(id, CALL)

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::detector::Evidence;
 use super::{Engine, State};
 use crate::peers::{Need, Needs};
+use crate::protocol::Protocol;
 use crate::wait::{Call, Wait};
 use crate::wire::{Message, Signal};
-use crate::{Error, error};
+use crate::{Context, Error, Peer, error};
 
 /// A peer gets this long to answer, or the timeout if that is less, however late in a call it is
 /// asked. Otherwise one that is slow would cost the call its routes to all the others.
@@ -60,17 +61,11 @@ impl Engine {
 
         // A target that is only keeping a lock from this rank says so, and keeps its route.
         if let (Some(window), false) = (subject.context(), deadline.has_withdrawn) {
-            for &peer in &servers {
-                if state
-                    .protocol
-                    .origins
-                    .find(window, peer)
-                    .is_some_and(|it| it.ledger.awaits_lock())
-                {
-                    let withdrawal = Message::Signal { window, signal: Signal::Withdraw };
-                    state.protocol.peers.tell(peer, withdrawal);
-                    deadline.has_withdrawn = true;
-                }
+            deadline.has_withdrawn = self.withdraw_locks(state, window, &servers);
+            // A wait on several requests may be for those of a worker.
+            for worker in self.workers.opened() {
+                deadline.has_withdrawn |=
+                    worker.under(state, |its, _| worker.withdraw_locks(its, window, &servers));
             }
             if deadline.has_withdrawn {
                 deadline.at = self.after(GRACE);
@@ -107,5 +102,18 @@ impl Engine {
             }
         }
         Some(error)
+    }
+
+    /// Asks those of `owners` that have yet to grant the lock to refuse it, and says whether there were any.
+    fn withdraw_locks(&self, state: &mut State, window: Context, owners: &[Peer]) -> bool {
+        let (Protocol { origins, peers, .. }, mut has_asked) = (&mut state.protocol, false);
+        for &owner in owners {
+            if origins.find(window, owner).is_some_and(|it| it.ledger.awaits_lock()) {
+                peers.tell(owner, Message::Signal { window, signal: Signal::Withdraw });
+                has_asked = true;
+            }
+        }
+        self.push(state);
+        has_asked
     }
 }

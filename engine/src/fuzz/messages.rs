@@ -47,7 +47,7 @@ pub fn messages(mut input: &[u8]) {
         Target::new(WINDOW, Exposed::Fixed(window), control, updater)
     };
     target.notices = Some(Box::default());
-    let served = Served { target, holdings: Holdings::default(), timeout: None };
+    let served = Served { target, holdings: Holdings::default() };
     protocol.open_window(WINDOW, (0..RANKS as u32).map(Peer).collect(), served);
 
     while let [sender, len, rest @ ..] = input {

@@ -158,7 +158,7 @@ impl Process {
             self.engine.begin_visit(way, window, Arc::default(), account)
         {
             self.open_window(window, Span::EMPTY);
-            let (region, nic, revocation, slot) = Default::default();
+            let (region, nic, revocation, slot, binding) = Default::default();
             self.visits.push(Path {
                 window,
                 peer,
@@ -167,6 +167,7 @@ impl Process {
                 revocation,
                 is_dynamic: false,
                 slot,
+                binding,
             });
             self.to_owner.0 = Some((link, script));
         }
@@ -177,7 +178,7 @@ impl Process {
         let target = unsafe {
             Target::new(window, Exposed::Fixed(memory), self.control, self.engine.updater.clone())
         };
-        let served = Served { target, holdings: Holdings::default(), timeout: None };
+        let served = Served { target, holdings: Holdings::default() };
         self.engine.lock().protocol.open_window(window, Default::default(), served);
     }
 }

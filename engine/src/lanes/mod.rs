@@ -132,6 +132,16 @@ impl Lanes {
         self.transports().find(|transport| transport.carries(kind))
     }
 
+    /// Gives the address of a rank or a worker to the transports that may reach it.
+    pub fn meet(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let route = self.route(peer);
+        let transports = self.transports().enumerate();
+        // The network also applies the atomics of ranks whose route it is not.
+        transports
+            .filter(|(carrier, it)| Some(*carrier) == route || it.kind() != TransportKind::Shm)
+            .try_for_each(|(_, transport)| transport.meet(peer, address))
+    }
+
     /// See [`Transport::has_met`].
     pub fn has_met(&mut self, peer: Peer) -> bool {
         self.transports().all(|transport| transport.has_met(peer))
@@ -157,7 +167,7 @@ impl Lanes {
     /// The carrier of the messages to `peer`, unless that is this rank or the other end of a visit.
     #[inline(always)]
     fn route(&self, peer: Peer) -> Option<usize> {
-        self.routes.get(peer.index()).copied().flatten().map(usize::from)
+        self.routes.get(peer.without_worker().index()).copied().flatten().map(usize::from)
     }
 
     /// The lane to the owner of a window that this process visits, unless the visit has ended.

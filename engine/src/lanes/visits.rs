@@ -56,7 +56,7 @@ impl Visits {
 
     #[inline]
     pub fn includes(&self, peer: Peer) -> bool {
-        peer.index() >= self.first
+        peer.without_worker().index() >= self.first
     }
 
     #[inline]

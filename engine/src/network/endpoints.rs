@@ -63,13 +63,14 @@ impl Endpoints {
     pub fn plan(&self, peer: Peer) -> &Plan {
         match &self.slots[peer].standing {
             Standing::Met(plan) => plan,
-            _ => &self.plans[peer.index()],
+            _ => &self.plans[peer.without_worker().index()],
         }
     }
 
     pub fn is_closed(&self, peer: Peer) -> bool {
+        let plan = self.plans.get(peer.without_worker().index());
         matches!(self.slots[peer].standing, Standing::Shunned | Standing::Closed)
-            || self.plans.get(peer.index()).is_none_or(|plan| plan.lanes.is_empty())
+            || plan.is_none_or(|plan| plan.lanes.is_empty())
     }
 
     /// If not, the peer is noted as missed.

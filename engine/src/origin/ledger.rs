@@ -48,6 +48,11 @@ pub struct Ledger {
     failures: Vec<(Author, Error)>,
     /// Why the lock was refused. Nothing but the unlock may follow.
     pub barred: Option<Error>,
+    /// Whether a flush also vouches for an unlock or a signal. Otherwise only what follows on the same link
+    /// is sure to come after those.
+    pub(crate) flushes_all: bool,
+    /// Whether an unlock has been sent since the last command that is answered.
+    has_unvouched_unlock: bool,
 }
 
 /// What may not have been applied yet, by what it takes to be sure.
@@ -169,9 +174,10 @@ impl Ledger {
             if self.unflushed != Unflushed::Nothing || command.writes() {
                 self.written = self.wanted;
             }
-            self.unflushed = Unflushed::Nothing;
+            (self.unflushed, self.has_unvouched_unlock) = (Unflushed::Nothing, false);
         } else if matches!(command, Command::Unlock) {
-            self.barred = None;
+            (self.barred, self.has_unvouched_unlock) = (None, true);
+            self.on_sent_unanswered();
         } else {
             (self.unflushed, self.unanswered) = (Unflushed::Commands, Some(author));
         }
@@ -179,6 +185,18 @@ impl Ledger {
             let answer = self.asked();
             self.pending_lock = Some(PendingLock { answer, bytes_behind: 0, is_unlocked: false });
         }
+    }
+
+    /// Notes an unlock or a signal.
+    #[inline]
+    pub(super) fn on_sent_unanswered(&mut self) {
+        if self.flushes_all {
+            self.unflushed = Unflushed::Commands;
+        }
+    }
+
+    pub(super) fn has_loose_ends(&self) -> bool {
+        self.has_unvouched_unlock || self.barred.is_some() || !self.failures.is_empty()
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 
 mod access;
 mod batch;
+mod binding;
 mod claims;
 mod leases;
 mod ledger;
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use access::{Access, Place};
 pub use batch::{Batch, Notice};
+pub use binding::Binding;
 pub use claims::{Claim, Claims, Unclaim};
 pub use ledger::{Author, Ledger, Mark};
 pub use nic::{Change, NicUpdate};
@@ -207,7 +209,7 @@ impl Origins {
         Some(&mut self.all[slot])
     }
 
-    #[cfg(test)]
+    /// That of `path`, which counts as used from now on.
     pub(crate) fn ledger(&mut self, path: &Path) -> &mut Ledger {
         let slot = self.slot(path).unwrap_or_else(|| self.open(path));
         &mut self.all[slot].ledger
@@ -220,12 +222,21 @@ impl Origins {
 
     /// Those of them that may have yet to apply or answer something.
     pub fn unsettled(&self, window: Context, lanes: &Lanes) -> impl Iterator<Item = Peer> {
-        self.used(window).iter().copied().filter(move |&peer| {
-            let origin = &self.all[self.slots[&(window, peer)]];
-            origin.has_queued()
-                || origin.ledger.unflushed != Unflushed::Nothing
-                || !origin.has_reached(origin.ledger.mark(), lanes)
-        })
+        self.of(window).filter(|origin| !origin.is_settled(lanes)).map(|origin| origin.path.peer)
+    }
+
+    /// Whether each of them [is finished](Origin::is_finished).
+    pub fn are_finished(&self, window: Context, lanes: &Lanes) -> bool {
+        self.of(window).all(|origin| origin.is_finished(lanes))
+    }
+
+    /// Those of every window.
+    pub fn paths(&self) -> Vec<Path> {
+        self.all.iter().map(|(_, origin)| origin.path.clone()).collect()
+    }
+
+    fn of(&self, window: Context) -> impl Iterator<Item = &Origin> {
+        self.used(window).iter().map(move |&peer| &self.all[self.slots[&(window, peer)]])
     }
 
     /// The targets of any window that have ever been used.
@@ -273,6 +284,18 @@ impl Origin {
             && self.posted.is_empty()
             && self.ledger.leases.recalled.is_empty()
             && self.ledger.claims.as_ref().is_none_or(|claims| claims.unsent.is_empty())
+    }
+
+    /// Whether the target has applied and answered every access.
+    fn is_settled(&self, lanes: &Lanes) -> bool {
+        !self.has_queued()
+            && self.ledger.unflushed == Unflushed::Nothing
+            && self.has_reached(self.ledger.mark(), lanes)
+    }
+
+    /// Whether it is settled, with nothing on its way that another link could overtake, and nothing to report.
+    pub fn is_finished(&self, lanes: &Lanes) -> bool {
+        self.is_settled(lanes) && !self.ledger.has_loose_ends()
     }
 
     /// The point at which all so far is locally complete, or with a `flusher` has been applied. That one hears

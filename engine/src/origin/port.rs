@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use super::binding::Binding;
 use super::ledger::{Author, Ledger, Unflushed};
 use crate::control::Revocation;
 use crate::datatype::{Piece, Stream};
@@ -26,6 +27,7 @@ pub struct Path {
     /// Whether only the peer knows what may be reached, so that it may refuse any one access.
     pub is_dynamic: bool,
     pub slot: Slot,
+    pub binding: Binding,
 }
 
 /// Where the engine last found the state of a path, which spares it a search.

@@ -62,7 +62,11 @@ impl Operation for Signal<'static> {
     #[inline]
     fn advance(&mut self, port: &mut Port<'_>) -> Result<bool> {
         let message = Message::Signal { window: port.path.window, signal: *self };
-        port.lanes.send(port.peers, port.path.peer, || message, 0, |_| {})
+        let is_sent = port.lanes.send(port.peers, port.path.peer, || message, 0, |_| {})?;
+        if is_sent {
+            port.ledger.on_sent_unanswered();
+        }
+        Ok(is_sent)
     }
 }
 

@@ -5,9 +5,11 @@ mod outbox;
 mod rights;
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -45,8 +47,8 @@ pub struct PeerTable {
     has_had_news: bool,
     members: PeerMap<Member>,
     ranks: usize,
-    /// The peers of which a call has told the program that they are gone.
-    told: RefCell<FxHashSet<Peer>>,
+    /// The peers of which a call has told the program that they are gone. A rank's workers share it.
+    pub(crate) told: Arc<Mutex<FxHashSet<Peer>>>,
     gone: usize,
     has_finished: bool,
     regrouping: Option<Regrouping>,
@@ -133,7 +135,7 @@ impl PeerTable {
             has_had_news: false,
             members,
             ranks,
-            told: RefCell::default(),
+            told: Arc::default(),
             gone: 0,
             has_finished: false,
             regrouping: None,
@@ -150,7 +152,7 @@ impl PeerTable {
             account: Some(account.into()),
             ..Member::new(Standing::Running, Some(rights))
         };
-        self.told.get_mut().remove(&peer);
+        self.told.lock().remove(&peer);
     }
 
     #[inline]
@@ -158,9 +160,10 @@ impl PeerTable {
         self.members[peer].rights
     }
 
-    /// Every peer that is on this host, has passed a message or is gone, and perhaps some others.
+    /// Every peer that is on this host, has passed a message or is gone, and perhaps some others. Their
+    /// workers are left out, since a rank speaks and answers for those.
     pub fn known(&self) -> impl Iterator<Item = Peer> + use<> {
-        self.members.peers()
+        self.members.peers().filter(|peer| !peer.is_worker())
     }
 
     /// The other ends of visits, which are numbered after the ranks.
@@ -169,10 +172,10 @@ impl PeerTable {
         self.known().skip_while(move |peer| peer.index() < ranks)
     }
 
-    /// How others know `peer`: the number of a visit means nothing to them.
+    /// How others know `peer`: the number of a visit or of a worker means nothing to them.
     pub fn public(&self, peer: Peer) -> Peer {
         match self.rights(peer).map(|rights| rights.role) {
-            None => peer,
+            None => peer.without_worker(),
             Some(Role::Owner) => Peer(0),
             Some(Role::Reader | Role::Writer) => Peer::SOME_GUEST,
         }
@@ -340,6 +343,17 @@ impl PeerTable {
         silent
     }
 
+    /// Asks one peer, whose link may not be up yet.
+    pub fn ask_for_heartbeat(&mut self, peer: Peer) {
+        self.members[peer].owes_heartbeat = true;
+        self.tell(peer, Message::Heartbeat);
+    }
+
+    /// Whether `peer` has been heard since then, and is not gone.
+    pub fn has_answered(&self, peer: Peer) -> bool {
+        self.is_acquainted(peer) && !self.members[peer].owes_heartbeat && !self.is_gone(peer)
+    }
+
     /// Gives a sign of life to those who have been heard lately. Their own heartbeats may be queued
     /// behind what they are sending.
     pub fn send_heartbeats(&mut self) {
@@ -416,7 +430,7 @@ impl PeerTable {
     pub fn note_told(&self, peer: Peer) {
         let is_peer = peer.index() < self.ranks || self.rights(peer).is_some();
         if is_peer && !IS_UNREPORTED.get() {
-            self.told.borrow_mut().insert(peer);
+            self.told.lock().insert(peer);
         }
     }
 
@@ -428,12 +442,12 @@ impl PeerTable {
     }
 
     pub fn has_told_of_any(&self) -> bool {
-        !self.told.borrow().is_empty()
+        !self.told.lock().is_empty()
     }
 
     /// Fails if one of `peers` is gone and no call has said so. This one then has, of all of them.
     pub fn check_told(&self, peers: &[Peer]) -> Result<()> {
-        let untold = peers.iter().filter(|peer| !self.told.borrow().contains(peer));
+        let untold = peers.iter().filter(|peer| !self.told.lock().contains(peer));
         untold.map(|&peer| self.check_serves(peer)).fold(Ok(()), Result::and)
     }
 
@@ -442,7 +456,7 @@ impl PeerTable {
         let member = &mut self.members[peer];
         (member.standing, member.quiet) = (Standing::Gone { why, lingers }, Duration::ZERO);
         member.account = None;
-        self.gone += usize::from(self.rights(peer).is_none());
+        self.gone += usize::from(self.rights(peer).is_none() && !peer.is_worker());
         self.outbox.discard(peer);
         self.note_news();
     }

@@ -1,6 +1,7 @@
 //! What a rank does with each message. Nothing here does I/O, blocks or reads a clock: messages
 //! come in through [`Protocol::receive`] and leave through the outbox.
 
+pub mod introductions;
 pub mod lookups;
 mod postponed;
 mod release;
@@ -9,10 +10,13 @@ mod revocation;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::introductions::{Introduction, Introductions};
 use self::lookups::{Journey, Lookups};
 use self::postponed::Postponed;
 use self::release::Releases;
@@ -37,6 +41,7 @@ pub struct Protocol {
     pub releases: Releases,
     /// A rank of a small job has every address from the start.
     pub lookups: Option<Box<Lookups>>,
+    pub introductions: Introductions,
     /// How many messages have come.
     pub received: u64,
     /// What reclaimed windows held, for the engine to give back.
@@ -50,13 +55,15 @@ pub struct Protocol {
 
 /// The windows that this rank serves.
 #[derive(Default)]
-pub struct Windows(FxHashMap<Context, Served>);
+pub struct Windows {
+    served: FxHashMap<Context, Served>,
+    /// What bounds this rank's waits on each. A rank's workers share it.
+    pub(crate) timeouts: Arc<RwLock<FxHashMap<Context, Duration>>>,
+}
 
 pub struct Served {
     pub target: Target,
     pub holdings: Holdings,
-    /// What bounds this rank's waits on the window.
-    pub timeout: Option<Duration>,
 }
 
 /// What must last until no rank can reach the window.
@@ -75,11 +82,19 @@ impl Holdings {
 
 impl Windows {
     pub fn get(&mut self, window: Context) -> Result<&mut Served> {
-        self.0.get_mut(&window).ok_or_else(|| error!(Win, "the window has been freed"))
+        self.served.get_mut(&window).ok_or_else(|| error!(Win, "the window has been freed"))
     }
 
     pub fn timeout(&self, window: Context) -> Option<Duration> {
-        self.0.get(&window)?.timeout
+        self.timeouts.read().get(&window).copied()
+    }
+
+    pub fn set_timeout(&mut self, window: Context, timeout: Option<Duration>) {
+        let mut timeouts = self.timeouts.write();
+        match timeout.filter(|_| self.served.contains_key(&window)) {
+            Some(timeout) => timeouts.insert(window, timeout),
+            None => timeouts.remove(&window),
+        };
     }
 }
 
@@ -93,6 +108,7 @@ impl Protocol {
             windows: Windows::default(),
             releases: Releases::default(),
             lookups: None,
+            introductions: Introductions::default(),
             received: 0,
             reclaimed: Vec::new(),
             quarantined: Vec::new(),
@@ -102,7 +118,7 @@ impl Protocol {
     }
 
     pub fn open_window(&mut self, window: Context, members: Group, served: Served) {
-        self.windows.0.insert(window, served);
+        self.windows.served.insert(window, served);
         self.releases.open(window, members);
     }
 
@@ -110,14 +126,15 @@ impl Protocol {
     pub fn close_window(&mut self, window: Context) -> Option<Holdings> {
         self.releases.close(window);
         self.origins.close(window);
-        self.windows.0.remove(&window).map(|served| served.holdings)
+        self.windows.set_timeout(window, None);
+        self.windows.served.remove(&window).map(|served| served.holdings)
     }
 
     /// Stops serving every window.
     pub fn close_all(&mut self) -> Vec<Holdings> {
         self.releases = Releases::default();
         let quarantined = self.quarantined.drain(..).map(|(_, holdings)| holdings);
-        self.windows.0.drain().map(|(_, served)| served.holdings).chain(quarantined).collect()
+        self.windows.served.drain().map(|(_, served)| served.holdings).chain(quarantined).collect()
     }
 
     #[inline(always)]
@@ -187,7 +204,7 @@ impl Protocol {
     ) -> Result<Service, Violation> {
         let Self { peers, completions, mailbox, .. } = self;
         match message {
-            Message::Command { window, command } => match self.windows.0.get_mut(&window) {
+            Message::Command { window, command } => match self.windows.served.get_mut(&window) {
                 Some(served) => {
                     return served.target.on_command(from, command, bytes, may_postpone, peers);
                 }
@@ -234,6 +251,12 @@ impl Protocol {
                     self.lookups.as_mut().ok_or(Violation("it sent an address unasked"))?;
                 lookups.on_address(from, Journey { errand, attempt, of, to }, address, peers)?
             }
+            Message::Worker { number, address } | Message::Welcome { number, address } => {
+                let is_answer = matches!(message, Message::Welcome { .. });
+                let introduction =
+                    Introduction { from, number, address: address.into(), is_answer };
+                self.introductions.on_message(introduction, peers.me)?
+            }
         }
         Ok(Service::Done)
     }
@@ -244,8 +267,17 @@ impl Protocol {
     pub fn lose(&mut self, peer: Peer, why: Error, lingers: bool) {
         self.note_gone(peer, why, lingers);
         self.postponed.forget(peer);
-        self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
+        self.windows
+            .served
+            .values_mut()
+            .for_each(|served| served.target.on_gone(peer, &mut self.peers));
         self.releases.on_gone(&mut self.peers);
+    }
+
+    /// No more messages are taken from a worker. The locks that it has asked for are its rank's, and stay.
+    pub fn lose_worker(&mut self, worker: Peer, why: Error) {
+        self.peers.note_gone(worker, why, false);
+        self.postponed.forget(worker);
     }
 
     /// Ends all that this rank has under way with any rank, and fails what it starts later.
@@ -266,20 +298,23 @@ impl Protocol {
     /// The process of a peer that lingered has ended.
     pub fn bury(&mut self, peer: Peer) {
         self.peers.note_ended(peer);
-        self.windows.0.values_mut().for_each(|served| served.target.on_gone(peer, &mut self.peers));
+        self.windows
+            .served
+            .values_mut()
+            .for_each(|served| served.target.on_gone(peer, &mut self.peers));
         self.lift_quarantine();
     }
 
     /// This rank's program has ended, and with it every use of its windows and of the job.
     pub fn finish(&mut self) {
         self.peers.finish();
-        self.windows.0.values_mut().for_each(|it| it.target.let_go_of_lease(&mut self.peers));
+        self.windows.served.values_mut().for_each(|it| it.target.let_go_of_lease(&mut self.peers));
         self.releases.release_all(&mut self.peers);
     }
 
     /// See [`Target::review_lock`].
     pub fn review_locks(&mut self, patience: Duration) {
-        for served in self.windows.0.values_mut() {
+        for served in self.windows.served.values_mut() {
             served.target.review_lock(patience, &mut self.peers);
         }
     }
@@ -309,28 +344,32 @@ impl Protocol {
         signal: Signal<'_>,
     ) -> Result<(), Violation> {
         let Self { peers, completions, origins, windows, .. } = self;
-        if let (Signal::Answer { data }, Some(origin)) = (signal, origins.find(window, from)) {
+        // A worker has origins, and serves no window.
+        if let Signal::Answer { data } = signal
+            && let Some(origin) = origins.find(window, from)
+        {
             return origin.ledger.on_answer(data);
         }
+        if let Signal::Refused { answers, refusal } = signal
+            && let Some(origin) = origins.find(window, from)
+        {
+            if let Refusal::Abandoned { by }
+            | Refusal::Locked { by, is_frozen: true }
+            | Refusal::Guarded { by } = refusal
+            {
+                peers.note_told(by);
+            }
+            return origin.ledger.on_refused(peers.public(from), answers, refusal, completions);
+        }
         let (Some(Served { target, .. }), false) =
-            (windows.0.get_mut(&window), signal.needs_no_window())
+            (windows.served.get_mut(&window), signal.needs_no_window())
         else {
             self.on_windowless_signal(from, window, signal);
             return Ok(());
         };
         let unasked = Violation("it sent an answer unasked");
         match signal {
-            Signal::Answer { .. } => return Err(unasked),
-            Signal::Refused { answers, refusal } => {
-                if let Refusal::Abandoned { by }
-                | Refusal::Locked { by, is_frozen: true }
-                | Refusal::Guarded { by } = refusal
-                {
-                    peers.note_told(by);
-                }
-                let origin = origins.find(window, from).ok_or(unasked)?;
-                origin.ledger.on_refused(peers.public(from), answers, refusal, completions)?;
-            }
+            Signal::Answer { .. } | Signal::Refused { .. } => return Err(unasked),
             Signal::Claim { claim, kind } => target.on_claim(from, claim, kind, peers)?,
             Signal::Unclaim | Signal::Retract => {
                 target.on_unclaim(from, signal == Signal::Retract, peers)?
@@ -353,7 +392,7 @@ impl Protocol {
             Signal::AskKey { .. } | Signal::AskWindowKey { .. } => {}
             Signal::Key { .. } | Signal::RecallKey { .. } => {}
             Signal::Lease { message } => target.on_lease(from, message, peers),
-            Signal::Withdraw => target.withdraw(from, peers),
+            Signal::Withdraw => target.withdraw(from.without_worker(), peers),
             // Delivering a message wakes every sleeper, watchers included.
             Signal::Sync { counter, rank } => {
                 let signalled = target.control.signal(rank as usize, counter);
@@ -371,15 +410,18 @@ impl Protocol {
         let signal = match signal {
             Signal::AskKey { offset } => {
                 let attached =
-                    windows.0.get_mut(&window).and_then(|it| it.target.exposed.attached());
+                    windows.served.get_mut(&window).and_then(|it| it.target.exposed.attached());
                 let (start, len, key) =
                     attached.and_then(|it| it.lend_key(from, offset)).unwrap_or_default();
                 Signal::Key { start, len, key }
             }
             Signal::AskWindowKey { is_for_verbs } => {
                 let kind = if is_for_verbs { TransportKind::Rdma } else { TransportKind::Tcp };
-                let (len, key) =
-                    windows.0.get(&window).and_then(|it| it.target.key(kind)).unwrap_or_default();
+                let (len, key) = windows
+                    .served
+                    .get(&window)
+                    .and_then(|it| it.target.key(kind))
+                    .unwrap_or_default();
                 Signal::Key { start: 0, len, key }
             }
             Signal::Lease { message } => match ReadLease::answer_without_window(message) {

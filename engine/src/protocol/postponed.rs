@@ -37,6 +37,8 @@ impl Postponed {
                     | Message::Abort { .. }
                     | Message::Address { .. }
                     | Message::Lost { .. }
+                    | Message::Worker { .. }
+                    | Message::Welcome { .. }
                     | Message::Signal {
                         signal: Signal::Answer { .. } | Signal::Refused { .. },
                         ..

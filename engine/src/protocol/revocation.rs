@@ -14,7 +14,7 @@ impl Protocol {
         }
         self.peers.tell_acquainted_ranks(Message::Void { communicator });
         let is_void =
-            |it: Context| it.communicator == communicator && !self.windows.0.contains_key(&it);
+            |it: Context| it.communicator == communicator && !self.windows.served.contains_key(&it);
         for id in self.mailbox.unmatched(is_void) {
             self.completions.fail(id, revoked());
             self.mailbox.withdraw(id, revoked(), &mut self.peers, &mut self.completions);
@@ -26,7 +26,7 @@ impl Protocol {
     pub fn is_void(&self, context: Context) -> bool {
         !self.void.is_empty()
             && self.void.contains(&context.communicator)
-            && !self.windows.0.contains_key(&context)
+            && !self.windows.served.contains_key(&context)
     }
 
     #[inline]

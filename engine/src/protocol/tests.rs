@@ -59,7 +59,7 @@ impl Network {
                     },
                 )
             };
-            let served = Served { target, holdings: Holdings::default(), timeout: None };
+            let served = Served { target, holdings: Holdings::default() };
             protocol.open_window(WINDOW, peers().collect(), served);
             protocol
         };
@@ -101,6 +101,7 @@ impl Network {
             revocation,
             is_dynamic: false,
             slot: Default::default(),
+            binding: Default::default(),
         };
         self.ranks[rank].origins.ledger(&path)
     }

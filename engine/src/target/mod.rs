@@ -63,8 +63,9 @@ pub enum Service {
     Postponed,
 }
 
-#[derive(Default)]
 struct Deferred {
+    /// The origin or the worker of its that has asked, and is to be answered.
+    asker: Peer,
     is_seated: bool,
     messages: Vec<Vec<u8>>,
     bytes: usize,
@@ -107,7 +108,7 @@ impl Target {
         peers: &mut PeerTable,
     ) -> Result<Service, Violation> {
         if !self.deferred.is_empty()
-            && let Some(deferred) = self.deferred.get_mut(&from)
+            && let Some(deferred) = self.deferred.get_mut(&from.without_worker())
         {
             deferred.bytes += bytes.len();
             if deferred.bytes > MAX_DEFERRED || matches!(command, Command::Lock { .. }) {
@@ -330,10 +331,12 @@ impl Target {
     }
 
     fn answer_lock(&mut self, origin: Peer, signal: Signal<'_>, peers: &mut PeerTable) {
-        peers.tell(origin, Message::Signal { window: self.window, signal });
-        for bytes in self.deferred.remove(&origin).unwrap_or_default().messages {
+        let deferred = self.deferred.remove(&origin);
+        let (asker, messages) = deferred.map_or((origin, Vec::new()), |it| (it.asker, it.messages));
+        peers.tell(asker, Message::Signal { window: self.window, signal });
+        for bytes in messages {
             if let Some(Message::Command { command, .. }) = Message::parse(&bytes) {
-                self.serve(origin, command, false, peers);
+                self.serve(asker, command, false, peers);
             }
         }
     }
@@ -402,11 +405,13 @@ impl Target {
         peers: &mut PeerTable,
     ) -> Result<(), Refusal> {
         let answer = Message::Signal { window: self.window, signal: Signal::Answer { data: &[] } };
-        if let Some(&refusal) = self.barred.get(&from) {
+        // A lock is a rank's, whichever of its workers takes or releases it.
+        let origin = from.without_worker();
+        if let Some(&refusal) = self.barred.get(&origin) {
             if command != Command::Unlock {
                 return Err(refusal);
             }
-            self.barred.remove(&from);
+            self.barred.remove(&origin);
         }
         match command {
             Command::PutBlock { offset, data } => {
@@ -464,13 +469,15 @@ impl Target {
                 peers.tell(from, answer);
             }
             Command::Lock { kind, seated, yields } => {
-                let seat = peers.seat(from).filter(|_| seated);
-                let is_guest = peers.rights(from).is_some();
-                let waiter = Waiter { seat, yields, ..Waiter::new(from, kind, is_guest) };
+                let seat = peers.seat(origin).filter(|_| seated);
+                let is_guest = peers.rights(origin).is_some();
+                let waiter = Waiter { seat, yields, ..Waiter::new(origin, kind, is_guest) };
                 self.locks.enqueue(&self.control.lock, waiter);
-                self.deferred.insert(from, Deferred { is_seated: seated, ..Deferred::default() });
+                let deferred =
+                    Deferred { asker: from, is_seated: seated, messages: Vec::new(), bytes: 0 };
+                self.deferred.insert(origin, deferred);
             }
-            Command::Unlock => self.unlock(from),
+            Command::Unlock => self.unlock(origin),
             Command::Stage { offset, len } => {
                 self.exposed.admit_block(offset, len)?;
                 if !self.control.lock.is_writer(from) {

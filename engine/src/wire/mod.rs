@@ -115,6 +115,10 @@ tagged! {
         20 Void { communicator: u64 },
         /// The address `of` one rank, to be passed on `to` another. Each `attempt` takes a different way.
         21 Address { errand: Errand, attempt: u8, of: Peer, to: Peer, address: &'a [u8] },
+        /// The sender has a worker at this address, which is going to call.
+        22 Worker { number: u8, address: &'a [u8] },
+        /// The sender has met that worker, and has this address itself.
+        23 Welcome { number: u8, address: &'a [u8] },
     }
 }
 

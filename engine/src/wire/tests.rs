@@ -52,6 +52,8 @@ pub fn samples() -> Vec<Message<'static>> {
         Message::Recall { send: 3 },
         Message::Recalled { send: 3 },
         Message::Void { communicator: 7 },
+        Message::Worker { number: 1, address: &[2; 3] },
+        Message::Welcome { number: Peer::WORKERS, address: &[] },
         Message::Address {
             errand: Errand::Ask,
             attempt: 1,

@@ -85,13 +85,16 @@ impl<'a> Batch<'a> {
             while let Some(request) = unended.next() {
                 // Each keeps its result, and so its error.
                 let _ = request.wait();
-                if unended.peek().is_some() {
+                if unended.peek().is_some_and(|next| !next.is_on_worker()) {
                     job.look(|watch| while unended.next_if(|it| it.look(watch)).is_some() {});
                 }
             }
         }
         if requests().all(Request::has_ended) {
             return Ok(true);
+        }
+        if let [(_, only)] = self.active[..] {
+            return Ok(only.test().is_some());
         }
         let is_done = |watch: &mut Watch<'_>| match need {
             Need::Any => {

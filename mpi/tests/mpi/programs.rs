@@ -47,6 +47,7 @@ c_programs! {
     a_burst_of_sends_arrives_whatever_follows_it: "farwin/bursts",
     pool_memory_is_reached_for_as_long_as_it_is_attached: "farwin/attachments",
     a_request_has_its_own_result_and_its_windows_timeout: "farwin/requests",
+    one_call_completes_the_requests_of_several_workers: "farwin/workers",
     read_only_memory_is_a_source_and_a_window: "farwin/pinned",
     no_thread_of_the_library_takes_a_signal: "farwin/signals",
 }

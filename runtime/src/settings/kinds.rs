@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use farwin_engine::time;
 use farwin_engine::transport::TransportKind;
+use farwin_engine::{Peer, time};
 use farwin_proto::Token;
 use rustix::thread::CpuSet;
 use tracing_subscriber::EnvFilter;
@@ -38,6 +38,8 @@ pub const BYTES: Kind<usize> = kind("a count of bytes", |text| parsed(text).map(
 pub const OCTET: Kind<u8> = kind("a number from 0 to 255", number);
 pub const SERVICE_LEVEL: Kind<u8> =
     kind("a number from 0 to 15", |text| number(text).filter(|&it| it < 16));
+pub const WORKERS: Kind<u8> =
+    kind("a number from 0 to 15", |text| parsed(text).filter(|&it| it <= Peer::WORKERS));
 pub const STREAMS: Kind<u8> =
     kind("a number from 1 to 8", |text| parsed(text).filter(|it| (1..=8).contains(it)));
 pub const PARTITION_KEY: Kind<u16> =

@@ -38,6 +38,9 @@ pub struct Settings {
 pub struct Means {
     pub forced: Option<TransportKind>,
     pub cross_memory: bool,
+    /// How many workers a rank may open.
+    pub workers: u8,
+    pub has_restless_workers: bool,
     pub patience: Patience,
     /// Whether introspection may read the bytes of windows.
     pub allows_reading: bool,
@@ -66,6 +69,8 @@ impl Means {
         Ok(Self {
             forced: variables.value(&table::TRANSPORT)?,
             cross_memory: variables.value(&table::CROSS_MEMORY)?,
+            workers: variables.value(&table::WORKERS)?,
+            has_restless_workers: variables.value(&table::RESTLESS_WORKERS)?,
             patience: match variables.get(&table::PEER_TIMEOUT)? {
                 None => Patience::WhileHostAnswers,
                 Some(Some(timeout)) => Patience::Timeout(timeout),

@@ -96,6 +96,8 @@ settings! {
     TRANSPORT: Option<TransportKind> = kinds::TRANSPORT, default "auto";
     /// Binds the thread that joins the job, and the threads that it starts
     CPUS: CpuSet = kinds::CPUS;
+    /// How many workers a rank may open for threads whose accesses get in each other's way
+    WORKERS: u8 = kinds::WORKERS, default "8";
     /// Whether neighbours' private memory is reached by cross-memory attach
     CROSS_MEMORY: bool = kinds::SWITCH, default "on";
     /// The only RDMA device to use, such as `mlx5_0`, or `none`
@@ -139,6 +141,8 @@ settings! {
 
     /// For tests: ranks with different values count as on different hosts
     HOST_ID: String = kinds::TEXT;
+    /// For tests: every target goes from worker to worker, whatever the threads do
+    RESTLESS_WORKERS: bool = kinds::SWITCH, default "off";
     /// For tests: lowers the most that one RDMA request moves
     RDMA_MAX_TRANSFER: usize = kinds::BYTES;
     /// For tests: lowers the most that one RDMA registration covers

@@ -14,7 +14,7 @@ use farwin_engine::transport::{
     Access, Capabilities, Direction, Events, Post, Region, RegionId, Remote, RemoteKey, Span,
     Transport, TransportKind,
 };
-use farwin_engine::{Peer, Result};
+use farwin_engine::{Peer, PeerMap, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use self::costs::BothCosts;
@@ -38,7 +38,9 @@ const LONGEST_WAKE: Duration = Duration::from_micros(200);
 pub struct ShmTransport {
     neighbourhood: Arc<Neighbourhood>,
     sockets: Sockets,
-    links: Vec<Neighbour>,
+    /// Finds the endpoint in the address of a peer that is met late.
+    endpoint_in: fn(&[u8]) -> Result<Vec<u8>>,
+    links: PeerMap<Neighbour>,
     inbound: Vec<Inbound>,
     /// Who has messages that are held, or that it may be sleeping through.
     written: Vec<Peer>,
@@ -90,7 +92,8 @@ impl ShmTransport {
     ) -> io::Result<Self> {
         Ok(Self {
             sockets: Sockets::new(listener)?,
-            links: (0..neighbourhood.table_len()).map(|_| Neighbour::default()).collect(),
+            endpoint_in: |address| Ok(address.to_vec()),
+            links: PeerMap::default(),
             neighbourhood,
             inbound: Vec::new(),
             written: Vec::new(),
@@ -106,6 +109,12 @@ impl ShmTransport {
         })
     }
 
+    /// Has [`meet`](Transport::meet) take addresses of which the endpoint is only a part.
+    #[must_use]
+    pub fn with_address_reader(self, endpoint_in: fn(&[u8]) -> Result<Vec<u8>>) -> Self {
+        Self { endpoint_in, ..self }
+    }
+
     pub(crate) fn distrustful(self) -> Self {
         Self { copy: Some(Vec::new()), ..self }
     }
@@ -117,7 +126,7 @@ impl ShmTransport {
                 .inspect_err(|cause| tracing::info!(%peer, %cause, "no cross-memory attach"))
                 .ok()
         };
-        *self.links[peer.index()].process.get_or_insert_with(attach)
+        *self.links[peer].process.get_or_insert_with(attach)
     }
 
     /// Runs `copy` with the address in `peer` of `len` bytes at `remote`.
@@ -128,7 +137,7 @@ impl ShmTransport {
         len: usize,
         copy: impl FnOnce(Process, u64) -> io::Result<()>,
     ) -> io::Result<()> {
-        if matches!(self.links[peer.index()].outbound, Outbound::Closed) {
+        if matches!(self.links[peer].outbound, Outbound::Closed) {
             return Err(io::ErrorKind::NotConnected.into());
         }
         let address = bytemuck::try_pod_read_unaligned(remote.key).ok().and_then(
@@ -139,7 +148,7 @@ impl ShmTransport {
         );
         let uncovered = || io::Error::other("the key does not cover the access");
         let (process, address) = self.process(peer).zip(address).ok_or_else(uncovered)?;
-        self.links[peer.index()].costs.of(direction).time_kernel(len, || copy(process, address))
+        self.links[peer].costs.of(direction).time_kernel(len, || copy(process, address))
     }
 
     /// # Safety
@@ -168,7 +177,7 @@ impl ShmTransport {
 
     #[cold]
     fn fail(&mut self, peer: Peer, cause: String) {
-        let before = std::mem::replace(&mut self.links[peer.index()].outbound, Outbound::Closed);
+        let before = std::mem::replace(&mut self.links[peer].outbound, Outbound::Closed);
         if !matches!(before, Outbound::Closed) {
             self.failing.push((peer, cause));
             self.sockets.wake_sleeper();
@@ -186,7 +195,7 @@ impl ShmTransport {
 
     /// Says whether every blocked ring is still full.
     fn arm_writers(&mut self) -> bool {
-        self.blocked.iter().all(|&(peer, len)| match &mut self.links[peer.index()].outbound {
+        self.blocked.iter().all(|&(peer, len)| match &mut self.links[peer].outbound {
             Outbound::Open(sender, _) => {
                 sender.set_sleeping(true);
                 !sender.has_room(len)
@@ -199,7 +208,7 @@ impl ShmTransport {
     #[cold]
     fn unblock(&mut self) -> bool {
         let before = self.blocked.len();
-        self.blocked.retain(|&(peer, len)| match &mut self.links[peer.index()].outbound {
+        self.blocked.retain(|&(peer, len)| match &mut self.links[peer].outbound {
             Outbound::Open(sender, _) => !sender.has_room(len),
             Outbound::Unconnected | Outbound::Closed => false,
         });
@@ -211,7 +220,7 @@ impl ShmTransport {
     #[inline(never)]
     fn deliver(&mut self, index: usize, events: &mut dyn Events) {
         let Inbound { peer, reader, socket, is_streaming } = &mut self.inbound[index];
-        let (peer, copy, costs) = (*peer, &mut self.copy, &mut self.links[peer.index()].costs);
+        let (peer, copy, costs) = (*peer, &mut self.copy, &mut self.links[*peer].costs);
         let mut open = |record: &[u8]| {
             let opened = open(record, copy, |bytes| events.message(peer, bytes));
             costs.note_passed(Direction::Read, record.len());
@@ -303,6 +312,10 @@ impl Transport for ShmTransport {
         }
     }
 
+    fn meet(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        self.neighbourhood.meet(peer, &(self.endpoint_in)(address)?)
+    }
+
     /// The origin copies by itself, so there is nothing to keep here.
     unsafe fn register(&mut self, memory: Span, _: Access) -> Result<Region> {
         let key = [memory.start.addr() as u64, memory.len as u64];
@@ -314,11 +327,10 @@ impl Transport for ShmTransport {
     }
 
     fn send(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
-        if matches!(self.links[peer.index()].outbound, Outbound::Unconnected) {
+        if matches!(self.links[peer].outbound, Outbound::Unconnected) {
             self.connect(peer);
         }
-        let Neighbour { outbound: Outbound::Open(sender, _), costs, .. } =
-            &mut self.links[peer.index()]
+        let Neighbour { outbound: Outbound::Open(sender, _), costs, .. } = &mut self.links[peer]
         else {
             return Post::Full;
         };
@@ -334,7 +346,7 @@ impl Transport for ShmTransport {
     }
 
     fn send_now(&mut self, peer: Peer, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> Post {
-        if let Outbound::Open(sender, socket) = &mut self.links[peer.index()].outbound
+        if let Outbound::Open(sender, socket) = &mut self.links[peer].outbound
             && self.written.is_empty()
             && sender.send_alone(len, fill)
         {
@@ -378,7 +390,7 @@ impl Transport for ShmTransport {
 
     fn push(&mut self) {
         while let Some(peer) = self.written.pop() {
-            if let Outbound::Open(sender, socket) = &mut self.links[peer.index()].outbound
+            if let Outbound::Open(sender, socket) = &mut self.links[peer].outbound
                 && sender.push()
             {
                 wake_peer(socket);
@@ -432,7 +444,7 @@ impl Transport for ShmTransport {
     }
 
     fn prefers_messages(&mut self, peer: Peer, direction: Direction, len: usize) -> Option<bool> {
-        let Neighbour { outbound, costs, .. } = &mut self.links[peer.index()];
+        let Neighbour { outbound, costs, .. } = &mut self.links[peer];
         let Outbound::Open(sender, socket) = outbound else { return None };
         sender.reader_waited()?;
         let costs = costs.of(direction);
@@ -471,8 +483,8 @@ impl Transport for ShmTransport {
     }
 
     fn close(&mut self, peer: Peer) {
-        if let Some(link) = self.links.get_mut(peer.index()) {
-            link.outbound = Outbound::Closed;
+        if self.neighbourhood.has_met(peer) {
+            self.links[peer].outbound = Outbound::Closed;
             self.inbound.retain(|inbound| inbound.peer != peer);
             self.failing.retain(|&(other, _)| other != peer);
         }

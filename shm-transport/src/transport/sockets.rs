@@ -93,7 +93,7 @@ impl ShmTransport {
             Ok(Outbound::Open(Sender::new(Writer::new(ring)), socket))
         };
         match open() {
-            Ok(outbound) => self.links[peer.index()].outbound = outbound,
+            Ok(outbound) => self.links[peer].outbound = outbound,
             // The peer's backlog is full, or this user has too many files in flight.
             Err(cause)
                 if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::ETOOMANYREFS)) =>
@@ -144,7 +144,7 @@ impl ShmTransport {
     }
 
     fn admit(&mut self, peer: Peer, file: Option<OwnedFd>, socket: OwnedFd) -> io::Result<()> {
-        let is_closed = matches!(self.links[peer.index()].outbound, Outbound::Closed);
+        let is_closed = matches!(self.links[peer].outbound, Outbound::Closed);
         if is_closed && self.failing.iter().all(|&(other, _)| other != peer) {
             return Ok(());
         }
@@ -160,7 +160,7 @@ impl ShmTransport {
 
     fn hear(&mut self, peer: Peer) {
         let inbound = self.inbound.iter().find(|inbound| inbound.peer == peer);
-        let outbound = match &self.links[peer.index()].outbound {
+        let outbound = match &self.links[peer].outbound {
             Outbound::Open(_, socket) => Some(socket),
             Outbound::Unconnected | Outbound::Closed => None,
         };

@@ -1,6 +1,7 @@
 //! How ranks tell each other of a fence, a post or a complete: by adding to a counter that the other
 //! has in its control block. A neighbour adds by itself, and anyone else sends a message.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -10,7 +11,7 @@ use farwin_engine::peers::PeerTable;
 use farwin_engine::thresholds::MAX_QUEUED;
 use farwin_engine::wait::{Call, Meeting};
 use farwin_engine::wire::{Message, Signal};
-use farwin_engine::{Locked, Result, SLEEPLESS_POLLS};
+use farwin_engine::{Engine, Locked, Result, SLEEPLESS_POLLS};
 
 use crate::window::{Target, Window};
 
@@ -41,12 +42,12 @@ impl Window {
     /// Signals `target` behind this rank's accesses.
     pub(super) fn signal_in_order(
         &self,
-        state: &mut Locked<'_>,
+        (engine, state): (&Arc<Engine>, &mut Locked<'_>),
         target: &Target,
         counter: SyncCounter,
     ) -> Result<()> {
         let signal = AfterReads(Signal::Sync { counter, rank: self.team.rank as u32 });
-        self.engine.issue(
+        engine.issue(
             state,
             &target.path,
             (Author::Epoch, MAX_QUEUED),

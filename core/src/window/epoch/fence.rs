@@ -51,9 +51,10 @@ impl Window {
         let size = self.group().size();
         let next = self.targets.get((self.team.rank + 1) % size);
         let Some(next) = next.filter(|next| !next.is_immediate && size > 1) else { return false };
-        let state = &mut self.engine.lock();
-        state.protocol.origins.unsettled(self.id(), &state.lanes).eq([next.path.peer])
-            && self.signal_in_order(state, next, SyncCounter::Fence).is_ok()
+        let (engine, state) = &mut self.lock_engine_of(next);
+        !self.in_use.has_any_worker()
+            && state.protocol.origins.unsettled(self.id(), &state.lanes).eq([next.path.peer])
+            && self.signal_in_order((engine, state), next, SyncCounter::Fence).is_ok()
     }
 
     /// A dissemination barrier. It fails as soon as any member is gone, because the rank waited for

@@ -1,13 +1,14 @@
 //! Passive-target epochs: lock, lock-all and the flushes.
 
+use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 use farwin_engine::control::{Attempt, ControlRef, LockKind, Seat};
-use farwin_engine::origin::{AfterReads, Author, Unposted};
+use farwin_engine::origin::{AfterReads, Author, Path, Unposted};
 use farwin_engine::thresholds::MAX_QUEUED;
 use farwin_engine::wire::{Command, Message, Signal};
-use farwin_engine::{Locked, Result};
+use farwin_engine::{Engine, Locked, Result, State};
 
 use super::Assertions;
 use super::machine::Hold;
@@ -141,7 +142,7 @@ impl Window {
         self.engine.await_asked_lock();
         // A program that spins on this may wait for the reply to something that is held back.
         if !self.is_all_immediate {
-            self.engine.push(&mut self.engine.lock());
+            self.engine.engines(&self.in_use).for_each(|engine| engine.push(&mut engine.lock()));
         }
         fence(SeqCst);
         self.engine.let_others_run();
@@ -216,28 +217,21 @@ impl Window {
         yields: bool,
     ) -> Result<()> {
         let _call = self.call("lock").enter();
-        let mut state = self.engine.lock();
-        let path = &target.path;
+        let ((engine, mut state), path) = (self.lock_engine_of(target), &target.path);
         let command = Command::Lock { kind, seated: self.word(target).is_some(), yields };
-        self.engine.issue(
-            &mut state,
-            path,
-            (Author::Epoch, 0),
-            &mut Unposted::new(command),
-            "lock",
-        )?;
+        engine.issue(&mut state, path, (Author::Epoch, 0), &mut Unposted::new(command), "lock")?;
         if target.control.is_none() {
             drop(state);
-            self.engine.note_asked(path);
+            self.engine.note_asked(engine, path);
             return Ok(());
         }
-        let granted = self.await_lock(&mut state, path);
+        let granted = await_lock(engine, &mut state, path);
         let warning = report(&mut state, path, |author| author == Author::Epoch).err();
         state.protocol.origins.on(path).map(|it| it.ledger.barred.take());
         let Some(refusal) = granted.clone().err().or(warning) else { return Ok(()) };
         // A lock call that fails leaves nothing locked.
-        let _ = self.ask_to_unlock(&mut state, target);
-        self.engine.push(&mut state);
+        let _ = self.ask_to_unlock((engine, &mut state), target);
+        engine.push(&mut state);
         drop(state);
         if let (Ok(()), Some(word)) = (granted, self.word(target)) {
             self.unlock_word(target, word, kind);
@@ -254,13 +248,13 @@ impl Window {
         let (mut outcome, targets) = (Ok(()), ranks.clone().filter_map(|it| self.targets.get(it)));
         if !(self.locks_at_once && self.is_all_immediate) {
             let _call = self.call("unlock").enter();
-            let mut state = self.engine.lock();
-            for target in targets.clone().filter(|_| kind.is_some()) {
-                outcome = outcome.and(self.ask_to_unlock(&mut state, target));
+            let locker = &mut self.locker();
+            for target in targets.clone().filter(|it| kind.is_some() && self.word(it).is_none()) {
+                outcome = outcome.and(self.ask_to_unlock(locker.of(&target.path), target));
             }
             outcome =
-                outcome.and(self.settle(&mut state, ranks, Completion::Remote, Reports::Everyone));
-            self.engine.push(&mut state);
+                outcome.and(self.settle(locker, ranks, Completion::Remote, Reports::Everyone));
+            locker.push();
         }
         fence(SeqCst);
         for target in targets {
@@ -273,12 +267,16 @@ impl Window {
 
     /// Has the owner release a lock whose word this rank cannot reach. The command follows the
     /// epoch's accesses.
-    fn ask_to_unlock(&self, state: &mut Locked<'_>, target: &Target) -> Result<()> {
+    fn ask_to_unlock(
+        &self,
+        (engine, state): (&Arc<Engine>, &mut Locked<'_>),
+        target: &Target,
+    ) -> Result<()> {
         if self.word(target).is_some() {
             return Ok(());
         }
         let unlock = AfterReads(Command::Unlock);
-        self.engine.issue(
+        engine.issue(
             state,
             &target.path,
             (Author::Epoch, MAX_QUEUED),
@@ -299,6 +297,15 @@ impl Window {
             self.tell_lock_freed(target);
         }
     }
+}
+
+/// Waits until the lock that was asked for on `path` is held, or has been refused.
+fn await_lock(engine: &Engine, state: &mut Locked<'_>, path: &Path) -> Result<()> {
+    engine.wait(state, |State { protocol, .. }| {
+        protocol.peers.check_serves(path.peer)?;
+        let Some(origin) = protocol.origins.on(path) else { return Ok(Some(())) };
+        origin.ledger.check_not_barred().map(|()| (!origin.ledger.awaits_lock()).then_some(()))
+    })
 }
 
 #[inline]

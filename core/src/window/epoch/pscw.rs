@@ -58,15 +58,19 @@ impl Window {
                 return told;
             }
             let _call = self.call("complete").enter();
-            let mut state = self.engine.lock();
+            let locker = &mut self.locker();
             for target in remote.iter().map(|&rank| &self.targets[rank]) {
-                told = told.and(self.signal_in_order(&mut state, target, SyncCounter::Complete));
+                told = told.and(self.signal_in_order(
+                    locker.of(&target.path),
+                    target,
+                    SyncCounter::Complete,
+                ));
             }
-            self.engine.push(&mut state);
+            locker.push();
             // Only a flush brings back a dynamic window's range errors.
             let completion =
                 if self.flavor == Flavor::Dynamic { Completion::Remote } else { Completion::Local };
-            told.and(self.settle(&mut state, remote.into_iter(), completion, Reports::Everyone))
+            told.and(self.settle(locker, remote.into_iter(), completion, Reports::Everyone))
         })
     }
 
