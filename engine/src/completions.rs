@@ -61,6 +61,8 @@ pub struct Completions {
     /// How many entries have a waker, and how many of those were messages that needed a peer's program then.
     attended: usize,
     hungry: usize,
+    /// How many entries have an error.
+    failed: usize,
     stamped: u64,
     pub chores: Vec<Chore>,
 }
@@ -156,13 +158,20 @@ impl Completions {
     pub fn fail(&mut self, id: RequestId, error: Error) {
         if let Some(entry) = self.entries.get_mut(id.0).filter(|entry| entry.outcome.is_ok()) {
             entry.outcome = Err(error);
+            self.failed += 1;
         }
     }
 
     /// As [`fail`](Self::fail), in place of an earlier error.
     #[cold]
     pub fn overrule(&mut self, id: RequestId, error: Error) {
+        self.fail(id, error.clone());
         self.entries[id.0].outcome = Err(error);
+    }
+
+    /// Whether a request has an error that has not been taken. If it is dropped, that falls to a flush here.
+    pub fn has_failures(&self) -> bool {
+        self.failed > 0
     }
 
     /// Nothing touches its buffers any more. Gives its error if nobody else will see that.
@@ -185,7 +194,7 @@ impl Completions {
     /// Forgets a request that has ended, and gives its result.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Outcome {
-        self.entries.remove(id.0).outcome
+        self.entries.remove(id.0).outcome.inspect_err(|_| self.failed -= 1)
     }
 
     /// Nobody wants the result. Of an access that has failed, this gives the error and the target.

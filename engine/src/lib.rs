@@ -45,7 +45,7 @@ pub mod wire;
 
 pub use engine::{
     Admitted, Bound, Engine, Entrant, Evidence, Flushing, InUse, LockOrder, Locked, Locker, Parts,
-    Promise, Request, SLEEPLESS_POLLS, State, Status, Watch, WorkerPlan, overdue,
+    Promise, Request, SLEEPLESS_POLLS, State, Status, Watch, Watcher, WorkerPlan, overdue,
 };
 pub use error::{Error, ErrorClass, Result, complain};
 pub use group::Group;

@@ -1,8 +1,9 @@
 //! The contract between windows and the things that move bytes.
 //!
 //! A transport keeps one *link* to each peer, and connects it on first use, from either end or
-//! from both at once. It owns no thread on the data path and never blocks: the engine calls it
-//! under one lock, from whichever thread is driving progress.
+//! from both at once. It owns no thread on the data path, and blocks only briefly to
+//! [wake a neighbour](Transport::prefers_messages): the engine calls it under one lock, from whichever thread
+//! is driving progress.
 //!
 //! # Order on a link
 //!

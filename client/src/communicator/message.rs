@@ -46,8 +46,13 @@ impl Communicator {
     /// Sends `data` to the rank `to`. It returns once `data` is free, which for a long message is when it
     /// has been received.
     pub fn send<T: Pod>(&self, data: &[T], to: usize, tag: i32) -> Result<()> {
-        // SAFETY: the request has ended before the borrow does.
-        unsafe { self.untyped.send_and_wait(bytes(data), to, tag, SendMode::Standard) }
+        // SAFETY: the send has ended before the borrow does.
+        unsafe {
+            match self.untyped.send_short(bytes(data), to, tag, false) {
+                true => Ok(()),
+                false => self.untyped.send_and_wait(bytes(data), to, tag, SendMode::Standard),
+            }
+        }
     }
 
     /// As [`send`](Self::send), and returns only once a receive has matched the message.

@@ -7,7 +7,7 @@ use farwin_engine::wait::{Call, Subject};
 use farwin_runtime::Runtime;
 use farwin_runtime::settings::{self, ENVIRONMENT, Placement, Row};
 
-use super::{AllocOptions, Block, Bound, Communicator, Peer, Request, Result, Watch};
+use super::{AllocOptions, Block, Communicator, Peer, Request, Result, Watcher};
 
 /// This process's part in a job. Dropping it without [`finish`](Self::finish) abandons the job, and the
 /// other ranks find this one gone.
@@ -100,27 +100,10 @@ impl Job {
         self.0.engine().promise(Call::new("wait", Subject::Job))
     }
 
-    /// Blocks until `is_done`, which [looks](Request::look) at requests, says so. It fails once the
-    /// `bound` has passed.
+    /// Where to wait for several of `requests` at once.
     #[inline]
-    pub fn wait(
-        &self,
-        bound: Option<Bound>,
-        is_done: impl FnMut(&mut Watch<'_>) -> bool,
-    ) -> Result<()> {
-        self.0.engine().watch(bound, is_done)
-    }
-
-    /// Lets `look` [look](Request::look) at requests, without driving progress.
-    #[inline]
-    pub fn look(&self, look: impl FnOnce(&mut Watch<'_>)) {
-        self.0.engine().look(look);
-    }
-
-    /// Drives progress once, and gives what `is_done` then says.
-    #[inline]
-    pub fn test(&self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
-        self.0.engine().watch_once(is_done)
+    pub fn watcher<'a>(&'a self, requests: impl IntoIterator<Item = &'a Request>) -> Watcher<'a> {
+        self.0.engine().watcher(requests)
     }
 
     /// As [`Communicator::await_dropped`], for every communicator.

@@ -51,6 +51,6 @@ pub use farwin_engine::memory::{AllocOptions, Block, zeroed_bytes};
 pub use farwin_engine::reduce::{Op, Reduction};
 pub use farwin_engine::transport::Span;
 pub use farwin_engine::{
-    Bound, Error, ErrorClass, Group, Hints, Peer, Request, Result, Status, Watch,
+    Bound, Error, ErrorClass, Group, Hints, Peer, Request, Result, Status, Watch, Watcher,
 };
 pub use job::*;

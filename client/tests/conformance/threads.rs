@@ -20,6 +20,7 @@ everywhere! {
     a_thread_stuck_in_an_access_holds_up_none_at_another_window: 2,
     accumulates_keep_their_order_while_threads_pull_targets_apart: 3,
     threads_that_take_turns_get_no_worker: 3,
+    an_earlier_unlock_keeps_no_target_from_moving: 2,
 }
 
 everywhere! {
@@ -28,6 +29,8 @@ everywhere! {
     fences_and_completes_come_after_what_workers_carry: 3,
     a_put_that_is_held_back_arrives_with_no_further_call: 2,
     a_detach_recalls_the_key_from_every_worker: 2,
+    a_thread_that_waits_on_a_worker_lets_messages_through: 2,
+    the_error_of_a_dropped_request_reaches_the_end_of_the_epoch: 2,
     a_loss_is_reported_once_whichever_worker_finds_it: 3,
     a_timeout_on_a_worker_gives_up_on_the_target_for_the_whole_rank: 3,
 }
@@ -327,6 +330,68 @@ fn a_detach_recalls_the_key_from_every_worker(job: Job) -> Result<()> {
         job.world().barrier()?;
     }
     Ok(())
+}
+
+/// Rank 1 adds 1 only when it has sent more than its credit covers, and rank 0 receives only after that.
+fn a_thread_that_waits_on_a_worker_lets_messages_through(job: Job) -> Result<()> {
+    const COUNT: usize = 3000;
+    let (window, world) = (private_window(&job, 1)?, job.world());
+    for only_tests in [false, true] {
+        if job.rank() == 1 {
+            window.lock_exclusive(1, |epoch| {
+                world.barrier()?;
+                (0..COUNT).try_for_each(|_| world.send(&[0u8; 1000], 0, 0))?;
+                epoch.accumulate(1, 0, &[1], Op::Sum)
+            })?;
+        } else {
+            world.barrier()?;
+            window.lock_shared(1, |epoch| {
+                let get = epoch.request_get(1, 0, vec![0])?;
+                while only_tests && !get.test()? {}
+                get.wait().map(|got| assert_eq!(*got, [1 + u64::from(only_tests)]))
+            })?;
+            (0..COUNT).try_for_each(|_| world.receive(&mut [0u8; 1000], 1, 0).map(drop))?;
+        }
+        world.barrier()?;
+    }
+    Ok(())
+}
+
+fn the_error_of_a_dropped_request_reaches_the_end_of_the_epoch(job: Job) -> Result<()> {
+    let (window, other) = (Window::<u64>::dynamic(job.world(), NO_HINTS)?, 1 - job.rank());
+    for flushes in 1..4 {
+        let ended = window.lock_shared(other, |epoch| {
+            let refused = epoch.request_get(other, 8, vec![0])?;
+            (0..flushes).try_for_each(|_| epoch.flush(other).and(epoch.flush_all()))?;
+            drop(refused);
+            Ok::<_, farwin::Error>(())
+        });
+        expect_class(ended, ErrorClass::RmaRange);
+    }
+    job.world().barrier()
+}
+
+/// No command follows the unlock, since long puts and their flushes are the transport's own.
+fn an_earlier_unlock_keeps_no_target_from_moving(job: Job) -> Result<()> {
+    let windows = [private_window(&job, 20_000)?, private_window(&job, 20_000)?];
+    let has_moved = || windows.iter().any(|window| worker_of(window, 1) > 0);
+    let work = |window: &Window<u64>| -> Result<()> {
+        window.lock_shared(1, |epoch| epoch.flush(1))?;
+        window.lock_all_with(Assertions::NO_CHECK, |epoch| {
+            while !has_moved() {
+                epoch.write(1, 0, &[1; 20_000])?;
+                epoch.flush(1)?;
+            }
+            Ok(())
+        })
+    };
+    if job.rank() == 0 {
+        thread::scope(|scope| {
+            let other = scope.spawn(|| work(&windows[1]));
+            work(&windows[0]).and(other.join().unwrap())
+        })?;
+    }
+    job.world().barrier()
 }
 
 fn a_loss_is_reported_once_whichever_worker_finds_it(job: Job) -> Result<()> {

@@ -60,6 +60,8 @@ impl Engine {
     }
 
     fn exit_with_the_job(&self, by: Peer, status: u8) -> ! {
+        let _nor_on_workers =
+            Vec::from_iter(self.workers.opened().map(|it| it.state.try_lock_for(LAST_WORDS)));
         std::thread::sleep(HEAD_START);
         crate::complain(format_args!("{}: {by} has aborted the job", self.me));
         // SAFETY: it has no preconditions. Exit handlers would race with the program's threads.

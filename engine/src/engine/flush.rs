@@ -11,6 +11,7 @@ use crate::origin::{Author, Drain, Flush, Mark, Path, Unposted};
 /// A flush that is under way.
 #[derive(Clone, Copy)]
 pub enum Flushing {
+    Done,
     Posted(Mark),
     Queued(RequestId),
 }
@@ -32,9 +33,8 @@ impl Engine {
                 Some(Flushing::Posted(mark))
             }
             None => {
-                // One that has succeeded at once waits for a mark that is always reached.
                 let id = self.queue_flush(state, path, flusher.is_some());
-                Some(id.map_or(Flushing::Posted(Mark::default()), Flushing::Queued))
+                Some(id.map_or(Flushing::Done, Flushing::Queued))
             }
         }
     }
@@ -56,6 +56,7 @@ impl Engine {
         flushing: Flushing,
     ) -> Result<()> {
         let mark = match flushing {
+            Flushing::Done => return Ok(()),
             Flushing::Posted(mark) => mark,
             Flushing::Queued(id) => return self.complete(state, id, None).map(drop),
         };

@@ -41,7 +41,7 @@ pub use request::{Request, Status};
 use rustix::event::{EventfdFlags, eventfd};
 pub use schedule::Promise;
 pub use visits::{Admitted, Entrant};
-pub use watch::{Bound, Watch};
+pub use watch::{Bound, Watch, Watcher};
 pub use workers::{InUse, Locker, WorkerPlan};
 
 use self::detector::Detector;
@@ -219,6 +219,7 @@ impl Engine {
                 waits: Waits::default(),
                 schedules: 0,
                 last_access: Default::default(),
+                vain_tests: 0,
                 drivers: Drivers::default(),
                 detector: Detector::new(patience, now),
             }),

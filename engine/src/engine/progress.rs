@@ -87,6 +87,8 @@ struct Waiting {
     idle_since: Option<Instant>,
     idle: Duration,
     is_recorded: bool,
+    /// Whether it is on a worker, and has told the rank's engine that the program is blocked.
+    has_blocked_parent: bool,
     deadline: Option<Deadline>,
     /// When its check is to be made again at the latest.
     until: Option<Instant>,
@@ -212,6 +214,9 @@ impl Engine {
         if waiting.is_recorded {
             state.waits.end();
         }
+        if waiting.has_blocked_parent {
+            self.tell_receipts(state, |receipts, _| receipts.unblock());
+        }
         self.leave(state);
         outcome
     }
@@ -245,6 +250,9 @@ impl Engine {
         let protocol = &mut state.protocol;
         if matches!(outcome, Ok(None)) && protocol.mailbox.receipts.relieve(&mut protocol.peers) {
             self.push(&mut state);
+        }
+        if self.parent.is_some() && matches!(outcome, Ok(None)) {
+            self.note_vain_test(&mut state);
         }
         if self.is_crowded && !worked && matches!(outcome, Ok(None)) {
             self.give_way(&mut state);
@@ -495,6 +503,12 @@ impl Engine {
                 }
             }
             Pause::Sleep => {
+                // Its chore then keeps this sleep from beginning.
+                if self.parent.is_some()
+                    && !std::mem::replace(&mut waiting.has_blocked_parent, true)
+                {
+                    self.tell_receipts(state, |receipts, peers| _ = receipts.block(peers));
+                }
                 let deadline = waiting.deadline.as_ref().map(|deadline| deadline.at);
                 let until = deadline.into_iter().chain(waiting.until).min();
                 // The last check may have posted something, such as a nudge.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::result_cell::ResultCell;
 use super::timeout::Deadline;
-use super::{Engine, State, Watch};
+use super::{Engine, State, Watch, Watcher};
 use crate::completions::{Arrival, Outcome, RequestId};
 use crate::origin::Author;
 use crate::wait::{Call, Subject};
@@ -162,7 +162,7 @@ impl Request {
 
     /// Drives progress once, and gives the result if it has ended.
     pub fn test(&self) -> Option<Result<Option<Status>>> {
-        self.unfinished().map(|running| running.engine.watch_once(|watch| self.look(watch)));
+        self.unfinished().map(|running| Watcher(&running.engine).test(|watch| self.look(watch)));
         self.result()
     }
 

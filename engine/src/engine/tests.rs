@@ -9,7 +9,7 @@ use crate::control::{Control, ControlRef};
 use crate::datatype::{Buffer, Datatype, Scalar, Stream};
 use crate::mailbox::{Address, Pattern, SendMode};
 use crate::origin::{self, Operation, Path, Place, Unposted};
-use crate::protocol::Served;
+use crate::protocol::{Holdings, Served};
 use crate::reduce::{Op, Reduction};
 use crate::target::{Exposed, Target};
 

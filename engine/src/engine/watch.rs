@@ -31,38 +31,52 @@ pub struct Bound {
     window: Context,
 }
 
+/// Where several requests are waited for.
+#[derive(Clone, Copy)]
+pub struct Watcher<'a>(pub(super) &'a Engine);
+
 impl Engine {
-    /// Drives progress until `is_done` says so, or the `bound` has passed.
-    pub fn watch(
-        &self,
+    /// The worker that has all of `requests` that are under way, or else this engine.
+    #[inline]
+    pub fn watcher<'a>(&'a self, requests: impl IntoIterator<Item = &'a Request>) -> Watcher<'a> {
+        if !self.workers.is_any_open() {
+            return Watcher(self);
+        }
+        let mut engines = requests.into_iter().filter_map(|it| Some(&*it.unfinished()?.engine));
+        let first = engines.next().filter(|&first| engines.all(|it| std::ptr::eq(it, first)));
+        Watcher(first.unwrap_or(self))
+    }
+}
+
+impl Watcher<'_> {
+    /// Blocks until `is_done`, which [looks](Request::look) at requests, says so. It fails once the
+    /// `bound` has passed.
+    pub fn wait(
+        self,
         bound: Option<Bound>,
         mut is_done: impl FnMut(&mut Watch<'_>) -> bool,
     ) -> Result<()> {
         let _call = bound.map(|bound| Call::new("wait", Subject::Window(bound.window)).enter());
         let bounded_by = bound.map(|bound| bound.window);
-        self.wait(&mut self.lock(), |state| {
-            Ok(is_done(&mut Watch {
-                bounded_by,
-                is_optional: true,
-                may_sleep: true,
-                ..Watch::of(state)
-            })
-            .then_some(()))
+        self.0.wait(&mut self.0.lock(), |state| {
+            let watch =
+                &mut Watch { bounded_by, is_optional: true, may_sleep: true, ..Watch::of(state) };
+            Ok(is_done(watch).then_some(()))
         })
     }
 
-    /// Lets `look` look at requests, without driving progress.
+    /// Lets `look` [look](Request::look) at requests, without waiting.
     #[inline]
-    pub fn look(&self, look: impl FnOnce(&mut Watch<'_>)) {
-        look(&mut Watch { is_optional: true, ..Watch::of(&mut self.lock()) });
+    pub fn look(self, look: impl FnOnce(&mut Watch<'_>)) {
+        look(&mut Watch { is_optional: true, ..Watch::of(&mut self.0.lock()) });
     }
 
     /// Drives progress once, and gives what `is_done` then says.
-    pub fn watch_once(&self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
+    pub fn test(self, is_done: impl FnOnce(&mut Watch<'_>) -> bool) -> bool {
         let check = |state: &mut State| {
             Ok(is_done(&mut Watch { is_optional: true, ..Watch::of(state) }).then_some(()))
         };
-        matches!(self.test(check), Ok(Some(())))
+        matches!(self.0.test(check), Ok(Some(())))
     }
 }
 
@@ -105,18 +119,11 @@ impl Request {
         Some(Bound { timeout: watch.state.protocol.windows.timeout(window)?, window })
     }
 
-    /// Whether it is under way on a worker, so that waiting for it alone needs no lock of the job's.
-    #[doc(hidden)]
-    #[inline]
-    pub fn is_on_worker(&self) -> bool {
-        self.unfinished().is_some_and(|running| running.engine.parent.is_some())
-    }
-
     #[inline(never)]
     fn look_on_worker(&self, running: &Running, watch: &mut Watch<'_>) -> bool {
         let (worker, id) = (&running.engine, running.id);
         let parent = worker.parent.as_ref().filter(|it| it.has_state(watch.state));
-        let parent = parent.expect("the request belongs to the job that waits for it");
+        let parent = parent.expect("the watcher was made for this request");
         let is_polled = watch.polled >> parent.number & 1 == 1;
         watch.polled |= 1 << parent.number;
         let (may_sleep, is_bystander) = (watch.may_sleep, watch.is_bystander(running));

@@ -50,7 +50,7 @@ pub struct Ledger {
     pub barred: Option<Error>,
     /// Whether a flush also vouches for an unlock or a signal. Otherwise only what follows on the same link
     /// is sure to come after those.
-    pub(crate) flushes_all: bool,
+    flushes_all: bool,
     /// Whether an unlock has been sent since the last command that is answered.
     has_unvouched_unlock: bool,
 }
@@ -192,6 +192,13 @@ impl Ledger {
     pub(super) fn on_sent_unanswered(&mut self) {
         if self.flushes_all {
             self.unflushed = Unflushed::Commands;
+        }
+    }
+
+    pub(crate) fn flush_all_from_now_on(&mut self) {
+        self.flushes_all = true;
+        if self.has_unvouched_unlock {
+            self.on_sent_unanswered();
         }
     }
 

@@ -293,7 +293,7 @@ impl Origin {
             && self.has_reached(self.ledger.mark(), lanes)
     }
 
-    /// Whether it is settled, with nothing on its way that another link could overtake, and nothing to report.
+    /// Whether it is settled, with no unlock on its way that another link could overtake, and nothing to report.
     pub fn is_finished(&self, lanes: &Lanes) -> bool {
         self.is_settled(lanes) && !self.ledger.has_loose_ends()
     }

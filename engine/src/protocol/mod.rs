@@ -285,6 +285,9 @@ impl Protocol {
         let mut ranks = BTreeSet::from_iter(self.peers.known().chain(self.completions.awaited()));
         ranks.retain(|&peer| self.peers.rights(peer).is_none());
         ranks.into_iter().for_each(|peer| self.note_gone(peer, why.clone(), false));
+        for worker in std::mem::take(&mut self.introductions.met) {
+            self.lose_worker(worker, why.clone());
+        }
         self.peers.note_strangers_gone(why.clone());
     }
 

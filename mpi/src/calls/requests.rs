@@ -80,21 +80,19 @@ impl<'a> Batch<'a> {
         let requests = || self.active.iter().map(|&(_, request)| request);
         let job = &job::get()?.raw;
         job.end_burst();
+        let watcher = job.watcher(requests());
         if mode == Mode::Wait && (matches!(need, Need::All) || self.active.len() == 1) {
             let mut unended = requests().filter(|it| !it.has_ended()).peekable();
             while let Some(request) = unended.next() {
                 // Each keeps its result, and so its error.
                 let _ = request.wait();
-                if unended.peek().is_some_and(|next| !next.is_on_worker()) {
-                    job.look(|watch| while unended.next_if(|it| it.look(watch)).is_some() {});
+                if unended.peek().is_some() {
+                    watcher.look(|watch| while unended.next_if(|it| it.look(watch)).is_some() {});
                 }
             }
         }
         if requests().all(Request::has_ended) {
             return Ok(true);
-        }
-        if let [(_, only)] = self.active[..] {
-            return Ok(only.test().is_some());
         }
         let is_done = |watch: &mut Watch<'_>| match need {
             Need::Any => {
@@ -106,17 +104,18 @@ impl<'a> Batch<'a> {
             Need::All => requests().all(|request| request.look(watch)),
         };
         if mode == Mode::Test {
-            return Ok(job.test(is_done));
+            return Ok(watcher.test(is_done));
         }
         let mut bound = None;
-        job.test(|watch| {
+        watcher.test(|watch| {
             bound = requests().filter_map(|it| it.bound(watch)).min_by_key(|bound| bound.timeout);
             true
         });
         // A timeout closes the route of the access, whose own request then has the error.
-        job.wait(bound, is_done)
+        watcher
+            .wait(bound, is_done)
             .map(|()| true)
-            .or_else(|timeout| job.test(is_done).then_some(true).ok_or(timeout))
+            .or_else(|timeout| watcher.test(is_done).then_some(true).ok_or(timeout))
             .map_err(Error::from)
     }
 

@@ -66,10 +66,11 @@ impl Settings {
 
 impl Means {
     pub fn read(variables: &Variables) -> Result<Self> {
+        let ports = variables.get(&table::TCP_PORTS)?;
         Ok(Self {
             forced: variables.value(&table::TRANSPORT)?,
             cross_memory: variables.value(&table::CROSS_MEMORY)?,
-            workers: variables.value(&table::WORKERS)?,
+            workers: variables.get(&table::WORKERS)?.unwrap_or(if ports.is_some() { 0 } else { 8 }),
             has_restless_workers: variables.value(&table::RESTLESS_WORKERS)?,
             patience: match variables.get(&table::PEER_TIMEOUT)? {
                 None => Patience::WhileHostAnswers,
@@ -94,7 +95,7 @@ impl Means {
             },
             tcp: farwin_tcp::Config {
                 interfaces: variables.get(&table::TCP_INTERFACES)?,
-                ports: variables.get(&table::TCP_PORTS)?,
+                ports,
                 streams: variables.get(&table::TCP_STREAMS)?,
                 ..Default::default()
             },

@@ -96,8 +96,9 @@ settings! {
     TRANSPORT: Option<TransportKind> = kinds::TRANSPORT, default "auto";
     /// Binds the thread that joins the job, and the threads that it starts
     CPUS: CpuSet = kinds::CPUS;
-    /// How many workers a rank may open for threads whose accesses get in each other's way
-    WORKERS: u8 = kinds::WORKERS, default "8";
+    /// How many workers a rank may open for threads whose accesses get in each other's way.
+    /// Without it, 8, or none if `FARWIN_TCP_PORTS` is set, since each may take a port
+    WORKERS: u8 = kinds::WORKERS;
     /// Whether neighbours' private memory is reached by cross-memory attach
     CROSS_MEMORY: bool = kinds::SWITCH, default "on";
     /// The only RDMA device to use, such as `mlx5_0`, or `none`

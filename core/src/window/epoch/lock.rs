@@ -230,11 +230,16 @@ impl Window {
         state.protocol.origins.on(path).map(|it| it.ledger.barred.take());
         let Some(refusal) = granted.clone().err().or(warning) else { return Ok(()) };
         // A lock call that fails leaves nothing locked.
-        let _ = self.ask_to_unlock((engine, &mut state), target);
-        engine.push(&mut state);
-        drop(state);
-        if let (Ok(()), Some(word)) = (granted, self.word(target)) {
-            self.unlock_word(target, word, kind);
+        match self.word(target) {
+            None => {
+                let _ = ask_to_unlock((engine, &mut state), &target.path);
+                engine.push(&mut state);
+            }
+            Some(word) if granted.is_ok() => {
+                drop(state);
+                self.unlock_word(target, word, kind);
+            }
+            Some(_) => {}
         }
         Err(refusal)
     }
@@ -250,7 +255,7 @@ impl Window {
             let _call = self.call("unlock").enter();
             let locker = &mut self.locker();
             for target in targets.clone().filter(|it| kind.is_some() && self.word(it).is_none()) {
-                outcome = outcome.and(self.ask_to_unlock(locker.of(&target.path), target));
+                outcome = outcome.and(ask_to_unlock(locker.of(&target.path), &target.path));
             }
             outcome =
                 outcome.and(self.settle(locker, ranks, Completion::Remote, Reports::Everyone));
@@ -265,26 +270,6 @@ impl Window {
         outcome
     }
 
-    /// Has the owner release a lock whose word this rank cannot reach. The command follows the
-    /// epoch's accesses.
-    fn ask_to_unlock(
-        &self,
-        (engine, state): (&Arc<Engine>, &mut Locked<'_>),
-        target: &Target,
-    ) -> Result<()> {
-        if self.word(target).is_some() {
-            return Ok(());
-        }
-        let unlock = AfterReads(Command::Unlock);
-        engine.issue(
-            state,
-            &target.path,
-            (Author::Epoch, MAX_QUEUED),
-            &mut Unposted::new(unlock),
-            "unlock",
-        )
-    }
-
     #[cold]
     fn tell_lock_freed(&self, target: &Target) {
         let freed = Message::Signal { window: self.id(), signal: Signal::LockFreed };
@@ -297,6 +282,12 @@ impl Window {
             self.tell_lock_freed(target);
         }
     }
+}
+
+/// Has the owner release a lock whose word this rank cannot reach. The command follows the epoch's accesses.
+fn ask_to_unlock((engine, state): (&Arc<Engine>, &mut Locked<'_>), path: &Path) -> Result<()> {
+    let unlock = &mut Unposted::new(AfterReads(Command::Unlock));
+    engine.issue(state, path, (Author::Epoch, MAX_QUEUED), unlock, "unlock")
 }
 
 /// Waits until the lock that was asked for on `path` is held, or has been refused.

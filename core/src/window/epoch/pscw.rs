@@ -67,9 +67,10 @@ impl Window {
                 ));
             }
             locker.push();
-            // Only a flush brings back a dynamic window's range errors.
-            let completion =
-                if self.flavor == Flavor::Dynamic { Completion::Remote } else { Completion::Local };
+            // Only a flush brings back a dynamic window's range errors, or keeps this rank's later words from
+            // overtaking a worker's signal.
+            let needs_flush = self.flavor == Flavor::Dynamic || self.in_use.has_any_worker();
+            let completion = if needs_flush { Completion::Remote } else { Completion::Local };
             told.and(self.settle(locker, remote.into_iter(), completion, Reports::Everyone))
         })
     }

@@ -1,4 +1,4 @@
-//! Getting a worker its link to a target. Nothing waits for that: the path stays where it is meanwhile,
+//! Getting a worker its link to a target. Nothing waits for the target: the path stays where it is meanwhile,
 //! and for good if the link never comes up.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ impl Engine {
         if state.protocol.peers.has_answered(path.peer) {
             state.protocol.introductions.answered.insert(path.peer);
             // What the rank's engine says later could overtake an unlock or a signal.
-            state.protocol.origins.ledger(path).flushes_all = true;
+            state.protocol.origins.ledger(path).flush_all_from_now_on();
             return true;
         }
         if state.protocol.introductions.asked.insert(path.peer) {

@@ -4,6 +4,7 @@
 //! and serves the worker's commands as it does its rank's. Workers are opened only once threads get in each
 //! other's way, and each [path](paths) is with one engine at a time.
 
+mod credit;
 mod introductions;
 mod losses;
 mod paths;

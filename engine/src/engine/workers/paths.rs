@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::threads::own_worker;
 use crate::engine::{Engine, Locked, State};
 use crate::origin::Path;
+use crate::protocol::Protocol;
 use crate::thread::this_thread;
 use crate::{Context, Peer};
 
@@ -109,7 +110,10 @@ impl Engine {
         let most = self.workers.all.len() as u8;
         let to = if self.workers.is_restless() { Some(from % most + 1) } else { own_worker(most) };
         let worker = to.filter(|&to| to != from).and_then(|to| self.open_worker(to));
-        if let Some(worker) = worker.filter(|worker| self.make_ready(worker, path)) {
+        // A worker that the target met after it had revoked the window has not been told.
+        let is_revoked = || self.lock().protocol.peers.has_revoked(path.peer, Some(path.window));
+        if let Some(worker) = worker.filter(|worker| self.make_ready(worker, path) && !is_revoked())
+        {
             let mut state = self.worker(from).lock();
             if path.binding.worker() == from && state.may_move(path) {
                 path.binding.move_to(worker.number());
@@ -119,12 +123,13 @@ impl Engine {
 }
 
 impl State {
-    /// If not, the next flush or unlock is to leave it so.
+    /// If not, the next flush or unlock vouches for all that has been sent.
     #[cold]
     fn may_move(&mut self, path: &Path) -> bool {
-        self.protocol.origins.on(path).is_none_or(|origin| {
-            origin.ledger.flushes_all = true;
-            origin.is_finished(&self.lanes)
+        let Protocol { origins, completions, .. } = &mut self.protocol;
+        origins.on(path).is_none_or(|origin| {
+            origin.ledger.flush_all_from_now_on();
+            origin.is_finished(&self.lanes) && !completions.has_failures()
         })
     }
 }
@@ -164,7 +169,8 @@ impl<'a> Locker<'a> {
         if self.engine.workers.is_any_open() {
             let in_use = self.in_use;
             let State { protocol, lanes, .. } = &mut **self.at(engine);
-            in_use.set(engine, !protocol.origins.are_finished(window, lanes));
+            let is_finished = protocol.origins.are_finished(window, lanes);
+            in_use.set(engine, !is_finished || protocol.completions.has_failures());
         }
     }
 
