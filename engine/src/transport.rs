@@ -361,14 +361,20 @@ pub trait Transport: Send {
     /// `destination` stays writable for as long as [`Post`] says that the transport keeps it.
     unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post;
 
-    /// Reads from a neighbour at once, and says whether it could. The kernel refuses some memory that the
-    /// neighbour itself can read, such as a device's, and that does the link no harm.
+    /// Copies to or from a neighbour at once, and says whether it could. The kernel refuses some memory that the
+    /// neighbour itself can reach, such as a device's, and that does the link no harm.
     ///
     /// # Safety
     ///
-    /// `destination` is writable.
-    unsafe fn try_read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> bool {
-        let _ = (peer, destination, from);
+    /// `local` is readable for a write, and writable for a read.
+    unsafe fn try_copy(
+        &mut self,
+        peer: Peer,
+        direction: Direction,
+        local: Span,
+        remote: Remote<'_>,
+    ) -> bool {
+        let _ = (peer, direction, local, remote);
         false
     }
 

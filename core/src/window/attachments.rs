@@ -1,5 +1,5 @@
 //! Putting to and getting from a neighbour's dynamic window without its help. Each rank lists in its pool
-//! those of its attachments that are there too. Whatever is not listed, or not yet mapped, takes messages.
+//! those of its attachments that are there too. Whatever is not listed, or not yet mapped, goes to the engine.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -25,8 +25,6 @@ const MOST_MAPPED: usize = 32;
 struct List {
     /// No entry from this one on has ever been used.
     used: AtomicUsize,
-    /// How many entries are being removed. Meanwhile accesses take messages, so that the copies come to an end.
-    leaving: AtomicUsize,
     entries: [Entry; MOST_LISTED],
 }
 
@@ -43,7 +41,7 @@ struct Entry {
 pub(super) struct Listing(pub Arc<Block>);
 
 /// An entry that no new access finds. It is freed when this is dropped, once none has it.
-pub(super) struct Unlisted<'a>(&'a List, &'a Entry);
+pub(super) struct Unlisted<'a>(&'a Entry);
 
 /// The chunks of a neighbour's pool that have been asked for.
 type Chunks = Vec<(ChunkId, Option<View>)>;
@@ -95,9 +93,7 @@ impl Listing {
 
     pub fn remove(&self, start: usize) -> Option<Unlisted<'_>> {
         let is_it = |it: &&Entry| it.start.load(SeqCst) == start && it.len.swap(0, SeqCst) > 0;
-        let (list, entry) = (self.list(), self.list().used().iter().find(is_it)?);
-        list.leaving.fetch_add(1, SeqCst);
-        Some(Unlisted(list, entry))
+        self.list().used().iter().find(is_it).map(Unlisted)
     }
 
     fn list(&self) -> &List {
@@ -108,8 +104,7 @@ impl Listing {
 
 impl Drop for Unlisted<'_> {
     fn drop(&mut self) {
-        self.1.start.store(0, SeqCst);
-        self.0.leaving.fetch_sub(1, SeqCst);
+        self.0.start.store(0, SeqCst);
     }
 }
 
@@ -130,9 +125,10 @@ impl Attachments {
     ) -> Option<Reached<'a>> {
         // SAFETY: this keeps the view.
         let list = unsafe { List::at(self.list.span) };
-        let used =
-            Some(list.used()).filter(|it| !it.is_empty() && list.leaving.load(SeqCst) == 0)?;
+        let used = Some(list.used()).filter(|it| !it.is_empty())?;
         let (path, reach) = (&site.target.path, site.datatype.reach(site.count).ok()?);
+        // During a detach accesses take messages, so that the copies come to an end.
+        site.target.control?.attachments_epoch()?;
         let first = usize::try_from(site.offset.checked_add(reach.start)?).ok()?;
         // The owner frees no entry while it sees this, so one that is valid from now on stays the same.
         let writing = Revocation::start_writing(path.revocation.as_ref())?;

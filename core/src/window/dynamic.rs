@@ -23,8 +23,18 @@ impl Window {
         {
             listing.add(memory, placement);
         }
-        if memory.len >= SMALLEST_LEASED
-            && let Some(kind) = self.keyed_transport()
+        if memory.len < SMALLEST_LEASED {
+            return Ok(());
+        }
+        if self.has_route_over(TransportKind::Shm) {
+            // SAFETY: the caller's promise. Such a key holds nothing, and its use ends with the attachment.
+            let (region, _) = unsafe { self.engine.expose(TransportKind::Shm, memory) }?;
+            self.attached(&mut self.engine.lock())?.add_near_key(memory, region.key);
+        }
+        // A key for verbs serves on TCP too.
+        if let Some(kind) = [TransportKind::Rdma, TransportKind::Tcp]
+            .into_iter()
+            .find(|&it| self.has_route_over(it))
         {
             // SAFETY: the caller's promise. The region ends with the attachment or the window.
             match unsafe { self.engine.expose(kind, memory) } {
@@ -44,25 +54,26 @@ impl Window {
     }
 
     /// Detaches the memory that was attached at `address`. Nothing touches it after this returns, so
-    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of a put.
+    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of an access.
     pub fn detach(&self, address: usize) -> Result<()> {
         let _call = self.call("detach").enter();
-        if let Some(_unlisted) = self.listing.as_ref().and_then(|listing| listing.remove(address)) {
-            let timeout = self.profile.promises.lock().timeout;
+        let unlisted = self.listing.as_ref().and_then(|listing| listing.remove(address));
+        let detached =
+            self.attribute(|| self.attached(&mut self.engine.lock())?.detach(address))?;
+        if unlisted.is_some() || detached.is_lent_to_neighbours {
+            let (_detaching, timeout) =
+                (self.control.begin_detach(), self.profile.promises.lock().timeout);
             self.await_writers(timeout.map(|timeout| timeout.max(LONGEST_WRITE)));
         }
-        let state = &mut self.engine.lock();
-        self.attribute(|| match self.attached(state)?.detach(address)? {
-            true => self.recall_key(state, address),
+        drop(unlisted);
+        match detached.has_key {
+            true => self.attribute(|| self.recall_key(&mut self.engine.lock(), address)),
             false => Ok(()),
-        })
+        }
     }
 
-    /// The transport that needs keys to the attachments, if any does. One for verbs serves on TCP too.
-    fn keyed_transport(&self) -> Option<TransportKind> {
-        let (routes, members) = (self.engine.routes(), self.group().peers());
-        let is_routed = |&kind: &_| members.iter().any(|&it| routes.transport(it) == Some(kind));
-        [TransportKind::Rdma, TransportKind::Tcp].into_iter().find(is_routed)
+    fn has_route_over(&self, kind: TransportKind) -> bool {
+        self.group().peers().iter().any(|&it| self.engine.routes().transport(it) == Some(kind))
     }
 
     fn recall_key(&self, state: &mut Locked<'_>, start: usize) -> Result<()> {

@@ -65,9 +65,7 @@ impl<'a> Reach<'a> {
         let region = |kind| {
             let key = match descriptor.keys.iter().find(|(keyed, _)| *keyed == kind) {
                 Some((_, key)) => key.clone(),
-                None if flavor == Flavor::Dynamic && kind != TransportKind::Shm => {
-                    RemoteKey::default()
-                }
+                None if flavor == Flavor::Dynamic => RemoteKey::default(),
                 None => return None,
             };
             let lane = self.engine.lock().lanes.lane(kind, peer)?;

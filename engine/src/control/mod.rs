@@ -35,6 +35,8 @@ pub struct Control {
     pub watchers: AtomicU32,
     /// Not 0 once the owner's program has taken the memory back.
     revoked: AtomicU32,
+    /// The high half counts the detaches that neighbours must know of, and the low half those under way.
+    detaches: AtomicU64,
     counters: [AtomicU64; COUNTERS],
 }
 
@@ -83,6 +85,19 @@ impl Control {
         self.revoked.load(SeqCst) != 0
     }
 
+    /// Until the result is dropped, neighbours start no access to an attachment by themselves.
+    pub fn begin_detach(&self) -> Detaching<'_> {
+        self.detaches.fetch_add(1 << u32::BITS | 1, SeqCst);
+        Detaching(self)
+    }
+
+    /// A number that each such detach changes. There is none during one.
+    #[inline]
+    pub fn attachments_epoch(&self) -> Option<u32> {
+        let detaches = self.detaches.load(SeqCst);
+        (detaches as u32 == 0).then_some((detaches >> u32::BITS) as u32)
+    }
+
     pub fn count(&self, counter: Counter) -> u64 {
         self.counters[counter.index()].load(SeqCst)
     }
@@ -91,6 +106,14 @@ impl Control {
     pub fn notify(&self, counter: Counter) -> bool {
         self.counters[counter.index()].fetch_add(1, SeqCst);
         self.watchers.load(SeqCst) > 0
+    }
+}
+
+pub struct Detaching<'a>(&'a Control);
+
+impl Drop for Detaching<'_> {
+    fn drop(&mut self) {
+        self.0.detaches.fetch_sub(1, SeqCst);
     }
 }
 

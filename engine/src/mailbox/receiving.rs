@@ -298,7 +298,7 @@ impl Mailbox {
                 match lane.is_neighbour {
                     true => lanes
                         .routed(peer)
-                        .is_some_and(|it| it.try_read(peer, piece, from))
+                        .is_some_and(|it| it.try_copy(peer, Direction::Read, piece, from))
                         .then_some(0),
                     false => lanes.post(lane, |transport| transport.read(peer, piece, from)),
                 }

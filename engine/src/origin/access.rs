@@ -163,14 +163,6 @@ impl Access {
         if self.kind == Kind::Put && region.is_read_only {
             return Way::Commands;
         }
-        if port.path.is_dynamic {
-            let is_block = matches!(self.target, Blocks::One(_))
-                && self.source.as_block().and(self.sink.as_block()).is_some();
-            return match is_block && size >= SMALLEST_LEASED {
-                true => Way::Leased { has_asked: false },
-                false => Way::Commands,
-            };
-        }
         let is_active_put = self.kind == Kind::Put && self.is_active;
         let can_ride = size <= LARGEST_RIDER && (is_active_put || port.ledger.awaits_lock());
         let direction = if self.kind == Kind::Put { Direction::Write } else { Direction::Read };
@@ -180,6 +172,14 @@ impl Access {
                     || port.lanes.prefers_messages(region.lane, direction, mean_block.min(size))
                         == Some(true))
         };
+        if port.path.is_dynamic {
+            let is_block = matches!(self.target, Blocks::One(_))
+                && self.source.as_block().and(self.sink.as_block()).is_some();
+            return match is_block && size >= SMALLEST_LEASED && !is_shared() {
+                true => Way::Leased { has_asked: false },
+                false => Way::Commands,
+            };
+        }
         let pays = mean_block.min(size) >= region.lane.capabilities.smallest_transfer
             && mean_block >= size.min(SMALLEST_BLOCK)
             && !can_ride
@@ -210,7 +210,7 @@ impl Access {
             // SAFETY: the promise made for the stream.
             let posted = unsafe { port.transfer(region, direction, local, offset) }?;
             match posted {
-                Posted::No => refused = Some((local, offset)),
+                Posted::No | Posted::Refused => refused = Some((local, offset)),
                 Posted::Yes | Posted::LastForNow => self.left -= local.len,
             }
             if !matches!(posted, Posted::Yes) {
@@ -246,10 +246,14 @@ impl Access {
             let local = Span { len: self.left.min(PACE), ..rest };
             // SAFETY: the promise made for the stream.
             let posted = unsafe { port.transfer(region, direction, local, offset) }?;
-            if !matches!(posted, Posted::No) {
-                stream.take_block(local.len);
-                self.target.take_block(local.len);
-                self.left -= local.len;
+            match posted {
+                Posted::No => {}
+                Posted::Refused => break,
+                Posted::Yes | Posted::LastForNow => {
+                    stream.take_block(local.len);
+                    self.target.take_block(local.len);
+                    self.left -= local.len;
+                }
             }
             if !matches!(posted, Posted::Yes) && self.left > 0 {
                 return Ok(false);

@@ -72,7 +72,7 @@ impl Batch {
                     }? {
                         Posted::Yes => cost += block.len + BLOCK_COST,
                         Posted::LastForNow => return Ok(false),
-                        Posted::No => {
+                        Posted::No | Posted::Refused => {
                             self.refused = Some(block);
                             return Ok(false);
                         }

@@ -9,7 +9,7 @@ use crate::control::Revocation;
 use crate::datatype::{Piece, Stream};
 use crate::lanes::{Lane, Lanes};
 use crate::peers::PeerTable;
-use crate::transport::{Direction, Remote, RemoteKey, Span};
+use crate::transport::{Direction, Remote, RemoteKey, Span, Transport};
 use crate::wire::{Command, Message, Refusal, Signal};
 use crate::{Context, Peer, Result};
 
@@ -74,6 +74,8 @@ pub struct Port<'a> {
 /// What became of a write or a read.
 pub(super) enum Posted {
     No,
+    /// No, and commands are to take its place. Only a neighbour's attachment gives this.
+    Refused,
     Yes,
     /// Yes, and no more is to follow before the engine has polled.
     LastForNow,
@@ -153,13 +155,27 @@ impl Port<'_> {
         // A neighbour's transport copies before it returns.
         let writing = Revocation::start_writing(self.path.revocation.as_ref());
         let _writing = writing.ok_or_else(|| Refusal::NoWindow.explain(peer))?;
-        // SAFETY: the caller's promise.
-        let posted = self.lanes.post(region.lane, |transport| unsafe {
-            match direction {
-                Direction::Write => transport.write(region.lane.name, local, remote),
-                Direction::Read => transport.read(region.lane.name, local, remote),
+        let posted = match &self.path.revocation {
+            // The neighbour's detach either shows here, or waits for this write.
+            Some(Revocation { theirs, .. }) if self.path.is_dynamic => {
+                let is_current = theirs.attachments_epoch() == Some(self.ledger.leases.epoch);
+                let transport = self.lanes.routed(peer).filter(|_| is_current);
+                // SAFETY: the caller's promise.
+                let copy =
+                    |it: &mut dyn Transport| unsafe { it.try_copy(peer, direction, local, remote) };
+                if !transport.is_some_and(copy) {
+                    return Ok(Posted::Refused);
+                }
+                Some(0)
             }
-        });
+            // SAFETY: the caller's promise.
+            _ => self.lanes.post(region.lane, |transport| unsafe {
+                match direction {
+                    Direction::Write => transport.write(region.lane.name, local, remote),
+                    Direction::Read => transport.read(region.lane.name, local, remote),
+                }
+            }),
+        };
         let (Some(count), ledger) = (posted, &mut *self.ledger) else { return Ok(Posted::No) };
         ledger.last_transfer = ledger.last_transfer.max(count);
         match direction {
@@ -184,7 +200,7 @@ impl Port<'_> {
     }
 
     /// Whether this rank has the key to these bytes of a dynamic window. If it has not, it asks once,
-    /// and gives `None` until the target has answered.
+    /// and gives `None` until the target has answered. A neighbour is not waited for.
     #[inline(never)]
     pub(super) fn has_lease(
         &mut self,
@@ -193,16 +209,19 @@ impl Port<'_> {
         has_asked: &mut bool,
     ) -> Result<Option<bool>> {
         self.peers.check_serves(self.path.peer)?;
-        let leases = &mut self.ledger.leases;
+        let (leases, neighbour) = (&mut self.ledger.leases, self.path.revocation.as_ref());
+        if let Some(epoch) = neighbour.and_then(|it| it.theirs.attachments_epoch()) {
+            leases.renew(epoch);
+        }
         if leases.find(offset, len).is_some() {
             return Ok(Some(true));
         }
         if !(leases.is_asking || std::mem::replace(has_asked, true)) {
             leases.is_asking = true;
-            let signal = Signal::AskKey { offset };
+            let signal = Signal::AskKey { offset, is_neighbour: neighbour.is_some() };
             self.peers.tell(self.path.peer, Message::Signal { window: self.path.window, signal });
         }
-        Ok((!leases.is_asking).then_some(false))
+        Ok((!leases.is_asking || neighbour.is_some()).then_some(false))
     }
 
     /// Posts what completes once the target has applied all that was posted before.

@@ -411,11 +411,14 @@ impl Protocol {
     fn on_windowless_signal(&mut self, from: Peer, window: Context, signal: Signal<'_>) {
         let Self { peers, origins, windows, .. } = self;
         let signal = match signal {
-            Signal::AskKey { offset } => {
+            Signal::AskKey { offset, is_neighbour } => {
                 let attached =
                     windows.served.get_mut(&window).and_then(|it| it.target.exposed.attached());
-                let (start, len, key) =
-                    attached.and_then(|it| it.lend_key(from, offset)).unwrap_or_default();
+                let lent = attached.and_then(|it| match is_neighbour {
+                    true => it.lend_near_key(offset),
+                    false => it.lend_key(from, offset),
+                });
+                let (start, len, key) = lent.unwrap_or_default();
                 Signal::Key { start, len, key }
             }
             Signal::AskWindowKey { is_for_verbs } => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::datatype::Run;
-use crate::transport::{Region, RegionId, Span};
+use crate::transport::{Region, RegionId, RemoteKey, Span};
 use crate::wire::Refusal;
 use crate::{Peer, Result, ensure, error};
 
@@ -23,6 +23,16 @@ pub struct Attached {
     empty: BTreeMap<usize, usize>,
     /// Those that a device can reach, by their first addresses.
     keyed: BTreeMap<usize, Keyed>,
+    /// Those that a neighbour can have the kernel reach, each with whether one has its key.
+    near: BTreeMap<usize, (RemoteKey, bool)>,
+}
+
+/// Who may still reach memory that commands no longer do.
+#[derive(Default)]
+pub struct Detached {
+    /// Its [holders](Attached::holders) may.
+    pub has_key: bool,
+    pub is_lent_to_neighbours: bool,
 }
 
 struct Keyed {
@@ -120,23 +130,44 @@ impl Attached {
         Some((start, *len, &region.key.0))
     }
 
+    /// As [`add_key`](Self::add_key), for neighbours.
+    pub fn add_near_key(&mut self, memory: Span, key: RemoteKey) {
+        let start = memory.start.addr();
+        if self.end_by_start.get(&start) == Some(&(start + memory.len)) {
+            self.near.insert(start, (key, false));
+        }
+    }
+
+    /// As [`lend_key`](Self::lend_key), to a neighbour.
+    pub fn lend_near_key(&mut self, offset: isize) -> Option<(usize, usize, &[u8])> {
+        let (&start, (key, is_lent)) = self.near.range_mut(..=offset as usize).next_back()?;
+        let end = *self.end_by_start.get(&start).filter(|&&end| end > offset as usize)?;
+        *is_lent = true;
+        Some((start, end - start, &key.0))
+    }
+
     pub fn on_key_returned(&mut self, by: Peer, start: usize) {
         self.keyed.entry(start).and_modify(|keyed| keyed.holders.retain(|&holder| holder != by));
     }
 
-    /// No command reaches the memory after this. If it says that the memory has a key, its
-    /// [`holders`](Self::holders) still do.
-    pub fn detach(&mut self, start: usize) -> Result<bool> {
+    /// No command reaches the memory after this.
+    pub fn detach(&mut self, start: usize) -> Result<Detached> {
         match self.empty.get_mut(&start) {
             Some(1) => drop(self.empty.remove(&start)),
             Some(count) => *count -= 1,
             None => {
                 let is_attached = self.end_by_start.remove(&start).is_some();
                 ensure!(is_attached, Base, "no memory is attached to the window at {start:#x}");
-                return Ok(self.keyed.contains_key(&start));
+                return Ok(Detached {
+                    has_key: self.keyed.contains_key(&start),
+                    is_lent_to_neighbours: self
+                        .near
+                        .remove(&start)
+                        .is_some_and(|(_, is_lent)| is_lent),
+                });
             }
         }
-        Ok(false)
+        Ok(Detached::default())
     }
 
     pub fn holders(&self, start: usize) -> &[Peer] {

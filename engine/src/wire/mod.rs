@@ -175,8 +175,8 @@ tagged! {
         4 Sync { counter: SyncCounter, rank: u32 },
         /// The sender would rather be refused the lock than wait any longer.
         5 Withdraw,
-        /// For the key to the attachment that holds this address.
-        6 AskKey { offset: isize },
+        /// For the key to the attachment that holds this address. A neighbour's is never recalled.
+        6 AskKey { offset: isize, is_neighbour: bool },
         /// The answer. The key is empty if there is none.
         7 Key { start: usize, len: usize, key: &'a [u8] },
         /// The attachment that starts here is being detached.

@@ -42,7 +42,10 @@ pub fn samples() -> Vec<Message<'static>> {
         Message::ReadyToSend { context: WINDOW, tag: 1, len: 1 << 40, send: 3, key: &[7; 16] },
         Message::ClearToSend { send: 3, len: 8 },
         Message::Data { send: 3, data: &[8; 8] },
-        Message::Signal { window: WINDOW, signal: Signal::AskKey { offset: 40 } },
+        Message::Signal {
+            window: WINDOW,
+            signal: Signal::AskKey { offset: 40, is_neighbour: false },
+        },
         Message::Signal {
             window: WINDOW,
             signal: Signal::Key { start: 8, len: 64, key: &[9; 12] },

@@ -1,10 +1,10 @@
 //! The transport: a ring in each direction between two ranks, each made by its writer.
 
+mod across;
 mod costs;
 mod sockets;
 
 use std::io;
-use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
@@ -15,8 +15,8 @@ use farwin_engine::transport::{
     Transport, TransportKind,
 };
 use farwin_engine::{Peer, PeerMap, Result};
-use rustix::time::{ClockId, clock_gettime};
 
+use self::across::microseconds;
 use self::costs::BothCosts;
 use self::sockets::{Sockets, has_hung_up, wake_peer};
 use crate::cross_memory::Process;
@@ -28,11 +28,6 @@ const SOCKET_PERIOD: Duration = Duration::from_micros(50);
 const POLLS_BETWEEN_CLOCK_READS: u32 = 16;
 /// How many records a poll takes from a ring that the one before found busy too.
 const STREAMED_RECORDS: usize = 32;
-/// A neighbour that has not said for this long that it is waiting has been stopped, or has lost its core.
-const WAITING_MICROSECONDS: u32 = 1000;
-/// A block of this size is worth waking a neighbour to share in its copying, and waiting this long for that.
-const WORTH_A_WAKE: usize = 4 << 20;
-const LONGEST_WAKE: Duration = Duration::from_micros(200);
 
 /// Moves bytes between the ranks of one host.
 pub struct ShmTransport {
@@ -117,62 +112,6 @@ impl ShmTransport {
 
     pub(crate) fn distrustful(self) -> Self {
         Self { copy: Some(Vec::new()), ..self }
-    }
-
-    fn process(&mut self, peer: Peer) -> Option<Process> {
-        let attach = || {
-            let process = self.may_attach_across.then(|| self.neighbourhood.attach_across(peer))?;
-            process
-                .inspect_err(|cause| tracing::info!(%peer, %cause, "no cross-memory attach"))
-                .ok()
-        };
-        *self.links[peer].process.get_or_insert_with(attach)
-    }
-
-    /// Runs `copy` with the address in `peer` of `len` bytes at `remote`.
-    fn copy_across(
-        &mut self,
-        (peer, direction): (Peer, Direction),
-        remote: Remote<'_>,
-        len: usize,
-        copy: impl FnOnce(Process, u64) -> io::Result<()>,
-    ) -> io::Result<()> {
-        if matches!(self.links[peer].outbound, Outbound::Closed) {
-            return Err(io::ErrorKind::NotConnected.into());
-        }
-        let address = bytemuck::try_pod_read_unaligned(remote.key).ok().and_then(
-            |[start, size]: [u64; 2]| {
-                let fits = remote.offset.checked_add(len as u64)? <= size;
-                start.checked_add(remote.offset).filter(|_| fits)
-            },
-        );
-        let uncovered = || io::Error::other("the key does not cover the access");
-        let (process, address) = self.process(peer).zip(address).ok_or_else(uncovered)?;
-        self.links[peer].costs.of(direction).time_kernel(len, || copy(process, address))
-    }
-
-    /// # Safety
-    ///
-    /// `destination` is writable.
-    unsafe fn read_across(
-        &mut self,
-        peer: Peer,
-        destination: Span,
-        from: Remote<'_>,
-    ) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        let read = |process: Process, address| unsafe { process.read(destination, address) };
-        self.copy_across((peer, Direction::Read), from, destination.len, read)
-    }
-
-    fn done_or_failed(&mut self, peer: Peer, copied: io::Result<()>) -> Post {
-        match copied {
-            Ok(()) => Post::Done,
-            Err(cause) => {
-                self.fail(peer, format!("its memory cannot be reached: {cause}"));
-                Post::Full
-            }
-        }
     }
 
     #[cold]
@@ -270,19 +209,6 @@ impl ShmTransport {
     }
 }
 
-/// A time that all the processes of a host share. It wraps.
-fn microseconds() -> NonZeroU32 {
-    let now = clock_gettime(ClockId::Monotonic);
-    NonZeroU32::MIN | (now.tv_sec * 1_000_000 + now.tv_nsec / 1000) as u32
-}
-
-/// Whether the reader does nothing but poll.
-fn is_polling(sender: &Sender) -> bool {
-    let is_recent =
-        |when: NonZeroU32| microseconds().get().wrapping_sub(when.get()) < WAITING_MICROSECONDS;
-    !sender.reader_sleeps() && sender.reader_waited().is_some_and(is_recent)
-}
-
 /// Hands over the messages of a record.
 #[inline(always)]
 fn open(
@@ -361,20 +287,26 @@ impl Transport for ShmTransport {
     }
 
     unsafe fn write(&mut self, peer: Peer, source: Span, to: Remote<'_>) -> Post {
-        let write = |process: Process, address| process.write(source, address);
-        let copied = self.copy_across((peer, Direction::Write), to, source.len, write);
+        // SAFETY: the caller's promise.
+        let copied = unsafe { self.copy_across(peer, Direction::Write, source, to) };
         self.done_or_failed(peer, copied)
     }
 
     unsafe fn read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> Post {
         // SAFETY: the caller's promise.
-        let copied = unsafe { self.read_across(peer, destination, from) };
+        let copied = unsafe { self.copy_across(peer, Direction::Read, destination, from) };
         self.done_or_failed(peer, copied)
     }
 
-    unsafe fn try_read(&mut self, peer: Peer, destination: Span, from: Remote<'_>) -> bool {
+    unsafe fn try_copy(
+        &mut self,
+        peer: Peer,
+        direction: Direction,
+        local: Span,
+        remote: Remote<'_>,
+    ) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.read_across(peer, destination, from) }.is_ok()
+        unsafe { self.copy_across(peer, direction, local, remote) }.is_ok()
     }
 
     /// The kernel copies whether or not the peer still wants that.
@@ -444,29 +376,7 @@ impl Transport for ShmTransport {
     }
 
     fn prefers_messages(&mut self, peer: Peer, direction: Direction, len: usize) -> Option<bool> {
-        let Neighbour { outbound, costs, .. } = &mut self.links[peer];
-        let Outbound::Open(sender, socket) = outbound else { return None };
-        sender.reader_waited()?;
-        let costs = costs.of(direction);
-        if !costs.prefers_ring(len, microseconds().get()) {
-            return Some(false);
-        }
-        // The kernel's copies do not keep a neighbour awake, so the ring would never have another turn.
-        if (len >= WORTH_A_WAKE || costs.is_kernel_busy())
-            && sender.reader_sleeps()
-            && sender.push()
-        {
-            wake_peer(socket);
-            let since = Instant::now();
-            while len >= WORTH_A_WAKE && !is_polling(sender) && since.elapsed() < LONGEST_WAKE {
-                std::hint::spin_loop();
-            }
-        }
-        if !is_polling(sender) {
-            return None;
-        }
-        costs.time_ring(len);
-        Some(true)
+        self.prefers_ring(peer, direction, len)
     }
 
     fn event_fds(&self) -> Vec<BorrowedFd<'_>> {

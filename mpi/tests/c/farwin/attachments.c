@@ -1,4 +1,4 @@
-/* Memory from MPI_Alloc_mem in a dynamic window, which neighbours map. */
+/* Memory in a dynamic window, which neighbours map if it is from MPI_Alloc_mem, and else have the kernel copy. */
 #include "../check.h"
 #include <pthread.h>
 #include <signal.h>
@@ -52,10 +52,11 @@ static void each_is_reached_exactly_until_it_is_detached(void) {
 }
 
 /* Rank 0 writes on until it is refused, so the detach falls in the middle of its puts. */
-static void nothing_lands_after_a_detach(void) {
+static void nothing_lands_after_a_detach(int is_pooled) {
     enum { LONG = 1 << 16 };
     int *block, *ones = malloc(LONG * sizeof *ones);
-    MPI_Alloc_mem(LONG * sizeof *block, MPI_INFO_NULL, &block);
+    if (is_pooled) MPI_Alloc_mem(LONG * sizeof *block, MPI_INFO_NULL, &block);
+    else block = malloc(LONG * sizeof *block);
     for (int at = 0; at < LONG; at++) ones[at] = 1, block[at] = 0;
     for (int round = 0; size > 1 && round < scaled(20); round++) {
         MPI_Aint address = attach(block, LONG);
@@ -64,13 +65,15 @@ static void nothing_lands_after_a_detach(void) {
             do W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
             while (MPI_Win_flush(1, win) == MPI_SUCCESS);
         while (rank == 1 && !((volatile int *)block)[LONG - 1]) usleep(100);
+        /* The first put has asked for the key. */
+        usleep(1000);
         MPI_Win_detach(win, block);
         memset(block, 0, LONG * sizeof *block);
         MPI_Win_unlock_all(win);
         MPI_Barrier(WORLD);
         for (int at = 0; at < LONG; at++) CHECK(block[at] == 0);
     }
-    MPI_Free_mem(block), free(ones);
+    is_pooled ? (void)MPI_Free_mem(block) : free(block), free(ones);
 }
 
 /* Two threads keep a put to one block under way at all times, until they read that the other is detached. */
@@ -122,6 +125,30 @@ static void a_neighbour_is_read_while_it_is_stopped(void) {
     MPI_Win_detach(win, block), MPI_Free_mem(block);
 }
 
+/* Rank 0 has the key, and is stopped between two accesses. */
+static void a_detach_does_not_wait_for_a_neighbour_that_is_stopped(void) {
+    enum { LONG = 1 << 16 };
+    int *block = calloc(LONG, sizeof *block), *ones = malloc(LONG * sizeof *ones), origin = getpid();
+    MPI_Aint address = attach(block, LONG);
+    MPI_Bcast(&origin, 1, MPI_INT, 0, WORLD);
+    MPI_Win_lock_all(0, win);
+    for (int round = 1; rank == 0 && round <= 3; round++)
+        ones[LONG - 1] = round, W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win), MPI_Win_flush(1, win);
+    MPI_Barrier(WORLD);
+    if (rank == 1) kill(origin, SIGSTOP), usleep(20000);
+    MPI_Win_detach(win, block);
+    if (rank == 1) kill(origin, SIGCONT);
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        ones[LONG - 1] = 4, W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
+        FAILS(MPI_ERR_RMA_RANGE, MPI_Win_flush(1, win));
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Barrier(WORLD);
+    CHECK(block[LONG - 1] == (rank == 1 ? 3 : 0));
+    free(block), free(ones);
+}
+
 int main(void) {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
@@ -131,10 +158,11 @@ int main(void) {
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
     if (size > 1 && transport && !strcmp(transport, "shm")) {
         a_neighbour_is_read_while_it_is_stopped();
+        a_detach_does_not_wait_for_a_neighbour_that_is_stopped();
         a_detach_does_not_wait_for_puts_to_other_memory_to_stop();
     }
     each_is_reached_exactly_until_it_is_detached();
-    nothing_lands_after_a_detach();
+    nothing_lands_after_a_detach(1), nothing_lands_after_a_detach(0);
     MPI_Win_free(&win);
     return end();
 }

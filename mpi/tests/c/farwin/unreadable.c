@@ -1,4 +1,4 @@
-/* A long message arrives even if the kernel stops letting its receiver read the sender's buffer. */
+/* A long message, or a get from a dynamic window, arrives even if the kernel stops letting one rank read another. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -31,10 +31,31 @@ static void pass_on(int count) {
     for (int at = 0; at < count; at++) CHECK(in[at] == count + at + left);
 }
 
+static int attached[MOST];
+
+static void get_attached(MPI_Win win, MPI_Aint address) {
+    static int in[MOST];
+    for (int round = 0; round < 3; round++) {
+        memset(in, 0, sizeof in);
+        MPI_Win_lock(MPI_LOCK_SHARED, left, 0, win);
+        W(MPI_Get)(in, MOST, MPI_INT, left, address, MOST, MPI_INT, win);
+        MPI_Win_unlock(left, win);
+        for (int at = 0; at < MOST; at++) CHECK(in[at] == at + left);
+    }
+}
+
 int main(void) {
+    MPI_Win win;
+    MPI_Aint address;
     begin();
-    pass_on(MOST - 1);
+    for (int at = 0; at < MOST; at++) attached[at] = at + rank;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_attach(win, attached, sizeof attached);
+    MPI_Get_address(attached, &address);
+    MPI_Sendrecv_replace(&address, 1, MPI_AINT, right, 0, left, 0, WORLD, MPI_STATUS_IGNORE);
+    pass_on(MOST - 1), get_attached(win, address);
     refuse_reads();
-    pass_on(5000), pass_on(50000), pass_on(MOST);
+    pass_on(5000), pass_on(50000), pass_on(MOST), get_attached(win, address);
+    MPI_Win_free(&win);
     return end();
 }
