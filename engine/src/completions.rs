@@ -61,7 +61,7 @@ pub struct Completions {
     /// How many entries have a waker, and how many of those were messages that needed a peer's program then.
     attended: usize,
     hungry: usize,
-    /// How many entries have an error.
+    /// How many accesses have an error.
     failed: usize,
     stamped: u64,
     pub chores: Vec<Chore>,
@@ -158,7 +158,7 @@ impl Completions {
     pub fn fail(&mut self, id: RequestId, error: Error) {
         if let Some(entry) = self.entries.get_mut(id.0).filter(|entry| entry.outcome.is_ok()) {
             entry.outcome = Err(error);
-            self.failed += 1;
+            self.failed += usize::from(entry.target.is_some());
         }
     }
 
@@ -169,7 +169,7 @@ impl Completions {
         self.entries[id.0].outcome = Err(error);
     }
 
-    /// Whether a request has an error that has not been taken. If it is dropped, that falls to a flush here.
+    /// Whether an access has an error that has not been taken. If it is dropped, that falls to a flush here.
     pub fn has_failures(&self) -> bool {
         self.failed > 0
     }
@@ -194,7 +194,8 @@ impl Completions {
     /// Forgets a request that has ended, and gives its result.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Outcome {
-        self.entries.remove(id.0).outcome.inspect_err(|_| self.failed -= 1)
+        let Entry { outcome, target, .. } = self.entries.remove(id.0);
+        outcome.inspect_err(|_| self.failed -= usize::from(target.is_some()))
     }
 
     /// Nobody wants the result. Of an access that has failed, this gives the error and the target.

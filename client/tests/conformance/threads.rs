@@ -332,24 +332,28 @@ fn a_detach_recalls_the_key_from_every_worker(job: Job) -> Result<()> {
     Ok(())
 }
 
-/// Rank 1 adds 1 only when it has sent more than its credit covers, and rank 0 receives only after that.
+/// Rank 1 sets a flag only when it has sent more than its credit covers, and rank 0 receives only after that.
 fn a_thread_that_waits_on_a_worker_lets_messages_through(job: Job) -> Result<()> {
     const COUNT: usize = 3000;
     let (window, world) = (private_window(&job, 1)?, job.world());
-    for only_tests in [false, true] {
+    for (flag, way) in (1..).zip(["blocks", "tests", "fetches"]) {
+        // Where the lock is not mapped, it holds up the get.
+        let assertions = if way == "fetches" { Assertions::NO_CHECK } else { Assertions::NONE };
         if job.rank() == 1 {
             window.lock_exclusive(1, |epoch| {
                 world.barrier()?;
                 (0..COUNT).try_for_each(|_| world.send(&[0u8; 1000], 0, 0))?;
-                epoch.accumulate(1, 0, &[1], Op::Sum)
+                epoch.accumulate(1, 0, &[flag], Op::Replace)
             })?;
         } else {
             world.barrier()?;
-            window.lock_shared(1, |epoch| {
+            window.lock_all_with(assertions, |epoch| {
+                while way == "fetches" && epoch.fetch_op(1, 0, 0, Op::NoOp)? != flag {}
                 let get = epoch.request_get(1, 0, vec![0])?;
-                while only_tests && !get.test()? {}
-                get.wait().map(|got| assert_eq!(*got, [1 + u64::from(only_tests)]))
+                while way == "tests" && !get.test()? {}
+                get.wait().map(|got| assert_eq!(*got, [flag]))
             })?;
+            assert_ne!(worker_of(&window, 1), 0);
             (0..COUNT).try_for_each(|_| world.receive(&mut [0u8; 1000], 1, 0).map(drop))?;
         }
         world.barrier()?;

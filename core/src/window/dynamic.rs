@@ -7,8 +7,8 @@ use farwin_engine::transport::{Access, RegionId, Span, TransportKind};
 use farwin_engine::wire::{Message, Signal};
 use farwin_engine::{Locked, Result, State, error};
 
-use super::Window;
 use super::free::LONGEST_WRITE;
+use super::{Target, Window};
 
 impl Window {
     /// Lets other ranks reach `memory` through a dynamic window, at its address.
@@ -18,7 +18,12 @@ impl Window {
     /// Any thread may read and write the memory until it is detached or the window is freed.
     pub unsafe fn attach(&self, memory: Span) -> Result<()> {
         self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
-        if let Some(listing) = self.listing.as_ref().filter(|_| memory.len > 0)
+        // A detach can wait only for the copies of neighbours whose control blocks are mapped.
+        let is_neighbour =
+            |it: &&Target| self.engine.routes().transport(it.path.peer) == Some(TransportKind::Shm);
+        let sees_neighbours =
+            self.targets.iter().filter(is_neighbour).all(|it| it.control.is_some());
+        if let Some(listing) = self.listing.as_ref().filter(|_| sees_neighbours && memory.len > 0)
             && let Some(placement) = self.engine.pool().locate(memory)
         {
             listing.add(memory, placement);
@@ -26,9 +31,11 @@ impl Window {
         if memory.len < SMALLEST_LEASED {
             return Ok(());
         }
-        if self.has_route_over(TransportKind::Shm) {
+        if sees_neighbours
+            && self.has_route_over(TransportKind::Shm)
             // SAFETY: the caller's promise. Such a key holds nothing, and its use ends with the attachment.
-            let (region, _) = unsafe { self.engine.expose(TransportKind::Shm, memory) }?;
+            && let Ok((region, _)) = unsafe { self.engine.expose(TransportKind::Shm, memory) }
+        {
             self.attached(&mut self.engine.lock())?.add_near_key(memory, region.key);
         }
         // A key for verbs serves on TCP too.
@@ -54,7 +61,8 @@ impl Window {
     }
 
     /// Detaches the memory that was attached at `address`. Nothing touches it after this returns, so
-    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of an access.
+    /// it waits for the ranks that have its key to give that up, and for neighbours that are in the middle of a put, or of a
+    /// copy by the kernel.
     pub fn detach(&self, address: usize) -> Result<()> {
         let _call = self.call("detach").enter();
         let unlisted = self.listing.as_ref().and_then(|listing| listing.remove(address));

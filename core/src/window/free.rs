@@ -152,7 +152,7 @@ impl Window {
                 && (self.liveness.is_gone(writer) || patience.is_some_and(|it| waited >= it))
             {
                 const CAUSE: &str =
-                    "it has stopped in the middle of a write to a window that is freed or detached";
+                    "it has stopped in the middle of a copy on a window that is freed or detached";
                 engine.cut_off(&mut engine.lock(), writer, CAUSE, Evidence::Verdict);
                 complain(format_args!("{}: {writer} has to end: {CAUSE}", engine.me()));
                 engine.updater.neighbours.iter().for_each(|neighbours| neighbours.kill(writer));

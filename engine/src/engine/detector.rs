@@ -167,6 +167,7 @@ impl Engine {
             self.watch_the_awaited(state);
         }
         self.repeat_lookups(state);
+        self.return_credit_for_workers(state);
         let lost = self.check_heartbeats(state, passed, tick);
         let has_lost = !lost.is_empty();
         lost.into_iter()

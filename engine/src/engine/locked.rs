@@ -24,8 +24,6 @@ pub struct State {
     pub(super) schedules: usize,
     /// The thread that last came for a path, and the address of that.
     pub(super) last_access: (usize, usize),
-    /// Only a worker counts them.
-    pub(super) vain_tests: u32,
     pub(super) drivers: Drivers,
     pub(super) detector: Detector,
 }

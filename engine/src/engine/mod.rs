@@ -219,7 +219,6 @@ impl Engine {
                 waits: Waits::default(),
                 schedules: 0,
                 last_access: Default::default(),
-                vain_tests: 0,
                 drivers: Drivers::default(),
                 detector: Detector::new(patience, now),
             }),

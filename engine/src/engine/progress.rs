@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::standby::Standby;
 use super::timeout::Deadline;
+use super::workers::Sleeper;
 use super::yielding::Yields;
 use super::{Engine, Locked, State};
 use crate::Result;
@@ -87,8 +88,7 @@ struct Waiting {
     idle_since: Option<Instant>,
     idle: Duration,
     is_recorded: bool,
-    /// Whether it is on a worker, and has told the rank's engine that the program is blocked.
-    has_blocked_parent: bool,
+    sleeper: Option<Sleeper>,
     deadline: Option<Deadline>,
     /// When its check is to be made again at the latest.
     until: Option<Instant>,
@@ -187,6 +187,7 @@ impl Engine {
         self.enter(state);
         let protocol = &mut state.protocol;
         protocol.mailbox.receipts.block(&mut protocol.peers);
+        self.show_wait_to_parent();
         if protocol.mailbox.has_announced() {
             show_waiting(state, !self.is_crowded);
         }
@@ -213,9 +214,6 @@ impl Engine {
         state.protocol.mailbox.receipts.unblock();
         if waiting.is_recorded {
             state.waits.end();
-        }
-        if waiting.has_blocked_parent {
-            self.tell_receipts(state, |receipts, _| receipts.unblock());
         }
         self.leave(state);
         outcome
@@ -251,8 +249,8 @@ impl Engine {
         if matches!(outcome, Ok(None)) && protocol.mailbox.receipts.relieve(&mut protocol.peers) {
             self.push(&mut state);
         }
-        if self.parent.is_some() && matches!(outcome, Ok(None)) {
-            self.note_vain_test(&mut state);
+        if matches!(outcome, Ok(None)) {
+            self.show_wait_to_parent();
         }
         if self.is_crowded && !worked && matches!(outcome, Ok(None)) {
             self.give_way(&mut state);
@@ -343,6 +341,7 @@ impl Engine {
             if !state.protocol.introductions.arrived.is_empty() {
                 self.make_introductions(state);
             }
+            self.return_credit_for_workers(state);
             state.push();
             self.note_work(state);
         }
@@ -503,12 +502,7 @@ impl Engine {
                 }
             }
             Pause::Sleep => {
-                // Its chore then keeps this sleep from beginning.
-                if self.parent.is_some()
-                    && !std::mem::replace(&mut waiting.has_blocked_parent, true)
-                {
-                    self.tell_receipts(state, |receipts, peers| _ = receipts.block(peers));
-                }
+                waiting.sleeper = waiting.sleeper.take().or_else(|| self.show_sleep_to_parent());
                 let deadline = waiting.deadline.as_ref().map(|deadline| deadline.at);
                 let until = deadline.into_iter().chain(waiting.until).min();
                 // The last check may have posted something, such as a nudge.

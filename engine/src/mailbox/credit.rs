@@ -65,10 +65,15 @@ impl Receipts {
         account.give_back(from, freed, peers);
     }
 
+    #[inline(always)]
+    pub fn is_any_pressed(&self) -> bool {
+        !self.pressed.is_empty()
+    }
+
     /// The program has not found what it wants. Says whether any credit is to be sent for that.
     #[inline(always)]
     pub fn relieve(&mut self, peers: &mut PeerTable) -> bool {
-        let was_pressed = !self.pressed.is_empty();
+        let was_pressed = self.is_any_pressed();
         if was_pressed {
             self.relieve_pressed(peers);
         }

@@ -15,7 +15,7 @@ pub use receiving::Claimed;
 use rustc_hash::FxHashMap;
 pub use sending::{Address, Outgoing, SendMode};
 
-pub use self::credit::Receipts;
+use self::credit::Receipts;
 use self::matching::{Entry, Queue, inward};
 use self::receiving::{Incoming, Posted, Pull};
 use self::sending::Rendezvous;

@@ -19,6 +19,8 @@ use parking_lot::Mutex;
 pub use paths::{InUse, Locker};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use self::credit::Demand;
+pub(super) use self::credit::Sleeper;
 use self::pool::Chunks;
 use super::{Engine, Parts, State};
 use crate::origin::Author;
@@ -46,6 +48,7 @@ pub(super) struct Workers {
     all: Box<[OnceLock<Option<Arc<Engine>>>]>,
     /// Held while a worker is opened, and so taken before the lock of any.
     shared: Mutex<Shared>,
+    demand: Arc<Demand>,
     /// Where the rank could run before the program bound its threads.
     cpus: Option<Box<CpuSet>>,
 }
@@ -62,9 +65,10 @@ pub(super) struct Parent {
     pub number: u8,
     /// Wakes the threads that sleep there.
     pub waker: Waker,
+    demand: Arc<Demand>,
 }
 
-struct Sleepers(Weak<Engine>);
+struct Alarm(Weak<Engine>);
 
 impl Workers {
     pub fn new(plan: Option<WorkerPlan>) -> Self {
@@ -73,6 +77,7 @@ impl Workers {
             is_any_open: false.into(),
             all: plan.iter().flat_map(|plan| 0..plan.most).map(|_| OnceLock::new()).collect(),
             shared: Mutex::default(),
+            demand: Arc::default(),
             cpus: plan.as_ref().and_then(|_| sched_getaffinity(None).ok()).map(Box::new),
             plan,
         }
@@ -137,7 +142,7 @@ impl Parent {
     }
 }
 
-impl Wake for Sleepers {
+impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
         self.0.upgrade().inspect(|engine| engine.wake_sleepers(&mut engine.lock()));
     }
@@ -224,8 +229,9 @@ impl Engine {
         // The rank's engine watches the peers, and tells its workers of each loss.
         let parts = Parts { patience: Patience::Unlimited, is_crowded: self.is_crowded, ..parts };
         let engine = Arc::downgrade(self);
-        let waker = Arc::new(Sleepers(engine.clone())).into();
-        let worker = Self::start_with(parts, false, Some(Parent { engine, number, waker }))?;
+        let (waker, demand) = (Arc::new(Alarm(engine.clone())).into(), self.workers.demand.clone());
+        let worker =
+            Self::start_with(parts, false, Some(Parent { engine, number, waker, demand }))?;
         shared.chunks.register_with(&worker);
         self.workers.is_any_open.store(true, Relaxed);
         tracing::debug!(number, "opened a worker");

@@ -103,50 +103,60 @@ static void a_detach_does_not_wait_for_puts_to_other_memory_to_stop(void) {
     MPI_Win_detach(win, busy), MPI_Free_mem(busy), MPI_Free_mem(idle);
 }
 
-/* Until the block is mapped, a get is a message, which a target that is stopped leaves unanswered. */
-static void a_neighbour_is_read_while_it_is_stopped(void) {
-    int *block, target = getpid(), is_done = 0, found = 0;
-    MPI_Alloc_mem(sizeof *block, MPI_INFO_NULL, &block);
-    *block = 41 + rank;
-    MPI_Aint address = attach(block, 1);
+/* Until the block is mapped, or its key has come, a get is a message, which a target that is stopped leaves
+ * unanswered. Gives the block's address on the right. */
+static MPI_Aint read_while_stopped(int *block, int ints) {
+    int target = getpid(), is_done = 0, *found = calloc(ints, sizeof *found);
+    block[ints - 1] = 41 + rank;
+    MPI_Aint address = attach(block, ints);
     MPI_Bcast(&target, 1, MPI_INT, 1, WORLD);
     MPI_Win_lock_all(0, win);
     while (rank == 0 && !is_done) {
         MPI_Request request;
         kill(target, SIGSTOP), usleep(20000);
-        W(MPI_Rget)(&found, 1, MPI_INT, 1, address, 1, MPI_INT, win, &request);
+        W(MPI_Rget)(found, ints, MPI_INT, 1, address, ints, MPI_INT, win, &request);
         MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
         kill(target, SIGCONT), usleep(20000);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        CHECK(found == 42);
+        CHECK(found[ints - 1] == 42);
     }
     MPI_Win_unlock_all(win);
     MPI_Barrier(WORLD);
+    return free(found), address;
+}
+
+static void a_neighbour_is_read_while_it_is_stopped(void) {
+    int *block;
+    MPI_Alloc_mem(sizeof *block, MPI_INFO_NULL, &block);
+    read_while_stopped(block, 1);
     MPI_Win_detach(win, block), MPI_Free_mem(block);
 }
 
-/* Rank 0 has the key, and is stopped between two accesses. */
-static void a_detach_does_not_wait_for_a_neighbour_that_is_stopped(void) {
+/* Rank 0 has the key, and is stopped between two accesses. Half of the block is then attached again. */
+static void a_detach_outdates_the_key_of_a_neighbour_that_is_stopped(void) {
     enum { LONG = 1 << 16 };
-    int *block = calloc(LONG, sizeof *block), *ones = malloc(LONG * sizeof *ones), origin = getpid();
-    MPI_Aint address = attach(block, LONG);
+    int *block = calloc(LONG, sizeof *block), *own = calloc(LONG, sizeof *own), origin = getpid();
+    MPI_Aint address = read_while_stopped(block, LONG);
     MPI_Bcast(&origin, 1, MPI_INT, 0, WORLD);
-    MPI_Win_lock_all(0, win);
-    for (int round = 1; rank == 0 && round <= 3; round++)
-        ones[LONG - 1] = round, W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win), MPI_Win_flush(1, win);
-    MPI_Barrier(WORLD);
     if (rank == 1) kill(origin, SIGSTOP), usleep(20000);
     MPI_Win_detach(win, block);
     if (rank == 1) kill(origin, SIGCONT);
+    attach(block, LONG / 2);
     MPI_Barrier(WORLD);
-    if (rank == 0) {
-        ones[LONG - 1] = 4, W(MPI_Put)(ones, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
+    MPI_Win_lock_all(0, win);
+    /* The ring is chosen only for a target that polls. */
+    if (rank == 1) usleep(100000);
+    for (int round = 0; rank == 0 && round < 3; round++) {
+        W(MPI_Get)(own, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
         FAILS(MPI_ERR_RMA_RANGE, MPI_Win_flush(1, win));
+        W(MPI_Put)(own, LONG, MPI_INT, 1, address, LONG, MPI_INT, win);
+        FAILS(MPI_ERR_RMA_RANGE, MPI_Win_flush(1, win));
+        CHECK(own[LONG - 1] == 0);
     }
     MPI_Win_unlock_all(win);
     MPI_Barrier(WORLD);
-    CHECK(block[LONG - 1] == (rank == 1 ? 3 : 0));
-    free(block), free(ones);
+    CHECK(block[LONG - 1] == 41 + rank);
+    MPI_Win_detach(win, block), free(block), free(own);
 }
 
 int main(void) {
@@ -158,7 +168,7 @@ int main(void) {
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
     if (size > 1 && transport && !strcmp(transport, "shm")) {
         a_neighbour_is_read_while_it_is_stopped();
-        a_detach_does_not_wait_for_a_neighbour_that_is_stopped();
+        a_detach_outdates_the_key_of_a_neighbour_that_is_stopped();
         a_detach_does_not_wait_for_puts_to_other_memory_to_stop();
     }
     each_is_reached_exactly_until_it_is_detached();
