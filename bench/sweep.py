@@ -21,7 +21,10 @@ from libraries import ISOLATED, Setup, build, figures
 def setups(lane: Lane, part: str, ranks: int) -> dict[str, Setup]:
     if part == "threads":
         flags = f"--transport {lane.transport} --bind none"
-        return {"farwin": Setup("farwin", "", flags), "no workers": Setup("farwin", "FARWIN_WORKERS=0", flags)}
+        return {
+            "farwin": Setup("farwin", "", flags),
+            "no workers": Setup("farwin", "FARWIN_WORKERS=0", flags),
+        }
     peers = {name: setup for name, setup in lane.peers.items() if ASYNC not in setup.environment}
     if ranks > len(os.sched_getaffinity(0)):
         for name, setup in peers.items():
