@@ -8,7 +8,7 @@ use farwin_engine::memory::Pool;
 use farwin_engine::network::Network;
 use farwin_engine::protocol::lookups::Lookups;
 use farwin_engine::transport::Transport;
-use farwin_engine::transport::TransportKind::{Rdma, Shm, Tcp};
+use farwin_engine::transport::TransportKind::{self, Rdma, Shm, Tcp};
 use farwin_engine::{Error, ErrorClass, Peer, Result, complain, ensure, error};
 use farwin_engine::{Parts, Route, Routes, RunLength, WorkerPlan};
 use farwin_rdma::RdmaTransport;
@@ -80,15 +80,11 @@ impl<'a> Candidates<'a> {
                 &farwin_tcp::Config { scope, ..means.tcp.clone() },
             )
         });
-        let failures =
-            [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())];
-        let forced = failures.into_iter().find(|&(kind, _)| is_wanted(kind, false));
-        match forced {
-            Some((kind, Some(why))) => {
-                Err(why.reworded(format!("the transport is forced to {kind}, but {why}")))
-            }
-            _ => Ok(Self { name, members, key: key.clone(), means, shm, rdma, tcp }),
+        let opened = Self { name, members, key: key.clone(), means, shm, rdma, tcp };
+        if let Some((kind, why)) = opened.refusals().find(|&(kind, _)| is_wanted(kind, false)) {
+            return Err(why.reworded(format!("the transport is forced to {kind}, but {why}")));
         }
+        Ok(opened)
     }
 
     /// Lets the job's other ranks on this host copy to and from this process. That must come before they
@@ -188,7 +184,8 @@ impl<'a> Candidates<'a> {
             (self.members.clone(), self.key.clone(), self.means.clone());
         let (most, is_restless) = (means.workers, means.has_restless_workers);
         // The thread that opens a worker may be bound near other ports.
-        means.rdma.cpus = means.rdma.cpus.or(rustix::thread::sched_getaffinity(None).ok());
+        let cpus = rustix::thread::sched_getaffinity(None).ok();
+        means.rdma.cpus = means.rdma.cpus.or(cpus);
         let book = AddressBook { outlines: book.outlines.clone(), addresses: Vec::new(), ..*book };
         let expected = (self.outline(), self.ports());
         let open = move |name| {
@@ -199,13 +196,14 @@ impl<'a> Candidates<'a> {
                 found == expected,
                 Other,
                 "a worker cannot have its rank's transports: {}",
-                own.refusals()
+                Vec::from_iter(own.refusals().map(|(_, why)| why.to_string())).join("; ")
             );
-            own.assemble(&book, |listening| listening.serve_worker(means.cross_memory))
+            own.assemble(&book, |listening| listening.serve_without_lending(means.cross_memory))
         };
         (most > 0 && self.members.size() > 1).then(|| WorkerPlan {
             most,
             is_restless,
+            cpus: cpus.map(Box::new),
             open: Box::new(open),
         })
     }
@@ -224,10 +222,12 @@ impl<'a> Candidates<'a> {
         self.rdma.iter().flatten().map(RdmaTransport::name).collect()
     }
 
-    /// Why it does without those that it does.
-    fn refusals(&self) -> String {
-        let all = [self.shm.as_ref().err(), self.rdma.as_ref().err(), self.tcp.as_ref().err()];
-        Vec::from_iter(all.into_iter().flatten().map(Error::to_string)).join("; ")
+    /// Each transport that it does without, and why.
+    fn refusals(&self) -> impl Iterator<Item = (TransportKind, &Error)> + use<'_> {
+        let Self { shm, rdma, tcp, .. } = self;
+        [(Shm, shm.as_ref().err()), (Rdma, rdma.as_ref().err()), (Tcp, tcp.as_ref().err())]
+            .into_iter()
+            .filter_map(|(kind, why)| Some((kind, why?)))
     }
 
     /// Those of the job on this machine.

@@ -64,13 +64,11 @@ impl Listening {
 
     /// Starts to carry messages, and nothing else: for a pair that must not share any other memory.
     pub fn serve_messages(self) -> Result<ShmTransport> {
-        ShmTransport::new(Arc::new(self.neighbourhood), self.rings, false)
-            .map(ShmTransport::distrustful)
-            .map_err(failed)
+        self.serve_without_lending(false).map(ShmTransport::distrustful)
     }
 
-    /// Starts to carry a worker's accesses. Its rank does the lending.
-    pub fn serve_worker(self, may_attach_across: bool) -> Result<ShmTransport> {
+    /// Starts to carry messages and lend nothing, as for a worker, whose rank does the lending.
+    pub fn serve_without_lending(self, may_attach_across: bool) -> Result<ShmTransport> {
         ShmTransport::new(Arc::new(self.neighbourhood), self.rings, may_attach_across)
             .map_err(failed)
     }

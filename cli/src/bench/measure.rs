@@ -14,6 +14,8 @@ const LONGEST_BURST: usize = 256;
 const BURST_BYTES: usize = 1 << 20;
 /// In its last fence the origin writes this plus how many there were. The target may see that early.
 const LAST: u64 = 2;
+/// It goes this many words after the data, so that the target's looks cost the puts no cache miss.
+const LAST_GAP: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Figures {
@@ -33,7 +35,7 @@ pub fn measure(
     let words = case.bytes / WORD;
     let burst = if case.operation.is_sized() { BURST_BYTES / case.bytes } else { 1 };
     let len = words * burst.clamp(1, LONGEST_BURST);
-    let window = open_window(job, pair, case, len)?;
+    let window = open_window(job, pair, case, len + LAST_GAP + 1)?;
     let mut local = match case.memory {
         Memory::Heap => vec![0; len].into(),
         Memory::Allocate | Memory::AllocMem => job.alloc_mem(len, &Hints::new())?,
@@ -52,7 +54,7 @@ pub fn measure(
         figures = Some(Figures { latency, rate });
     } else if case.operation == Operation::FenceEpoch {
         let mut fences = 0;
-        while window.local().load(0)? != LAST + fences {
+        while window.local().load(words + LAST_GAP)? != LAST + fences {
             window.next_fence(|_| Ok(()))?;
             fences += 1;
         }
@@ -108,7 +110,8 @@ fn time_one(
                 fences += 1;
                 window.next_fence(|epoch| epoch.put(TARGET, 0, local))
             })?;
-            window.next_fence(|epoch| epoch.write(TARGET, 0, &[LAST + fences])).map(|()| figures)
+            let at = local.len() + LAST_GAP;
+            window.next_fence(|epoch| epoch.write(TARGET, at, &[LAST + fences])).map(|()| figures)
         }
     }
 }

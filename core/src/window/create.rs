@@ -200,6 +200,7 @@ impl Window {
             broken_fence: OnceLock::new(),
             lease_return: Mutex::default(),
             listing,
+            origins: OnceLock::new(),
             _control_block: control,
             _views: views,
         }

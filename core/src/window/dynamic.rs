@@ -7,8 +7,18 @@ use farwin_engine::transport::{Access, RegionId, Span, TransportKind};
 use farwin_engine::wire::{Message, Signal};
 use farwin_engine::{Locked, Result, State, error};
 
+use super::Window;
 use super::free::LONGEST_WRITE;
-use super::{Target, Window};
+
+/// How the other ranks reach a window's attachments.
+#[derive(Clone, Copy)]
+pub(super) struct Origins {
+    /// A detach can wait only for the copies of neighbours whose control blocks are mapped.
+    are_neighbours_seen: bool,
+    has_neighbours: bool,
+    /// A key for verbs serves on TCP too.
+    network: Option<TransportKind>,
+}
 
 impl Window {
     /// Lets other ranks reach `memory` through a dynamic window, at its address.
@@ -18,12 +28,10 @@ impl Window {
     /// Any thread may read and write the memory until it is detached or the window is freed.
     pub unsafe fn attach(&self, memory: Span) -> Result<()> {
         self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
-        // A detach can wait only for the copies of neighbours whose control blocks are mapped.
-        let is_neighbour =
-            |it: &&Target| self.engine.routes().transport(it.path.peer) == Some(TransportKind::Shm);
-        let sees_neighbours =
-            self.targets.iter().filter(is_neighbour).all(|it| it.control.is_some());
-        if let Some(listing) = self.listing.as_ref().filter(|_| sees_neighbours && memory.len > 0)
+        let Origins { are_neighbours_seen, has_neighbours, network } =
+            *self.origins.get_or_init(|| self.survey_origins());
+        if let Some(listing) =
+            self.listing.as_ref().filter(|_| are_neighbours_seen && memory.len > 0)
             && let Some(placement) = self.engine.pool().locate(memory)
         {
             listing.add(memory, placement);
@@ -31,18 +39,14 @@ impl Window {
         if memory.len < SMALLEST_LEASED {
             return Ok(());
         }
-        if sees_neighbours
-            && self.has_route_over(TransportKind::Shm)
+        if are_neighbours_seen
+            && has_neighbours
             // SAFETY: the caller's promise. Such a key holds nothing, and its use ends with the attachment.
             && let Ok((region, _)) = unsafe { self.engine.expose(TransportKind::Shm, memory) }
         {
             self.attached(&mut self.engine.lock())?.add_near_key(memory, region.key);
         }
-        // A key for verbs serves on TCP too.
-        if let Some(kind) = [TransportKind::Rdma, TransportKind::Tcp]
-            .into_iter()
-            .find(|&it| self.has_route_over(it))
-        {
+        if let Some(kind) = network {
             // SAFETY: the caller's promise. The region ends with the attachment or the window.
             match unsafe { self.engine.expose(kind, memory) } {
                 Ok((region, access)) => {
@@ -80,8 +84,16 @@ impl Window {
         }
     }
 
-    fn has_route_over(&self, kind: TransportKind) -> bool {
-        self.group().peers().iter().any(|&it| self.engine.routes().transport(it) == Some(kind))
+    fn survey_origins(&self) -> Origins {
+        let is_over = |kind, peer| self.engine.routes().transport(peer) == Some(kind);
+        let is_used = |&kind: &_| self.group().peers().iter().any(|&peer| is_over(kind, peer));
+        let mut neighbours =
+            self.targets.iter().filter(|it| is_over(TransportKind::Shm, it.path.peer));
+        Origins {
+            are_neighbours_seen: neighbours.all(|it| it.control.is_some()),
+            has_neighbours: is_used(&TransportKind::Shm),
+            network: [TransportKind::Rdma, TransportKind::Tcp].into_iter().find(is_used),
+        }
     }
 
     fn recall_key(&self, state: &mut Locked<'_>, start: usize) -> Result<()> {

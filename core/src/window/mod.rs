@@ -51,6 +51,7 @@ pub(crate) use traffic::Kind;
 pub use visit::Stay;
 
 use self::attachments::{Attachments, Listing};
+use self::dynamic::Origins;
 use self::epoch::{Epochs, Seen};
 use self::profile::Profile;
 use self::settings::Promises;
@@ -91,6 +92,8 @@ pub struct Window {
     lease_return: Mutex<()>,
     /// Only a dynamic window with neighbours has one.
     listing: Option<Listing>,
+    /// Found at the first attach.
+    origins: OnceLock<Origins>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }

@@ -176,6 +176,7 @@ impl Window {
             broken_fence: OnceLock::new(),
             lease_return: Mutex::default(),
             listing: None,
+            origins: Default::default(),
             _control_block: block,
             _views: Vec::new(),
         })

@@ -75,12 +75,9 @@ impl OwnedCursor {
         self.cursor.next(limit)
     }
 
-    /// How much is left of the current block.
-    pub fn block_len(&mut self) -> Option<usize> {
-        while self.cursor.run.count == 0 {
-            self.cursor.descend()?;
-        }
-        Some(self.cursor.run.len - self.cursor.taken)
+    /// As [`Cursor::peek`].
+    pub fn peek(&mut self) -> Option<Run> {
+        self.cursor.peek()
     }
 
     /// As [`Cursor::batch`].

@@ -96,17 +96,22 @@ impl Stream {
         }
     }
 
-    /// Passes over as many of the next `limit` bytes as lie together, and gives them. Some are left.
+    /// As many of the next `limit` bytes as lie together. Some are left.
+    #[inline]
+    pub fn peek_block(&mut self, limit: usize) -> Span {
+        let block = match &mut self.position {
+            Position::Block(next) => Span { start: *next, len: limit },
+            Position::Pattern(walk) => walk.peek_block(),
+        };
+        Span { len: block.len.min(limit).min(self.left), ..block }
+    }
+
+    /// Passes over what [`peek_block`](Self::peek_block) gives.
     #[inline]
     pub fn take_block(&mut self, limit: usize) -> Span {
-        let len = match &mut self.position {
-            Position::Block(_) => limit,
-            Position::Pattern(walk) => limit.min(walk.block_len()),
-        };
-        let len = len.min(self.left);
-        let mut start = std::ptr::null_mut();
-        self.advance(len, |base, run, _| start = base.wrapping_offset(run.offset));
-        Span { start, len }
+        let block = self.peek_block(limit);
+        self.advance(block.len, |_, _, _| {});
+        block
     }
 
     /// Passes over the next `len` bytes, of which there are enough, and gives them. The stream is
@@ -203,10 +208,12 @@ impl Walk {
         }
     }
 
-    fn block_len(&mut self) -> usize {
+    fn peek_block(&mut self) -> Span {
         loop {
-            match self.cursor.block_len() {
-                Some(len) => return len,
+            match self.cursor.peek() {
+                Some(Run { offset, len, .. }) => {
+                    return Span { start: self.base.wrapping_offset(offset), len };
+                }
                 None => self.start_next_part(),
             }
         }

@@ -245,15 +245,15 @@ impl Engine {
         self.enter(&mut state);
         let worked = self.drive(&mut state);
         let outcome = check(&mut state);
-        let protocol = &mut state.protocol;
-        if matches!(outcome, Ok(None)) && protocol.mailbox.receipts.relieve(&mut protocol.peers) {
-            self.push(&mut state);
-        }
         if matches!(outcome, Ok(None)) {
+            let protocol = &mut state.protocol;
+            if protocol.mailbox.receipts.relieve(&mut protocol.peers) {
+                self.push(&mut state);
+            }
             self.show_wait_to_parent();
-        }
-        if self.is_crowded && !worked && matches!(outcome, Ok(None)) {
-            self.give_way(&mut state);
+            if self.is_crowded && !worked {
+                self.give_way(&mut state);
+            }
         }
         self.leave(&mut state);
         outcome

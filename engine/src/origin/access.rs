@@ -10,7 +10,7 @@ use crate::reduce::{Op, Reduction};
 use crate::thresholds::{
     LARGEST_HANDED_OVER, LARGEST_RIDER, PACE, SMALLEST_BLOCK, SMALLEST_LEASED,
 };
-use crate::transport::{Direction, Span};
+use crate::transport::Direction;
 use crate::wire::{Command, Runs};
 
 /// Bytes of a target's memory: `count` copies of `datatype`, counted from `offset`.
@@ -52,12 +52,8 @@ enum Way {
     Undecided {
         mean_block: usize,
     },
-    /// This is a block that found no room, and its offset at the target.
+    /// For as long as they can be had. In a dynamic window the key has to be asked for.
     Transfers {
-        refused: Option<(Span, isize)>,
-    },
-    /// By the key of an attachment, for as long as this rank has it.
-    Leased {
         has_asked: bool,
     },
     Commands,
@@ -176,7 +172,7 @@ impl Access {
             let is_block = matches!(self.target, Blocks::One(_))
                 && self.source.as_block().and(self.sink.as_block()).is_some();
             return match is_block && size >= SMALLEST_LEASED && !is_shared() {
-                true => Way::Leased { has_asked: false },
+                true => Way::Transfers { has_asked: false },
                 false => Way::Commands,
             };
         }
@@ -185,45 +181,16 @@ impl Access {
             && !can_ride
             && !is_shared();
         // Commands need no key, so nothing waits for one.
-        if pays && port.has_key(region) { Way::Transfers { refused: None } } else { Way::Commands }
+        if pays && port.has_key(region) {
+            Way::Transfers { has_asked: false }
+        } else {
+            Way::Commands
+        }
     }
 
+    /// Posts what the transport can take, and says whether it has done. Commands then take any rest.
     #[inline(always)]
     fn post_transfers(
-        &mut self,
-        port: &mut Port<'_>,
-        region: &Region,
-        mut refused: Option<(Span, isize)>,
-    ) -> Result<bool> {
-        let (direction, stream) = match self.kind {
-            Kind::Put => (Direction::Write, &mut self.source),
-            _ => (Direction::Read, &mut self.sink),
-        };
-        while self.left > 0 {
-            let (local, offset) = match refused.take() {
-                Some(block) => block,
-                None => {
-                    let local = stream.take_block(self.left.min(PACE).min(self.target.block_len()));
-                    (local, self.target.take_block(local.len))
-                }
-            };
-            // SAFETY: the promise made for the stream.
-            let posted = unsafe { port.transfer(region, direction, local, offset) }?;
-            match posted {
-                Posted::No | Posted::Refused => refused = Some((local, offset)),
-                Posted::Yes | Posted::LastForNow => self.left -= local.len,
-            }
-            if !matches!(posted, Posted::Yes) {
-                break;
-            }
-        }
-        self.way = Way::Transfers { refused };
-        Ok(self.left == 0)
-    }
-
-    /// Posts what it has the key for, and says whether it has done. Commands then take any rest.
-    #[inline(never)]
-    fn post_leased(
         &mut self,
         port: &mut Port<'_>,
         region: &Region,
@@ -233,29 +200,29 @@ impl Access {
             Kind::Put => (Direction::Write, &mut self.source),
             _ => (Direction::Read, &mut self.sink),
         };
-        while let (&mut Blocks::One(offset), Some(rest), 1..) =
-            (&mut self.target, stream.as_block(), self.left)
-        {
-            let has_lease = port.has_lease(offset, self.left, &mut has_asked)?;
-            self.way = Way::Leased { has_asked };
-            match has_lease {
-                None => return Ok(false),
-                Some(false) => break,
-                Some(true) => {}
-            }
-            let local = Span { len: self.left.min(PACE), ..rest };
-            // SAFETY: the promise made for the stream.
-            let posted = unsafe { port.transfer(region, direction, local, offset) }?;
-            match posted {
-                Posted::No => {}
-                Posted::Refused => break,
-                Posted::Yes | Posted::LastForNow => {
-                    stream.take_block(local.len);
-                    self.target.take_block(local.len);
-                    self.left -= local.len;
+        while self.left > 0 {
+            let (offset, len) = self.target.peek_block();
+            if port.path.is_dynamic {
+                let has_lease = port.has_lease(offset, self.left, &mut has_asked)?;
+                self.way = Way::Transfers { has_asked };
+                match has_lease {
+                    None => return Ok(false),
+                    Some(false) => break,
+                    Some(true) => {}
                 }
             }
-            if !matches!(posted, Posted::Yes) && self.left > 0 {
+            let local = stream.peek_block(self.left.min(PACE).min(len));
+            // SAFETY: the promise made for the stream.
+            let ends_step = match unsafe { port.transfer(region, direction, local, offset) }? {
+                Posted::No => return Ok(false),
+                Posted::Refused => break,
+                Posted::Yes => false,
+                Posted::LastForNow => true,
+            };
+            stream.take_block(local.len);
+            self.target.skip(local.len);
+            self.left -= local.len;
+            if ends_step && self.left > 0 {
                 return Ok(false);
             }
         }
@@ -358,23 +325,14 @@ impl Operation for Access {
             self.way = self.choose_way(port, mean_block);
         }
         let path = port.path;
-        if let (&Way::Leased { has_asked }, Some(region)) = (&self.way, &path.region)
-            && !self.post_leased(port, region, has_asked)?
+        if let (&Way::Transfers { has_asked }, Some(region)) = (&self.way, &path.region)
+            && !self.post_transfers(port, region, has_asked)?
         {
             return Ok(false);
         }
-        match (&self.way, &path.region) {
-            (&Way::Transfers { refused }, Some(region)) => {
-                if !self.post_transfers(port, region, refused)? {
-                    return Ok(false);
-                }
-            }
-            _ => {
-                while self.left > 0 {
-                    if !self.send_command(port)? {
-                        return Ok(false);
-                    }
-                }
+        while self.left > 0 {
+            if !self.send_command(port)? {
+                return Ok(false);
             }
         }
         let writer = self.writer(port);
@@ -399,20 +357,24 @@ fn confirm(port: &mut Port<'_>) -> Result<bool> {
 }
 
 impl Blocks {
+    /// The offset of the next byte, and how many lie together from there.
     #[inline]
-    fn block_len(&mut self) -> usize {
+    fn peek_block(&mut self) -> (isize, usize) {
         match self {
-            Self::One(_) => usize::MAX,
-            Self::Many(walk) => walk.cursor.block_len().expect("the target has the bytes"),
+            Self::One(offset) => (*offset, usize::MAX),
+            Self::Many(walk) => {
+                let Run { offset, len, .. } = walk.cursor.peek().expect("the target has the bytes");
+                (offset, len)
+            }
         }
     }
 
-    /// Passes over `len` bytes of the current block, and gives their offset.
+    /// Passes over `len` bytes of the current block.
     #[inline]
-    fn take_block(&mut self, len: usize) -> isize {
+    fn skip(&mut self, len: usize) {
         match self {
-            Self::One(offset) => std::mem::replace(offset, *offset + len as isize),
-            Self::Many(walk) => walk.cursor.next(len).expect("the target has the bytes").offset,
+            Self::One(offset) => *offset += len as isize,
+            Self::Many(walk) => _ = walk.cursor.next(len),
         }
     }
 }

@@ -63,22 +63,22 @@ impl Batch {
             let Some(block) = self.refused.take().or_else(|| self.walk.next(BATCH_PIECE)) else {
                 return Ok(self.parcel.size == 0 || self.send_parcel(port)?);
             };
-            match region {
+            let posted = match region {
                 Some(region) if block.len >= region.lane.capabilities.smallest_transfer => {
                     let local = Span { len: block.len, ..self.local.after(block.local) };
                     // SAFETY: the promise made to `new`.
-                    match unsafe {
-                        port.transfer(region, self.direction, local, block.remote as _)
-                    }? {
-                        Posted::Yes => cost += block.len + BLOCK_COST,
-                        Posted::LastForNow => return Ok(false),
-                        Posted::No | Posted::Refused => {
-                            self.refused = Some(block);
-                            return Ok(false);
-                        }
-                    }
+                    unsafe { port.transfer(region, self.direction, local, block.remote as _) }?
                 }
-                _ => {
+                _ => Posted::Refused,
+            };
+            match posted {
+                Posted::Yes => cost += block.len + BLOCK_COST,
+                Posted::LastForNow => return Ok(false),
+                Posted::No => {
+                    self.refused = Some(block);
+                    return Ok(false);
+                }
+                Posted::Refused => {
                     self.refused = self.parcel.add(block, limit);
                     cost += block.len - self.refused.map_or(0, |rest| rest.len) + BLOCK_COST;
                 }

@@ -9,7 +9,7 @@ use crate::control::Revocation;
 use crate::datatype::{Piece, Stream};
 use crate::lanes::{Lane, Lanes};
 use crate::peers::PeerTable;
-use crate::transport::{Direction, Remote, RemoteKey, Span, Transport};
+use crate::transport::{Direction, Remote, RemoteKey, Span};
 use crate::wire::{Command, Message, Refusal, Signal};
 use crate::{Context, Peer, Result};
 
@@ -74,7 +74,7 @@ pub struct Port<'a> {
 /// What became of a write or a read.
 pub(super) enum Posted {
     No,
-    /// No, and commands are to take its place. Only a neighbour's attachment gives this.
+    /// No, and commands are to take its place.
     Refused,
     Yes,
     /// Yes, and no more is to follow before the engine has polled.
@@ -155,26 +155,25 @@ impl Port<'_> {
         // A neighbour's transport copies before it returns.
         let writing = Revocation::start_writing(self.path.revocation.as_ref());
         let _writing = writing.ok_or_else(|| Refusal::NoWindow.explain(peer))?;
-        let posted = match &self.path.revocation {
+        let posted = if region.lane.is_neighbour {
             // The neighbour's detach either shows here, or waits for this write.
-            Some(Revocation { theirs, .. }) if self.path.is_dynamic => {
-                let is_current = theirs.attachments_epoch() == Some(self.ledger.leases.epoch);
-                let transport = self.lanes.routed(peer).filter(|_| is_current);
-                // SAFETY: the caller's promise.
-                let copy =
-                    |it: &mut dyn Transport| unsafe { it.try_copy(peer, direction, local, remote) };
-                if !transport.is_some_and(copy) {
-                    return Ok(Posted::Refused);
-                }
-                Some(0)
-            }
+            let is_current = !self.path.is_dynamic
+                || self.path.revocation.as_ref().and_then(|it| it.theirs.attachments_epoch())
+                    == Some(self.ledger.leases.epoch);
+            let transport = self.lanes.routed(peer).filter(|_| is_current);
             // SAFETY: the caller's promise.
-            _ => self.lanes.post(region.lane, |transport| unsafe {
+            if !transport.is_some_and(|it| unsafe { it.try_copy(peer, direction, local, remote) }) {
+                return Ok(Posted::Refused);
+            }
+            Some(0)
+        } else {
+            // SAFETY: the caller's promise.
+            self.lanes.post(region.lane, |transport| unsafe {
                 match direction {
                     Direction::Write => transport.write(region.lane.name, local, remote),
                     Direction::Read => transport.read(region.lane.name, local, remote),
                 }
-            }),
+            })
         };
         let (Some(count), ledger) = (posted, &mut *self.ledger) else { return Ok(Posted::No) };
         ledger.last_transfer = ledger.last_transfer.max(count);

@@ -17,7 +17,7 @@ pub struct Introductions {
     /// In a worker, the targets that have been told of it.
     pub asked: BTreeSet<Peer>,
     /// Those of them to which it has been given a path.
-    pub answered: BTreeSet<Peer>,
+    pub carried: BTreeSet<Peer>,
 }
 
 pub struct Introduction {

@@ -71,6 +71,14 @@ static inline MPI_Datatype every_other_int(int count) {
     return committed(type);
 }
 
+static inline void set_timeout(MPI_Win win, const char *timeout) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "farwin_timeout", timeout);
+    MPI_Win_set_info(win, info);
+    MPI_Info_free(&info);
+}
+
 static inline MPI_Group group_of(int member) {
     MPI_Group world, one;
     MPI_Comm_group(WORLD, &world);

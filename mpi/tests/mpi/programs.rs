@@ -42,7 +42,7 @@ c_programs! {
     messages_take_bounded_memory_and_never_deadlock_for_it: "farwin/flow",
     costs_grow_no_faster_than_the_work: "farwin/growth",
     a_datatype_of_many_fields_takes_little_memory: "farwin/gathers",
-    a_message_arrives_when_its_buffer_cannot_be_read_from_outside: "farwin/unreadable",
+    data_arrives_when_the_kernel_refuses_to_copy_it: "farwin/unreadable",
     a_write_has_been_applied_when_its_request_ends: "farwin/applied",
     a_burst_of_sends_arrives_whatever_follows_it: "farwin/bursts",
     pool_memory_is_reached_for_as_long_as_it_is_attached: "farwin/attachments",

@@ -16,7 +16,7 @@ impl Engine {
     pub(super) fn make_ready(&self, worker: &Self, path: &Path) -> bool {
         let mut state = worker.lock();
         if state.protocol.peers.has_answered(path.peer) {
-            state.protocol.introductions.answered.insert(path.peer);
+            state.protocol.introductions.carried.insert(path.peer);
             // What the rank's engine says later could overtake an unlock or a signal.
             state.protocol.origins.ledger(path).flush_all_from_now_on();
             return true;

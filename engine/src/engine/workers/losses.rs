@@ -20,7 +20,7 @@ impl Engine {
         let protocol = &mut state.protocol;
         // A worker's link that has never been used may only be barred by a firewall.
         let parent =
-            self.parent.as_ref().filter(|_| protocol.introductions.answered.contains(&peer));
+            self.parent.as_ref().filter(|_| protocol.introductions.carried.contains(&peer));
         let parent = parent.and_then(|parent| parent.engine.upgrade());
         let workers = self.workers.opened().filter(|_| !state.lanes.visits.includes(peer));
         for engine in workers.cloned().chain(parent) {

@@ -17,7 +17,7 @@ use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
 pub use paths::{InUse, Locker};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use self::credit::Demand;
 pub(super) use self::credit::Sleeper;
@@ -35,6 +35,8 @@ pub struct WorkerPlan {
     pub most: u8,
     /// For tests: whether every path keeps moving among them, whatever the threads do.
     pub is_restless: bool,
+    /// Where the rank could run before the program bound its threads.
+    pub cpus: Option<Box<CpuSet>>,
     /// Opens the same transports as the rank's, in the same order, under another name.
     pub open: Box<dyn Fn(Peer) -> Result<Parts> + Send + Sync>,
 }
@@ -49,8 +51,6 @@ pub(super) struct Workers {
     /// Held while a worker is opened, and so taken before the lock of any.
     shared: Mutex<Shared>,
     demand: Arc<Demand>,
-    /// Where the rank could run before the program bound its threads.
-    cpus: Option<Box<CpuSet>>,
 }
 
 #[derive(Default)]
@@ -68,6 +68,7 @@ pub(super) struct Parent {
     demand: Arc<Demand>,
 }
 
+/// Wakes the threads that sleep on a rank's engine, for one of its workers.
 struct Alarm(Weak<Engine>);
 
 impl Workers {
@@ -78,7 +79,6 @@ impl Workers {
             all: plan.iter().flat_map(|plan| 0..plan.most).map(|_| OnceLock::new()).collect(),
             shared: Mutex::default(),
             demand: Arc::default(),
-            cpus: plan.as_ref().and_then(|_| sched_getaffinity(None).ok()).map(Box::new),
             plan,
         }
     }
@@ -133,7 +133,8 @@ impl Parent {
 
     /// The calling thread has inherited the processors of one of the program's.
     pub fn unpin_thread(&self) {
-        let cpus = self.engine.upgrade().and_then(|engine| engine.workers.cpus.clone());
+        let cpus =
+            self.engine.upgrade().and_then(|engine| engine.workers.plan.as_ref()?.cpus.clone());
         cpus.inspect(|cpus| _ = sched_setaffinity(None, cpus));
     }
 

@@ -54,15 +54,12 @@ static void each_request_has_its_own_error(void) {
 static void the_timeout_bounds_a_wait_for_any(void) {
     long *base;
     int index;
-    MPI_Info info;
-    MPI_Info_create(&info);
-    MPI_Win_allocate(sizeof *base, 1, info, WORLD, &base, &win);
+    MPI_Win_allocate(sizeof *base, 1, MPI_INFO_NULL, WORLD, &base, &win);
     MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
     if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
     MPI_Barrier(WORLD);
     if (rank == 0) {
-        MPI_Info_set(info, "farwin_timeout", "200ms");
-        MPI_Win_set_info(win, info);
+        set_timeout(win, "200ms");
         MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &requests[0]);
         int code = MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
         if (code == MPI_SUCCESS) {
@@ -72,8 +69,7 @@ static void the_timeout_bounds_a_wait_for_any(void) {
             MPI_Win_unlock(1, win);
         }
         FAILS(MPI_ERR_OTHER, code);
-        MPI_Info_set(info, "farwin_timeout", "off");
-        MPI_Win_set_info(win, info);
+        set_timeout(win, "off");
     }
     MPI_Barrier(WORLD);
     if (rank == 1) MPI_Win_unlock(1, win), MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);

@@ -1,4 +1,4 @@
-/* A long message, or a get from a dynamic window, arrives even if the kernel stops letting one rank read another. */
+/* A long message, put or get arrives even if the kernel stops copying between two ranks. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -12,9 +12,10 @@
 enum { MOST = 300000 };
 
 /* For every thread. A device's memory fails in the same way. */
-static void refuse_reads(void) {
+static void refuse_copies(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EFAULT),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
@@ -31,31 +32,43 @@ static void pass_on(int count) {
     for (int at = 0; at < count; at++) CHECK(in[at] == count + at + left);
 }
 
-static int attached[MOST];
+static int exposed[2 * MOST];
 
-static void get_attached(MPI_Win win, MPI_Aint address) {
-    static int in[MOST];
-    for (int round = 0; round < 3; round++) {
-        memset(in, 0, sizeof in);
+/* The data goes to the target as `count` of `type`, and comes back. */
+static void put_and_get(MPI_Win win, MPI_Aint start, int count, MPI_Datatype type) {
+    static int out[MOST], in[MOST], serial;
+    for (int round = 0; round < 3; round++, serial++) {
+        for (int at = 0; at < MOST; at++) out[at] = serial + at + rank;
         MPI_Win_lock(MPI_LOCK_SHARED, left, 0, win);
-        W(MPI_Get)(in, MOST, MPI_INT, left, address, MOST, MPI_INT, win);
+        W(MPI_Put)(out, MOST, MPI_INT, left, start, count, type, win);
+        MPI_Win_flush(left, win);
+        W(MPI_Get)(in, MOST, MPI_INT, left, start, count, type, win);
         MPI_Win_unlock(left, win);
-        for (int at = 0; at < MOST; at++) CHECK(in[at] == at + left);
+        CHECK(!memcmp(in, out, sizeof in));
     }
+    MPI_Barrier(WORLD);
+    CHECK(exposed[0] == serial - 1 + right);
+    MPI_Barrier(WORLD);
 }
 
 int main(void) {
-    MPI_Win win;
+    MPI_Win created, dynamic;
+    MPI_Datatype thirds;
     MPI_Aint address;
     begin();
-    for (int at = 0; at < MOST; at++) attached[at] = at + rank;
-    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
-    MPI_Win_attach(win, attached, sizeof attached);
-    MPI_Get_address(attached, &address);
+    MPI_Type_vector(3, MOST / 3, MOST / 2, MPI_INT, &thirds), MPI_Type_commit(&thirds);
+    MPI_Win_create(exposed, sizeof exposed, 1, MPI_INFO_NULL, WORLD, &created);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &dynamic);
+    MPI_Win_attach(dynamic, exposed, sizeof exposed);
+    MPI_Get_address(exposed, &address);
     MPI_Sendrecv_replace(&address, 1, MPI_AINT, right, 0, left, 0, WORLD, MPI_STATUS_IGNORE);
-    pass_on(MOST - 1), get_attached(win, address);
-    refuse_reads();
-    pass_on(5000), pass_on(50000), pass_on(MOST), get_attached(win, address);
-    MPI_Win_free(&win);
+    for (int is_refused = 0; is_refused < 2; is_refused++) {
+        if (is_refused) refuse_copies();
+        pass_on(5000), pass_on(50000), pass_on(MOST - is_refused);
+        put_and_get(dynamic, address, MOST, MPI_INT);
+        put_and_get(created, 0, MOST, MPI_INT);
+        put_and_get(created, 0, 1, thirds);
+    }
+    MPI_Win_free(&created), MPI_Win_free(&dynamic);
     return end();
 }

@@ -65,10 +65,7 @@ static void a_wait_for_any_sleeps_until_a_get_has_ended_or_its_lock_is_overdue(v
         if (rank == 1 && !is_bounded) usleep(100000), MPI_Win_unlock(1, win);
         if (rank == 0) {
             int index;
-            MPI_Info info;
-            MPI_Info_create(&info);
-            MPI_Info_set(info, "farwin_timeout", is_bounded ? "200ms" : "off");
-            MPI_Win_set_info(win, info);
+            set_timeout(win, is_bounded ? "200ms" : "off");
             MPI_Irecv(NULL, 0, MPI_INT, 1, 1, WORLD, &requests[0]);
             /* Where the lock is mapped, it is this call that waits. */
             int code = MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
@@ -79,8 +76,7 @@ static void a_wait_for_any_sleeps_until_a_get_has_ended_or_its_lock_is_overdue(v
                 MPI_Win_unlock(1, win);
             }
             CHECK(is_bounded ? code != MPI_SUCCESS : code == MPI_SUCCESS && got[0] == 7);
-            MPI_Info_set(info, "farwin_timeout", "off");
-            MPI_Win_set_info(win, info);
+            set_timeout(win, "off");
         }
         MPI_Barrier(WORLD);
         if (rank == 1 && is_bounded) MPI_Win_unlock(1, win);
