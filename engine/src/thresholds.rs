@@ -21,6 +21,8 @@ pub const LARGEST_HANDED_OVER: usize = 32 << 10;
 pub const UNBATCHED_SENDS: u32 = 4;
 /// From this size on, a block of a dynamic window is worth asking for its key.
 pub const SMALLEST_LEASED: usize = 32 << 10;
+/// From this size on, the answer to a get goes from the window straight to its link, if that has room.
+pub const SMALLEST_BORROWED: usize = 1 << 10;
 /// Heartbeats queue behind writes and reads, so no more than twice this is under way to a peer.
 pub const PACE: usize = 8 << 20;
 

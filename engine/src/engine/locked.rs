@@ -51,6 +51,19 @@ impl State {
         has_moved
     }
 
+    /// Delivers what the first of so many `looks` at the transports finds, and says whether one did.
+    #[inline(always)]
+    pub(super) fn poll(&mut self, looks: u32) -> bool {
+        let Self { lanes, protocol, .. } = self;
+        protocol.peers.outbox.allow_loans();
+        let worked = (0..looks).any(|_| lanes.poll(protocol));
+        if protocol.peers.outbox.has_borrowed() {
+            lanes.empty_outbox(protocol);
+        }
+        protocol.peers.outbox.end_loans();
+        worked
+    }
+
     #[inline(never)]
     fn advance_lookups(&mut self) -> bool {
         let mut has_moved = false;

@@ -325,13 +325,8 @@ impl Engine {
     /// The same, with up to so many `looks` at the transports until one finds something.
     fn drive_with(&self, state: &mut State, looks: u32) -> bool {
         self.start_new_burst();
-        let mut worked = state.push();
-        for _ in 0..looks {
-            worked |= state.lanes.poll(&mut state.protocol);
-            if worked {
-                break;
-            }
-        }
+        let has_pushed = state.push();
+        let mut worked = state.poll(if has_pushed { 1 } else { looks }) || has_pushed;
         let peers = &state.protocol.peers;
         if !state.lanes.broken.is_empty() || !peers.verdicts.is_empty() || peers.aborted.is_some() {
             self.count_losses(state);

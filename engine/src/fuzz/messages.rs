@@ -5,13 +5,14 @@ use crate::peers::{Account, PeerTable, Rights, Role};
 use crate::protocol::lookups::Lookups;
 use crate::protocol::{Holdings, Protocol, Served};
 use crate::target::{Exposed, Target};
+use crate::thresholds::SMALLEST_BORROWED;
 use crate::transport::Span;
 use crate::wire::Message;
 use crate::{Context, Peer, error};
 
 const RANKS: usize = 3;
 const WINDOW: Context = Context { communicator: 7, lane: 9 };
-const SIZE: usize = 64;
+const SIZE: usize = SMALLEST_BORROWED + 64;
 const CANARY: u8 = 0xa5;
 
 #[derive(Clone, Copy)]
@@ -49,6 +50,7 @@ pub fn messages(mut input: &[u8]) {
     target.notices = Some(Box::default());
     let served = Served { target, holdings: Holdings::default() };
     protocol.open_window(WINDOW, (0..RANKS as u32).map(Peer).collect(), served);
+    protocol.peers.outbox.allow_loans();
 
     while let [sender, len, rest @ ..] = input {
         let bytes;
@@ -63,7 +65,7 @@ pub fn messages(mut input: &[u8]) {
             protocol.lose(from, error!(ProcAborted, "it broke the protocol"), false);
         }
         protocol.peers.outbox.drain(|_, answer| {
-            assert!(Message::parse(answer).is_some());
+            assert!(Message::parse(&answer.to_vec()).is_some());
             true
         });
     }

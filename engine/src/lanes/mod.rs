@@ -393,25 +393,27 @@ impl Lanes {
     /// Sends what has room of the outbox, and says whether any of it went to this rank itself.
     pub fn empty_outbox(&mut self, inbox: &mut impl Inbox) -> bool {
         let mut has_shared_room = false;
-        inbox.peers().outbox.drain(|peer, bytes| {
-            let fill = &mut |out: &mut [u8]| out.copy_from_slice(bytes);
+        inbox.peers().outbox.drain(|peer, message| {
+            let (len, fill) = (message.size(), &mut |out: &mut [u8]| message.copy_to(out));
             match self.route(peer) {
                 None if !self.visits.includes(peer) => {
-                    self.own_messages.extend(bytes.len().to_ne_bytes());
-                    self.own_messages.extend(bytes);
+                    self.own_messages.extend(len.to_ne_bytes());
+                    let start = self.own_messages.len();
+                    self.own_messages.resize(start + len, 0);
+                    fill(&mut self.own_messages[start..]);
                     true
                 }
-                _ if bytes.len() > self.payload_limit(peer) + MAX_HEADER => {
+                _ if len > self.payload_limit(peer) + MAX_HEADER => {
                     self.broken.push((peer, "it asked for more than a message can hold".into()));
                     true
                 }
                 None => {
-                    let is_sent = self.visits.send(peer, bytes.len(), fill) != Post::Full;
+                    let is_sent = self.visits.send(peer, len, fill) != Post::Full;
                     has_shared_room |= is_sent;
                     is_sent
                 }
                 Some(carrier) => {
-                    self.carriers[carrier].transport.send(peer, bytes.len(), fill) != Post::Full
+                    self.carriers[carrier].transport.send(peer, len, fill) != Post::Full
                 }
             }
         });

@@ -203,6 +203,10 @@ impl Protocol {
         may_postpone: bool,
     ) -> Result<Service, Violation> {
         let Self { peers, completions, mailbox, .. } = self;
+        // A signal may end the epoch of an earlier get, and a message may be received into its memory.
+        if !matches!(message, Message::Command { .. }) {
+            peers.outbox.settle_loans();
+        }
         match message {
             Message::Command { window, command } => match self.windows.served.get_mut(&window) {
                 Some(served) => {

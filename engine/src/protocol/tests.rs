@@ -11,6 +11,7 @@ use crate::memory::{AllocOptions, Block, Pool};
 use crate::origin::{Author, Ledger, Path};
 use crate::reduce::{Op, Reduction};
 use crate::target::Exposed;
+use crate::thresholds::SMALLEST_BORROWED;
 use crate::transport::Span;
 use crate::wire::{Command, Runs};
 
@@ -337,5 +338,39 @@ fn a_command_out_of_range_is_refused_and_changes_nothing() {
         );
         // SAFETY: the network keeps the word.
         assert_eq!(unsafe { net.word.start.cast::<u64>().read() }, 0);
+    }
+}
+
+#[test]
+fn a_get_fetches_what_the_window_held_before_the_next_message_of_its_poll() {
+    let command = |command| Message::Command { window: WINDOW, command };
+    let get = command(Command::GetBlock { offset: 0, len: SMALLEST_BORROWED as u16 });
+    for next in [
+        command(Command::PutBlock { offset: 0, data: &[2; 8] }),
+        command(Command::Unlock),
+        Message::Signal { window: WINDOW, signal: Signal::Withdraw },
+        Message::Eager { context: WINDOW, tag: 0, data: &[] },
+    ] {
+        let (mut bytes, network) = ([0; SMALLEST_BORROWED], &mut Network::new(0));
+        let (owner, memory) =
+            (&mut network.ranks[0], Span { start: bytes.as_mut_ptr(), len: bytes.len() });
+        owner.windows.get(WINDOW).unwrap().target.exposed = Exposed::Fixed(memory);
+        // SAFETY: the bytes outlive the network.
+        let store = |byte| unsafe { memory.start.write_bytes(byte, memory.len) };
+        store(1);
+        owner.peers.outbox.allow_loans();
+        for (message, borrows) in [(get, true), (next, false)] {
+            let mut bytes = vec![0; message.len()];
+            message.write_to(&mut bytes);
+            owner.receive(Peer(4), &bytes).unwrap();
+            assert_eq!(owner.peers.outbox.has_borrowed(), borrows);
+        }
+        store(3);
+        let mut answers = Vec::new();
+        owner.peers.outbox.drain(|_, answer| {
+            answers.push(answer.to_vec());
+            true
+        });
+        assert_eq!(answers[0][answers[0].len() - SMALLEST_BORROWED..][..8], [1; 8]);
     }
 }

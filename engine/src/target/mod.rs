@@ -395,7 +395,6 @@ impl Target {
         Service::Done
     }
 
-    /// Data is copied into its answer at once, since a later command may end the epoch.
     #[inline(always)]
     fn apply(
         &mut self,
@@ -405,6 +404,10 @@ impl Target {
         peers: &mut PeerTable,
     ) -> Result<(), Refusal> {
         let answer = Message::Signal { window: self.window, signal: Signal::Answer { data: &[] } };
+        // Any other command may change what an earlier get has asked for, or end its epoch.
+        if !matches!(command, Command::GetBlock { .. }) {
+            peers.outbox.settle_loans();
+        }
         // A lock is a rank's, whichever of its workers takes or releases it.
         let origin = from.without_worker();
         if let Some(&refusal) = self.barred.get(&origin) {
@@ -420,10 +423,9 @@ impl Target {
                 unsafe { copy_bytes(data.as_ptr(), block, data.len()) };
             }
             Command::GetBlock { offset, len } => {
-                let block = self.exposed.admit_block(offset, len.into())?;
-                let data = peers.outbox.push(from, &answer, len.into());
-                // SAFETY: the block is admitted.
-                unsafe { copy_bytes(block, data.as_mut_ptr(), data.len()) };
+                let start = self.exposed.admit_block(offset, len.into())?;
+                // SAFETY: the block is admitted, and loans end before a window can lose any memory.
+                unsafe { peers.outbox.push_block(from, &answer, Span { start, len: len.into() }) };
             }
             Command::AccumulateBlock { reduction, fetch, offset, data } => {
                 let (block, size) = (self.exposed.admit_block(offset, data.len())?, data.len());
