@@ -37,11 +37,12 @@ impl Window {
         })
     }
 
-    /// Opens an epoch as though the last fence had, or else the window's creation. It meets nobody.
+    /// Opens an epoch as though the last fence had, or else the window's creation. It meets nobody, and
+    /// only a fence ends the epoch.
     pub fn resume_fence(&self) -> Result<()> {
         self.attribute(|| {
             self.broken_fence.get().cloned().map_or(Ok(()), Err)?;
-            self.epochs.fence(true)
+            self.epochs.resume_fence()
         })
     }
 

@@ -171,10 +171,19 @@ impl Epochs {
     }
 
     pub fn fence(&self, may_open: bool) -> Result<()> {
+        self.fence_into(if may_open { Mode::Fenced } else { Mode::Idle })
+    }
+
+    /// Opens the epoch at once, which spares its first access a transition.
+    pub fn resume_fence(&self) -> Result<()> {
+        self.fence_into(Mode::Fence)
+    }
+
+    fn fence_into(&self, mode: Mode) -> Result<()> {
         let rest = self.rest.lock();
         self.require("fence", &[Mode::Idle, Mode::Fenced, Mode::Fence])?;
         rest.require_unposted("fence")?;
-        self.mode.set(if may_open { Mode::Fenced } else { Mode::Idle });
+        self.mode.set(mode);
         Ok(())
     }
 
