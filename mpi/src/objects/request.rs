@@ -13,9 +13,11 @@ use super::generalised::Generalised;
 use crate::abi::*;
 use crate::error::{Error, Result, invalid};
 use crate::handler::Subject;
-use crate::table::{self, Table};
+use crate::table::{self, Stash, Stashed, Table};
 
-static REQUESTS: Table<Request> = Table::new();
+static TABLE: Table<Request> = Table::new();
+thread_local!(static STASH: Stash<Request> = const { Stash::new(&TABLE) });
+const REQUESTS: Stashed<Request> = Stashed { table: &TABLE, stashes: &STASH };
 /// Stands for all work that has succeeded by the time that it has a handle, so that none of it needs a slot.
 static DONE: Request =
     Request { raw: raw::Request::done(), subject: Subject::Nothing, kind: Kind::Plain };
@@ -271,7 +273,8 @@ impl RequestHandle {
             }
             _ => return Self::finish_any(handle),
         };
-        REQUESTS.discard(handle.replace(MPI_REQUEST_NULL).0);
+        // SAFETY: by the program's promise, no two threads complete one request.
+        unsafe { REQUESTS.discard(handle.replace(MPI_REQUEST_NULL).0) };
         Ending::with(status)
     }
 

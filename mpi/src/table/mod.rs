@@ -4,6 +4,8 @@
 //! Fortran handle. Slots never move and are never deallocated, so any integer is safe to look up.
 //! All tables draw their pages from one sequence, so a handle of another kind finds nothing.
 
+mod stash;
+
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -13,6 +15,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use parking_lot::Mutex;
+pub use stash::{Stash, Stashed};
 
 const PAGE: usize = 256;
 pub const SLOTS: usize = 1 << 22;
@@ -22,7 +25,7 @@ const PREDEFINED: usize = 4096;
 /// The values that a table may give.
 pub const MADE: Range<usize> = PREDEFINED..HANDLES;
 /// A slot waits behind this many others to be used again. With its 512 generations, a freed
-/// handle is then known as such for at least 65,536 further frees.
+/// handle is then known as such for at least 65,000 further frees.
 const RESTING: usize = PAGE / 2;
 /// No handle has this value in the slot that it selects.
 const VACANT: usize = 0;
@@ -58,7 +61,7 @@ impl<T: Send + Sync> Table<T> {
     /// The object, which lasts until it is removed: by the program's promise, not during the call.
     #[inline(always)]
     pub fn get(&'static self, handle: usize) -> Option<&'static T> {
-        let slot = self.slot(handle).filter(|slot| slot.handle.load(Acquire) == handle)?;
+        let slot = self.occupied(handle)?;
         // SAFETY: a slot has its handle only while it has a value.
         Some(unsafe { (*slot.value.get()).assume_init_ref() })
     }
@@ -71,47 +74,53 @@ impl<T: Send + Sync> Table<T> {
     /// For a value that must know its own handle.
     #[inline(always)]
     pub fn insert_with(&'static self, value: impl FnOnce(usize) -> T) -> Result<usize, Full> {
-        let (handle, slot) = self.take_vacant().ok_or(Full)?;
-        // SAFETY: this thread alone took the vacant slot, and no lookup matches it yet.
-        unsafe { (*slot.value.get()).write(value(handle)) };
-        slot.handle.store(handle, Release);
-        Ok(handle)
+        let handle = self.take_vacant().ok_or(Full)?;
+        // SAFETY: this thread alone has taken the handle.
+        Ok(unsafe { self.fill(handle, value) })
     }
 
     pub fn remove(&'static self, handle: usize) -> Option<T> {
-        // SAFETY: the slot has a value, which is this thread's to take.
-        self.vacate(handle, |value| unsafe { value.assume_init_read() })
+        self.vacate(handle).inspect(|_| self.recycle(handle))
     }
 
-    /// Removes and drops a value where it lies. Its destructor must not use this table.
+    /// # Safety
+    ///
+    /// The handle is that of a vacant slot, which the caller has to itself.
     #[inline(always)]
-    pub fn discard(&'static self, handle: usize) {
-        // SAFETY: as for `remove`.
-        self.vacate(handle, |value| unsafe { value.assume_init_drop() });
+    unsafe fn fill(&'static self, handle: usize, value: impl FnOnce(usize) -> T) -> usize {
+        let slot = self.slot(handle).expect("a vacant slot has its page");
+        // SAFETY: the caller's promise, and no lookup matches the slot yet.
+        unsafe { (*slot.value.get()).write(value(handle)) };
+        slot.handle.store(handle, Release);
+        handle
     }
 
-    #[inline(always)]
-    fn vacate<R>(
-        &'static self,
-        handle: usize,
-        take: impl FnOnce(&mut MaybeUninit<T>) -> R,
-    ) -> Option<R> {
-        let (slot, mut vacant) = (self.slot(handle)?, self.vacant.lock());
-        if slot.handle.load(Acquire) != handle {
-            return None;
-        }
-        slot.handle.store(VACANT, Relaxed);
-        vacant.push_back((handle + SLOTS) % HANDLES);
-        // SAFETY: no lookup matches the slot now, and the lock keeps out whoever would fill it.
-        Some(take(unsafe { &mut *slot.value.get() }))
+    /// The slot is then the caller's to recycle.
+    fn vacate(&'static self, handle: usize) -> Option<T> {
+        let slot = self.slot(handle)?;
+        slot.handle.compare_exchange(handle, VACANT, Acquire, Relaxed).ok()?;
+        // SAFETY: it had a value, and this thread alone has taken its handle away.
+        Some(unsafe { (*slot.value.get()).assume_init_read() })
     }
 
-    fn take_vacant(&'static self) -> Option<(usize, &'static Slot<T>)> {
-        let mut vacant = self.vacant.lock();
+    fn recycle(&self, handle: usize) {
+        self.vacant.lock().push_back(successor(handle));
+    }
+
+    fn take_vacant(&self) -> Option<usize> {
+        self.take_from(&mut self.vacant.lock())
+    }
+
+    fn take_from(&self, vacant: &mut VecDeque<usize>) -> Option<usize> {
         if vacant.len() <= RESTING {
-            self.grow(&mut vacant);
+            self.grow(vacant);
         }
-        vacant.pop_front().and_then(|handle| Some((handle, self.slot(handle)?)))
+        vacant.pop_front()
+    }
+
+    #[inline(always)]
+    fn occupied(&'static self, handle: usize) -> Option<&'static Slot<T>> {
+        self.slot(handle).filter(|slot| slot.handle.load(Acquire) == handle)
     }
 
     #[inline(always)]
@@ -130,6 +139,12 @@ impl<T: Send + Sync> Table<T> {
         // New slots go first, so that freed ones rest for as long as they can.
         (number * PAGE..(number + 1) * PAGE).rev().for_each(|handle| vacant.push_front(handle));
     }
+}
+
+/// The next handle of the same slot.
+#[inline(always)]
+fn successor(handle: usize) -> usize {
+    (handle + SLOTS) % HANDLES
 }
 
 /// An object that keeps its handle after the program has freed it, while other objects use it.

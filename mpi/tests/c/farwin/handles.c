@@ -1,4 +1,6 @@
 /* Handles that are freed, of another kind or garbage, and objects that are freed while in use. */
+#include <pthread.h>
+
 #include "../check.h"
 
 static int number;
@@ -104,14 +106,58 @@ static void freed_requests_still_move_their_data(void) {
     }
 }
 
+enum { HANDED = 3000 };
+static MPI_Request handed[HANDED];
+
+static void *make_requests(void *count) {
+    for (int i = 0; i < *(int *)count; i++) CHECK(!MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &handed[i]));
+    return NULL;
+}
+
+static void make_and_complete_one(void *unused) {
+    (void)unused;
+    make_requests(&(int){1});
+    CHECK(!MPI_Wait(handed, MPI_STATUS_IGNORE));
+}
+
+/* The key's destructor runs after those of the library's thread-local variables. */
+static void *make_one_when_ending(void *key) {
+    for (int i = 0; i < 300; i++) make_and_complete_one(NULL);
+    CHECK(!pthread_setspecific(*(pthread_key_t *)key, key));
+    return NULL;
+}
+
+/* The low 22 bits of a handle are its slot. */
+static void requests_outlive_their_threads_and_their_slots_are_used_again(void) {
+    pthread_t thread;
+    pthread_key_t key;
+    int highest = 0;
+    CHECK(!pthread_key_create(&key, make_and_complete_one));
+    for (int round = 0; round < 20; round++) {
+        CHECK(!pthread_create(&thread, NULL, make_one_when_ending, &key) && !pthread_join(thread, NULL));
+        CHECK(!pthread_create(&thread, NULL, make_requests, &(int){HANDED}) && !pthread_join(thread, NULL));
+        MPI_Request stale = handed[round];
+        for (int i = 0; i < HANDED; i++) {
+            int slot = MPI_Request_toint(handed[i]) % (1 << 22);
+            if (round < 3 && slot > highest) highest = slot;
+            CHECK(slot <= highest + 1024);
+        }
+        CHECK(!MPI_Waitall(HANDED, handed, MPI_STATUSES_IGNORE));
+        FAILS(MPI_ERR_REQUEST, MPI_Wait(&stale, MPI_STATUS_IGNORE));
+    }
+}
+
 int main(void) {
-    begin();
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    find_neighbours();
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     wrong_handles_are_errors();
     a_callback_may_free_its_own_object();
     a_long_chain_of_duplicates_can_be_freed();
     the_fortran_conversions_are_inverses();
+    requests_outlive_their_threads_and_their_slots_are_used_again();
     freed_requests_still_move_their_data();
     return end();
 }
