@@ -72,7 +72,7 @@ impl Flow {
         if self.has_backlog() || !self.journal.has_room() {
             return Post::Full;
         }
-        self.journal.append(len, fill);
+        self.journal.append(len, fill, &mut wires.rails.spare);
         if len >= BATCH {
             self.close_batch(wires);
         }
@@ -169,6 +169,7 @@ impl Flow {
     /// Posts all that waits and has room, and says whether any is left to try again.
     #[inline]
     pub fn advance(&mut self, wires: &mut Wires<'_>) -> bool {
+        self.journal.give_up_emptied(&mut wires.rails.spare);
         self.close_batch(wires);
         if self.has_backlog() {
             self.post_backlog(wires);

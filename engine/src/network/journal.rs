@@ -22,11 +22,16 @@ pub struct Journal {
     /// The one that may still grow. It lies at the end of the last segment, and has no number yet.
     open: Option<Batch>,
     segments: VecDeque<Segment>,
-    spare: Vec<Vec<u8>>,
+    emptied: Spare,
     /// The number of the oldest that is kept.
     first: u64,
     cost: usize,
 }
+
+/// Empty segments of the largest size. A rank's journals share them, so that bursts to one peer after
+/// another need the memory of only one.
+#[derive(Default)]
+pub struct Spare(Vec<Vec<u8>>);
 
 struct Batch {
     bytes: Span,
@@ -85,9 +90,9 @@ impl Journal {
 
     /// Adds to the open batch, of which there is none unless the message [can adjoin](Self::can_adjoin).
     #[inline]
-    pub fn append(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8])) {
+    pub fn append(&mut self, len: usize, fill: &mut dyn FnMut(&mut [u8]), spare: &mut Spare) {
         if !self.can_adjoin(len) {
-            self.add_segment(PREFIX + len);
+            self.add_segment(PREFIX + len, spare);
         }
         let end = self.end() + 1;
         let segment = self.segments.back_mut().expect("there is one");
@@ -121,16 +126,23 @@ impl Journal {
         while self.segments.len() > 1
             && let Some(segment) = self.segments.pop_front_if(|it| it.end <= end)
         {
-            self.spare.extend(Some(segment.bytes).filter(|it| it.len() == LARGEST_SEGMENT));
+            self.emptied.0.extend(Some(segment.bytes).filter(|it| it.len() == LARGEST_SEGMENT));
         }
         if let Some(only) = self.segments.front_mut().filter(|_| self.cost == 0) {
             only.used = 0;
         }
     }
 
+    #[inline]
+    pub fn give_up_emptied(&mut self, spare: &mut Spare) {
+        if !self.emptied.0.is_empty() {
+            spare.0.append(&mut self.emptied.0);
+        }
+    }
+
     /// Gives back the memory that a burst has left behind.
     pub fn trim(&mut self) {
-        self.spare = Vec::new();
+        self.emptied = Spare::default();
         if self.cost == 0 {
             self.segments.retain(|segment| segment.bytes.len() == FIRST_SEGMENT);
             self.batches.shrink_to(64);
@@ -138,10 +150,32 @@ impl Journal {
     }
 
     #[cold]
-    fn add_segment(&mut self, len: usize) {
+    fn add_segment(&mut self, len: usize, spare: &mut Spare) {
+        self.give_up_emptied(spare);
         let size = self.segments.back().map_or(FIRST_SEGMENT, |last| 4 * last.bytes.len());
         let size = size.max(len).next_power_of_two().min(LARGEST_SEGMENT);
-        let bytes = self.spare.pop().unwrap_or_else(|| vec![0; size]);
+        let bytes = spare.0.pop_if(|it| it.len() == size).unwrap_or_else(|| vec![0; size]);
         self.segments.push_back(Segment { bytes, used: 0, end: 0 });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bursts_to_one_peer_after_another_take_the_memory_of_one() {
+        let (mut journals, spare) = ([(); 20].map(|()| Journal::default()), &mut Spare::default());
+        for journal in &mut journals {
+            while journal.has_room() {
+                journal.append(30_000, &mut |out| out.fill(1), spare);
+                journal.close();
+            }
+            journal.release(journal.end());
+            journal.give_up_emptied(spare);
+        }
+        let kept = journals.iter().map(|it| it.segments.len() + it.emptied.0.len());
+        assert_eq!(kept.max(), Some(1));
+        assert!((1..2 * JOURNAL).contains(&(spare.0.len() * LARGEST_SEGMENT)));
     }
 }

@@ -304,7 +304,7 @@ impl Transport for Network {
 
     fn tick(&mut self, passed: Duration, events: &mut dyn Events) -> bool {
         self.rails.note_dials_ended(usize::MAX);
-        self.rails.hot = 0;
+        (self.rails.hot, self.rails.spare) = Default::default();
         self.ask_rails(u32::MAX, events, |rail, arrivals| rail.tick(passed, arrivals));
         for index in 0..self.endpoints.open.len() {
             let (me, peer) = (self.endpoints.me, self.endpoints.open[index]);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::journal::Spare;
 use crate::transport::Transport;
 use crate::{Peer, Result};
 
@@ -67,6 +68,8 @@ pub struct Rails {
     /// A bit for each rail that has been used since the last push.
     used: u32,
     dials_left: usize,
+    /// For the journals. It is emptied at each tick.
+    pub(super) spare: Spare,
 }
 
 impl LinkName {
@@ -80,7 +83,7 @@ impl LinkName {
 impl Rails {
     pub fn new(all: Vec<Rail>) -> Self {
         assert!(all.len() <= u32::BITS as usize);
-        Self { all, hot: 0, used: 0, dials_left: DIALS }
+        Self { all, hot: 0, used: 0, dials_left: DIALS, spare: Spare::default() }
     }
 
     #[inline]
