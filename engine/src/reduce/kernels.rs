@@ -34,19 +34,29 @@ unsafe fn vectorised<T>(
     combine: impl Fn(T, T) -> T,
 ) {
     #[cfg(target_arch = "x86_64")]
-    if count >= 16 && is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        unsafe fn avx2<T>(
-            target: *mut u8,
-            operand: *const u8,
-            count: usize,
-            combine: impl Fn(T, T) -> T,
-        ) {
-            // SAFETY: the caller's promise.
-            unsafe { each(target, operand, count, combine) }
-        }
-        // SAFETY: the caller's promise, and the processor has AVX2.
-        return unsafe { avx2(target, operand, count, combine) };
+    macro_rules! try_with {
+        ($feature:tt, $fewest:expr) => {
+            if count >= $fewest && is_x86_feature_detected!($feature) {
+                #[target_feature(enable = $feature)]
+                unsafe fn wide<T>(
+                    target: *mut u8,
+                    operand: *const u8,
+                    count: usize,
+                    combine: impl Fn(T, T) -> T,
+                ) {
+                    // SAFETY: the caller's promise.
+                    unsafe { each(target, operand, count, combine) }
+                }
+                // SAFETY: the caller's promise, and the processor has the feature.
+                return unsafe { wide(target, operand, count, combine) };
+            }
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
+    {
+        // The first processors with AVX-512 slow their clocks for it. Those with VBMI2 hardly do.
+        try_with!("avx512vbmi2", 256);
+        try_with!("avx2", 16);
     }
     // SAFETY: the caller's promise.
     unsafe { each(target, operand, count, combine) }

@@ -23,11 +23,11 @@ fn encode(scalar: Scalar, value: i32) -> Vec<u8> {
     }
 }
 
-/// Checks the result on enough unaligned elements to pass through the vector loop and its tail.
-fn check(op: Op, scalar: Scalar, parts: &[Scalar], [a, b, expected]: [&[i32]; 3]) {
+/// Checks the result on `count` unaligned elements.
+fn check(op: Op, scalar: Scalar, parts: &[Scalar], [a, b, expected]: [&[i32]; 3], count: usize) {
     let array = |values: &[i32]| {
         let one: Vec<u8> = parts.iter().zip(values).flat_map(|(s, v)| encode(*s, *v)).collect();
-        [vec![0], one.repeat(67)].concat()
+        [vec![0], one.repeat(count)].concat()
     };
     let (mut target, mut expected) = (array(a), array(expected));
     Reduction::new(op, scalar).unwrap().combine(&mut target[1..], &array(b)[1..]);
@@ -44,7 +44,8 @@ fn check(op: Op, scalar: Scalar, parts: &[Scalar], [a, b, expected]: [&[i32]; 3]
 fn every_operation_gives_its_result_on_every_type_that_has_it_and_is_refused_on_the_rest() {
     let mut defined = Vec::new();
     let mut expect = |op, scalar, parts: &[Scalar], values: [&[i32]; 3]| {
-        check(op, scalar, parts, values);
+        // Each length takes another width of vector, and leaves a tail.
+        [3, 67, 515].into_iter().for_each(|count| check(op, scalar, parts, values, count));
         defined.push((op, scalar));
     };
     let (signed, unsigned) = ([I8, I16, I32, I64, I128], [U8, U16, U32, U64, U128]);
