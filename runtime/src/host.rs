@@ -33,24 +33,29 @@ pub fn is_crowded(processes: &[u32]) -> bool {
 /// one to the descendants of the last ancestor that it shares with its `neighbours`, which is the launcher
 /// as a rule, and to nobody else.
 pub fn admit_neighbours(neighbours: &[u32]) {
-    let mut shared = ancestors(std::process::id());
-    for &neighbour in neighbours {
-        let theirs = ancestors(neighbour);
-        shared.retain(|ancestor| theirs.contains(ancestor));
-    }
-    if let Some(launcher) = shared.first().copied().and_then(pid) {
+    if let Some(launcher) = common_ancestor(std::process::id(), neighbours).and_then(pid) {
         // Without Yama it fails, and is not needed.
         let _ = set_ptracer(PTracer::ProcessID(launcher));
     }
 }
 
+/// The nearest. Every rank of a host asks this about every other, so each line is followed only as far as needed.
+fn common_ancestor(process: u32, others: &[u32]) -> Option<u32> {
+    let own = Vec::from_iter(ancestors(process));
+    let meeting =
+        |&other: &u32| ancestors(other).find_map(|it| own.iter().position(|&at| at == it));
+    let furthest = others.iter().try_fold(0, |most, other| Some(meeting(other)?.max(most)))?;
+    own.get(furthest).copied()
+}
+
 /// The nearest first, without the first process, from which all descend.
-fn ancestors(process: u32) -> Vec<u32> {
-    let parent = |process: &u32| {
+fn ancestors(mut process: u32) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
         let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
-    std::iter::successors(parent(&process), parent).take_while(|&it| it > 1).collect()
+        process =
+            status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?;
+        Some(process).filter(|&it| it > 1)
+    })
 }
 
 fn pid(process: u32) -> Option<Pid> {
@@ -87,8 +92,19 @@ mod tests {
     #[test]
     fn a_process_descends_from_its_parent_and_never_from_the_first() {
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let found = ancestors(child.id());
+        let found = Vec::from_iter(ancestors(child.id()));
         assert!(found[0] == std::process::id() && !found.contains(&1), "{found:?}");
         child.wait().unwrap();
+    }
+
+    #[test]
+    fn the_common_ancestor_is_the_nearest_from_which_all_descend() {
+        let spawn = || Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let (mut children, me) = ([spawn(), spawn()], std::process::id());
+        let [first, second] = [children[0].id(), children[1].id()];
+        assert_eq!(common_ancestor(first, &[first, second]), Some(me));
+        assert_eq!(common_ancestor(first, &[me, second]), ancestors(me).next());
+        assert_eq!(common_ancestor(first, &[second, 1]), None);
+        children.iter_mut().for_each(|child| _ = child.wait().unwrap());
     }
 }
