@@ -200,7 +200,7 @@ impl Window {
             broken_fence: OnceLock::new(),
             lease_return: Mutex::default(),
             listing,
-            origins: OnceLock::new(),
+            attachment_routes: OnceLock::new(),
             _control_block: control,
             _views: views,
         }

@@ -12,7 +12,7 @@ use super::free::LONGEST_WRITE;
 
 /// How the other ranks reach a window's attachments.
 #[derive(Clone, Copy)]
-pub(super) struct Origins {
+pub(super) struct AttachmentRoutes {
     /// A detach can wait only for the copies of neighbours whose control blocks are mapped.
     are_neighbours_seen: bool,
     has_neighbours: bool,
@@ -28,8 +28,8 @@ impl Window {
     /// Any thread may read and write the memory until it is detached or the window is freed.
     pub unsafe fn attach(&self, memory: Span) -> Result<()> {
         self.attribute(|| self.attached(&mut self.engine.lock())?.attach(memory))?;
-        let Origins { are_neighbours_seen, has_neighbours, network } =
-            *self.origins.get_or_init(|| self.survey_origins());
+        let AttachmentRoutes { are_neighbours_seen, has_neighbours, network } =
+            *self.attachment_routes.get_or_init(|| self.survey_routes());
         if let Some(listing) =
             self.listing.as_ref().filter(|_| are_neighbours_seen && memory.len > 0)
             && let Some(placement) = self.engine.pool().locate(memory)
@@ -84,12 +84,12 @@ impl Window {
         }
     }
 
-    fn survey_origins(&self) -> Origins {
+    fn survey_routes(&self) -> AttachmentRoutes {
         let is_over = |kind, peer| self.engine.routes().transport(peer) == Some(kind);
         let is_used = |&kind: &_| self.group().peers().iter().any(|&peer| is_over(kind, peer));
         let mut neighbours =
             self.targets.iter().filter(|it| is_over(TransportKind::Shm, it.path.peer));
-        Origins {
+        AttachmentRoutes {
             are_neighbours_seen: neighbours.all(|it| it.control.is_some()),
             has_neighbours: is_used(&TransportKind::Shm),
             network: [TransportKind::Rdma, TransportKind::Tcp].into_iter().find(is_used),

@@ -51,7 +51,7 @@ pub(crate) use traffic::Kind;
 pub use visit::Stay;
 
 use self::attachments::{Attachments, Listing};
-use self::dynamic::Origins;
+use self::dynamic::AttachmentRoutes;
 use self::epoch::{Epochs, Seen};
 use self::profile::Profile;
 use self::settings::Promises;
@@ -93,7 +93,7 @@ pub struct Window {
     /// Only a dynamic window with neighbours has one.
     listing: Option<Listing>,
     /// Found at the first attach.
-    origins: OnceLock<Origins>,
+    attachment_routes: OnceLock<AttachmentRoutes>,
     _control_block: Arc<Block>,
     _views: Vec<View>,
 }

@@ -176,7 +176,7 @@ impl Window {
             broken_fence: OnceLock::new(),
             lease_return: Mutex::default(),
             listing: None,
-            origins: Default::default(),
+            attachment_routes: OnceLock::new(),
             _control_block: block,
             _views: Vec::new(),
         })
