@@ -107,7 +107,8 @@ pub fn play_exactly(job: Job, seed: u64) -> Result<()> {
         bulk.fence(|epoch| epoch.write(after, 0, &data))?;
         assert!(bulk.local().to_vec()[..len] == found, "the put of round {round}");
         bulk.fence(|epoch| epoch.get(after, 0, &mut found))?;
-        assert!(found == data, "the get of round {round}");
+        let before_get = pattern(round + before, len);
+        assert!(found == data, "the get of round {round}: {}", damage(&found, &data, &before_get));
 
         let mut is_enough = [u8::from(me == 0 && side_channel("enough").exists())];
         world.all_reduce(&mut is_enough, Op::Max)?;
@@ -118,6 +119,17 @@ pub fn play_exactly(job: Job, seed: u64) -> Result<()> {
     worker.audit(&world.all_gather(&[worker.receipts])?.try_into().unwrap(), u64::eq);
     println!("all counted");
     Ok(())
+}
+
+/// Where `found` is wrong, and how many of those bytes are still `old`.
+fn damage(found: &[u8], expected: &[u8], old: &[u8]) -> String {
+    let wrong = Vec::from_iter((0..found.len()).filter(|&at| found[at] != expected[at]));
+    let untouched = wrong.iter().filter(|&&at| found[at] == old[at]).count();
+    let (first, last, len) = (wrong[0], wrong[wrong.len() - 1], found.len());
+    format!(
+        "{} of {len} bytes are wrong, from {first} to {last}, and {untouched} of them untouched",
+        wrong.len()
+    )
 }
 
 /// One collective step, which fails on every rank once one of them is gone.
