@@ -106,3 +106,25 @@ fn tcp_carries_a_job_until_roce_is_no_longer_filtered_on_rdma() {
     );
     assert_eq!(output.matches("rank 0 reaches rank 1 over tcp").count(), 1, "{output}");
 }
+
+/// Unlike netem, a full queue tells the sender of its drops.
+#[test]
+#[ignore = "boots guests with soft-RoCE: see docs/soft-roce.md"]
+fn a_get_has_its_data_though_the_targets_interface_drops_answers_on_rdma() {
+    let script = r#"PATH=$PATH:/usr/sbin
+        export FARWIN_TOKEN=rails FARWIN_COORDINATOR=192.0.2.1:7471 FARWIN_SIZE=2
+        export FARWIN_RANK=$((RXE_NODE - 1)) FARWIN_TRANSPORT=rdma
+        if [ $RXE_NODE = 2 ]; then exec "$1" /tmp/enough; fi
+        "$0" serve --listen $FARWIN_COORDINATOR &
+        "$1" /tmp/enough >/tmp/said & job=$!
+        until [ -s /tmp/said ]; do kill -0 $job; sleep 0.1; done
+        for _ in {1..20}; do
+            tc qdisc add dev eth0 root pfifo limit 0; sleep 0.025; tc qdisc del dev eth0 root; sleep 0.4
+        done
+        touch /tmp/enough; wait $job; cat /tmp/said; sleep 3"#;
+    let (folder, mut pair) = (scratch(), in_guest("--pair"));
+    pair.env("RXE_CPUS", "1").args(["bash", "-ec", script]).arg(built().join("farwin"));
+    pair.arg(compile("farwin/reader", folder.path(), &[]));
+    let output = run_within(&mut pair, 2 * TIME_LIMIT).succeeded().stdout;
+    assert!(output.contains("passed"), "{output}");
+}

@@ -74,7 +74,11 @@ impl ReliableConnection {
         completions: &Arc<CompletionQueue>,
         shared: &Shared,
     ) -> Result<Self> {
-        let queue = SendQueue::new(peer, Staging::new(&nic.device, shared.ring_size)?);
+        let queue = SendQueue::new(
+            peer,
+            Staging::new(&nic.device, shared.ring_size)?,
+            nic.choice.is_software,
+        );
         let receives = Some(&shared.receives.queue);
         let pair =
             QueuePair::reliable(completions, receives, CAPACITY, nic.port, nic.remote_access())

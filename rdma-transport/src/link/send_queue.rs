@@ -2,6 +2,9 @@
 //!
 //! Only the last request of a chain is signalled. So whatever has been posted will be seen to
 //! complete, and no more than a chain's worth of requests is ever unsignalled.
+//!
+//! If soft-RoCE's answer to a READ has lost its first packet on the way out, the READ *succeeds* without its data,
+//! and only later requests fail. So there no chain ends with a READ whose data is wanted.
 
 use std::collections::VecDeque;
 use std::{io, ptr};
@@ -28,6 +31,8 @@ pub enum Verb {
     Write(Target),
     Read(Target),
     Atomic(Target, Atomic),
+    /// A WRITE of no bytes, which needs no key. Its completion vouches for the READ before it.
+    Trailer,
 }
 
 /// Whose memory a request names at this end.
@@ -55,6 +60,12 @@ impl Request {
     pub fn new(verb: Verb, local: ibv_sge, memory: Memory) -> Self {
         Self { verb, local, memory, copy_to: ptr::null_mut(), completes: 0, is_overhead: false }
     }
+
+    /// The READ of a flush goes to the link's own memory, and no further.
+    fn fetches_data(&self) -> bool {
+        let is_thrown_away = matches!(self.memory, Memory::Staging) && self.copy_to.is_null();
+        matches!(self.verb, Verb::Read(_)) && !is_thrown_away
+    }
 }
 
 struct Entry {
@@ -80,13 +91,14 @@ pub struct SendQueue {
     held: usize,
     held_bytes: usize,
     pub writes: Writes,
+    has_trailers: bool,
 }
 
 // SAFETY: the pointers name the engine's buffers, which any thread may touch.
 unsafe impl Send for SendQueue {}
 
 impl SendQueue {
-    pub fn new(peer: Peer, staging: Staging) -> Self {
+    pub fn new(peer: Peer, staging: Staging, has_trailers: bool) -> Self {
         Self {
             peer,
             staging,
@@ -95,12 +107,13 @@ impl SendQueue {
             held: 0,
             held_bytes: 0,
             writes: Writes::Visible,
+            has_trailers,
         }
     }
 
     /// A slot counts as taken until a completion for it, or for a later one, has been polled.
     pub fn has_room(&self) -> bool {
-        self.entries.len() < DEPTH
+        self.entries.len() + usize::from(self.has_trailers) < DEPTH
     }
 
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
@@ -125,7 +138,7 @@ impl SendQueue {
                 let sequence = self.oldest.wrapping_add(self.entries.len() as u16);
                 self.writes = Writes::VisibleAfter(sequence);
             }
-            Verb::Read(_) | Verb::Atomic(..) | Verb::Send => {}
+            Verb::Read(_) | Verb::Atomic(..) | Verb::Send | Verb::Trailer => {}
         }
         self.held += 1;
         if !matches!(request.memory, Memory::Region(_)) {
@@ -166,6 +179,11 @@ impl SendQueue {
     }
 
     fn post_held(&mut self, pair: &QueuePair, Chain(chain): &mut Chain) -> io::Result<()> {
+        if self.has_trailers && self.last().is_some_and(|last| last.fetches_data()) {
+            let trailer = Request::new(Verb::Trailer, ibv_sge::default(), Memory::Staging);
+            // SAFETY: it names no memory, and `has_room` has kept its slot.
+            unsafe { self.hold(Request { is_overhead: true, ..trailer }) };
+        }
         let first = self.entries.len() - self.held;
         (self.held, self.held_bytes) = (0, 0);
         chain.clear();
@@ -235,6 +253,10 @@ impl Entry {
             Verb::Send => (IBV_WR_SEND, inline),
             Verb::Write(_) => (IBV_WR_RDMA_WRITE, inline),
             Verb::Read(_) => (IBV_WR_RDMA_READ, 0),
+            Verb::Trailer => {
+                work.num_sge = 0;
+                (IBV_WR_RDMA_WRITE, 0)
+            }
             Verb::Atomic(target, atomic) => {
                 let (opcode, compare_add, swap) = match atomic {
                     Atomic::FetchAdd(addend) => (IBV_WR_ATOMIC_FETCH_AND_ADD, addend, 0),
